@@ -1,0 +1,113 @@
+"""Reading the text files that users hand us, and writing ours."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+from pip_gpu.errors import UsageError
+
+MAX_TEXT_BYTES = 16 << 20
+
+_BOMS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+)
+
+
+def sniff_encoding(head: bytes) -> str:
+    """Name the Unicode encoding of text that starts with `head`. Without a BOM, UTF-16 shows in its zero bytes."""
+    for bom, encoding in _BOMS:
+        if head.startswith(bom):
+            return encoding
+    head = head[:256]
+    for zeros, others, encoding in ((head[1::2], head[::2], "utf-16-le"), (head[::2], head[1::2], "utf-16-be")):
+        if zeros.count(0) * 2 > len(zeros) and not others.count(0):
+            return encoding
+    return "utf-8"
+
+
+def decode(data: bytes, what: str) -> str:
+    """Turn a file's bytes into text with plain newlines and spaces, whichever editor or shell saved it."""
+    if len(data) > MAX_TEXT_BYTES:
+        raise UsageError(f"{what} is larger than the limit of {MAX_TEXT_BYTES >> 20} MiB.")
+    try:
+        text = data.decode(sniff_encoding(data))
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", "replace")
+    text = text.rstrip("\x1a")
+    if re.search(r"[\x00-\x06]", text):
+        raise UsageError(f"{what} is not a text file.")
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "").replace("\xa0", " ")
+
+
+def read_text(path: str | Path, kind: str) -> str:
+    """Read a text file, or standard input for `-`. `kind` names the file in errors."""
+    try:
+        if path == "-":
+            return decode(sys.stdin.buffer.read(MAX_TEXT_BYTES + 1), "Standard input")
+        if os.path.isdir(path):
+            raise UsageError(f"The {kind} {path} is a folder, not a file.")
+        with open(path, "rb") as file:
+            return decode(file.read(MAX_TEXT_BYTES + 1), f"The {kind} {path}")
+    except (OSError, ValueError) as error:
+        raise UsageError(f"Cannot read the {kind} {path}: {getattr(error, 'strerror', None) or error}.") from None
+
+
+def read_toml(path: str | Path, kind: str) -> dict[str, Any]:
+    import tomli
+
+    try:
+        return tomli.loads(read_text(path, kind))
+    except (tomli.TOMLDecodeError, RecursionError) as error:
+        raise UsageError(f"The {kind} {path} is not valid TOML: {error}.") from None
+
+
+def read_if_present(path: Path) -> str:
+    """Read a system file that may be missing or closed to us."""
+    try:
+        return path.read_text(encoding="utf-8", errors="replace").strip()
+    except OSError:
+        return ""
+
+
+def write_atomically(path: Path, text: str) -> None:
+    """Replace a file in one step, keeping its permissions and any symbolic link to it."""
+    real = Path(os.path.realpath(path))
+    draft = real.with_name(f".{real.name}.{os.getpid()}.{os.urandom(4).hex()}.tmp")
+    try:
+        with open(draft, "xb") as file:
+            file.write(text.encode("utf-8"))
+            file.flush()
+            os.fsync(file.fileno())
+        if real.exists():
+            draft.chmod(real.stat().st_mode)
+        os.replace(draft, real)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def cache_folder(name: str) -> Path | None:
+    """A writable folder of the user's cache, or None where the home folder is read-only."""
+    import platformdirs
+
+    folder = Path(os.environ.get("PIP_GPU_CACHE_DIR") or platformdirs.user_cache_dir("pip-gpu", False), name)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError:
+        return None
+    return folder.absolute() if os.access(folder, os.W_OK) else None
+
+
+def human_size(size: float) -> str:
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if size >= scale:
+            return f"{size / scale:.1f} {unit}"
+    return f"{size:.0f} B"

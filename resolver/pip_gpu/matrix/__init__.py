@@ -1,0 +1,1 @@
+"""The compatibility knowledge in data/, loaded and validated."""

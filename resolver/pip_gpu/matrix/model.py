@@ -1,0 +1,234 @@
+"""The rows of the matrix. docs/matrix.md describes each field for those who write them."""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
+from typing import NamedTuple
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from pip_gpu.cuda import Arch, Code, Numbers, dotted, driver_at_least
+
+PLATFORMS = ("linux-x86_64", "linux-aarch64", "windows-x86_64", "macos-arm64")
+ANY = SpecifierSet()
+
+
+@cache
+def allows(specifier: SpecifierSet, version: Numbers) -> bool:
+    return specifier.contains(dotted(version))
+
+
+class Drivers(NamedTuple):
+    """A driver version in each of NVIDIA's two numberings. WSL uses the one for Windows."""
+
+    linux: str
+    windows: str
+
+    def pick(self, windows: bool) -> str:
+        return self.windows if windows else self.linux
+
+
+class Toolkit(NamedTuple):
+    version: Numbers
+    driver: Drivers  # gives full support, PTX included
+    floor: Drivers  # runs its cubins, by minor-version compatibility
+    ptx: Numbers
+    targets: tuple[Arch, ...]
+    wheels: tuple[str, ...]  # the platforms that have its libraries as wheels
+    glibc: Numbers
+    image: str
+
+
+class Build(NamedTuple):
+    """One release of one distribution, for one backend and platform."""
+
+    framework: str
+    name: str
+    version: Version  # without a local label
+    platform: str
+    backend: str  # "cu126" or "cpu" for PyTorch's index; empty for the main index
+    cuda: Numbers  # empty when it has no CUDA code
+    code: Code
+    pythons: tuple[str, ...] | SpecifierSet
+    glibc: Numbers
+    needs: Requirement | None  # another framework
+    brings: tuple[str, ...]  # the CUDA library wheels that it depends on
+    unofficial: str
+    evidence: str
+    source: str
+
+    @property
+    def full_version(self) -> str:
+        return f"{self.version}+{self.backend}" if self.backend else str(self.version)
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} {self.full_version}"
+
+
+@dataclass(frozen=True)
+class Row:
+    """Builds that differ only in version, backend or platform."""
+
+    evidence: str
+    source: str
+    versions: tuple[Version, ...] = ()
+    releases: SpecifierSet | None = None  # in place of `versions`: those of the main index, with their Python and glibc
+    platforms: tuple[str, ...] = PLATFORMS
+    backends: tuple[str, ...] = ("",)
+    cuda: Numbers = ()
+    sass: tuple[Arch, ...] = ()
+    ptx: tuple[Arch, ...] = ()
+    python: tuple[str, ...] | SpecifierSet = ANY
+    glibc: Numbers = ()
+    needs: Requirement | None = None
+    brings: tuple[str, ...] = ()
+    unofficial: str = ""
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Something that holds for every build that the first five fields select."""
+
+    evidence: str
+    source: str
+    releases: SpecifierSet = ANY
+    cuda: SpecifierSet = ANY
+    python: SpecifierSet = ANY
+    platforms: tuple[str, ...] = PLATFORMS
+    below_capability: Numbers = ()
+
+    refuse: str = ""
+    warning: str = ""
+    max_capability: Numbers = ()
+    because: str = ""
+    backends: tuple[str, ...] = ()
+    needs: Requirement | None = None
+    requires: tuple[str, ...] = ()
+    constraints: tuple[str, ...] = ()
+    build_constraints: tuple[str, ...] = ()
+    compiles: str = ""
+    helper: str = ""
+
+
+def backend_cuda(backend: str) -> Numbers:
+    """The CUDA version in a label: cu126 is 12.6."""
+    return divmod(int(backend[2:]), 10) if backend.startswith("cu") and backend[2:].isdigit() else ()
+
+
+@dataclass(frozen=True)
+class Framework:
+    name: str
+    priority: int = 100
+    distributions: Mapping[str, SpecifierSet] = field(default_factory=dict)  # each with the toolkits that it can use
+    follows: str = ""  # a companion takes this framework's backend
+    libraries: tuple[str, ...] = ()  # CUDA libraries that we must supply
+    runs_on_cpu: bool = False
+    newest_cuda_first: bool = False
+    measured: SpecifierSet = ANY  # the releases whose wheels are read; none when it is empty
+    flags_in: str = ""
+    code_in: tuple[str, ...] = ()
+    rules: tuple[Rule, ...] = ()
+    rows: tuple[tuple[str, Row], ...] = ()
+
+    def builds(self, platform: str) -> list[Build]:
+        """Every build for a platform. A later row replaces an earlier one, which is how overlays work."""
+        if platform not in self._expanded:
+            found: dict[tuple[str, Version, str, bool], Build] = {}
+            rows = [(name, row) for name, row in self.rows if platform in row.platforms]
+            main: list[Build] = []
+            for on_main_index in (True, False):
+                for name, row in rows:
+                    if (row.backends == ("",) and not row.releases) == on_main_index:
+                        for build in self._expand(name, row, platform, main):
+                            found[name, build.version, build.backend, bool(build.unofficial)] = build
+                main = list(found.values())
+            self._expanded[platform] = list(found.values())
+        return self._expanded[platform]
+
+    @cached_property
+    def needed(self) -> frozenset[str]:
+        """The frameworks that it cannot use a GPU without."""
+        return frozenset({row.needs.name for _, row in self.rows if row.needs} | {self.follows}) - {""}
+
+    @cached_property
+    def _expanded(self) -> dict[str, list[Build]]:
+        return {}
+
+    def _expand(self, name: str, row: Row, platform: str, known: list[Build]) -> list[Build]:
+        code = Code(row.sass, row.ptx)
+        shared = (row.python, row.glibc, row.needs, row.brings, row.unofficial, row.evidence, row.source)
+        builds = [Build(self.name, name, version, platform, "", row.cuda, code, *shared) for version in row.versions]
+        builds += [
+            main._replace(cuda=row.cuda, code=code, evidence=row.evidence, source=row.source)
+            for main in known
+            if row.releases and main.name == name and allows(row.releases, main.version.release)
+        ]
+        return [b._replace(backend=label, cuda=backend_cuda(label) or b.cuda) for b in builds for label in row.backends]
+
+    def with_rows(self, rows: tuple[tuple[str, Row], ...]) -> Framework:
+        return replace(self, rows=self.rows + rows)
+
+
+class LastDriver(NamedTuple):
+    below: Numbers
+    branch: str
+    generation: str
+
+
+@dataclass(frozen=True)
+class Matrix:
+    updated: datetime.date
+    torch_index: str
+    assumed_driver: str
+    toolkits: tuple[Toolkit, ...]  # oldest first
+    last_drivers: tuple[LastDriver, ...]
+    library_names: Mapping[str, str]
+    library_suffixes: Mapping[str, str]
+    frameworks: Mapping[str, Framework]
+
+    @cached_property
+    def _owners(self) -> dict[str, Framework]:
+        return {name: f for f in self.frameworks.values() for name in (f.name, *f.distributions)}
+
+    def with_rows(self, name: str, *rows: Row) -> Matrix:
+        """A copy with more rows for a distribution."""
+        owner = self._owners[name]
+        grown = owner.with_rows(tuple((name, row) for row in rows))
+        return replace(self, frameworks={**self.frameworks, owner.name: grown})
+
+    def owner(self, distribution: str) -> Framework | None:
+        """The framework that a canonical name stands for, or is a build of."""
+        return self._owners.get(distribution)
+
+    def toolkit(self, version: Numbers) -> Toolkit:
+        """The row for a CUDA version. One that is not listed takes after the listed one before it."""
+        row = next((t for t in reversed(self.toolkits) if t.version <= version), self.toolkits[0])
+        return row if row.version == version else row._replace(version=version, wheels=(), image="")
+
+    def cuda_of_driver(self, driver: str, windows: bool) -> Numbers | None:
+        versions = (t.version for t in reversed(self.toolkits) if driver_at_least(driver, t.driver.pick(windows)))
+        return next(versions, None)
+
+    def driver_range(self, capability: Numbers, windows: bool) -> tuple[str, LastDriver | None]:
+        """The first driver branch that knows a GPU, and the last where its support has ended."""
+        knowing = [t for t in self.toolkits if any(arch.capability == capability for arch in t.targets)]
+        first = (knowing[0] if knowing else self.toolkits[-1]).driver.pick(windows).split(".")[0]
+        return first, next((row for row in self.last_drivers if capability < row.below), None)
+
+    def last_toolkit(self, last: LastDriver) -> Toolkit:
+        """The toolkit that came with a last driver. It stands for the branch in both numberings."""
+        return self.toolkit(self.cuda_of_driver(last.branch, False) or ())
+
+    def released_between(self, older: Numbers, newer: Numbers) -> bool:
+        """Whether a toolkit came out after `older`, up to `newer`. R565 reports a CUDA 12.7 that never did."""
+        return any(older < toolkit.version <= newer for toolkit in self.toolkits)
+
+    def library_wheel(self, library: str, major: int) -> str:
+        return self.library_names[library] + self.library_suffixes.get(str(major), "")

@@ -1,0 +1,49 @@
+"""Describe the running interpreter and its folders."""
+
+import json
+import os
+import platform
+import sys
+import sysconfig
+
+MYPY = False
+if MYPY:
+    from typing import Any, Dict
+
+
+def describe():
+    # type: () -> Dict[str, Any]
+    paths = sysconfig.get_paths()
+    base = getattr(sys, "real_prefix", getattr(sys, "base_prefix", sys.prefix))
+    try:
+        libc = os.confstr("CS_GNU_LIBC_VERSION") or ""
+    except (AttributeError, OSError, ValueError):
+        libc = ""
+    flags = getattr(sys, "abiflags", None)
+    if flags is None and sys.version_info < (3, 8):
+        flags = "mu" if sys.version_info < (3,) and sys.maxunicode > 0xFFFF else "m"
+    elif flags is None:
+        flags = "t" if sysconfig.get_config_var("Py_GIL_DISABLED") else ""
+    bundled = [os.path.join(paths["stdlib"], "ensurepip", "_bundled"), sysconfig.get_config_var("WHEEL_PKG_DIR")]
+    return {
+        "executable": sys.executable,
+        "version": list(sys.version_info[:3]),
+        "implementation": platform.python_implementation(),
+        "abi_flags": flags,
+        "system": sys.platform,
+        "machine": platform.machine() if sys.maxsize > 2**32 else "32-bit",
+        "glibc": libc.partition(" ")[2],
+        "prefix": sys.prefix,
+        "virtual": base != sys.prefix,
+        "purelib": paths["purelib"],
+        "platlib": paths["platlib"],
+        "scripts": paths["scripts"],
+        "data": paths["data"],
+        "managed": os.path.exists(os.path.join(paths["stdlib"], "EXTERNALLY-MANAGED")),
+        "bundled_wheels": [folder for folder in bundled if folder and os.path.isdir(folder)],
+        "site": [entry for entry in sys.path if os.path.basename(entry) in ("site-packages", "dist-packages")],
+    }
+
+
+if __name__ == "__main__":
+    sys.stdout.write("\n" + json.dumps(describe()) + "\n")

@@ -1,0 +1,255 @@
+"""The hard rules for one build on one target."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from pip_gpu.cuda import Code, Numbers, Support, dotted, driver_at_least, nvrtc_support
+from pip_gpu.machine.model import Gpu, Host, Target
+from pip_gpu.matrix.model import Build, Matrix, Rule, allows, backend_cuda
+from pip_gpu.planning.model import Choice, Question, Wish
+
+
+class Unfit(Exception):
+    """Its text continues a sentence that starts with the build's name."""
+
+
+class Driver(NamedTuple):
+    version: str | None
+    cuda: Numbers
+    windows: bool
+    forward_compatible: bool
+
+    def __str__(self) -> str:
+        return f"driver {self.version}" if self.version else f"a CUDA {dotted(self.cuda)} driver"
+
+    def shortfall(self, cuda: Numbers, matrix: Matrix, full: bool) -> str | None:
+        """The driver that it would take to run code built with `cuda`; None if this one does."""
+        toolkit = matrix.toolkit(cuda)
+        if self.cuda >= cuda:
+            return None
+        if full or toolkit.floor == toolkit.driver:
+            known = toolkit.version[0] <= matrix.toolkits[-1].version[0]
+            return toolkit.driver.pick(self.windows) if known else f"for CUDA {cuda[0]}"
+        floor = toolkit.floor.pick(self.windows)
+        old = self.version and not self.forward_compatible and not driver_at_least(self.version, floor)
+        if cuda[0] > matrix.toolkits[-1].version[0]:
+            floor = f"for CUDA {cuda[0]}"
+        return floor if old or self.cuda[:1] != cuda[:1] else None
+
+
+class Hardware:
+    """The distinct GPUs and drivers of a target. Ten thousand machines have few."""
+
+    def __init__(self, target: Target, matrix: Matrix) -> None:
+        self._matrix = matrix
+        self.gpus: dict[Numbers, Gpu] = {}
+        self._drivers_of: dict[Numbers, set[Driver]] = {}
+        drivers = set()
+        for host in target.hosts:
+            windows = target.windows_numbering(host)
+            known = host.driver or host.cuda
+            own = {Driver(host.driver, host.cuda or (), windows, host.forward_compatible)} if known else set()
+            drivers |= own
+            for gpu in (gpu for gpu in host.gpus if gpu.capability):
+                capability = gpu.capability or ()
+                self.gpus[capability] = min(gpu, self.gpus.get(capability, gpu), key=str)
+                self._drivers_of.setdefault(capability, set()).update(own)
+        self.gpus = dict(sorted(self.gpus.items()))
+        self._drivers = sorted(drivers, key=lambda driver: (driver.cuda, driver.version or ""))
+        self._shortfalls: dict[tuple[Numbers, bool, Numbers], str] = {}
+        self.cuda = min((driver.cuda for driver in drivers), default=matrix.toolkits[-1].version)
+
+    def check_driver(self, cuda: Numbers, full: bool, only_for: Numbers = ()) -> None:
+        """`only_for` narrows the check to the machines that have that GPU."""
+        key = cuda, full, only_for
+        if key not in self._shortfalls:
+            drivers = (d for d in self._drivers if not only_for or d in self._drivers_of[only_for])
+            short = next(((d, need) for d in drivers if (need := d.shortfall(cuda, self._matrix, full))), None)
+            why = f"CUDA {dotted(cuda)}{' PTX' if full and cuda >= (11,) else ''}"
+            self._shortfalls[key] = f"needs driver {short[1]} or newer ({why}), and the target has {short[0]}" if short else ""
+        if self._shortfalls[key]:
+            raise Unfit(self._shortfalls[key])
+
+
+def impossible_driver(host: Host, windows: bool, matrix: Matrix) -> str | None:
+    """Why a driver that the user named cannot drive one of the GPUs at all."""
+    if not host.driver or dict(host.found_by).get("driver") != "--driver":
+        return None
+    for gpu in host.gpus:
+        first, last = matrix.driver_range(gpu.capability or (), windows)
+        listed = any(arch.capability == gpu.capability for toolkit in matrix.toolkits for arch in toolkit.targets)
+        if listed and not driver_at_least(host.driver, first):
+            return f"{gpu} needs driver {first} or newer, and the target has driver {host.driver}"
+        if last and (host.cuda or ()) > matrix.last_toolkit(last).version:
+            return f"driver {host.driver} does not support {gpu}: {last.generation} ends with driver {last.branch}"
+    return None
+
+
+def rules_for(build: Build, question: Question) -> tuple[Rule, ...]:
+    target = question.target
+    assert target.python
+    return tuple(
+        rule
+        for rule in question.matrix.frameworks[build.framework].rules
+        if build.platform in rule.platforms
+        and allows(rule.releases, build.version.release)
+        and allows(rule.python, target.python.version[:2])
+        and (not rule.cuda or (build.cuda and allows(rule.cuda, build.cuda)))
+        and (not rule.below_capability or any(c < rule.below_capability for c in target.capabilities))
+    )
+
+
+def fit(build: Build, wish: Wish, question: Question, hardware: Hardware) -> list[Choice]:
+    """The ways to run a build, best first. Raises Unfit, with the reason, if there is none."""
+    framework = question.matrix.frameworks[build.framework]
+    _check_wish(build, wish)
+    _check_interpreter(build, question.target)
+    rules = rules_for(build, question)
+    warnings = _check_rules(rules, hardware, question.cpu)
+    choice = Choice(build, rules, build.cuda, "own", warnings=warnings)
+    if question.cpu:
+        if not framework.runs_on_cpu:
+            raise Unfit("runs on GPUs only")
+        if question.backend and build.cuda and not framework.follows:
+            raise Unfit("is not a CPU build")
+        return [choice._replace(cuda=())]
+    if not build.cuda:
+        if not framework.needed or build.backend == "cpu":
+            raise Unfit("is a CPU build")
+        return [choice]
+
+    choice = _check_code(choice, hardware)
+    if not framework.libraries:
+        if not framework.follows:
+            _check_asked_cuda(build.cuda, question, exact=True)
+        hardware.check_driver(build.cuda, full=False)
+        return [choice]
+    found, failures = [], []
+    for libraries, version in _library_options(build, question, hardware):
+        try:
+            found.append(_check_libraries(choice._replace(cuda=version, libraries=libraries), question, hardware))
+        except Unfit as failure:
+            failures.append(failure)
+    if not found:
+        raise failures[0]
+    return found
+
+
+def _check_wish(build: Build, wish: Wish) -> None:
+    if wish.distribution not in ("", build.name):
+        raise Unfit(f"is not {wish.distribution}")
+    if not wish.specifier.contains(build.version, prereleases=True):
+        raise Unfit(f"does not match {wish.distribution or build.framework}{wish.specifier}")
+    if wish.backend not in (None, build.backend):
+        raise Unfit(f"is not the {wish.backend or 'unlabelled'} build")
+
+
+def _check_interpreter(build: Build, target: Target) -> None:
+    assert target.python
+    if isinstance(build.pythons, tuple):
+        if str(target.python) not in build.pythons:
+            plain = [python for python in build.pythons if not python.endswith("t")] or build.pythons
+            span = " to ".join(dict.fromkeys((plain[0], plain[-1])))
+            raise Unfit(f"has no wheel for Python {target.python} (it has {span})")
+    elif not allows(build.pythons, (*target.python.version, 99)[:3]):
+        raise Unfit(f"needs Python {build.pythons}, not {target.python}")
+    if build.glibc and build.glibc > (target.glibc or ()):
+        have = f"glibc {dotted(target.glibc)}" if target.glibc else "another C library"
+        raise Unfit(f"needs glibc {dotted(build.glibc)}, and the target has {have}")
+
+
+def _check_rules(rules: tuple[Rule, ...], hardware: Hardware, cpu: bool) -> tuple[str, ...]:
+    warnings = [rule.warning for rule in rules if rule.warning]
+    for rule in rules:
+        beyond = [] if cpu else [g for c, g in hardware.gpus.items() if rule.max_capability and c > rule.max_capability]
+        if reason := rule.refuse or (beyond and f"cannot run on {beyond[0]}: {rule.because}"):
+            if rule.evidence != "assumed":
+                raise Unfit(reason)
+            warnings.append(f"It may be that the chosen build {reason}.")
+    return tuple(warnings)
+
+
+def _check_code(choice: Choice, hardware: Hardware) -> Choice:
+    build = choice.build
+    for capability, gpu in hardware.gpus.items() if build.code else ():
+        support = build.code.support(capability, build.cuda)
+        if support is Support.NONE:
+            built = " ".join(map(str, build.code.sass))
+            raise Unfit(f"has no code for {gpu}; it is built for sm {built}")
+        if support is Support.JIT:
+            hardware.check_driver(build.cuda, full=True, only_for=capability)
+            choice = _with_jit(choice, gpu)
+    return choice
+
+
+def _with_jit(choice: Choice, gpu: Gpu) -> Choice:
+    warning = f"{choice.build.label} reaches {gpu} only through PTX: first runs are slow, and a library may still fail."
+    return choice._replace(jit=True, needs_full_driver=True, warnings=tuple(dict.fromkeys((*choice.warnings, warning))))
+
+
+def _check_asked_cuda(cuda: Numbers, question: Question, exact: bool) -> None:
+    forced = backend_cuda(question.backend)
+    if question.backend and (cuda != forced if exact else cuda[:1] != forced[:1]):
+        raise Unfit(f"is for CUDA {dotted(cuda)}, not for --backend {question.backend}")
+    pins = question.library_pins
+    if pins and not (cuda[0] in pins and allows(pins[cuda[0]], cuda)):
+        pinned = " and ".join(str(minors).lstrip("=") or str(major) for major, minors in sorted(pins.items()))
+        raise Unfit(f"is for CUDA {dotted(cuda)}, and the requested libraries are for CUDA {pinned}")
+
+
+def _library_options(build: Build, question: Question, hardware: Hardware) -> list[tuple[str, Numbers]]:
+    """Wheels up to the driver's CUDA, newest first; then later wheels; then a system toolkit."""
+    matrix, target = question.matrix, question.target
+    usable = matrix.frameworks[build.framework].distributions[build.name]
+
+    def suits(version: Numbers) -> bool:
+        return version[0] == build.cuda[0] and allows(usable, version)
+
+    if question.toolkit:
+        if not suits(question.toolkit):
+            raise Unfit(f"does not work with CUDA toolkit {dotted(question.toolkit)}")
+        return [("system", question.toolkit)]
+    assert target.python
+    toolkits = [toolkit for toolkit in matrix.toolkits if suits(toolkit.version)]
+    wheels = [
+        toolkit.version
+        for toolkit in toolkits
+        if build.platform in toolkit.wheels
+        and target.python.version >= (3,)
+        and (not build.platform.startswith("linux") or toolkit.glibc <= (target.glibc or ()))
+    ]
+    ceiling = backend_cuda(question.backend) or hardware.cuda
+
+    def nearest_first(versions: list[Numbers]) -> list[Numbers]:
+        return [v for v in reversed(versions) if v <= ceiling] + [v for v in versions if v > ceiling]
+
+    system = [target.toolkit.version] if target.toolkit and suits(target.toolkit.version) else []
+    if not wheels and not system:
+        system = nearest_first([toolkit.version for toolkit in toolkits]) or [build.cuda]
+    return [("wheels", version) for version in nearest_first(wheels)] + [("system", version) for version in system]
+
+
+def _check_libraries(choice: Choice, question: Question, hardware: Hardware) -> Choice:
+    """NVRTC and cuBLAS must know every GPU, and the driver must run what they emit."""
+    matrix = question.matrix
+    toolkit = matrix.toolkit(choice.cuda)
+    compiles = next((rule.compiles for rule in reversed(choice.rules) if rule.compiles), "")
+    _check_asked_cuda(choice.cuda, question, exact=False)
+    newest = matrix.toolkits[-1]
+    for capability, gpu in hardware.gpus.items():
+        if compiles:
+            support = nvrtc_support(toolkit.targets, capability, compiles == "cubin")
+        else:
+            support = Code(toolkit.targets, toolkit.targets).support(capability, choice.cuda)
+        if support is Support.NONE and choice.cuda >= newest.version and capability > max(newest.targets).capability:
+            # Nothing is known about this GPU, so that is no ground to refuse.
+            hint = f"{gpu} is newer than any CUDA in the matrix. If kernels fail, set CUPY_COMPILE_WITH_PTX=1."
+            choice, support = choice._replace(warnings=(*choice.warnings, hint)), Support.JIT
+        if support is Support.NONE:
+            raise Unfit(f"runs on CUDA {dotted(choice.cuda)}, which cannot compile for {gpu}")
+        if support is Support.JIT:
+            hardware.check_driver(choice.cuda, full=True, only_for=capability)
+            choice = _with_jit(choice, gpu)
+    hardware.check_driver(choice.cuda, full=compiles == "ptx")
+    return choice._replace(needs_full_driver=choice.needs_full_driver or compiles == "ptx")

@@ -1,0 +1,161 @@
+"""Ranking each framework's builds, and finding the best set that goes together."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from packaging.requirements import Requirement
+
+from pip_gpu.cuda import dotted
+from pip_gpu.matrix.model import Build, Framework
+from pip_gpu.planning.fit import Hardware, Unfit, fit, rules_for
+from pip_gpu.planning.model import Choice, Question
+
+
+def needs_of(choice: Choice) -> Requirement | None:
+    return next((rule.needs for rule in reversed(choice.rules) if rule.needs), choice.build.needs)
+
+
+def clash(one: Choice, other: Choice, question: Question) -> str | None:
+    """Why `one` cannot be installed beside `other`."""
+    frameworks = question.matrix.frameworks
+    for needer, needed in ((one, other), (other, one)):
+        need = needs_of(needer)
+        if need and need.name == needed.build.framework and not need.specifier.contains(needed.build.version, True):
+            return f"needs {need}" if needer is one else f"is not the {need} that {other.build.label} needs"
+        follows = frameworks[needer.build.framework].follows == needed.build.framework
+        if follows and needer.build.backend != needed.build.backend:
+            return f"has another backend than {other.build.label}"
+    if one.cuda and other.cuda:
+        # One environment holds one version of each library wheel. A companion takes whatever its leader brings.
+        shared = "wheels" in (one.libraries, other.libraries) and "system" not in (one.libraries, other.libraries)
+        shared &= not any(frameworks[choice.build.framework].follows for choice in (one, other))
+        shared &= all(question.matrix.toolkit(choice.cuda).wheels for choice in (one, other))
+        if one.cuda[0] != other.cuda[0] or (shared and one.cuda != other.cuda):
+            return f"is for CUDA {dotted(one.cuda)}, and {other.build.label} for CUDA {dotted(other.cuda)}"
+    return None
+
+
+class Search:
+    def __init__(self, question: Question) -> None:
+        self.question = question
+        self.hardware = Hardware(question.target, question.matrix)
+        self.frameworks = sorted((question.matrix.frameworks[n] for n in question.wishes), key=lambda f: (f.priority, f.name))
+        self.builds = {f.name: sorted(self._builds(f), key=self.merit, reverse=True) for f in self.frameworks}
+        self.reasons: dict[int, str] = {}  # by id() of the build
+        self.domains = {framework.name: self._domain(framework) for framework in self.frameworks}
+        self._vetoes: dict[int, str | None] = {}
+
+    def _builds(self, framework: Framework) -> list[Build]:
+        """A companion is published for the backends of the releases that it goes with."""
+        platform = self.question.target.platform or ""
+        builds = framework.builds(platform)
+        if not framework.follows:
+            return builds
+        leaders = [b for b in self.question.matrix.frameworks[framework.follows].builds(platform) if b.backend]
+        found = {(build.version, build.backend): build for build in builds}
+        for build in (build for build in builds if not build.backend):
+            choice = Choice(build, rules_for(build, self.question), (), "own")
+            need, allowed = needs_of(choice), next((rule.backends for rule in choice.rules if rule.backends), ())
+            for leader in leaders if need else ():
+                if need and leader.version in need.specifier and leader.backend in (allowed or (leader.backend,)):
+                    twin = build._replace(backend=leader.backend, cuda=leader.cuda, code=leader.code, evidence="documented")
+                    found.setdefault((build.version, leader.backend), twin)
+        return list(found.values())
+
+    def merit(self, build: Build) -> tuple[Any, ...]:
+        """The order of builds if all of them fitted; higher is better."""
+        newest_cuda_first = self.question.matrix.frameworks[build.framework].newest_cuda_first
+        return (
+            build.cuda[:1] if newest_cuda_first else (),
+            build.version,
+            self.question.cpu and not build.cuda,
+            not build.backend,
+            build.cuda <= self.hardware.cuda,
+            build.cuda,
+            build.name,
+            not build.unofficial,
+        )
+
+    def _domain(self, framework: Framework) -> list[Choice]:
+        """The choices that fit, best first."""
+        question = self.question
+        wish, present = question.wishes[framework.name], question.present.get(framework.name)
+        choices = []
+        for build in self.builds[framework.name]:
+            try:
+                ways = fit(build, wish, question, self.hardware)
+            except Unfit as reason:
+                self.reasons[id(build)] = str(reason)
+                continue
+            if present and present.name == build.name and str(present.version) == build.full_version:
+                ways.sort(key=lambda way: (way.libraries, way.cuda) != ("wheels", present.libraries))
+                ways.sort(key=lambda way: not present.libraries and way.libraries != "system")
+                ways = [way._replace(kept=True) for way in ways]
+            choices += ways
+        have = question.target.toolkit and question.target.toolkit.version
+
+        def demerits(choice: Choice) -> tuple[bool, ...]:
+            toolkit_missing = choice.libraries == "system" and choice.cuda not in (have, question.toolkit)
+            moved = choice.build.version != wish.preferred
+            return not choice.kept, choice.jit, bool(choice.build.unofficial), moved, toolkit_missing
+
+        return sorted(choices, key=demerits)
+
+    def veto(self, choice: Choice) -> str | None:
+        if id(choice) not in self._vetoes:
+            self._vetoes[id(choice)] = self.question.veto(choice)
+        return self._vetoes[id(choice)]
+
+    def best(self) -> list[Choice] | None:
+        """Keep all that is installed if that is possible; then avoid PTX and unofficial pairs if that is."""
+        domains = sorted(self.domains.values(), key=lambda domain: not (domain and domain[0].kept))
+        kept = [[choice for choice in domain if choice.kept] or domain for domain in domains]
+        tried: list[list[int]] = []
+        for pool in (kept, domains):
+            for jit, unofficial in ((False, False), (False, True), (True, True)):
+                allowed = [
+                    [c for c in domain if c.kept or ((jit or not c.jit) and (unofficial or not c.build.unofficial))]
+                    for domain in pool
+                ]
+                if (sizes := list(map(len, allowed))) not in tried:
+                    tried.append(sizes)
+                    if (found := self._extend(allowed)) is not None:
+                        order = list(self.domains)
+                        return sorted(found, key=lambda choice: order.index(choice.build.framework))
+        return None
+
+    def _extend(self, domains: Sequence[list[Choice]]) -> list[Choice] | None:
+        if not all(domains):
+            return None
+        if not domains:
+            return []
+        for choice in domains[0]:
+            rest = [[other for other in domain if not clash(other, choice, self.question)] for domain in domains[1:]]
+            if all(rest) and not self.veto(choice) and (found := self._extend(rest)) is not None:
+                return [choice, *found]
+        return None
+
+    def reason(self, build: Build, chosen: Sequence[Choice] = ()) -> str:
+        """Why a build was passed over."""
+        if id(build) in self.reasons:
+            return self.reasons[id(build)]
+        ways = [choice for choice in self.domains[build.framework] if choice.build is build]
+        others = [choice for choice in chosen if choice.build.framework != build.framework]
+        obstacles = [
+            self._vetoes.get(id(way)) or next(filter(None, (clash(way, o, self.question) for o in others)), None)
+            for way in ways
+        ]
+        if all(obstacles):
+            return str(obstacles[0])
+        way = ways[obstacles.index(None)]
+        if any(choice.kept and choice.build.framework == build.framework for choice in chosen):
+            return "is not the build that is there already; -U upgrades"
+        if way.jit:
+            return "would run only through PTX"
+        if way.libraries == "system":
+            return f"needs a system CUDA toolkit {dotted(way.cuda)}"
+        if self.question.wishes[build.framework].preferred:
+            return "is not the version that was pinned"
+        return "is an unofficial pairing" if build.unofficial else "has no build of the other frameworks to go with"

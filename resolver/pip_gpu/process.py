@@ -1,0 +1,104 @@
+"""The one place that runs other programs."""
+
+from __future__ import annotations
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import IO, NamedTuple
+
+_MAX_OUTPUT = 32 << 20
+_KILL_WAIT = 2  # a process stuck inside a hung driver cannot be killed, so it is left behind
+
+
+class Result(NamedTuple):
+    returncode: int | None  # None when the time limit ran out
+    stdout: str
+    stderr: str
+
+    @property
+    def ok(self) -> bool:
+        return self.returncode == 0
+
+    def ending(self) -> str:
+        """How the program ended, as the rest of a sentence."""
+        if self.returncode is None:
+            return "did not finish in time"
+        if self.returncode < 0:
+            return f"crashed ({signal.strsignal(-self.returncode)})"
+        return f"exited with status {self.returncode}"
+
+
+class Child:
+    """A running program. Its output goes to files, so nothing that it leaves behind can block us."""
+
+    def __init__(
+        self,
+        command: Sequence[str | os.PathLike[str]],
+        env: Mapping[str, str] | None = None,
+        stdin: str = "",
+        inherit: Sequence[int] = (),
+    ) -> None:
+        self._out, self._err = tempfile.TemporaryFile(), tempfile.TemporaryFile()  # noqa: SIM115 (closed in wait())
+        self._process: subprocess.Popen[bytes] | None = None
+        with tempfile.TemporaryFile() as source:
+            source.write(stdin.encode("utf-8", "surrogateescape"))
+            source.seek(0)
+            try:
+                self._process = subprocess.Popen(
+                    command,
+                    stdin=source,
+                    stdout=self._out,
+                    stderr=self._err,
+                    env=env,
+                    pass_fds=inherit if os.name == "posix" else (),
+                )
+            except (OSError, ValueError) as error:
+                self._err.write(f"{getattr(error, 'strerror', None) or error}".encode())
+
+    def wait(self, timeout: float | None = None) -> Result:
+        """Wait for the end. On a time-out or an interrupt, the program is killed first."""
+        returncode: int | None = 127
+        with self._out, self._err:
+            if self._process:
+                try:
+                    returncode = self._process.wait(timeout)
+                except subprocess.TimeoutExpired:
+                    returncode = None
+                finally:
+                    self.kill()
+            return Result(returncode, _text(self._out), _text(self._err))
+
+    def kill(self) -> None:
+        if self._process and self._process.poll() is None:
+            self._process.kill()
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(_KILL_WAIT)
+
+
+def _text(file: IO[bytes]) -> str:
+    file.seek(max(0, file.seek(0, os.SEEK_END) - _MAX_OUTPUT))
+    return file.read().decode("utf-8", "replace")
+
+
+def run(
+    command: Sequence[str | os.PathLike[str]],
+    timeout: float | None = None,
+    env: Mapping[str, str] | None = None,
+    stdin: str = "",
+    inherit: Sequence[int] = (),
+) -> Result:
+    """Run a program to its end. One that cannot be started gives status 127 and the reason on stderr."""
+    return Child(command, env, stdin, inherit).wait(timeout)
+
+
+def own_pip() -> list[str]:
+    """Our own pip. `python -m pip` would let a pip.py in the current folder stand in for it."""
+    from importlib.util import find_spec
+
+    spec = find_spec("pip")
+    return [sys.executable, os.path.dirname(spec.origin)] if spec and spec.origin else [sys.executable, "-m", "pip"]

@@ -1,0 +1,19 @@
+"""How the library tells its caller what it is doing. This one is silent; the command line has one that prints."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+
+class Reporter:
+    def note(self, text: str) -> None:
+        """Something that the user should see."""
+
+    def detail(self, text: str) -> None:
+        """Something for -v."""
+
+    @contextmanager
+    def step(self, text: str, size: int | None = None) -> Iterator[Callable[[int], None]]:
+        """Work that may take a while. With `size`, the yielded function is told of each batch of bytes done."""
+        yield lambda done: None

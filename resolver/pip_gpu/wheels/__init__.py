@@ -1,0 +1,1 @@
+"""Index access, and reading the GPU code inside wheels."""

@@ -1,0 +1,35 @@
+"""Writing the tiny wheels that stand in for packages during resolution, and that carry our helpers."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import zipfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+
+def write_wheel(
+    folder: Path, name: str, version: str, requires: Iterable[str] = (), files: Mapping[str, bytes] | None = None
+) -> Path:
+    stem = f"{name.replace('-', '_')}-{version}"
+    headers = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
+    headers += (f"Requires-Dist: {requirement}" for requirement in requires)
+    members = {
+        **(files or {}),
+        f"{stem}.dist-info/METADATA": "\n".join([*headers, ""]).encode(),
+        f"{stem}.dist-info/WHEEL": b"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py2-none-any\nTag: py3-none-any\n",
+    }
+    record = "".join(f"{member},sha256={_digest(data)},{len(data)}\n" for member, data in members.items())
+    members[f"{stem}.dist-info/RECORD"] = f"{record}{stem}.dist-info/RECORD,,\n".encode()
+    path = folder / f"{stem}-py2.py3-none-any.whl"
+    with zipfile.ZipFile(path, "w") as wheel:
+        for member, data in members.items():
+            info = zipfile.ZipInfo(member)
+            info.external_attr = 0o100644 << 16
+            wheel.writestr(info, data)
+    return path
+
+
+def _digest(data: bytes) -> str:
+    return base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
