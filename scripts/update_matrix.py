@@ -143,7 +143,9 @@ def update(path: Path, index: Index, projects: Sequence[str], check: bool) -> in
         for start in range(0, len(new), BATCH):
             batch = new[start : start + BATCH]
             try:
-                for release, fields in zip(batch, pool.map(lambda r: measured_fields(r, offered[r], matrix, index), batch)):
+                for release, fields in zip(
+                    batch, pool.map(lambda r: measured_fields(r, offered[r], matrix, index), batch)
+                ):
                     rows[release] = fields
                     print(f"{fields['evidence']}: {release}", flush=True)
             finally:

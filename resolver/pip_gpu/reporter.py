@@ -4,11 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pip_gpu.planning.model import Plan
 
 
 class Reporter:
     def note(self, text: str) -> None:
         """Something that the user should see."""
+
+    def plan(self, plan: Plan) -> None:
+        """The plan that an install is about to carry out."""
 
     def detail(self, text: str) -> None:
         """Something for -v."""

@@ -75,9 +75,9 @@ def _not_working(answers: dict[str, Answer], matrix: Matrix, wsl: bool, root: Pa
         message = "The loaded NVIDIA driver and its libraries differ in version. Reboot; if that fails, reinstall it."
     elif stuck := [f"{name} {answer.failure}" for name, answer in answers.items() if answer.unresponsive]:
         code, message = "driver-unresponsive", f"The NVIDIA driver does not answer: {stuck[0]}. Try a reboot."
-    elif driver and (probes.is_container(root) or (kernel.gpus and not (root / "dev/nvidiactl").exists())):
+    elif (driver or kernel.gpus) and probes.is_container(root):
         code = "no-gpu-access"
-        message = "The host has an NVIDIA driver, but this container or job was given no GPU (docker run --gpus all)."
+        message = "The host has an NVIDIA GPU or driver, but this container was given no GPU (docker run --gpus all)."
     elif kernel.gpus:
         code, message = "no-driver", "There is an NVIDIA GPU, but no working driver. Install NVIDIA's, and reboot."
     else:
@@ -96,7 +96,9 @@ def find_toolkit(prefix: Path | None = None) -> SystemToolkit | None:
             return SystemToolkit(numbers(match[1]), str(prefix))
     nvcc = shutil.which("nvcc")
     beside_nvcc = nvcc and str(Path(nvcc).resolve().parent.parent)
-    for folder in filter(None, (os.environ.get("CUDA_PATH"), os.environ.get("CUDA_HOME"), beside_nvcc, "/usr/local/cuda")):
+    for folder in filter(
+        None, (os.environ.get("CUDA_PATH"), os.environ.get("CUDA_HOME"), beside_nvcc, "/usr/local/cuda")
+    ):
         stated = read_if_present(Path(folder, "version.json")) or read_if_present(Path(folder, "version.txt"))
         if match := re.search(r'(?:"version"\s*:\s*"|CUDA Version )([0-9]+\.[0-9]+)', stated):
             return SystemToolkit(numbers(match[1]), folder)

@@ -39,7 +39,9 @@ def _from_text(text: str, path: str, matrix: Matrix) -> Description:
     if host.driver and "nvgpu" not in text:
         own = matrix.cuda_of_driver(host.driver, host.wsl or found.platform == "windows-x86_64")
         if own and (not host.cuda or matrix.released_between(own, host.cuda)):
-            note = "the text shows a later CUDA than its driver has: a forward-compatibility library, which may not work"
+            note = (
+                "the text shows a later CUDA than its driver has: a forward-compatibility library, which may not work"
+            )
             host = replace(host, cuda=own, notes=(note,) if host.cuda else ())
             found_by["cuda"] = "driver table"
     return replace(found, host=replace(host, found_by=tuple(found_by.items())))

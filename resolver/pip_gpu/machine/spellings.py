@@ -26,7 +26,7 @@ def driver(text: str) -> str:
         branch = load_matrix().toolkit((int(match[1]), int(match[2] or 0))).driver.linux.split(".")[0]
         raise UsageError(
             f"{text} is a CUDA version, not a driver version.",
-            f"The driver that comes with it is --driver {branch}. For a system toolkit, use --toolkit {match[1]}.{match[2] or 0}.",
+            f"The driver that comes with it is --driver {branch}. For a system toolkit, use --toolkit.",
         )
     raise UsageError(f"{text!r} is not a driver version.", "Write it as nvidia-smi does: 535 or 535.230.02.")
 

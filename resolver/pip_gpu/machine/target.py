@@ -24,6 +24,9 @@ def find_environment(options: Options) -> Environment:
         return inspect_interpreter(existing)
     executable = locate(options.python) if options.python else active_interpreter()
     environment = inspect_interpreter(executable or Path(sys.executable))
+    if options.venv and options.python_version and not options.python:
+        wanted = str(spellings.python(options.python_version, None))
+        environment = environment if wanted == str(environment.python) else inspect_interpreter(locate(wanted))
     return environment.emptied() if options.venv or not executable else environment
 
 
@@ -50,7 +53,9 @@ def describe_machines(options: Options, matrix: Matrix, environment: Environment
         host = one.host
         if driver:
             found_by = {**dict(host.found_by), "driver": "--driver", "cuda": "driver table"}
-            cuda = matrix.cuda_of_driver(driver, host.wsl or (platform or one.platform or environment.platform)[:3] == "win")
+            cuda = matrix.cuda_of_driver(
+                driver, host.wsl or (platform or one.platform or environment.platform)[:3] == "win"
+            )
             host = replace(host, driver=driver, cuda=cuda, forward_compatible=False, found_by=tuple(found_by.items()))
         python = spellings.python(options.python_version, platform or one.platform) if options.python_version else None
         return Description(host, platform or one.platform, python or one.python, glibc or one.glibc, one.toolkit)
@@ -80,8 +85,8 @@ def with_defaults(machines: list[Description], environment: Environment, options
         if platform != environment.platform and not one.python:
             python = Python.usual(python.version[:2], "t" in python.abi_flags, platform)
         glibc = one.glibc if one.glibc is not None else environment.glibc if here else USUAL_GLIBC
-        glibc = glibc if platform.startswith("linux") else None
-        filled.append(Description(one.host, platform, python, glibc, one.toolkit or (toolkit if here else None)))
+        libc = glibc if platform.startswith("linux") else None
+        filled.append(Description(one.host, platform, python, libc, one.toolkit or (toolkit if here else None)))
     return filled
 
 
@@ -129,5 +134,7 @@ def combine(machines: list[Description]) -> Target:
 def host_warnings(host: Host) -> list[str]:
     notes = [host.problem.message] if host.problem and host.gpus else []
     if host.driver_assumed:
-        notes.append(f"No driver was given, so {host.driver} (CUDA {dotted(host.cuda or ())}) is assumed; set --driver.")
+        notes.append(
+            f"No driver was given, so {host.driver} (CUDA {dotted(host.cuda or ())}) is assumed; set --driver."
+        )
     return notes

@@ -88,6 +88,7 @@ _RULE = {
     "platforms": _platforms,
     "backends": _backends,
     "needs": f.requirement,
+    "only_binary": f.words(_name),
     "compiles": f.one_of("ptx", "cubin"),
     "helper": f.one_of("cupy-loader", "chainer-shim"),
 }

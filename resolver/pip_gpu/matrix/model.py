@@ -113,8 +113,14 @@ class Rule:
     requires: tuple[str, ...] = ()
     constraints: tuple[str, ...] = ()
     build_constraints: tuple[str, ...] = ()
+    only_binary: tuple[str, ...] = ()
     compiles: str = ""
     helper: str = ""
+
+    def selects(self, build: Build) -> bool:
+        """Whether it is about this build. `python` and `below_capability` are about the target."""
+        cuda_matches = not self.cuda or (bool(build.cuda) and allows(self.cuda, build.cuda))
+        return build.platform in self.platforms and allows(self.releases, build.version.release) and cuda_matches
 
 
 def backend_cuda(backend: str) -> Numbers:
@@ -137,8 +143,8 @@ class Framework:
     rules: tuple[Rule, ...] = ()
     rows: tuple[tuple[str, Row], ...] = ()
 
-    def builds(self, platform: str) -> list[Build]:
-        """Every build for a platform. A later row replaces an earlier one, which is how overlays work."""
+    def own_builds(self, platform: str) -> list[Build]:
+        """The builds in its rows. A later row replaces an earlier one, which is how overlays work."""
         if platform not in self._expanded:
             found: dict[tuple[str, Version, str, bool], Build] = {}
             rows = [(name, row) for name, row in self.rows if platform in row.platforms]
@@ -202,6 +208,29 @@ class Matrix:
         owner = self._owners[name]
         grown = owner.with_rows(tuple((name, row) for row in rows))
         return replace(self, frameworks={**self.frameworks, owner.name: grown})
+
+    def builds(self, framework: Framework, platform: str) -> list[Build]:
+        """Every build for a platform. A companion has the backends of the releases that it goes with."""
+        if not framework.follows:
+            return framework.own_builds(platform)
+        leaders = [build for build in self.frameworks[framework.follows].own_builds(platform) if build.backend]
+        found = {}
+        for build in framework.own_builds(platform):
+            rules = [rule for rule in framework.rules if rule.selects(build)]
+            need = next((rule.needs for rule in reversed(rules) if rule.needs), build.needs)
+            backends = next((rule.backends for rule in reversed(rules) if rule.backends), ())
+            found[build.version, build.backend] = build = build._replace(needs=need)
+            for leader in leaders if need and not build.backend else ():
+                if (
+                    need
+                    and allows(need.specifier, leader.version.release)
+                    and leader.backend in (backends or [leader.backend])
+                ):
+                    twin = build._replace(
+                        backend=leader.backend, cuda=leader.cuda, code=leader.code, evidence="documented"
+                    )
+                    found.setdefault((build.version, leader.backend), twin)
+        return list(found.values())
 
     def owner(self, distribution: str) -> Framework | None:
         """The framework that a canonical name stands for, or is a build of."""

@@ -67,7 +67,9 @@ class Hardware:
             drivers = (d for d in self._drivers if not only_for or d in self._drivers_of[only_for])
             short = next(((d, need) for d in drivers if (need := d.shortfall(cuda, self._matrix, full))), None)
             why = f"CUDA {dotted(cuda)}{' PTX' if full and cuda >= (11,) else ''}"
-            self._shortfalls[key] = f"needs driver {short[1]} or newer ({why}), and the target has {short[0]}" if short else ""
+            self._shortfalls[key] = (
+                f"needs driver {short[1]} or newer ({why}), and the target has {short[0]}" if short else ""
+            )
         if self._shortfalls[key]:
             raise Unfit(self._shortfalls[key])
 
@@ -86,16 +88,14 @@ def impossible_driver(host: Host, windows: bool, matrix: Matrix) -> str | None:
     return None
 
 
-def rules_for(build: Build, question: Question) -> tuple[Rule, ...]:
+def _rules_for(build: Build, question: Question) -> tuple[Rule, ...]:
     target = question.target
     assert target.python
     return tuple(
         rule
         for rule in question.matrix.frameworks[build.framework].rules
-        if build.platform in rule.platforms
-        and allows(rule.releases, build.version.release)
+        if rule.selects(build)
         and allows(rule.python, target.python.version[:2])
-        and (not rule.cuda or (build.cuda and allows(rule.cuda, build.cuda)))
         and (not rule.below_capability or any(c < rule.below_capability for c in target.capabilities))
     )
 
@@ -105,7 +105,7 @@ def fit(build: Build, wish: Wish, question: Question, hardware: Hardware) -> lis
     framework = question.matrix.frameworks[build.framework]
     _check_wish(build, wish)
     _check_interpreter(build, question.target)
-    rules = rules_for(build, question)
+    rules = _rules_for(build, question)
     warnings = _check_rules(rules, hardware, question.cpu)
     choice = Choice(build, rules, build.cuda, "own", warnings=warnings)
     if question.cpu:

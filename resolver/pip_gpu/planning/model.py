@@ -26,11 +26,14 @@ class Wish(NamedTuple):
     url: str = ""
     preferred: Version | None = None  # kept where possible
 
+    @property
+    def pinned(self) -> bool:
+        return any(spec.operator == "==" and "*" not in spec.version for spec in self.specifier)
+
 
 class Present(NamedTuple):
     """A framework's build that is installed, or pinned in a file that is being regenerated."""
 
-    name: str
     version: Version  # with its label
     libraries: Numbers = ()  # the CUDA version of the library wheels beside it
 
@@ -66,7 +69,7 @@ class Question:
     wishes: Mapping[str, Wish]
     others: tuple[Line, ...] = ()  # requirements that pass through
     library_pins: Mapping[int, SpecifierSet] = field(default_factory=dict)  # the CUDA that they allow, by major
-    present: Mapping[str, Present] = field(default_factory=dict)
+    present: Mapping[str, Present] = field(default_factory=dict)  # by distribution
     backend: str = ""
     toolkit: Numbers = ()
     cpu: bool = False
@@ -92,11 +95,14 @@ class Plan:
     bounds: tuple[str, ...]
     ceilings: tuple[str, ...]  # constraints that give way if they must
     build_constraints: tuple[str, ...]
+    only_binary: tuple[str, ...]
     helpers: tuple[str, ...]
     min_driver: str | None
     warnings: tuple[str, ...]
     rejected: tuple[Rejection, ...]
     why_not_newest: tuple[Rejection, ...]
+    cpu: bool
+    held_back_by: tuple[str, ...] = ()  # the labels of machines
 
     @property
     def packages(self) -> tuple[Package, ...]:
@@ -132,5 +138,6 @@ class Plan:
             "min_driver": self.min_driver,
             "warnings": list(self.warnings),
             "rejected": [rejection._asdict() for rejection in self.rejected],
+            "held_back_by": list(self.held_back_by),
             "target": {key: value for key, value in self.target.to_json().items() if key != "schema"},
         }

@@ -147,7 +147,7 @@ def _other_pythons(question: Question) -> Iterator[tuple[str, Question]]:
     target = question.target
     assert target.python
     now = target.python.version[1] if target.python.version[0] == 3 else 4
-    builds = (b for name in question.wishes for b in question.matrix.frameworks[name].builds(target.platform or ""))
+    builds = (b for name in question.wishes for b in question.matrix.frameworks[name].own_builds(target.platform or ""))
     listed = {text for build in builds if isinstance(build.pythons, tuple) for text in build.pythons}
     minors = {numbers(text)[1] for text in listed if text.startswith("3.") and not text.endswith("t")}
     for minor in sorted((minor for minor in minors if minor >= 5), key=lambda minor: (abs(minor - now), -minor)):
@@ -158,6 +158,8 @@ def _other_pythons(question: Question) -> Iterator[tuple[str, Question]]:
 def _each_gpu(question: Question) -> Iterator[tuple[str, Question]]:
     target = question.target
     for capability in target.capabilities[:_MAX_LISTED] if len(target.capabilities) > 1 else ():
-        hosts = [replace(h, gpus=g) for h in target.hosts if (g := tuple(x for x in h.gpus if x.capability == capability))]
+        hosts = [
+            replace(h, gpus=g) for h in target.hosts if (g := tuple(x for x in h.gpus if x.capability == capability))
+        ]
         name = min(str(host.gpus[0]) for host in hosts)
         yield f"for {name} alone", replace(question, target=replace(target, hosts=tuple(hosts)))

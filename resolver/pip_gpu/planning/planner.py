@@ -21,9 +21,16 @@ def make_plan(question: Question) -> Plan:
     search, choices = solve(question)
     if choices is None:
         raise explain_no_fit(search)
+    return assemble(search, choices)
+
+
+def assemble(search: Search, choices: Sequence[Choice]) -> Plan:
+    question = search.question
     rejected = [_passed_over(search, choice, choices) for choice in choices]
     leaders = {choice.build.framework: choice.cuda for choice in choices}
-    choices = [c._replace(cuda=leaders.get(question.matrix.frameworks[c.build.framework].follows, c.cuda)) for c in choices]
+    choices = [
+        c._replace(cuda=leaders.get(question.matrix.frameworks[c.build.framework].follows, c.cuda)) for c in choices
+    ]
     supplied = [choice for choice in choices if choice.libraries == "wheels"]
     library_wheels, ceilings = _library_wheels(supplied, choices, question) if supplied else ([], [])
 
@@ -44,14 +51,17 @@ def make_plan(question: Question) -> Plan:
         bounds=from_rules("constraints"),
         ceilings=tuple(ceilings),
         build_constraints=from_rules("build_constraints"),
+        only_binary=from_rules("only_binary"),
         helpers=_unique(r.helper for c in choices if c.libraries != "system" for r in c.rules if r.helper),
         min_driver=_min_driver(choices, question),
         warnings=_warnings(choices, question),
         rejected=tuple(rejection for some in rejected for rejection in some),
+        cpu=question.cpu,
         why_not_newest=tuple(
             some[0]
             for some, choice in zip(rejected, choices)
-            if some and (some[0].name, some[0].version.partition("+")[0]) != (choice.build.name, str(choice.build.version))
+            if some
+            and (some[0].name, some[0].version.partition("+")[0]) != (choice.build.name, str(choice.build.version))
         ),
     )
 
@@ -67,7 +77,9 @@ def _pin(choice: Choice, question: Question) -> Line:
     return Line(build.name, extras, SpecifierSet(f"=={build.full_version}"), wish.url)
 
 
-def _library_wheels(supplied: Sequence[Choice], choices: Sequence[Choice], question: Question) -> tuple[list[str], list[str]]:
+def _library_wheels(
+    supplied: Sequence[Choice], choices: Sequence[Choice], question: Question
+) -> tuple[list[str], list[str]]:
     """The requirements and the ceilings for the CUDA libraries. Those that a framework pins are left to it."""
     matrix, cuda = question.matrix, supplied[0].cuda
     needed = sorted({name for choice in supplied for name in matrix.frameworks[choice.build.framework].libraries})

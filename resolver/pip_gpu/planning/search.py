@@ -5,23 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from packaging.requirements import Requirement
-
 from pip_gpu.cuda import dotted
 from pip_gpu.matrix.model import Build, Framework
-from pip_gpu.planning.fit import Hardware, Unfit, fit, rules_for
+from pip_gpu.planning.fit import Hardware, Unfit, fit
 from pip_gpu.planning.model import Choice, Question
-
-
-def needs_of(choice: Choice) -> Requirement | None:
-    return next((rule.needs for rule in reversed(choice.rules) if rule.needs), choice.build.needs)
 
 
 def clash(one: Choice, other: Choice, question: Question) -> str | None:
     """Why `one` cannot be installed beside `other`."""
     frameworks = question.matrix.frameworks
     for needer, needed in ((one, other), (other, one)):
-        need = needs_of(needer)
+        need = needer.build.needs
         if need and need.name == needed.build.framework and not need.specifier.contains(needed.build.version, True):
             return f"needs {need}" if needer is one else f"is not the {need} that {other.build.label} needs"
         follows = frameworks[needer.build.framework].follows == needed.build.framework
@@ -41,28 +35,16 @@ class Search:
     def __init__(self, question: Question) -> None:
         self.question = question
         self.hardware = Hardware(question.target, question.matrix)
-        self.frameworks = sorted((question.matrix.frameworks[n] for n in question.wishes), key=lambda f: (f.priority, f.name))
-        self.builds = {f.name: sorted(self._builds(f), key=self.merit, reverse=True) for f in self.frameworks}
+        platform = question.target.platform or ""
+        self.frameworks = sorted(
+            (question.matrix.frameworks[n] for n in question.wishes), key=lambda f: (f.priority, f.name)
+        )
+        self.builds = {
+            f.name: sorted(question.matrix.builds(f, platform), key=self.merit, reverse=True) for f in self.frameworks
+        }
         self.reasons: dict[int, str] = {}  # by id() of the build
         self.domains = {framework.name: self._domain(framework) for framework in self.frameworks}
         self._vetoes: dict[int, str | None] = {}
-
-    def _builds(self, framework: Framework) -> list[Build]:
-        """A companion is published for the backends of the releases that it goes with."""
-        platform = self.question.target.platform or ""
-        builds = framework.builds(platform)
-        if not framework.follows:
-            return builds
-        leaders = [b for b in self.question.matrix.frameworks[framework.follows].builds(platform) if b.backend]
-        found = {(build.version, build.backend): build for build in builds}
-        for build in (build for build in builds if not build.backend):
-            choice = Choice(build, rules_for(build, self.question), (), "own")
-            need, allowed = needs_of(choice), next((rule.backends for rule in choice.rules if rule.backends), ())
-            for leader in leaders if need else ():
-                if need and leader.version in need.specifier and leader.backend in (allowed or (leader.backend,)):
-                    twin = build._replace(backend=leader.backend, cuda=leader.cuda, code=leader.code, evidence="documented")
-                    found.setdefault((build.version, leader.backend), twin)
-        return list(found.values())
 
     def merit(self, build: Build) -> tuple[Any, ...]:
         """The order of builds if all of them fitted; higher is better."""
@@ -81,7 +63,7 @@ class Search:
     def _domain(self, framework: Framework) -> list[Choice]:
         """The choices that fit, best first."""
         question = self.question
-        wish, present = question.wishes[framework.name], question.present.get(framework.name)
+        wish = question.wishes[framework.name]
         choices = []
         for build in self.builds[framework.name]:
             try:
@@ -89,10 +71,12 @@ class Search:
             except Unfit as reason:
                 self.reasons[id(build)] = str(reason)
                 continue
-            if present and present.name == build.name and str(present.version) == build.full_version:
-                ways.sort(key=lambda way: (way.libraries, way.cuda) != ("wheels", present.libraries))
-                ways.sort(key=lambda way: not present.libraries and way.libraries != "system")
-                ways = [way._replace(kept=True) for way in ways]
+            present = question.present.get(build.name)
+            if present and str(present.version) == build.full_version:
+                # It stays on the libraries that it has: those wheels, or with none the system's.
+                as_now = [w for w in ways if w.libraries == "wheels" and w.cuda == present.libraries]
+                as_now += [w for w in ways if w.libraries == "system" and not present.libraries]
+                ways = [way._replace(kept=True) for way in as_now + [w for w in ways if w not in as_now]]
             choices += ways
         have = question.target.toolkit and question.target.toolkit.version
 

@@ -80,7 +80,9 @@ def pinned_cuda(line: Line) -> tuple[int, SpecifierSet] | None:
     """The CUDA major that a library's line ties the set to, and the minors within it."""
     if not is_library(line.name):
         return None
-    version = re.match(r"([0-9]+)\.([0-9]+)", line.pin or "".join(s.version for s in line.specifier if s.operator == "=="))
+    version = re.match(
+        r"([0-9]+)\.([0-9]+)", line.pin or "".join(s.version for s in line.specifier if s.operator == "==")
+    )
     if version and _NUMBERED_AS_CUDA.fullmatch(line.name):
         return int(version[1]), SpecifierSet(f"=={version[0]}")
     suffix = re.search(r"-cu([0-9]{2})$", line.name)

@@ -42,6 +42,10 @@ class Line:
             return f"{'-e ' if self.editable else ''}{self.url}{extras}"
         return f"{self.name}{extras} @ {self.url}"
 
+    def requirement(self) -> Requirement:
+        """Its name, extras and versions, wherever it comes from."""
+        return Requirement(str(Line(self.name, self.extras, self.specifier)))
+
     @property
     def pin(self) -> str | None:
         """The one version that it allows, if it allows only one."""

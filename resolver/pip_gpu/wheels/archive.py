@@ -8,10 +8,12 @@ import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Protocol, cast
+from typing import IO, TYPE_CHECKING, Protocol, cast
 
 from pip_gpu.errors import UsageError
-from pip_gpu.wheels.remote import WheelFile
+
+if TYPE_CHECKING:
+    from pip_gpu.wheels.remote import WheelFile
 
 MAX_MEMBER = 4 << 30
 MAX_TOTAL = 16 << 30
@@ -52,7 +54,8 @@ class ZipArchive:
                 raise UsageError(f"{label}: {member.filename} uses a compression method other than deflate.")
         # The total also catches members that overlap to share one run of compressed bytes.
         self._check("its content", sum(member.file_size for member in members), file.size, MAX_TOTAL)
-        self.costs = {member.filename: member.compress_size for member in members}
+        self._members = {member.filename.replace("\\", "/"): member for member in members}  # some Windows builds
+        self.costs = {name: member.compress_size for name, member in self._members.items()}
 
     def _check(self, what: str, size: int, packed: int, limit: int) -> None:
         if size > limit:
@@ -65,7 +68,7 @@ class ZipArchive:
         return self._file.bytes_read
 
     def chunks(self, name: str) -> Iterator[bytes]:
-        with self._damage_reported(), self._zip.open(name) as member:
+        with self._damage_reported(), self._zip.open(self._members[name]) as member:
             while chunk := member.read(_CHUNK):
                 yield chunk
 

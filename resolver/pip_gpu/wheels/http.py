@@ -40,9 +40,9 @@ class Http:
             self._session.mount(scheme, HTTPAdapter(max_retries=retry, pool_maxsize=16))
         self._logins: dict[tuple[str, str], tuple[str, str]] = {}
         for url in (sources.index_url or "", *sources.extra_index_urls, *sources.find_links):
-            self._remember_login(url)
+            self.remember_login(url)
 
-    def _remember_login(self, url: str) -> None:
+    def remember_login(self, url: str) -> None:
         """Files are linked without the index's credentials; they apply to that server and to no other."""
         parts = urlsplit(url)
         if parts.username:
@@ -52,7 +52,7 @@ class Http:
         """Start a streamed request. An error status raises, unless it is in `accept`."""
         sources = self._sources
         try:
-            self._remember_login(url)
+            self.remember_login(url)
             trusted = bool({urlsplit(url).hostname, _origin(url)[1]} & set(sources.trusted_hosts))
             if trusted:
                 warnings.simplefilter("ignore", urllib3.exceptions.InsecureRequestWarning)

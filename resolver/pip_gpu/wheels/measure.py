@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
@@ -13,12 +14,15 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from pip_gpu.cuda import Numbers
+from pip_gpu.errors import UsageError
+from pip_gpu.machine.installed import Distribution
+from pip_gpu.machine.model import Target
 from pip_gpu.matrix.model import Framework, Matrix, Row
-from pip_gpu.wheels.archive import ZipArchive
-from pip_gpu.wheels.http import Http
+from pip_gpu.wheels.archive import MAX_TEXT, ZipArchive
+from pip_gpu.wheels.http import Http, body, local_path
 from pip_gpu.wheels.index import File
 from pip_gpu.wheels.remote import WheelFile
-from pip_gpu.wheels.scan import Scan, scan
+from pip_gpu.wheels.scan import Scan, metadata_of, parse_metadata, scan, scan_installed
 
 _PLATFORM_TAGS = {
     "linux-x86_64": r"(many)?linux.*_x86_64|any",
@@ -35,6 +39,17 @@ def open_wheel(file: File, http: Http) -> Iterator[ZipArchive]:
         yield ZipArchive(stream, file.filename)
 
 
+def requirements_of(file: File, http: Http) -> tuple[str, ...]:
+    """A wheel's requirements, without downloading it."""
+    if file.has_metadata and not local_path(file.url):
+        response = http.get(f"{file.url}.metadata", accept=(403, 404))
+        text = body(response, MAX_TEXT).decode("utf-8", "replace")
+        if response.ok:
+            return parse_metadata(text)[2]
+    with open_wheel(file, http) as archive:
+        return parse_metadata(metadata_of(archive))[2]
+
+
 def on_platform(files: Sequence[File], platform: str) -> list[File]:
     return [file for file in files if any(re.fullmatch(_PLATFORM_TAGS[platform], tag.platform) for tag in file.tags)]
 
@@ -42,13 +57,22 @@ def on_platform(files: Sequence[File], platform: str) -> list[File]:
 def measure(files: Sequence[File], platform: str, framework: Framework, matrix: Matrix, http: Http) -> Row:
     """Read one of a release's wheels for a platform. Those for other Pythons hold the same GPU code."""
     with open_wheel(files[-1], http) as archive:
-        return to_row(scan(archive, framework.flags_in, framework.code_in), files, platform, framework, matrix)
+        found = scan(archive, framework.flags_in, framework.code_in)
+    glibc = max(min(map(_glibc, file.tags)) for file in files)
+    return replace(_row(found, files[-1].version, platform, framework, matrix), python=_pythons(files), glibc=glibc)
 
 
-def to_row(found: Scan, files: Sequence[File], platform: str, framework: Framework, matrix: Matrix) -> Row:
+def measure_installed(dist: Distribution, target: Target, framework: Framework, matrix: Matrix) -> Row:
+    try:
+        found = scan_installed(dist, framework)[0]
+    except UsageError:  # it has no list of its files
+        found = Scan(dist.name, str(dist.version), (), (), False, (), (), (), True)
+    return _row(found, dist.version, target.platform or "", framework, matrix)
+
+
+def _row(found: Scan, version: Version, platform: str, framework: Framework, matrix: Matrix) -> Row:
     code = found.code()
     requirements = _requirements(found.requires, platform)
-    version = files[-1].version
     return Row(
         evidence="measured",
         source="wheel",
@@ -58,8 +82,6 @@ def to_row(found: Scan, files: Sequence[File], platform: str, framework: Framewo
         cuda=full_cuda_version(found, matrix) if code or found.cuda else (),
         sass=code.sass,
         ptx=code.ptx,
-        python=_pythons(files),
-        glibc=max(min(map(_glibc, file.tags)) for file in files),
         needs=next((need for need in requirements if need.name == framework.follows), None),
         brings=() if framework.libraries else _libraries(requirements, matrix),
     )

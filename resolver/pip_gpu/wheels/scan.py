@@ -10,7 +10,9 @@ from fnmatch import fnmatchcase
 
 from pip_gpu.cuda import Code, Numbers, Support, from_api_version, parse_arch_flags
 from pip_gpu.errors import UsageError
-from pip_gpu.wheels.archive import Archive, read_member
+from pip_gpu.machine.installed import Distribution
+from pip_gpu.matrix.model import Framework
+from pip_gpu.wheels.archive import Archive, InstalledArchive, read_member
 from pip_gpu.wheels.fatbin import take_census
 
 SAMPLE_FATBINS = 24
@@ -48,12 +50,16 @@ class Scan:
     unread: tuple[str, ...]  # libraries that may hold GPU code and were passed over
     sampled: bool
 
+    def support(self, gpu: Numbers) -> Support:
+        """That of its weakest library."""
+        return min((library.code.support(gpu, self.cuda) for library in self.libraries), default=Support.NONE)
+
     def code(self) -> Code:
         """The targets that every library serves. A union would let one library vouch for the others."""
         codes = [library.code for library in self.libraries]
         sass = {arch for code in codes for arch in code.sass}
         ptx = {arch for code in codes for arch in code.ptx}
-        sass = {a for a in sass if all(code.support(a.capability, self.cuda) is Support.NATIVE for code in codes)}
+        sass = {a for a in sass if self.support(a.capability) is Support.NATIVE}
         ptx = {a for a in ptx if all(Code(ptx=code.ptx).support(a.capability) for code in codes)}
         return Code(tuple(sorted(sass)), tuple(sorted(ptx)))
 
@@ -66,7 +72,7 @@ def scan(
     The matrix knows two short cuts for its frameworks: a library that spells out the build's architecture flags
     (`flags_in`), and libraries that are typical of the rest (`code_in`, the first that has code). `full` takes neither.
     """
-    name, version, requires = _read_metadata(archive)
+    name, version, requires = parse_metadata(metadata_of(archive))
     declared = _declared_cuda(archive)
     candidates = sorted(
         (member for member in archive.costs if _LIBRARY.search(member)),
@@ -121,11 +127,21 @@ def scan(
     )
 
 
-def _read_metadata(archive: Archive) -> tuple[str, str, tuple[str, ...]]:
+def scan_installed(dist: Distribution, framework: Framework | None, full: bool = False) -> tuple[Scan, Archive]:
+    archive = InstalledArchive(dist.root, [name for name in dist.record if not name.startswith(("..", "/"))])
+    return scan(archive, *((framework.flags_in, framework.code_in) if framework else ("", ())), full=full), archive
+
+
+def metadata_of(archive: Archive) -> str:
     members = [member for member in archive.costs if re.fullmatch(r"[^/]+\.dist-info/METADATA", member)]
     if not members:
         raise UsageError("This is not a wheel: it has no .dist-info/METADATA file.")
-    headers = HeaderParser().parsestr(read_member(archive, members[0]))
+    return read_member(archive, members[0])
+
+
+def parse_metadata(text: str) -> tuple[str, str, tuple[str, ...]]:
+    """The name, the version and the requirements."""
+    headers = HeaderParser().parsestr(text)
     requires = tuple(str(line) for line in headers.get_all("Requires-Dist", []))
     return str(headers["Name"] or ""), str(headers["Version"] or ""), requires
 

@@ -2,7 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+_SWITCHES = {"--no-index": "no_index", "--pre": "pre"}
+_LISTS = {
+    "--extra-index-url": "extra_index_urls",
+    "--find-links": "find_links",
+    "--trusted-host": "trusted_hosts",
+    "--only-binary": "only_binary",
+    "--no-binary": "no_binary",
+}
 
 
 @dataclass(frozen=True)
@@ -25,3 +36,16 @@ class Sources:
     retries: int = 3
     no_cache: bool = False
     break_system_packages: bool = False
+
+    def with_settings(self, settings: Iterable[tuple[str, str]]) -> Sources:
+        """Apply options as they stand in a requirements file."""
+        changes: dict[str, Any] = {}
+        for option, value in settings:
+            if option == "--index-url":  # as in pip, it displaces the indexes before it
+                changes.update(index_url=value, extra_index_urls=())
+            elif option in _SWITCHES:
+                changes[_SWITCHES[option]] = True
+            elif name := _LISTS.get(option):
+                values = value.split(",") if option.endswith("-binary") else [value]
+                changes[name] = (*changes.get(name, getattr(self, name)), *values)
+        return replace(self, **changes)

@@ -1,0 +1,23 @@
+"""The `pip-gpu` program."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import suppress
+
+from pip_gpu.installing.journal import JournalError
+from pip_gpu.installing.turns import recover_own_environment
+
+
+def main() -> int:
+    # A killed run may have left our own dependencies half installed. If this fails, the command meets and reports it.
+    with suppress(JournalError, OSError):
+        if recover_own_environment():
+            print("An earlier run was cut short; the environment is back as it was before that run.", file=sys.stderr)
+    from pip_gpu.cli.main import run
+
+    return run(sys.argv[1:])
+
+
+if __name__ == "__main__":
+    sys.exit(main())

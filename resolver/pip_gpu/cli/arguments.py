@@ -1,0 +1,87 @@
+"""The flags, in the groups that commands share. A flag that is not given stays None, so weaker layers show through."""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+
+class _Group:
+    def __init__(self, parser: argparse.ArgumentParser, title: str) -> None:
+        self._group = parser.add_argument_group(title)
+
+    def value(self, flags: str, metavar: str, text: str, **extra: Any) -> None:
+        self._group.add_argument(*flags.split(), metavar=metavar, help=text, **extra)
+
+    def many(self, flags: str, metavar: str, text: str) -> None:
+        self.value(flags, metavar, text, action="append")
+
+    def switch(self, flags: str, text: str) -> None:
+        self._group.add_argument(*flags.split(), action="store_true", default=None, help=text)
+
+
+def group(parser: argparse.ArgumentParser, title: str) -> _Group:
+    return _Group(parser, title)
+
+
+def requirements(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("words", nargs="*", metavar="REQ", help="cupy, 'torch<2.8', any other package, a path or a URL")
+    add = group(parser, "requirements")
+    add.many("-r --requirement", "FILE", "read requirements from a file")
+    add.many("-c --constraint", "FILE", "read constraints from a file")
+    add.many("-e --editable", "PATH", "a project in editable mode")
+    add.switch("-U --upgrade", "take the newest that fits, not what is there already")
+    add.switch("--retarget", "keep a frozen file's versions where possible, and choose the builds afresh")
+    add = group(parser, "choice of build")
+    add.value("--toolkit", "X.Y|system", "use a system CUDA toolkit in place of library wheels")
+    add.value("--backend", "B", "force a backend, such as cu126 or cpu")
+    add.switch("--allow-cpu", "accept CPU builds when there is no GPU")
+
+
+def target(parser: argparse.ArgumentParser) -> None:
+    add = group(parser, "target (default: this machine)")
+    add.many("--gpu", "X", "a name (t4), a capability (8.6) or a cloud type (g5.xlarge); repeatable")
+    add.value("--driver", "V", "the NVIDIA driver, as in 535 or 535.230.02")
+    add.many("--machine", "FILE", "saved `detect --json`, or pasted nvidia-smi output; repeatable")
+    add.value("--platform", "P", "linux-x86_64, linux-aarch64, windows-x86_64 or macos-arm64")
+    add.value("--python-version", "V", "as in 3.12")
+    add.value("--glibc", "V", "as in 2.28")
+    add.value("--python", "PATH", "the interpreter (default: the active environment's)")
+    add.value("--venv", "DIR", "a virtual environment; `install` creates it if need be")
+    add.value("--matrix", "FILE", "your own rows, laid over the matrix")
+    add.value("--probe-timeout", "S", "seconds to wait for the driver (default: 10)")
+
+
+def sources(parser: argparse.ArgumentParser) -> None:
+    add = group(parser, "sources (default: as pip is configured)")
+    add.value("-i --index-url", "URL", "the main index")
+    add.many("--extra-index-url", "URL", "a further index")
+    add.many("-f --find-links", "PLACE", "a folder or page of wheels")
+    add.switch("--no-index", "use only --find-links")
+    add.value("--torch-index", "URL|none", "the root of PyTorch's index, or of a mirror")
+    add.switch("--pre", "accept pre-releases")
+    add.value("--cert", "FILE", "a bundle of trusted certificates")
+    add.many("--trusted-host", "HOST", "do not check this host's certificate")
+    add.switch("--no-cache-dir", "keep no downloads")
+
+
+def changing(parser: argparse.ArgumentParser) -> None:
+    add = group(parser, "installing")
+    add.value("--installer", "auto|pip|uv", "auto is uv, and pip where uv cannot serve")
+    add.switch("--dry-run", "list the changes and the download size; change nothing")
+    add.switch("--no-verify", "skip the smoke test")
+    add.switch("--keep-failed", "keep an install that fails its smoke test")
+    add.switch("--break-system-packages", "change an externally managed Python")
+
+
+def testing(parser: argparse.ArgumentParser) -> None:
+    add = group(parser, "smoke test")
+    add.switch("--require-gpu", "fail where there is no GPU to test on")
+    add.value("--verify-timeout", "S", "seconds for each framework (default: 300)")
+
+
+def output(parser: argparse.ArgumentParser) -> None:
+    add = group(parser, "output")
+    add.switch("--json", "print one JSON object; notes go to stderr")
+    add.switch("-q --quiet", "print only results and errors")
+    add.switch("-v --verbose", "also print what pip and uv do")

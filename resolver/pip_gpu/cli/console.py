@@ -1,0 +1,138 @@
+"""Printing: results on stdout, notes and progress on stderr, wrapped to the terminal and free of credentials."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import sys
+import textwrap
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TextIO
+
+from pip_gpu.errors import redact
+from pip_gpu.reporter import Reporter
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+    from pip_gpu.planning.model import Plan
+
+_LABEL_WIDTH = 10
+_PROGRESS_AFTER = 0.7  # seconds
+_COLOURS = {"passed": 32, "failed": 31, "error": 31, "skipped": 33, "warning": 33}
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_COMMAND = re.compile(r"(Run: |pip-gpu |python|pip |env |unset |conda )")
+
+
+def wrap(text: str, first: str = "", rest: str = "") -> str:
+    """Wrap prose. A command stays on one line, so that it can be copied."""
+    width = min(shutil.get_terminal_size().columns, 100) - 1
+    lines: list[str] = []
+    for line in _CONTROL.sub("", redact(text)).split("\n"):
+        lead, own = (rest if lines else first), line[: len(line) - len(line.lstrip())]
+        wrapper = textwrap.TextWrapper(
+            max(width, 40), lead + own, rest + own * 2, break_long_words=False, break_on_hyphens=False
+        )
+        lines += [lead + line] if _COMMAND.match(line.lstrip()) else wrapper.wrap(line.lstrip()) or [lead.rstrip()]
+    return "\n".join(lines)
+
+
+def coloured(text: str, word: str, stream: TextIO) -> str:
+    if word not in _COLOURS or not stream.isatty() or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
+        return text
+    return re.sub(rf"(?i)\b{word}\b", lambda match: f"\x1b[{_COLOURS[word]}m{match[0]}\x1b[0m", text, count=1)
+
+
+class Console(Reporter):
+    def __init__(self, json: bool = False, quiet: bool = False, verbose: bool = False) -> None:
+        self.json, self._quiet, self._verbose = json, quiet, verbose
+        self._progress: Progress | None = None
+        self._stepping = False
+
+    def line(self, text: str = "", first: str = "", rest: str = "", highlight: str = "") -> None:
+        """Part of the result. With --json, stdout is kept for the object."""
+        if not self.json:
+            print(coloured(wrap(text, first, rest), highlight, sys.stdout), flush=True)
+
+    def field(self, label: str, text: str) -> None:
+        self.line(text, label.ljust(_LABEL_WIDTH), " " * _LABEL_WIDTH, highlight=label.lower())
+
+    def result(self, document: dict[str, Any]) -> None:
+        if self.json:
+            import json
+
+            print(redact(json.dumps(document, indent=2)))
+
+    def error(self, text: str) -> None:
+        self._aside(coloured(wrap(text, "error: "), "error", sys.stderr))
+
+    def note(self, text: str) -> None:
+        if not self._quiet:
+            self._aside(wrap(text))
+
+    def detail(self, text: str) -> None:
+        if self._verbose and text:
+            self._aside(redact(text))
+
+    def _aside(self, text: str) -> None:
+        print(text, file=sys.stderr, flush=True)
+
+    def plan(self, plan: Plan) -> None:
+        from pip_gpu.cli.plan import show_plan
+
+        if self.json:
+            for warning in plan.warnings:
+                self.note(f"warning: {warning}")
+        elif not self._quiet:
+            show_plan(plan, self)
+
+    @contextmanager
+    def step(self, text: str, size: int | None = None) -> Iterator[Callable[[int], None]]:
+        """Quick steps stay silent. A slow one gets a spinner or a bar on a terminal, and one line elsewhere."""
+        if self._quiet or self._stepping:
+            yield lambda done: None
+            return
+        total, lock = 0, threading.Lock()
+
+        def show() -> None:
+            if not sys.stderr.isatty():
+                self._aside(f"{text}...")
+                return
+            progress = _progress(size)
+            progress.add_task(text, total=size, completed=total)
+            progress.start()
+            self._progress = progress
+
+        def advance(done: int) -> None:
+            nonlocal total
+            with lock:
+                total += done
+                if self._progress:
+                    self._progress.update(self._progress.task_ids[0], completed=total)
+
+        timer = threading.Timer(_PROGRESS_AFTER, show)
+        self._stepping = True
+        timer.start()
+        try:
+            yield advance
+        finally:
+            timer.cancel()
+            timer.join()
+            if self._progress:
+                self._progress.stop()
+            self._progress, self._stepping = None, False
+
+
+def _progress(size: int | None) -> Progress:
+    from rich import progress
+    from rich.console import Console
+
+    text = progress.TextColumn("{task.description}", markup=False)
+    bar = (text, progress.BarColumn(), progress.DownloadColumn(), progress.TransferSpeedColumn())
+    spinner = (progress.SpinnerColumn(), text, progress.TimeElapsedColumn())
+    return progress.Progress(
+        *(bar if size else spinner), console=Console(stderr=True), transient=True, redirect_stdout=False
+    )

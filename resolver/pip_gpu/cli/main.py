@@ -1,0 +1,123 @@
+"""Parsing the command line, and turning every failure into a message and an exit code."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from dataclasses import fields
+from typing import Any, NoReturn
+
+from pip_gpu import __version__
+from pip_gpu.cli import arguments
+from pip_gpu.cli.console import Console
+from pip_gpu.errors import InstallerError, PipGpuError, UsageError
+from pip_gpu.options import Options, load_options
+
+COMMANDS = {
+    "install": "choose the builds that fit, install them and prove them",
+    "plan": "show the choice and why, with no network",
+    "detect": "show the GPUs, the driver and the Python",
+    "verify": "run smoke tests on every GPU",
+}
+_EXAMPLES = """\
+examples:
+  pip-gpu install cupy
+  pip-gpu plan torch --gpu "GTX 1080 Ti" --driver 580
+  pip-gpu install --help
+"""
+_INTERRUPTED, _CLOSED_PIPE = 130, 141
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, prog: str, description: str | None, epilog: str, **extra: Any) -> None:
+        formatter = argparse.RawDescriptionHelpFormatter
+        super().__init__(
+            prog, description=description, epilog=epilog, formatter_class=formatter, allow_abbrev=False, **extra
+        )
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message[0].upper()}{message[1:]}.", f"See `{self.prog} --help`.")
+
+
+def command_parser(name: str) -> tuple[Any, argparse.ArgumentParser]:
+    """Only the command that runs is imported."""
+    command = importlib.import_module(f"pip_gpu.cli.{name}")
+    parser = _Parser(
+        f"pip-gpu {name}", command.__doc__, f"examples:\n{command.EXAMPLES}", usage=f"%(prog)s {command.USAGE}"
+    )
+    command.add_arguments(parser)
+    arguments.output(parser)
+    return command, parser
+
+
+def _dispatch(argv: Sequence[str], consoles: list[Console]) -> int:
+    name = next((word for word in argv if not word.startswith("-")), "")
+    if name not in COMMANDS or {"-h", "--help", "--version"} & set(argv[: argv.index(name)]):
+        _usage(argv, name)
+    command, parser = command_parser(name)
+    rest = list(argv)
+    rest.remove(name)
+    args = parser.parse_intermixed_args(rest)
+    options = load_options({field.name: getattr(args, field.name, None) for field in fields(Options)})
+    consoles.append(Console(bool(args.json), options.quiet, options.verbose))
+    return int(command.run(args, options, consoles[-1]))
+
+
+def _usage(argv: Sequence[str], name: str) -> NoReturn:
+    listed = "".join(f"  {command:<14}{text}\n" for command, text in COMMANDS.items())
+    description = f"Install the GPU packages that fit, and prove them with a real kernel.\n\ncommands:\n{listed}"
+    parser = _Parser("pip-gpu", description, _EXAMPLES, usage="%(prog)s COMMAND [options]")
+    parser.add_argument("--version", action="version", version=f"pip-gpu {__version__}")
+    parser.parse_known_args(argv)
+    import difflib
+
+    close = difflib.get_close_matches(name, COMMANDS, 1)
+    hint = (
+        f"Did you mean `pip-gpu {close[0]}`?"
+        if close
+        else f"The commands are {', '.join(COMMANDS)}. See `pip-gpu --help`."
+    )
+    raise UsageError(f"Unknown command {name!r}." if name else "No command was given.", hint)
+
+
+def run(argv: Sequence[str]) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")  # the locale may not know a name's accents
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # roll back for `kill` as for Ctrl-C
+    consoles = [Console("--json" in argv)]
+    try:
+        try:
+            code = _dispatch(argv, consoles)
+        except BrokenPipeError:
+            raise
+        except KeyboardInterrupt:
+            error = PipGpuError("Interrupted.")
+            error.code, error.exit_code = "interrupted", _INTERRUPTED
+            code = _report(error, consoles[-1])
+        except PipGpuError as error:
+            code = _report(error, consoles[-1])
+        except OSError as error:
+            code = _report(InstallerError(f"{error}."), consoles[-1])
+        except Exception as error:
+            if os.environ.get("PIP_GPU_TRACEBACK"):
+                raise
+            hint = "Please report it. PIP_GPU_TRACEBACK=1 shows where it happened."
+            code = _report(PipGpuError(f"A fault in pip-gpu: {error!r}", hint), consoles[-1])
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again as it exits
+        return _CLOSED_PIPE
+    return code
+
+
+def _report(error: PipGpuError, console: Console) -> int:
+    console.error(str(error))
+    console.result(
+        {"schema": 1, "error": {"code": error.code, "message": str(error), "hint": error.hint, **error.details}}
+    )
+    return error.exit_code

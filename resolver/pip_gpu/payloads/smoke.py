@@ -1,0 +1,107 @@
+"""Runs smoke tests, and writes each step to a file as it goes, so that a crash or a hang can be placed."""
+
+import importlib
+import json
+import os
+import re
+import sys
+import traceback
+import warnings
+
+MYPY = False
+if MYPY:
+    from typing import Any, Dict, List
+
+CUDA_LIBRARY = re.compile(
+    r"(lib)?(cuda|cudart|cublas|cublasLt|cudnn|cufft|curand|cusolver|cusparse|nvrtc|nvrtc-builtins|nvJitLink|nvcuda|nccl)(64)?[-_0-9a-f]*\.(so|dll)"
+)
+
+
+class Skip(Exception):
+    """The check cannot run here; the text says why."""
+
+
+def expect(condition, message):
+    # type: (Any, str) -> None
+    if not condition:
+        raise AssertionError(message)
+
+
+def expect_close(actual, wanted, tolerance=1e-3):
+    # type: (Any, Any, float) -> None
+    """Compare the GPU's numbers with the CPU's."""
+    import numpy
+
+    actual, wanted = numpy.asarray(actual), numpy.asarray(wanted)
+    expect(actual.shape == wanted.shape, "the GPU's result has shape %s, the CPU's %s" % (actual.shape, wanted.shape))
+    error = numpy.abs(actual - wanted).max()
+    expect(
+        error <= tolerance * max(1.0, numpy.abs(wanted).max()), "the GPU's result differs from the CPU's by %g" % error
+    )
+
+
+def sample(*shape):
+    # type: (int) -> Any
+    import numpy
+
+    return numpy.random.RandomState(sum(shape)).uniform(-1, 1, shape).astype("float32")
+
+
+def loaded_libraries():
+    # type: () -> List[str]
+    paths = []  # type: List[str]
+    if sys.platform == "win32":
+        import ctypes
+
+        kernel32, handles, size = ctypes.windll.kernel32, (ctypes.c_void_p * 4096)(), ctypes.c_ulong()
+        kernel32.K32EnumProcessModules(ctypes.c_void_p(-1), handles, ctypes.sizeof(handles), ctypes.byref(size))
+        name = ctypes.create_unicode_buffer(1024)
+        for handle in handles:
+            if handle and kernel32.GetModuleFileNameW(ctypes.c_void_p(handle), name, len(name)):
+                paths.append(name.value)
+    elif os.path.exists("/proc/self/maps"):
+        with open("/proc/self/maps", "rb") as maps:
+            paths = [line[line.find(b"/") :].strip().decode("utf-8", "replace") for line in maps if b"/" in line]
+    return sorted(path for path in set(paths) if CUDA_LIBRARY.match(os.path.basename(path)))
+
+
+def main(order):
+    # type: (Dict[str, Any]) -> None
+    warnings.simplefilter("ignore")
+    with open(order["log"], "w") as log:
+
+        def emit(**event):
+            # type: (Any) -> None
+            log.write(json.dumps(event) + "\n")
+            log.flush()
+
+        checks = importlib.import_module("smoke_" + order["suite"]).CHECKS
+        chosen = [
+            (package, name, on_gpu, function)
+            for package, name, on_gpu, function in checks
+            if set(package.split("+")) <= set(order["packages"]) and (on_gpu or order["host_checks"])
+        ]
+        emit(planned=[check[:3] for check in chosen])
+        blocked = {}  # type: Dict[str, str]
+        for package, name, on_gpu, function in chosen:
+            try:
+                if package in blocked:
+                    raise Skip(blocked[package])
+                if on_gpu and order["device"] is None:
+                    raise Skip(order["no_gpu"])
+                emit(status="passed", detail=function(order) or "")
+            except Skip as reason:
+                emit(status="skipped", detail=str(reason))
+                if name == "import":
+                    blocked[package] = str(reason)
+            except Exception:
+                lines = traceback.format_exception_only(*sys.exc_info()[:2])
+                emit(status="failed", detail="".join(lines).strip()[-4000:], log=traceback.format_exc()[-8000:])
+                if name == "import":
+                    blocked[package] = "it cannot be imported"
+        emit(libraries=loaded_libraries())
+
+
+if __name__ == "__main__":
+    sys.modules["smoke"] = sys.modules["__main__"]  # the suites import their helpers from here
+    main(json.loads(sys.stdin.read()))

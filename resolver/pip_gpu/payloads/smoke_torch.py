@@ -1,0 +1,133 @@
+"""torch, its companions, and CuPy working on its tensors."""
+
+from smoke import Skip, expect, expect_close, sample
+
+MYPY = False
+if MYPY:
+    from typing import Any, Dict, Tuple
+
+
+def check_import(order):
+    # type: (Dict[str, Any]) -> str
+    import torch
+
+    expect(order["cpu"] or torch.version.cuda, "torch %s is a CPU build" % torch.__version__)
+    return str(torch.__version__)
+
+
+def numpy_bridge(order):
+    # type: (Dict[str, Any]) -> None
+    import torch
+
+    try:
+        x = sample(8)
+    except ImportError:
+        raise Skip("NumPy is not installed")
+    expect_close((torch.from_numpy(x) * 2).numpy(), x * 2)
+
+
+def on_device(order):
+    # type: (Dict[str, Any]) -> Tuple[Any, Any]
+    import torch
+
+    torch.cuda.init()  # says why, where is_available() would only say no
+    torch.manual_seed(0)
+    torch.backends.cudnn.allow_tf32 = False
+    return torch, torch.device("cuda", order["device"])
+
+
+def expect_same(on_gpu, on_cpu):
+    # type: (Any, Any) -> None
+    expect(on_gpu.is_cuda, "the result was computed on the CPU")
+    error = (on_gpu.cpu().double() - on_cpu.double()).abs().max().item()
+    expect(
+        error <= 1e-2 * max(1.0, on_cpu.double().abs().max().item()),
+        "the GPU's result differs from the CPU's by %g" % error,
+    )
+
+
+def kernel(order):
+    # type: (Dict[str, Any]) -> None
+    torch, device = on_device(order)
+    x = torch.randn(257)
+    expect_same((x.to(device) * 3).tanh(), (x * 3).tanh())
+
+
+def matmul(order):
+    # type: (Dict[str, Any]) -> None
+    torch, device = on_device(order)
+    a, b = torch.randn(64, 48), torch.randn(48, 32)
+    expect_same(a.to(device).mm(b.to(device)), a.mm(b))
+
+
+def convolution(order):
+    # type: (Dict[str, Any]) -> str
+    torch, device = on_device(order)
+    images, filters = torch.randn(2, 4, 12, 12), torch.randn(8, 4, 3, 3)
+    expect(torch.backends.cudnn.is_acceptable(images.to(device)), "torch cannot use cuDNN")
+    results = []
+    for place in (device, "cpu"):
+        x, w = images.clone().to(place).requires_grad_(), filters.clone().to(place).requires_grad_()
+        y = torch.nn.functional.conv2d(x, w)
+        (y * y).sum().backward()
+        results.append((y.detach(), x.grad, w.grad))
+    for on_gpu, on_cpu in zip(*results):
+        expect_same(on_gpu, on_cpu)
+    return "cuDNN %s" % torch.backends.cudnn.version()
+
+
+def import_torchvision(order):
+    # type: (Dict[str, Any]) -> str
+    import torchvision
+
+    return str(torchvision.__version__)
+
+
+def nms(order):
+    # type: (Dict[str, Any]) -> None
+    import torchvision
+
+    torch, device = on_device(order)
+    boxes = torch.tensor([[0, 0, 10, 10], [1, 1, 11, 11], [20, 20, 30, 30]], dtype=torch.float32)
+    scores = torch.tensor([0.8, 0.9, 0.7])
+    expect_same(torchvision.ops.nms(boxes.to(device), scores.to(device), 0.5), torchvision.ops.nms(boxes, scores, 0.5))
+
+
+def import_torchaudio(order):
+    # type: (Dict[str, Any]) -> str
+    import torchaudio
+
+    return str(torchaudio.__version__)
+
+
+def cupy_on_tensor(order):
+    # type: (Dict[str, Any]) -> None
+    torch, device = on_device(order)
+    import cupy
+
+    x = torch.randn(64)
+    tensor = x.to(device)
+    source = 'extern "C" __global__ void twice(float* x) { x[threadIdx.x] *= 2; }'
+    torch.cuda.synchronize(device)
+    # A kernel belongs to the GPU that is current when it is loaded, whatever GPU the tensor is on.
+    with cupy.cuda.Device(order["device"]) as current:
+        if hasattr(cupy, "RawKernel"):
+            twice = cupy.RawKernel(source, "twice")
+        else:
+            twice = cupy.cuda.compile_with_cache(source).get_function("twice")
+        twice((1,), (64,), (cupy.uint64(tensor.data_ptr()),))
+        current.synchronize()
+    expect_same(tensor, x * 2)
+
+
+CHECKS = [
+    ("torch", "import", False, check_import),
+    ("torch", "numpy", False, numpy_bridge),
+    ("torch", "kernel", True, kernel),
+    ("torch", "matmul", True, matmul),
+    ("torch", "cudnn", True, convolution),
+    ("torchvision", "import", False, import_torchvision),
+    ("torchvision", "nms", True, nms),
+    ("torchaudio", "import", False, import_torchaudio),
+    ("torch+cupy", "interop", True, cupy_on_tensor),
+]

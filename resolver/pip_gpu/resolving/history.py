@@ -1,0 +1,161 @@
+"""What an environment already holds, and the part that it takes in a plan."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+
+from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from pip_gpu.cuda import Numbers
+from pip_gpu.files import read_if_present
+from pip_gpu.job import Job
+from pip_gpu.machine import tags
+from pip_gpu.machine.installed import Distribution
+from pip_gpu.matrix.model import Build, Matrix
+from pip_gpu.planning.model import Present, Question, Wish
+from pip_gpu.planning.search import Search
+from pip_gpu.planning.wishes import is_library
+from pip_gpu.request.lines import Line
+
+
+class History:
+    def __init__(self, job: Job, installed: Mapping[str, Distribution]) -> None:
+        self.job, self.installed = job, installed
+        self.matrix = job.matrix
+        self.mislabelled: set[str] = set()  # builds whose version does not tell them from the index's
+        self._markers = tags.markers(job.target)
+        self.frameworks = [dist for dist in installed.values() if job.matrix.owner(dist.name)]
+        for dist in self.frameworks:
+            self._identify(dist)
+
+    def _identify(self, dist: Distribution) -> None:
+        """Make sure that the matrix has a true row for an installed build, reading its files if need be."""
+        framework = self.matrix.owner(dist.name)
+        if not framework or not framework.measured or dist.name not in framework.distributions:
+            return
+        from pip_gpu.wheels.scan import declared_cuda
+
+        build = build_of(dist, self.matrix, self.job.target.platform or "")
+        declared = declared_cuda(read_if_present(dist.root / dist.name / "version.py"))
+        if build and (
+            declared is None or (declared[:1] == build.cuda[:1] and (framework.follows or declared == build.cuda))
+        ):
+            return
+        from pip_gpu.wheels.measure import measure_installed
+
+        row = measure_installed(dist, self.job.target, framework, self.matrix)
+        if build and not row.cuda:  # a CPU build under the name of a CUDA one, as conda makes them
+            self.mislabelled.add(dist.name)
+        elif row.cuda or not build:
+            self.matrix = self.matrix.with_rows(dist.name, row)
+
+    def present(self) -> dict[str, Present]:
+        """The builds that stay if they are valid: all of them, less those named under -U."""
+        upgraded = {family(line.name, self.matrix) for line in self.job.loosened.lines if self.job.options.upgrade}
+        found = {}
+        for dist in self.frameworks:
+            if family(dist.name, self.matrix) not in upgraded and dist.name not in self.mislabelled:
+                build = build_of(dist, self.matrix, self.job.target.platform or "")
+                found[dist.name] = Present(
+                    dist.version, self.nvrtc_version(build.cuda[0]) if build and build.cuda else ()
+                )
+        return found
+
+    def nvrtc_version(self, major: int) -> Numbers:
+        nvrtc = self.installed.get(self.matrix.library_wheel("nvrtc", major))
+        return nvrtc.version.release[:2] if nvrtc and nvrtc.version.major == major else ()
+
+    def question(self, matrix: Matrix, lines: Iterable[Line] = (), constraints: Iterable[Line] = ()) -> Question:
+        """The job's question, joined by the installed frameworks that work or that go with a requested one."""
+        lines, constraints, present = list(lines), list(constraints), self.present()
+        question = self.job.question(matrix, present, lines, constraints)
+        if not question.wishes:
+            return question
+        idle = {f.name: f for d in self.frameworks if (f := matrix.owner(d.name)) and f.name not in question.wishes}
+        if not idle:
+            return question
+        unforced = replace(question, wishes=dict.fromkeys(idle, Wish()), backend="", toolkit=(), library_pins={})
+        working = {name for name, domain in Search(unforced).domains.items() if domain and domain[0].kept}
+        joining = [
+            Line(name)
+            for name, framework in idle.items()
+            if framework.needed & set(question.wishes) or (name in working and framework.needed <= working)
+        ]
+        return self.job.question(matrix, present, [*lines, *joining], constraints)
+
+    def active(self, dist: Distribution, extras: Iterable[str] = ()) -> Iterator[Requirement]:
+        """Those of its requirements that hold on the target."""
+        for requirement in dist.requires:
+            try:
+                marker = requirement.marker
+                if not marker or any(marker.evaluate({**self._markers, "extra": extra}) for extra in ("", *extras)):
+                    yield requirement
+            except (UndefinedComparison, UndefinedEnvironmentName, ValueError):
+                continue
+
+    def provider(self, name: str) -> Distribution | None:
+        """What is installed under a name; for plain `cupy`, any build of it."""
+        builds = (dist for dist in self.frameworks if (owner := self.matrix.owner(dist.name)) and owner.name == name)
+        return self.installed.get(name) or next(builds, None)
+
+    def closure(self, requirements: Iterable[Requirement]) -> tuple[set[str], bool]:
+        """The installed names that the requirements reach, and whether all are met."""
+        pending, seen, met = list(requirements), set(), True
+        while pending:
+            requirement = pending.pop()
+            dist = self.provider(canonicalize_name(requirement.name))
+            if not dist or not requirement.specifier.contains(dist.version, prereleases=True):
+                met = False
+            if dist and (key := (dist.name, frozenset(requirement.extras))) not in seen:
+                seen.add(key)
+                pending += self.active(dist, requirement.extras)
+        return {name for name, _ in seen}, met
+
+    @cached_property
+    def requested_closure(self) -> set[str]:
+        return self.closure(line.requirement() for line in self.job.loosened.lines if line.name)[0]
+
+    def bystander_bounds(self) -> list[Line]:
+        """What the packages outside the request need, where they have it now."""
+        bounds = []
+        for dist in self.installed.values():
+            if dist.name in self.requested_closure or self.matrix.owner(dist.name) or is_library(dist.name):
+                continue
+            for requirement in self.active(dist):
+                needed = self.provider(name := canonicalize_name(requirement.name))
+                if needed and requirement.specifier and requirement.specifier.contains(needed.version, True):
+                    bounds.append(Line(name, specifier=requirement.specifier, origin=str(dist)))
+        return bounds
+
+    def twins_of(self, names: Iterable[str]) -> dict[str, str]:
+        """Installed distributions that own the same files as one of `names`, each with that name."""
+        names = set(names)
+        families = {family(name, self.matrix): name for name in names}
+        return {
+            n: families[kin] for n in self.installed if n not in names and (kin := family(n, self.matrix)) in families
+        }
+
+    def damaged(self, names: Iterable[str]) -> set[str]:
+        """The GPU distributions among `names` that have lost files."""
+        gpu = (name for name in names if name in self.installed and (self.matrix.owner(name) or is_library(name)))
+        return {name for name in gpu if self.installed[name].missing_files()}
+
+
+def family(name: str, matrix: Matrix) -> str:
+    """Distributions of one family overwrite each other. The unsuffixed CUDA 13 wheels have folders of their own."""
+    if framework := matrix.owner(name):
+        return framework.name
+    return re.sub(r"-cu[0-9]+$", "-cu*", name) if is_library(name) else name
+
+
+def build_of(dist: Distribution, matrix: Matrix, platform: str) -> Build | None:
+    framework = matrix.owner(dist.name)
+    for build in matrix.builds(framework, platform) if framework else ():
+        if build.name == dist.name and build.full_version == str(dist.version):
+            return build
+    return None

@@ -1,0 +1,63 @@
+"""Planning from the matrix alone, and the errors that planning ends in."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from pip_gpu.errors import NoFitError, UsageError
+from pip_gpu.job import Job
+from pip_gpu.machine.installed import installed
+from pip_gpu.planning.fleet import with_holdback
+from pip_gpu.planning.freeze import explain_lines
+from pip_gpu.planning.model import Choice, Plan, Question
+from pip_gpu.planning.planner import make_plan
+from pip_gpu.resolving.history import History
+
+NO_TORCH_INDEX = "is on PyTorch's index only, which is switched off"
+
+
+def plan_offline(job: Job) -> Plan:
+    """What is installed counts, unless the plan is for another machine's files or another Python."""
+    if not (job.written_request.lines or job.options.requirement):
+        raise UsageError("Nothing to plan.", "Name a package, as in `pip-gpu plan cupy`, or use -r FILE.")
+    here = job.for_this_environment and not job.options.machine
+    return answer(job, offline_question(job, History(job, installed(job.environment) if here else {})))
+
+
+def offline_question(job: Job, history: History) -> Question:
+    question = history.question(history.matrix)
+
+    def veto(choice: Choice) -> str | None:
+        if choice.kept or question.wishes[choice.build.framework].url:
+            return None
+        if choice.build.backend and not job.torch_index:
+            return NO_TORCH_INDEX
+        return "is not confirmed to exist; an install asks its index" if choice.build.evidence == "assumed" else None
+
+    return replace(question, veto=veto, without_vetoes="" if job.torch_index else "with PyTorch's index")
+
+
+def answer(job: Job, question: Question) -> Plan:
+    """The plan. Where a requirements file stands in its way, the error goes through the file line by line."""
+    try:
+        plan = with_holdback(make_plan(question), question)
+    except NoFitError as error:
+        lines = [line for line in job.loosened.lines if line.origin]
+        reasons = list(explain_lines(lines, question))
+        if not reasons and not any(line.pin for line in lines):
+            raise
+        listed = "".join(f"\n  {line.origin}: {line.written}: {reason}" for line, reason in reasons)
+        raise NoFitError(
+            f"{error.message}\nLines that do not fit here:{listed}" if reasons else error.message,
+            error.hint
+            if job.options.retarget
+            else "--retarget keeps the versions where it can, and chooses the builds afresh.",
+            **error.details,
+            lines=[{"line": line.origin, "name": line.name, "reason": reason} for line, reason in reasons],
+        ) from None
+    moved = [
+        f"{choice.build.framework} {wanted} does not fit, so it moves to {choice.build.version}."
+        for choice in plan.choices
+        if (wanted := question.wishes[choice.build.framework].preferred) not in (None, choice.build.version)
+    ]
+    return replace(plan, warnings=(*plan.warnings, *moved))

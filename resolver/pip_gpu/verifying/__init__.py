@@ -1,0 +1,1 @@
+"""Smoke tests, run in the target interpreter."""
