@@ -138,8 +138,8 @@ class _Install:
             self._reporter.note(f"Will remove {history.installed[name]}: {reason}.")
         check_room(cache or self._scratch, size, "the downloads")
         if size:
-            self._reporter.note(f"Downloading {human_size(size)} for {len(files)} package{'s' * (len(files) != 1)}")
-        with self._reporter.step("Downloading" if size else "Checking the files", size or None) as advance:
+            self._reporter.note(f"Downloading {human_size(size)}")
+        with self._reporter.step("Fetching the files" if size else "Checking the files", size or None) as advance:
             downloads.fetch_all(files, hashes, advance)
         with self._reporter.step("Preparing the packages"):
             incoming = self._prepare([downloads.path(file) for file in files], changes, plan, history)

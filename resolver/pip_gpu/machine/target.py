@@ -131,10 +131,9 @@ def combine(machines: list[Description]) -> Target:
     )
 
 
-def host_warnings(host: Host) -> list[str]:
+def host_warnings(host: Host, matrix: Matrix) -> list[str]:
     notes = [host.problem.message] if host.problem and host.gpus else []
     if host.driver_assumed:
-        notes.append(
-            f"No driver was given, so {host.driver} (CUDA {dotted(host.cuda or ())}) is assumed; set --driver."
-        )
+        branch = matrix.toolkit(host.cuda or ()).driver.linux.split(".")[0]
+        notes.append(f"No driver was given, so R{branch} (CUDA {dotted(host.cuda or ())}) is assumed; set --driver.")
     return notes

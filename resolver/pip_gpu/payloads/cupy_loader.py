@@ -53,8 +53,10 @@ class _Finder:
         elif name == "cupy._version" and self._roots:
             # Before 13.3, CuPy looks for the runtime's headers only under a toolkit's root.
             environment = sys.modules.get("cupy._environment")
-            if environment and hasattr(environment, "_cuda_path") and environment.get_cuda_path() is None:
-                vars(environment)["_cuda_path"] = self._roots[0]
+            if environment and hasattr(environment, "_cuda_path"):
+                root = environment.get_cuda_path()
+                if not root or not os.path.exists(os.path.join(root, "include", "vector_types.h")):
+                    vars(environment)["_cuda_path"] = self._roots[0]
 
 
 def activate() -> None:

@@ -10,13 +10,15 @@ MYPY = False
 if MYPY:
     from typing import Any, Dict
 
+CS_GNU_LIBC_VERSION = 2  # Python 2.7 does not know the name
+
 
 def describe():
     # type: () -> Dict[str, Any]
     paths = sysconfig.get_paths()
     base = getattr(sys, "real_prefix", getattr(sys, "base_prefix", sys.prefix))
     try:
-        libc = os.confstr("CS_GNU_LIBC_VERSION") or ""
+        libc = os.confstr(CS_GNU_LIBC_VERSION) or ""
     except (AttributeError, OSError, ValueError):
         libc = ""
     flags = getattr(sys, "abiflags", None)
@@ -32,7 +34,7 @@ def describe():
         "abi_flags": flags,
         "system": sys.platform,
         "machine": platform.machine() if sys.maxsize > 2**32 else "32-bit",
-        "glibc": libc.partition(" ")[2],
+        "glibc": libc.partition("glibc ")[2],
         "prefix": sys.prefix,
         "virtual": base != sys.prefix,
         "purelib": paths["purelib"],

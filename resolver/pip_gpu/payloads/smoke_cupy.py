@@ -1,13 +1,14 @@
 """CuPy: kernels compiled at run time, and each CUDA library."""
 
+import ctypes
 import importlib
 import os
 
-from smoke import Skip, expect, expect_close, sample
+from smoke import Skip, expect, expect_close, loaded_libraries, sample
 
 MYPY = False
 if MYPY:
-    from typing import Any, Dict, Tuple
+    from typing import Any, Dict, List, Tuple
 
 LIBRARIES = ("cublas", "cufft", "curand", "cusolver", "cusparse")
 PLAIN = 'extern "C" __global__ void twice(float* x) { x[threadIdx.x] *= 2; }'
@@ -36,60 +37,89 @@ def check_import(order):
     return str(cupy.__version__)
 
 
-def nvrtc():
-    # type: () -> Any
-    return importlib.import_module("cupy.cuda.nvrtc")
+def binding(library):
+    # type: (str) -> Any
+    import cupy
+
+    package = (
+        "cupy_backends.cuda.libs." if int(cupy.__version__.split(".")[0]) >= 8 and library != "cufft" else "cupy.cuda."
+    )
+    return importlib.import_module(package + library)
+
+
+def load_nvrtc(order):
+    # type: (Dict[str, Any]) -> Tuple[Any, Tuple[int, int]]
+    """The NVRTC that CuPy uses, and its version."""
+    try:
+        binding("nvrtc").getVersion()
+    except Exception as error:
+        if "InsufficientDriver" not in str(error):  # cupy-cuda11x asks the driver which NVRTC to load
+            without_gpu(order, error)
+            raise
+    loaded = [path for path in loaded_libraries() if "nvrtc" in os.path.basename(path) and "builtins" not in path]
+    nvrtc = ctypes.CDLL(loaded[0] if loaded else "nvrtc64_112_0.dll" if os.name == "nt" else "libnvrtc.so.11.2")
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    nvrtc.nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
+    return nvrtc, (major.value, minor.value)
 
 
 def libraries(order):
     # type: (Dict[str, Any]) -> str
     import cupy
 
-    try:
-        version = tuple(nvrtc().getVersion())
-        for name in LIBRARIES:
-            if int(cupy.__version__.split(".")[0]) >= 14:  # it links these only at their first use
-                importlib.import_module("cuda.pathfinder").load_nvidia_dynamic_lib(name)
-            importlib.import_module("cupy.cuda." + name)
-    except Exception as error:
-        without_gpu(order, error)
-        raise
+    version = load_nvrtc(order)[1]
+    for name in LIBRARIES:
+        if int(cupy.__version__.split(".")[0]) >= 14:  # it links these only at their first use
+            importlib.import_module("cuda.pathfinder").load_nvidia_dynamic_lib(name)
+        binding(name)
     major = order["cuda_major"]
     expect(major in (None, version[0]), "this CuPy is for CUDA %s, but NVRTC %d.%d was loaded" % ((major,) + version))
     return "NVRTC %d.%d" % version
 
 
-def include_options():
-    # type: () -> Tuple[str, ...]
-    """Where CuPy itself would look for headers. Releases before 13 do not tell without a GPU."""
+def header_folders(version):
+    # type: (Tuple[int, int]) -> List[str]
+    """Where CuPy looks for the toolkit's headers."""
     import cupy
 
-    core = getattr(getattr(cupy, "_core", None), "core", None)
-    if core and hasattr(core, "assemble_cupy_compiler_options"):
-        return tuple(option for option in core.assemble_cupy_compiler_options(()) if option.startswith("-I"))
+    if int(cupy.__version__.split(".")[0]) >= 14:
+        return [option[2:] for option in cupy._core.core.assemble_cupy_compiler_options(()) if option[:2] == "-I"]
+    in_wheels = getattr(getattr(cupy, "_environment", None), "_get_include_dir_from_conda_or_wheel", None)
     root = cupy.cuda.get_cuda_path() if hasattr(cupy.cuda, "get_cuda_path") else None
-    return ("-I" + os.path.join(root, "include"),) if root else ()
+    bundled = os.path.join(os.path.dirname(cupy.__file__), "_core", "include", "cupy", "_cuda")
+    folders = [os.path.join(bundled, "cuda-%d" % version[0])] if version < (12, 2) else []
+    folders += in_wheels(*version) if in_wheels else []
+    return [folder for folder in folders + ([os.path.join(root, "include")] if root else []) if os.path.isdir(folder)]
 
 
 def compile_for_target(order):
     # type: (Dict[str, Any]) -> str
-    try:
-        api = nvrtc()
-        version, includes = tuple(api.getVersion()), include_options()
-    except Exception as error:
-        without_gpu(order, error)
-        raise
-    known = list(api.getSupportedArchs()) if version >= (11, 2) and hasattr(api, "getSupportedArchs") else []
-    wanted = [10 * major + minor for major, minor in order["capabilities"]] or known[-1:] or [50]
+    """NVRTC needs no GPU, so this runs in a Docker build too."""
+    nvrtc, version = load_nvrtc(order)
+    known = []  # type: List[int]
+    if version >= (11, 2):
+        count = ctypes.c_int()
+        nvrtc.nvrtcGetNumSupportedArchs(ctypes.byref(count))
+        archs = (ctypes.c_int * count.value)()
+        nvrtc.nvrtcGetSupportedArchs(archs)
+        known = list(archs)
+    top = max(known) if known else 50
+    source = WITH_HEADERS if known else PLAIN
+    includes = ["-I" + folder for folder in header_folders(version)]
+    wanted = [10 * major + minor for major, minor in order["capabilities"]] or [top]
     for arch in wanted:
         # Like CuPy, give a later GPU the top target that NVRTC has: PTX for any, a cubin for its own generation.
-        top = max(known) if known else 50
         arch = top if arch > top and (not known or top // 10 == arch // 10) else arch
-        program = api.createProgram(WITH_HEADERS if includes else PLAIN, "smoke.cu", [], [])
-        try:
-            api.compileProgram(program, list(includes) + ["-arch=%s_%d" % ("sm" if known else "compute", arch)])
-        except Exception as error:
-            raise RuntimeError("%s\n%s" % (error, api.getProgramLog(program).strip("\0\n")))
+        options = [
+            option.encode("utf-8") for option in includes + ["-arch=%s_%d" % ("sm" if known else "compute", arch)]
+        ]
+        program, size = ctypes.c_void_p(), ctypes.c_size_t()
+        nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode("ascii"), b"smoke.cu", 0, None, None)
+        if nvrtc.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options)):
+            nvrtc.nvrtcGetProgramLogSize(program, ctypes.byref(size))
+            log = ctypes.create_string_buffer(size.value + 1)
+            nvrtc.nvrtcGetProgramLog(program, log)
+            raise RuntimeError("NVRTC %d.%d, for sm_%d: %s" % (version + (arch, log.value.decode("utf-8", "replace"))))
     return "for " + ", ".join("sm_%d" % arch for arch in wanted)
 
 

@@ -242,7 +242,11 @@ def _check_libraries(choice: Choice, question: Question, hardware: Hardware) -> 
             support = nvrtc_support(toolkit.targets, capability, compiles == "cubin")
         else:
             support = Code(toolkit.targets, toolkit.targets).support(capability, choice.cuda)
-        if support is Support.NONE and choice.cuda >= newest.version and capability > max(newest.targets).capability:
+        if (
+            support is Support.NONE
+            and choice.cuda[0] >= newest.version[0]
+            and capability > max(newest.targets).capability
+        ):
             # Nothing is known about this GPU, so that is no ground to refuse.
             hint = f"{gpu} is newer than any CUDA in the matrix. If kernels fail, set CUPY_COMPILE_WITH_PTX=1."
             choice, support = choice._replace(warnings=(*choice.warnings, hint)), Support.JIT

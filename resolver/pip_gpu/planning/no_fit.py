@@ -89,7 +89,8 @@ def binding_limit(search: Search, remedies: Sequence[Remedy] = ()) -> str:
         if not asked:
             return f"the matrix has no such release of {name} for {search.question.target.platform}"
         wanted = [choice.build.label for remedy in remedies for choice in remedy.choices]
-        asked.sort(key=lambda b: (wanted.index(b.label) if b.label in wanted else len(wanted), not b.cuda))
+        asked.sort(key=lambda build: (not build.cuda, "Python" in search.reason(build)))
+        asked.sort(key=lambda build: wanted.index(build.label) if build.label in wanted else len(wanted))
         return f"{asked[0].label} {search.reason(asked[0])}"
     best = [next(choice for choice in domain if not search.veto(choice)) for domain in search.domains.values()]
     return f"each fits alone, but {best[-1].build.label} {search.reason(best[-1].build, best)}"

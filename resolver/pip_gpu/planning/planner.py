@@ -61,6 +61,7 @@ def assemble(search: Search, choices: Sequence[Choice]) -> Plan:
             some[0]
             for some, choice in zip(rejected, choices)
             if some
+            and not question.matrix.frameworks[choice.build.framework].follows
             and (some[0].name, some[0].version.partition("+")[0]) != (choice.build.name, str(choice.build.version))
         ),
     )
@@ -114,7 +115,9 @@ def _min_driver(choices: Sequence[Choice], question: Question) -> str | None:
 
 def _warnings(choices: Sequence[Choice], question: Question) -> tuple[str, ...]:
     target = question.target
-    found = sorted({text for host in target.hosts for text in host_warnings(host)})
+    found = sorted(
+        {text for h in target.hosts if h.problem or h.driver_assumed for text in host_warnings(h, question.matrix)}
+    )
     if question.cpu:
         found.append("These builds are for the CPU; nothing here will use a GPU.")
     elif choices and not target.gpus:
@@ -133,9 +136,9 @@ def _warnings(choices: Sequence[Choice], question: Question) -> tuple[str, ...]:
 
 def toolkit_advice(choice: Choice) -> str:
     version = dotted(choice.cuda)
-    conda = f"`conda install -c conda-forge cudatoolkit={version}`, or " if (9, 2) <= choice.cuda < (12,) else ""
+    conda = f"with `conda install -c conda-forge cudatoolkit={version}`, or " if (9, 2) <= choice.cuda < (12,) else ""
     return (
-        f"{choice.build.label} needs CUDA toolkit {version} on the system. Get it with {conda}from "
+        f"{choice.build.label} needs CUDA toolkit {version} on the system. Get it {conda}from "
         "https://developer.nvidia.com/cuda-toolkit-archive, and put its lib64 folder on LD_LIBRARY_PATH."
     )
 

@@ -64,7 +64,7 @@ class FailedChecks(VerificationError):
     def __init__(self, report: Report, kept: bool) -> None:
         self.report = report
         cause = "" if report.culprit else " The cause is the machine, so another build would not help."
-        hint = "\n".join(report.advice) or "--keep-failed keeps such an install, to look into."
+        hint = "\n".join(report.advice) or ("" if kept else "--keep-failed keeps such an install, to look into.")
         super().__init__(
             f"The smoke test failed.{cause}\n{report.failures[0].summary}",
             hint,

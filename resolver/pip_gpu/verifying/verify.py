@@ -25,6 +25,7 @@ from pip_gpu.process import Child, Result
 from pip_gpu.verifying.report import Check, Report
 from pip_gpu.wheels.scan import scan_installed
 
+_CPU_ONLY = "CPU builds were asked for"
 _BROKEN_DRIVER = ("driver-mismatch", "driver-unresponsive")
 
 
@@ -37,7 +38,7 @@ class _Devices(NamedTuple):
 def run_checks(job: Job, names: Sequence[str] = (), cpu: bool = False) -> Report:
     """Test the named frameworks, or all that are installed. With `cpu`, CPU builds are what was asked for."""
     dists = _subjects(job, names)
-    devices = _Devices([], "CPU builds were asked for") if cpu else _devices(job)
+    devices = _Devices([], _CPU_ONLY) if cpu else _devices(job)
     gpus = (
         [] if cpu else list({g.capability: g for one in job.described for g in one.host.gpus if g.capability}.values())
     )
@@ -84,7 +85,7 @@ def run_checks(job: Job, names: Sequence[str] = (), cpu: bool = False) -> Report
     position = {name: index for index, name in enumerate(("driver", *dists))}
     checks.sort(key=lambda check: (position.get(check.package, len(position)), check.device is not None))
     advice = [needs_toolkit[0].upper() + needs_toolkit[1:] + "."] if needs_toolkit else []
-    if not devices.usable and not devices.broken and (gpus or not names or not cpu):
+    if not devices.usable and all(check.status != "failed" for check in checks) and devices.why_none != _CPU_ONLY:
         advice.append("No kernel has run. On the machine with the GPU, run `pip-gpu verify`.")
     libraries = sorted({path for _, paths in outcomes for path in paths})
     return Report(tuple(checks), tuple(libraries), tuple(advice), bool(needs_toolkit))
