@@ -139,7 +139,7 @@ class Journal:
             for name in set(os.listdir(folder)) - {*names, FOLDER}:
                 path = os.path.join(folder, name)
                 temporary = name.startswith(("~", ".tmp")) or name.endswith(".tmp")
-                if in_package or path in expected or (folder in shared and (temporary or not after_crash)):
+                if in_package or temporary or path in expected or (folder in shared and not after_crash):
                     _delete(path)
         for number, path in enumerate(map(absolute, manifest["kept"])):
             copy = os.path.join(self.folder, str(number))

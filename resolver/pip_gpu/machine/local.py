@@ -105,6 +105,4 @@ def find_toolkit(prefix: Path | None = None) -> SystemToolkit | None:
         header = read_if_present(Path(folder, "include", "cuda_runtime_api.h"))
         if match := re.search(r"#define\s+CUDART_VERSION\s+([0-9]+)", header):
             return SystemToolkit(from_api_version(int(match[1])), folder)
-        if match := re.search(r"cuda-([0-9]+\.[0-9]+)$", os.path.realpath(folder) if os.path.isdir(folder) else ""):
-            return SystemToolkit(numbers(match[1]), folder)
     return None

@@ -82,6 +82,7 @@ class Resolver:
         try:
             return self._resolve([])
         except Conflict as conflict:
+            self._plan([])  # if no build fits either, that is the more useful thing to hear
             raise InstallerError(f"The requirements cannot be met. {conflict}") from None
 
     def _resolve(self, soft: Sequence[Line]) -> Resolution:

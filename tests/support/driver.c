@@ -1,0 +1,67 @@
+/* A stand-in for libnvidia-ml.so.1 and libcuda.so.1, steered by variables:
+ *   FAKE_GPUS "name:major.minor,..."   FAKE_DRIVER   FAKE_CUDA (13000)   FAKE_MIG (slices on GPU 0)
+ *   FAKE_NVML and FAKE_CUINIT: an error number, "hang" or "crash" */
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static const char *setting(const char *name, const char *usual) { return getenv(name) ? getenv(name) : usual; }
+
+static int outcome(const char *name) {
+    const char *value = setting(name, "0");
+    if (!strcmp(value, "hang")) sleep(600);
+    if (!strcmp(value, "crash")) raise(SIGSEGV);
+    return atoi(value);
+}
+
+static int gpu(long index, char *name, int *major, int *minor) {
+    const char *at = setting("FAKE_GPUS", "");
+    for (; at && index > 0; index--) at = strchr(at, ',') ? strchr(at, ',') + 1 : NULL;
+    return at && sscanf(at, "%63[^:]:%d.%d", name, major, minor) == 3;
+}
+
+static int count(void) {
+    char name[64];
+    int major, minor, n = 0;
+    while (gpu(n, name, &major, &minor)) n++;
+    return n;
+}
+
+#ifdef NVML
+int nvmlInitWithFlags(int flags) { return outcome("FAKE_NVML"); }
+int nvmlSystemGetDriverVersion(char *out, int size) { strcpy(out, setting("FAKE_DRIVER", "580.95.05")); return 0; }
+int nvmlSystemGetCudaDriverVersion(int *out) { *out = atoi(setting("FAKE_CUDA", "13000")); return 0; }
+int nvmlDeviceGetCount_v2(int *out) { *out = count(); return 0; }
+int nvmlDeviceGetHandleByIndex_v2(int index, long *out) { *out = index + 1; return 0; }
+int nvmlDeviceGetName(long handle, char *out, int size) { int a, b; return !gpu(handle - 1, out, &a, &b); }
+int nvmlDeviceGetUUID(long handle, char *out, int size) {
+    sprintf(out, "%s-%ldaaa", handle > 100 ? "MIG" : "GPU", handle - 1);
+    return 0;
+}
+int nvmlDeviceGetCudaComputeCapability(long handle, int *major, int *minor) {
+    char name[64];
+    return gpu(handle - 1, name, major, minor) && *major ? 0 : 3;
+}
+int nvmlDeviceGetMigMode(long handle, int *now, int *next) { *now = *next = handle == 1 && getenv("FAKE_MIG"); return 0; }
+int nvmlDeviceGetMaxMigDeviceCount(long handle, int *out) { *out = 7; return 0; }
+int nvmlDeviceGetMigDeviceHandleByIndex(long handle, int index, long *out) {
+    *out = 101 + index;
+    return index < atoi(setting("FAKE_MIG", "0")) ? 0 : 6;
+}
+#else
+int cuInit(int flags) { return outcome("FAKE_CUINIT"); }
+int cuDriverGetVersion(int *out) { *out = atoi(setting("FAKE_CUDA", "13000")); return 0; }
+int cuDeviceGetCount(int *out) { *out = count(); return 0; }
+int cuDeviceGet(int *out, int index) { *out = index; return 0; }
+int cuDeviceGetName(char *out, int size, int device) { int a, b; return !gpu(device, out, &a, &b); }
+int cuDeviceGetAttribute(int *out, int attribute, int device) {
+    char name[64];
+    int major, minor;
+    gpu(device, name, &major, &minor);
+    *out = attribute == 75 ? major : minor;
+    return 0;
+}
+int cuGetErrorName(int error, const char **out) { *out = "CUDA_ERROR_FROM_THE_STAND_IN"; return 0; }
+#endif

@@ -1,0 +1,149 @@
+"""The user's set-up holds, and what comes over the network is checked."""
+
+import shutil
+import ssl
+import subprocess
+
+import pytest
+
+from support import wheels
+from support.index import LoopbackIndex
+from support.running import cli, linux_only
+
+pytestmark = linux_only
+
+
+def install(venv, *arguments, **more):
+    return cli(
+        "install", "--python", venv.python, "--no-verify", "--gpu", "h100", "--driver", "580", *arguments, **more
+    )
+
+
+def test_pips_files_give_the_index_links_and_constraints(stocked, venv, installer, tmp_path, monkeypatch):
+    (tmp_path / "links").mkdir()
+    name, data = wheels.wheel("local", "1.0")
+    (tmp_path / "links" / name).write_bytes(data)
+    (tmp_path / "c.txt").write_text("torch<2.8\nnumpy<2\n")
+    (tmp_path / "pip.conf").write_text(
+        f"[global]\nindex-url = {stocked.url}\n[install]\nconstraint = {tmp_path}/c.txt\n"
+    )
+    (venv.path / "pip.conf").write_text(f"[global]\nfind-links = {tmp_path}/links\n")
+    monkeypatch.delenv("PIP_INDEX_URL")
+    install(
+        venv, "torch", "local", env={"PIP_CONFIG_FILE": str(tmp_path / "pip.conf"), "UV_INDEX_URL": "file:///absent"}
+    )
+    assert venv.versions().items() >= {"torch": "2.7.1", "numpy": "1.26.4", "local": "1.0"}.items()
+
+
+@pytest.mark.parametrize("way", ["url", "netrc"])
+def test_credentials_are_used_and_never_shown_or_written(stocked, venv, installer, tmp_path, way):
+    stocked.login = "me:s3cr3t"
+    secret = {
+        "PIP_INDEX_URL": stocked.url.replace("//", "//me:s3cr3t@"),
+        "PIP_GPU_TORCH_INDEX": stocked.torch_url.replace("//", "//me:s3cr3t@"),
+    }
+    (tmp_path / "netrc").write_text("machine 127.0.0.1 login me password s3cr3t\n")
+    env = secret if way == "url" else {"NETRC": str(tmp_path / "netrc")}
+    runs = [
+        install(venv, "torch==2.14.1+cu126", "-v", "--json", env=env),
+        install(venv, "absent", "-v", env=env, code=4),
+    ]
+    assert venv.versions()["torch"] == "2.14.1+cu126"
+    assert not any("s3cr3t" in run.text for run in runs)
+    written = [path for folder in (venv.path, tmp_path / "caches") for path in folder.rglob("*") if path.is_file()]
+    assert not [path for path in written if b"s3cr3t" in path.read_bytes()]
+
+
+def test_a_proxy_carries_everything(stocked, venv):
+    origin = LoopbackIndex()  # it is empty: only the proxy has the packages
+    try:
+        install(venv, "torch", "--torch-index", "none", env={"PIP_INDEX_URL": origin.url, "PIP_PROXY": stocked.root})
+    finally:
+        origin.close()
+    assert (venv.versions()["torch"], origin.log) == ("2.14.1", [])
+
+
+def test_a_private_certificate_authority(venv, tmp_path):
+    if not shutil.which("openssl"):
+        pytest.skip("needs openssl")
+    new = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "2"]
+    subprocess.run(
+        [*new, "-subj", "/CN=ca", "-keyout", "ca.key", "-out", "ca.pem", "-addext", "keyUsage=keyCertSign"],
+        check=True,
+        capture_output=True,
+    )
+    leaf = [
+        "-CA",
+        "ca.pem",
+        "-CAkey",
+        "ca.key",
+        "-addext",
+        "subjectAltName=IP:127.0.0.1",
+        "-addext",
+        "basicConstraints=CA:FALSE",
+    ]
+    subprocess.run(
+        [*new, "-subj", "/CN=index", "-keyout", "index.key", "-out", "index.pem", *leaf],
+        check=True,
+        capture_output=True,
+    )
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain("index.pem", "index.key")
+    server = LoopbackIndex(context)
+    server.add(wheels.wheel("one", "1.0"), wheels.wheel("two", "1.0"))
+    try:
+        install(venv, "one", "-i", server.url, code=4, env={"PIP_RETRIES": "0"})
+        install(venv, "one", "-i", server.url, env={"PIP_CERT": str(tmp_path / "ca.pem")})
+        install(venv, "two", "-i", server.url, "--trusted-host", "127.0.0.1")
+    finally:
+        server.close()
+    assert set(venv.versions()) == {"one", "two"}
+
+
+NUMPY = "numpy-2.1.0-py2.py3-none-any.whl"
+
+
+@pytest.mark.parametrize(
+    ("fault", "said"), [("hash", "does not have the hash"), ("cut", "broke off"), ([500] * 9, "500")]
+)
+def test_a_bad_download_changes_nothing(stocked, venv, installer, fault, said):
+    venv.put(wheels.torch("2.14.1+cpu", None))
+    before = venv.contents()
+    if fault == "hash":
+        stocked.files[NUMPY] = wheels.wheel("numpy", "2.1.0")[1]
+    else:
+        stocked.faults[NUMPY] = fault[:]
+    assert said in install(venv, "torch", code=4).text
+    assert venv.contents() == before
+
+
+def test_a_download_that_fails_once_is_tried_again(stocked, venv):
+    stocked.faults[NUMPY] = [503, "cut"]
+    install(venv, "torch")
+    assert venv.versions()["numpy"] == "2.1.0"
+
+
+def test_an_index_that_is_down_exits_4(stocked, venv):
+    stocked.faults["/simple/"] = 502
+    assert install(venv, "cupy", "--json", code=4).json["error"]["code"] == "network-failed"
+
+
+def test_a_corrupt_cache_is_refilled(stocked, venv, tmp_path):
+    install(venv, "numpy")
+    cached = next((tmp_path / "caches" / "PIP_GPU_CACHE_DIR").rglob(NUMPY))
+    cached.write_bytes(b"junk")
+    cli("install", "numpy", "--gpu", "t4", "--venv", "second")
+    assert cached.read_bytes() == stocked.files[NUMPY]
+
+
+def test_the_users_hashes_are_enforced(stocked, venv, installer, tmp_path):
+    stocked.add(app := wheels.wheel("app", "1.0", ["numpy"]))
+    lines = [f"app==1.0 --hash=sha256:{stocked.hashes[app[0]]}", f"numpy==2.1.0 --hash=sha256:{stocked.hashes[NUMPY]}"]
+    for text, code, said in [
+        (lines[0], 2, "none for numpy"),
+        (f"{lines[0]}\nnumpy==2.1.0 --hash=sha256:{'0' * 64}", 4, "does not have the hash given by the requirements"),
+        ("\n".join(lines), 0, "install 2 new packages"),
+    ]:
+        assert venv.versions() == {}
+        (tmp_path / "r.txt").write_text(text)
+        assert said in install(venv, "-r", "r.txt", code=code).text
