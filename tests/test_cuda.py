@@ -32,7 +32,7 @@ def test_which_code_runs_where(flags, gpu, cuda, expected):
 
 
 def test_nvrtc_has_holes_and_a_top():
-    known = [parse_arch(arch) for arch in ("50", "90", "100", "120")]
+    known = tuple(map(parse_arch, ("50", "90", "100", "120")))
     assert nvrtc_support(known, (10, 3), True) is Support.NONE
     assert nvrtc_support(known, (12, 1), True) is Support.NATIVE
     assert nvrtc_support(known, (13, 0), True) is Support.NONE

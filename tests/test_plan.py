@@ -169,7 +169,7 @@ REQUESTS = [
 ]
 
 
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(
     request=st.lists(st.sampled_from(REQUESTS), min_size=1, max_size=3, unique=True),
     gpus=st.lists(

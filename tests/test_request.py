@@ -60,7 +60,34 @@ def test_broken_files_name_the_cause(tmp_path, content, said):
         read_request(files=["r.txt"])
 
 
-PIECES = ["torch", "-r", "-e", "--hash=", "@", "[", "]", ";", "==", "1.0", " ", "\\", "\n", "#", "'", '"', "://", "http", ".", "/", "(", "${A}", ".whl", "é", "~", "file:"]  # fmt: skip
+PIECES = [
+    "torch",
+    "-r",
+    "-e",
+    "--hash=",
+    "@",
+    "[",
+    "]",
+    ";",
+    "==",
+    "1.0",
+    " ",
+    "\\",
+    "\n",
+    "#",
+    "'",
+    '"',
+    "://",
+    "http",
+    ".",
+    "/",
+    "(",
+    "${A}",
+    ".whl",
+    "é",
+    "~",
+    "file:",
+]
 
 
 @settings(max_examples=400)

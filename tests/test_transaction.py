@@ -210,7 +210,8 @@ def test_a_full_disk(stocked, tmp_path, installer, limits, said):
     stocked.add(bulky("2.0"), wheels.wheel("heavy", "1.0", files={"heavy.bin": b"x" * 2_000_000}))
     Venv(tmp_path / "model").put(bulky("1.0", 20))
     (tmp_path / "disk").mkdir()
-    script = f'mount -t tmpfs -o {limits} none disk && cp -a model disk/v && "$@"; code=$?; diff -r --no-dereference model disk/v && exit $code'
+    script = f'mount -t tmpfs -o {limits} none disk && cp -a model disk/v && "$@"; code=$?; '
+    script += "diff -r --no-dereference model disk/v && exit $code"
     run = cli(
         "install",
         "bulky==2.0",

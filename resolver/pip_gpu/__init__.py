@@ -36,9 +36,9 @@ def detect(**options: Any) -> Target:
 
 def plan(requirements: str | Iterable[str] = (), **options: Any) -> Plan:
     """The builds to use, and why. It uses no network, and raises NoFitError when nothing fits."""
-    from pip_gpu.resolving.offline import plan_offline
+    from pip_gpu.resolving.groups import plan_fleet
 
-    return plan_offline(_job(requirements, options, online=False))
+    return plan_fleet(_job(requirements, options, online=False))
 
 
 def install(requirements: str | Iterable[str] = (), **options: Any) -> Installation:

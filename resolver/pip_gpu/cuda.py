@@ -16,6 +16,7 @@ _ORIN, _ORIN_JOINS_AMPERE = (8, 7), (13, 2)
 _THOR, _THOR_IN_CUDA_12 = (11, 0), (10, 1)
 
 
+@cache
 def numbers(text: str) -> Numbers:
     if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,9})*", text):
         raise ValueError(f"{text!r} is not a dotted number")
@@ -31,6 +32,7 @@ def from_api_version(value: int) -> Numbers:
     return value // 1000, value % 1000 // 10
 
 
+@cache
 def driver_at_least(driver: str, needed: str) -> bool:
     """Compare driver versions. A bare branch, such as "450", stands for its last release."""
     have = numbers(driver)
@@ -112,7 +114,8 @@ def _ptx_runs(arch: Arch, gpu: Numbers) -> bool:
     return _canonical(arch.capability) <= _canonical(gpu)
 
 
-def nvrtc_support(known: Iterable[Arch], gpu: Numbers, emits_cubin: bool) -> Support:
+@cache
+def nvrtc_support(known: tuple[Arch, ...], gpu: Numbers, emits_cubin: bool) -> Support:
     """How kernels compiled at run time reach a GPU. A GPU above NVRTC's range gets code for the top of the range."""
     capabilities = {_canonical(arch.capability) for arch in known}
     gpu, top = _canonical(gpu), max(capabilities)

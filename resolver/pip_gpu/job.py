@@ -39,8 +39,15 @@ class Job:
     """Each part is worked out when it is first needed, so `plan` never pays for the network's set-up."""
 
     def __init__(
-        self, requirements: Sequence[str], options: Options, reporter: Reporter | None = None, online: bool = True
+        self,
+        requirements: Sequence[str],
+        options: Options,
+        reporter: Reporter | None = None,
+        online: bool = True,
+        exporting: bool = False,
     ) -> None:
+        """When `exporting`, a described target takes nothing from this machine but its Python and platform."""
+        self.exporting = exporting
         self.requirements = tuple(requirements)
         self.options = options
         self.reporter = reporter or Reporter()
@@ -63,13 +70,20 @@ class Job:
     def detected(self) -> Target:
         """What is known, with no driver assumed. A machine file is reported as it stands."""
         described = self.described
-        return combine(described if self.options.machine else with_defaults(described, self.environment, self.options))
+        return combine(described if self.options.machine else with_defaults(described, self.environment, False))
 
     @cached_property
     def machines(self) -> list[Description]:
         """The machines with every gap filled, as planning needs them."""
-        filled = with_defaults(self.described, self.environment, self.options)
-        return [with_driver(one, self.matrix) for one in filled]
+        elsewhere = bool(self.options.machine or (self.exporting and self.options.gpu))
+        return [with_driver(one, self.matrix) for one in with_defaults(self.described, self.environment, elsewhere)]
+
+    def narrowed(self, machines: list[Description], online: bool = True) -> Job:
+        """The same job for some of its machines."""
+        job = Job(self.requirements, self.options, self.reporter, self.online and online, self.exporting)
+        job.matrix, job.environment, job.written_request = self.matrix, self.environment, self.written_request
+        job.described = job.machines = machines
+        return job
 
     @cached_property
     def target(self) -> Target:

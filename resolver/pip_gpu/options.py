@@ -39,6 +39,13 @@ class Options:
     require_gpu: bool = False
     verify_timeout: float = 300
 
+    lock: bool = False
+    format: str = "requirements"
+    output: str = ""
+    check: bool = False
+    base: str = ""
+    step: bool = False
+
     requirement: tuple[str, ...] = ()
     constraint: tuple[str, ...] = ()
     editable: tuple[str, ...] = ()
@@ -57,7 +64,7 @@ class Options:
 
 
 _DEFAULTS = {field.name: field.default for field in fields(Options)}
-_PATHS = ("machine", "matrix", "venv", "requirement", "constraint", "find_links", "cert")
+_PATHS = ("output", "machine", "matrix", "venv", "requirement", "constraint", "find_links", "cert")
 # A stronger layer that sets one of the first options overrules all of the second in the weaker layers.
 _OVERRULES = ((("gpu", "machine"), ("gpu", "machine")), (("python", "venv"), ("python", "venv")))
 _BOOLEANS = {**dict.fromkeys(("1", "true", "yes", "on"), True), **dict.fromkeys(("0", "false", "no", "off"), False)}

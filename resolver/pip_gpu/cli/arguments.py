@@ -3,7 +3,52 @@
 from __future__ import annotations
 
 import argparse
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import fields
+from types import ModuleType
+from typing import Any, NoReturn
+
+from pip_gpu.errors import UsageError
+from pip_gpu.options import Options
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, prog: str, description: str | None, epilog: str, **extra: Any) -> None:
+        formatter = argparse.RawDescriptionHelpFormatter
+        super().__init__(
+            prog, description=description, epilog=epilog, formatter_class=formatter, allow_abbrev=False, **extra
+        )
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message[0].upper()}{message[1:]}.", f"See `{self.prog} --help`.")
+
+
+def build(name: str, command: ModuleType) -> Parser:
+    parser = Parser(
+        f"pip-gpu {name}", command.__doc__, f"examples:\n{command.EXAMPLES}", usage=f"%(prog)s {command.USAGE}"
+    )
+    command.add_arguments(parser)
+    output(parser)
+    return parser
+
+
+def parse(name: str, command: ModuleType, argv: Sequence[str]) -> argparse.Namespace:
+    # argparse takes time with the square of the number of flags, and a fleet has thousands of these.
+    machines, rest, words = [], [], iter(argv)
+    for word in words:
+        if word.startswith("--machine="):
+            machines.append(word.partition("=")[2])
+        elif word == "--machine" and (value := next(words, None)) is not None:
+            machines.append(value)
+        else:
+            rest.append(word)
+    args = build(name, command).parse_intermixed_args([*rest, *(f"--machine={path}" for path in machines[:1])])
+    args.machine = machines
+    return args
+
+
+def given(args: argparse.Namespace) -> dict[str, Any]:
+    return {field.name: getattr(args, field.name, None) for field in fields(Options)}
 
 
 class _Group:

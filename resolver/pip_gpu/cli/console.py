@@ -66,6 +66,12 @@ class Console(Reporter):
 
             print(redact(json.dumps(document, indent=2)))
 
+    def document(self, text: str) -> None:
+        """A file's text, exactly."""
+        if not self.json:
+            sys.stdout.flush()
+            sys.stdout.buffer.write(text.encode("utf-8"))
+
     def error(self, text: str) -> None:
         self._aside(coloured(wrap(text, "error: "), "error", sys.stderr))
 

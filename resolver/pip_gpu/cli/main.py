@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
-import argparse
 import importlib
 import os
 import signal
 import sys
 from collections.abc import Sequence
-from dataclasses import fields
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from pip_gpu import __version__
 from pip_gpu.cli import arguments
 from pip_gpu.cli.console import Console
 from pip_gpu.errors import InstallerError, PipGpuError, UsageError
-from pip_gpu.options import Options, load_options
+from pip_gpu.options import load_options
 
 COMMANDS = {
     "install": "choose the builds that fit, install them and prove them",
     "plan": "show the choice and why, with no network",
     "detect": "show the GPUs, the driver and the Python",
     "verify": "run smoke tests on every GPU",
+    "requirements": "write a requirements file or a lock, for any machines",
+    "dockerfile": "write a Dockerfile, or a step for one",
+    "inspect": "show the GPU code inside any wheel",
 }
 _EXAMPLES = """\
 examples:
@@ -32,37 +33,15 @@ examples:
 _INTERRUPTED, _CLOSED_PIPE = 130, 141
 
 
-class _Parser(argparse.ArgumentParser):
-    def __init__(self, prog: str, description: str | None, epilog: str, **extra: Any) -> None:
-        formatter = argparse.RawDescriptionHelpFormatter
-        super().__init__(
-            prog, description=description, epilog=epilog, formatter_class=formatter, allow_abbrev=False, **extra
-        )
-
-    def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message[0].upper()}{message[1:]}.", f"See `{self.prog} --help`.")
-
-
-def command_parser(name: str) -> tuple[Any, argparse.ArgumentParser]:
-    """Only the command that runs is imported."""
-    command = importlib.import_module(f"pip_gpu.cli.{name}")
-    parser = _Parser(
-        f"pip-gpu {name}", command.__doc__, f"examples:\n{command.EXAMPLES}", usage=f"%(prog)s {command.USAGE}"
-    )
-    command.add_arguments(parser)
-    arguments.output(parser)
-    return command, parser
-
-
 def _dispatch(argv: Sequence[str], consoles: list[Console]) -> int:
     name = next((word for word in argv if not word.startswith("-")), "")
     if name not in COMMANDS or {"-h", "--help", "--version"} & set(argv[: argv.index(name)]):
         _usage(argv, name)
-    command, parser = command_parser(name)
+    command = importlib.import_module(f"pip_gpu.cli.{name}")  # only the command that runs is imported
     rest = list(argv)
     rest.remove(name)
-    args = parser.parse_intermixed_args(rest)
-    options = load_options({field.name: getattr(args, field.name, None) for field in fields(Options)})
+    args = arguments.parse(name, command, rest)
+    options = load_options(arguments.given(args))
     consoles.append(Console(bool(args.json), options.quiet, options.verbose))
     return int(command.run(args, options, consoles[-1]))
 
@@ -70,7 +49,7 @@ def _dispatch(argv: Sequence[str], consoles: list[Console]) -> int:
 def _usage(argv: Sequence[str], name: str) -> NoReturn:
     listed = "".join(f"  {command:<14}{text}\n" for command, text in COMMANDS.items())
     description = f"Install the GPU packages that fit, and prove them with a real kernel.\n\ncommands:\n{listed}"
-    parser = _Parser("pip-gpu", description, _EXAMPLES, usage="%(prog)s COMMAND [options]")
+    parser = arguments.Parser("pip-gpu", description, _EXAMPLES, usage="%(prog)s COMMAND [options]")
     parser.add_argument("--version", action="version", version=f"pip-gpu {__version__}")
     parser.parse_known_args(argv)
     import difflib

@@ -10,7 +10,7 @@ from pip_gpu.cuda import dotted
 from pip_gpu.job import Job
 from pip_gpu.options import Options
 from pip_gpu.planning.model import Choice, Plan
-from pip_gpu.resolving.offline import plan_offline
+from pip_gpu.resolving.groups import plan_fleet
 
 USAGE = "REQ... [-r FILE] [options]"
 EXAMPLES = """\
@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, options: Options, console: Console) -> int:
-    plan = plan_offline(Job(args.words, options, console, online=False))
+    plan = plan_fleet(Job(args.words, options, console, online=False))
     console.result(plan.to_json())
     show_plan(plan, console, args.explain)
     if plan.others:

@@ -124,7 +124,8 @@ class _Install:
             indexed = [item for item in changes.install if not item.direct]
             choices = zip(indexed, resolver.files_of(indexed))
             files = downloads.sized([self._pick(found, hashes.get(item.name, ()), resolver) for item, found in choices])
-        plan = replace(resolution.plan, warnings=(*resolution.plan.warnings, *notes, *changes.warnings))
+            doubts = resolver.doubts_about(files)
+        plan = replace(resolution.plan, warnings=(*resolution.plan.warnings, *notes, *changes.warnings, *doubts))
         size = sum(file.size or 0 for file in files if not downloads.is_here(file))
         self._reporter.plan(plan)
         if job.options.dry_run:

@@ -83,8 +83,9 @@ def rehearse(line: Line, job: Job, constraints: Sequence[str], scratch: Path) ->
     folder = Path(tempfile.mkdtemp(dir=scratch))
     options = [*build_options(job, constraints, folder), *binary_options(job.sources)]
     options += [f"--config-settings={setting}" for setting in line.config_settings]
-options += ["--reinstall"] * line.url.startswith("file:")  # uv does not notice a change in a folder's code
-    command, env = uv_command(job.sources, "pip", "install", "--no-deps", "--target", folder / "out", "-r", "-", *options
+    options += ["--reinstall"] * line.url.startswith("file:")  # uv does not notice a change in a folder's code
+    command, env = uv_command(
+        job.sources, "pip", "install", "--no-deps", "--target", folder / "out", "-r", "-", *options
     )
     hashes = "".join(f" --hash={one}" for one in line.hashes)
     result = run(command, TIME_LIMIT, env, stdin=f"{line}{hashes}")

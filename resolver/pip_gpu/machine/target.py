@@ -71,16 +71,16 @@ def _machine_files(paths: tuple[str, ...]) -> list[str]:
     return [file for path, files in zip(paths, expanded) for file in files or [path]]
 
 
-def with_defaults(machines: list[Description], environment: Environment, options: Options) -> list[Description]:
+def with_defaults(machines: list[Description], environment: Environment, elsewhere: bool) -> list[Description]:
     """Fill in the software that a description leaves open from the environment at hand."""
     from pip_gpu.machine.local import find_toolkit
 
-    toolkit = None if options.machine else find_toolkit(environment.prefix)
+    toolkit = None if elsewhere else find_toolkit(environment.prefix)
     filled = []
     for one in machines:
-        remote = bool(options.machine or options.gpu) and environment.platform.startswith("macos")
+        remote = bool(one.host.label) and environment.platform.startswith("macos")
         platform = one.platform or ("linux-x86_64" if remote else environment.platform)
-        here = platform == environment.platform and not options.machine
+        here = platform == environment.platform and not elsewhere
         python = one.python or environment.python
         if platform != environment.platform and not one.python:
             python = Python.usual(python.version[:2], "t" in python.abi_flags, platform)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cached_property
 from typing import NamedTuple
 
 from packaging.requirements import Requirement
@@ -18,9 +18,15 @@ PLATFORMS = ("linux-x86_64", "linux-aarch64", "windows-x86_64", "macos-arm64")
 ANY = SpecifierSet()
 
 
-@cache
+_ALLOWED: dict[tuple[int, Numbers], tuple[bool, SpecifierSet]] = {}
+
+
 def allows(specifier: SpecifierSet, version: Numbers) -> bool:
-    return specifier.contains(dotted(version))
+    """Remembered by identity: hashing a specifier costs more than asking it. The entry keeps it alive."""
+    key = id(specifier), version
+    if key not in _ALLOWED:
+        _ALLOWED[key] = not specifier or specifier.contains(dotted(version)), specifier
+    return _ALLOWED[key][0]
 
 
 class Drivers(NamedTuple):
@@ -211,8 +217,16 @@ class Matrix:
 
     def builds(self, framework: Framework, platform: str) -> list[Build]:
         """Every build for a platform. A companion has the backends of the releases that it goes with."""
-        if not framework.follows:
-            return framework.own_builds(platform)
+        if (framework.name, platform) not in self._builds:
+            expand = self._companion_builds if framework.follows else Framework.own_builds
+            self._builds[framework.name, platform] = expand(framework, platform)
+        return self._builds[framework.name, platform]
+
+    @cached_property
+    def _builds(self) -> dict[tuple[str, str], list[Build]]:
+        return {}
+
+    def _companion_builds(self, framework: Framework, platform: str) -> list[Build]:
         leaders = [build for build in self.frameworks[framework.follows].own_builds(platform) if build.backend]
         found = {}
         for build in framework.own_builds(platform):
@@ -238,8 +252,18 @@ class Matrix:
 
     def toolkit(self, version: Numbers) -> Toolkit:
         """The row for a CUDA version. One that is not listed takes after the listed one before it."""
+        if version in self._toolkits:
+            return self._toolkits[version]
         row = next((t for t in reversed(self.toolkits) if t.version <= version), self.toolkits[0])
-        return row if row.version == version else row._replace(version=version, wheels=(), image="")
+        return row._replace(version=version, wheels=(), image="")
+
+    @cached_property
+    def _toolkits(self) -> dict[Numbers, Toolkit]:
+        return {toolkit.version: toolkit for toolkit in self.toolkits}
+
+    @cached_property
+    def floors(self) -> frozenset[Drivers]:
+        return frozenset(toolkit.floor for toolkit in self.toolkits if toolkit.floor != toolkit.driver)
 
     def cuda_of_driver(self, driver: str, windows: bool) -> Numbers | None:
         versions = (t.version for t in reversed(self.toolkits) if driver_at_least(driver, t.driver.pick(windows)))

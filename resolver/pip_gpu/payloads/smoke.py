@@ -10,7 +10,7 @@ import warnings
 
 MYPY = False
 if MYPY:
-    from typing import Any, Dict, List
+    from typing import Any, Dict, Iterator, List, Tuple
 
 CUDA_LIBRARY = re.compile(
     r"(lib)?(cuda|cudart|cublas|cublasLt|cudnn|cufft|curand|cusolver|cusparse|nvrtc|nvrtc-builtins|nvJitLink|nvcuda|nccl)(64)?[-_0-9a-f]*\.(so|dll)"
@@ -65,41 +65,50 @@ def loaded_libraries():
     return sorted(path for path in set(paths) if CUDA_LIBRARY.match(os.path.basename(path)))
 
 
+def chosen_checks(order):
+    # type: (Dict[str, Any]) -> List[Tuple[str, str, bool, Any]]
+    return [
+        (package, name, on_gpu, function)
+        for package, name, on_gpu, function in importlib.import_module("smoke_" + order["suite"]).CHECKS
+        if set(package.split("+")) <= set(order["packages"]) and (on_gpu or order["host_checks"])
+    ]
+
+
+def outcomes(order):
+    # type: (Dict[str, Any]) -> Iterator[Dict[str, str]]
+    """One for each of the chosen checks."""
+    warnings.simplefilter("ignore")
+    blocked = {}  # type: Dict[str, str]
+    for package, name, on_gpu, function in chosen_checks(order):
+        try:
+            if package in blocked:
+                raise Skip(blocked[package])
+            if on_gpu and order["device"] is None:
+                raise Skip(order["no_gpu"])
+            outcome = {"status": "passed", "detail": function(order) or ""}
+        except Skip as reason:
+            outcome = {"status": "skipped", "detail": str(reason)}
+        except Exception:
+            said = "".join(traceback.format_exception_only(*sys.exc_info()[:2])).strip()
+            outcome = {"status": "failed", "detail": said[-4000:], "log": traceback.format_exc()[-8000:]}
+        if name == "import" and outcome["status"] != "passed":
+            blocked[package] = outcome["detail"] if outcome["status"] == "skipped" else "it cannot be imported"
+        yield outcome
+
+
 def main(order):
     # type: (Dict[str, Any]) -> None
-    warnings.simplefilter("ignore")
     with open(order["log"], "w") as log:
 
-        def emit(**event):
-            # type: (Any) -> None
+        def emit(event):
+            # type: (Dict[str, Any]) -> None
             log.write(json.dumps(event) + "\n")
             log.flush()
 
-        checks = importlib.import_module("smoke_" + order["suite"]).CHECKS
-        chosen = [
-            (package, name, on_gpu, function)
-            for package, name, on_gpu, function in checks
-            if set(package.split("+")) <= set(order["packages"]) and (on_gpu or order["host_checks"])
-        ]
-        emit(planned=[check[:3] for check in chosen])
-        blocked = {}  # type: Dict[str, str]
-        for package, name, on_gpu, function in chosen:
-            try:
-                if package in blocked:
-                    raise Skip(blocked[package])
-                if on_gpu and order["device"] is None:
-                    raise Skip(order["no_gpu"])
-                emit(status="passed", detail=function(order) or "")
-            except Skip as reason:
-                emit(status="skipped", detail=str(reason))
-                if name == "import":
-                    blocked[package] = str(reason)
-            except Exception:
-                lines = traceback.format_exception_only(*sys.exc_info()[:2])
-                emit(status="failed", detail="".join(lines).strip()[-4000:], log=traceback.format_exc()[-8000:])
-                if name == "import":
-                    blocked[package] = "it cannot be imported"
-        emit(libraries=loaded_libraries())
+        emit({"planned": [check[:3] for check in chosen_checks(order)]})
+        for outcome in outcomes(order):
+            emit(outcome)
+        emit({"libraries": loaded_libraries()})
 
 
 if __name__ == "__main__":

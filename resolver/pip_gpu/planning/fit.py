@@ -38,6 +38,20 @@ class Driver(NamedTuple):
         return floor if old or self.cuda[:1] != cuda[:1] else None
 
 
+class Kind(NamedTuple):
+    """Machines of one kind get the same plan. Within a CUDA level, drivers differ only in reaching a floor."""
+
+    capabilities: tuple[Numbers, ...]
+    cuda: Numbers
+    floors_reached: int
+    windows: bool
+
+
+def kind_of(host: Host, windows: bool, matrix: Matrix) -> Kind:
+    reached = sum(driver_at_least(host.driver, floor.pick(windows)) for floor in matrix.floors) if host.driver else -1
+    return Kind(tuple(sorted({gpu.capability or () for gpu in host.gpus})), host.cuda or (), reached, windows)
+
+
 class Hardware:
     """The distinct GPUs and drivers of a target. Ten thousand machines have few."""
 
@@ -139,7 +153,7 @@ def fit(build: Build, wish: Wish, question: Question, hardware: Hardware) -> lis
 def _check_wish(build: Build, wish: Wish) -> None:
     if wish.distribution not in ("", build.name):
         raise Unfit(f"is not {wish.distribution}")
-    if not wish.specifier.contains(build.version, prereleases=True):
+    if wish.specifier and not wish.specifier.contains(build.version, prereleases=True):
         raise Unfit(f"does not match {wish.distribution or build.framework}{wish.specifier}")
     if wish.backend not in (None, build.backend):
         raise Unfit(f"is not the {wish.backend or 'unlabelled'} build")

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from pip_gpu.cuda import driver_at_least
 from pip_gpu.machine.model import Host
+from pip_gpu.planning.fit import Kind, kind_of
 from pip_gpu.planning.model import Choice, Plan, Question
 from pip_gpu.planning.no_fit import solve
 
@@ -16,32 +16,21 @@ T = TypeVar("T")
 _MAX_TRIALS = 400  # plans tried in the search for fewer groups than the greedy answer has
 
 
-def kind_of(host: Host, question: Question) -> tuple[object, ...]:
-    """Machines of one kind get the same plan. Within a CUDA level, drivers differ only in reaching the floor."""
-    windows = question.target.windows_numbering(host)
-    floors = {toolkit.floor.pick(windows) for toolkit in question.matrix.toolkits if toolkit.floor != toolkit.driver}
-    reached = sum(driver_at_least(host.driver, floor) for floor in floors) if host.driver else None
-    return tuple(sorted({gpu.capability or () for gpu in host.gpus})), host.cuda, reached, windows
-
-
 def with_holdback(plan: Plan, question: Question) -> Plan:
     """Name the machines that keep the others from a newer set."""
     hosts = question.target.hosts
     if len(hosts) < 2 or not plan.rejected:
         return plan
-    alike: dict[tuple[object, ...], list[Host]] = {}
+    kinds: dict[Kind, list[Host]] = {}
     for host in hosts:
-        alike.setdefault((host.gpus, host.driver, host.cuda, host.wsl), []).append(host)
-    kinds: dict[tuple[object, ...], list[Host]] = {}
-    for same in alike.values():
-        kinds.setdefault(kind_of(same[0], question), []).extend(same)
+        kinds.setdefault(kind_of(host, question.target.windows_numbering(host), question.matrix), []).append(host)
 
     def best_for(groups: Sequence[list[Host]]) -> list[str]:
         target = replace(question.target, hosts=tuple(group[0] for group in groups))
         return _labels(solve(replace(question, target=target))[1] or [])
 
     # Oldest GPU first, then oldest driver: drop machines until the answer improves.
-    groups = [kinds[kind] for kind in sorted(kinds, key=lambda kind: (kind[0], kind[1] or ()))]
+    groups = [kinds[kind] for kind in sorted(kinds)]
     now = _labels(plan.choices)
     by_driver = sorted(groups, key=lambda group: group[0].cuda or ())
     found = [cut for order in (groups, by_driver, groups[::-1]) if (cut := _smallest_cut(order, best_for, now))]

@@ -10,7 +10,7 @@ from pip_gpu.cuda import dotted, numbers
 from pip_gpu.errors import NoFitError
 from pip_gpu.machine.model import Host, Python
 from pip_gpu.matrix.model import Build
-from pip_gpu.planning.fit import impossible_driver
+from pip_gpu.planning.fit import impossible_driver, kind_of
 from pip_gpu.planning.model import Choice, Question, Wish
 from pip_gpu.planning.search import Search
 
@@ -27,7 +27,7 @@ class Remedy(NamedTuple):
 
 def _driver_trouble(question: Question) -> str | None:
     target = question.target
-    hosts = {(host.gpus, host.driver, host.wsl): host for host in target.hosts if not question.cpu and question.wishes}
+    hosts = {(h.gpus, h.driver, h.wsl): h for h in target.hosts if not question.cpu and question.wishes}
     troubles = (impossible_driver(host, target.windows_numbering(host), question.matrix) for host in hosts.values())
     return min(filter(None, troubles), default=None)
 
@@ -40,6 +40,8 @@ def solve(question: Question) -> tuple[Search, list[Choice] | None]:
 def explain_no_fit(search: Search) -> NoFitError:
     question = search.question
     target = question.target
+    kinds = {kind_of(host, target.windows_numbering(host), question.matrix): host for host in target.hosts}
+    question = replace(question, target=replace(target, hosts=tuple(kinds.values())))
     remedies = [remedy for attempts in _changes(question) for remedy in _first_that_fits(attempts)]
     per_gpu = [remedy for attempt in _each_gpu(question) for remedy in _first_that_fits([attempt])]
     if len(per_gpu) < min(len(target.capabilities), _MAX_LISTED):
@@ -136,10 +138,9 @@ def _other_drivers(question: Question) -> Iterator[tuple[str, Question]]:
         cuda = matrix.cuda_of_driver(str(branch), windows)
         return replace(host, driver=str(branch), cuda=cuda, found_by=(("driver", "--driver"),))
 
-    kinds = list({(host.gpus, host.driver): host for host in target.hosts}.values())
     older = sorted((b for b in branches if b < now), reverse=True) if _driver_trouble(question) else []
     for branch in sorted(b for b in branches if b >= now) + older:
-        changed = replace(question, target=replace(target, hosts=tuple(moved(host, branch) for host in kinds)))
+        changed = replace(question, target=replace(target, hosts=tuple(moved(host, branch) for host in target.hosts)))
         if not _driver_trouble(changed):
             yield f"with driver {branch}", changed
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pip_gpu.cuda import dotted
-from pip_gpu.matrix.model import Build, Framework
+from pip_gpu.matrix.model import Build, Framework, allows
 from pip_gpu.planning.fit import Hardware, Unfit, fit
 from pip_gpu.planning.model import Choice, Question
 
@@ -14,21 +14,26 @@ from pip_gpu.planning.model import Choice, Question
 def clash(one: Choice, other: Choice, question: Question) -> str | None:
     """Why `one` cannot be installed beside `other`."""
     frameworks = question.matrix.frameworks
-    for needer, needed in ((one, other), (other, one)):
-        need = needer.build.needs
-        if need and need.name == needed.build.framework and not need.specifier.contains(needed.build.version, True):
-            return f"needs {need}" if needer is one else f"is not the {need} that {other.build.label} needs"
-        follows = frameworks[needer.build.framework].follows == needed.build.framework
-        if follows and needer.build.backend != needed.build.backend:
-            return f"has another backend than {other.build.label}"
-    if one.cuda and other.cuda:
-        # One environment holds one version of each library wheel. A companion takes whatever its leader brings.
-        shared = "wheels" in (one.libraries, other.libraries) and "system" not in (one.libraries, other.libraries)
-        shared &= not any(frameworks[choice.build.framework].follows for choice in (one, other))
-        shared &= all(question.matrix.toolkit(choice.cuda).wheels for choice in (one, other))
-        if one.cuda[0] != other.cuda[0] or (shared and one.cuda != other.cuda):
-            return f"is for CUDA {dotted(one.cuda)}, and {other.build.label} for CUDA {dotted(other.cuda)}"
+    for needer, needed in ((one.build, other.build), (other.build, one.build)):
+        if (need := needer.needs) and need.name == needed.framework:
+            if not allows(need.specifier, needed.version.release):
+                return f"needs {need}" if needer is one.build else f"is not the {need} that {other.build.label} needs"
+            if frameworks[needer.framework].follows and needer.backend != needed.backend:
+                return f"has another backend than {other.build.label}"
+    if one.cuda and other.cuda and not _share_libraries(one, other, question):
+        return f"is for CUDA {dotted(one.cuda)}, and {other.build.label} for CUDA {dotted(other.cuda)}"
     return None
+
+
+def _share_libraries(one: Choice, other: Choice, question: Question) -> bool:
+    """A process has one CUDA major, and an environment one version of each library wheel."""
+    if one.cuda == other.cuda or one.cuda[0] != other.cuda[0]:
+        return one.cuda == other.cuda
+    matrix, sources = question.matrix, (one.libraries, other.libraries)
+    if "wheels" not in sources or "system" in sources:
+        return True
+    # A companion takes whatever its leader brings, and a minor without a set of wheels makes do with the next.
+    return any(matrix.frameworks[c.build.framework].follows or not matrix.toolkit(c.cuda).wheels for c in (one, other))
 
 
 class Search:
@@ -115,8 +120,13 @@ class Search:
             return None
         if not domains:
             return []
+        narrowed: dict[object, list[list[Choice]]] = {}
+        related = any(self.question.matrix.frameworks[domain[0].build.framework].needed for domain in domains)
         for choice in domains[0]:
-            rest = [[other for other in domain if not clash(other, choice, self.question)] for domain in domains[1:]]
+            key = id(choice) if related else (choice.cuda, choice.libraries)  # all that matters to the others
+            if key not in narrowed:
+                narrowed[key] = [[c for c in domain if not clash(c, choice, self.question)] for domain in domains[1:]]
+            rest = narrowed[key]
             if all(rest) and not self.veto(choice) and (found := self._extend(rest)) is not None:
                 return [choice, *found]
         return None

@@ -10,6 +10,7 @@ from functools import cached_property
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from pip_gpu.cuda import Numbers
 from pip_gpu.files import read_if_present
@@ -144,6 +145,13 @@ class History:
         """The GPU distributions among `names` that have lost files."""
         gpu = (name for name in names if name in self.installed and (self.matrix.owner(name) or is_library(name)))
         return {name for name in gpu if self.installed[name].missing_files()}
+
+
+def presence_in(pins: Mapping[str, Version], matrix: Matrix) -> dict[str, Present]:
+    """The frameworks among some pinned versions, each with the CUDA of the library wheels pinned beside it."""
+    nvrtc = (version.release[:2] for name, version in pins.items() if re.match(r"cuda-toolkit|nvidia-cuda-nvrtc", name))
+    libraries = next(nvrtc, ())
+    return {name: Present(version, libraries) for name, version in pins.items() if matrix.owner(name)}
 
 
 def family(name: str, matrix: Matrix) -> str:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
+
+from packaging.version import Version
 
 from pip_gpu.errors import NoFitError, UsageError
 from pip_gpu.job import Job
@@ -11,28 +14,33 @@ from pip_gpu.planning.fleet import with_holdback
 from pip_gpu.planning.freeze import explain_lines
 from pip_gpu.planning.model import Choice, Plan, Question
 from pip_gpu.planning.planner import make_plan
-from pip_gpu.resolving.history import History
+from pip_gpu.resolving.history import History, presence_in
 
 NO_TORCH_INDEX = "is on PyTorch's index only, which is switched off"
 
 
-def plan_offline(job: Job) -> Plan:
-    """What is installed counts, unless the plan is for another machine's files or another Python."""
+def plan_offline(job: Job, pins: Mapping[str, Version] | None = None) -> Plan:
+    """What is installed counts, unless the plan is for other machines or another Python. `pins` count in its place."""
     if not (job.written_request.lines or job.options.requirement):
         raise UsageError("Nothing to plan.", "Name a package, as in `pip-gpu plan cupy`, or use -r FILE.")
-    here = job.for_this_environment and not job.options.machine
-    return answer(job, offline_question(job, History(job, installed(job.environment) if here else {})))
+    here = job.for_this_environment and not (job.options.machine or job.exporting)
+    question = offline_question(job, History(job, installed(job.environment) if here else {}))
+    return answer(job, replace(question, present=presence_in(pins, job.matrix)) if pins else question)
 
 
 def offline_question(job: Job, history: History) -> Question:
     question = history.question(history.matrix)
 
     def veto(choice: Choice) -> str | None:
-        if choice.kept or question.wishes[choice.build.framework].url:
+        if (choice.kept and history.installed) or question.wishes[choice.build.framework].url:
             return None
         if choice.build.backend and not job.torch_index:
             return NO_TORCH_INDEX
-        return "is not confirmed to exist; an install asks its index" if choice.build.evidence == "assumed" else None
+        return (
+            "is not confirmed to exist; an install asks its index"
+            if choice.build.evidence == "assumed" and not choice.kept
+            else None
+        )
 
     return replace(question, veto=veto, without_vetoes="" if job.torch_index else "with PyTorch's index")
 

@@ -22,13 +22,13 @@ from packaging.version import Version
 from pip_gpu.cuda import Numbers
 from pip_gpu.errors import InstallerError, NoFitError, strip_credentials
 from pip_gpu.job import Job
-from pip_gpu.matrix.model import Matrix
 from pip_gpu.planning import no_fit
-from pip_gpu.planning.model import Choice, Plan, Present, Question
-from pip_gpu.planning.wishes import is_planned
+from pip_gpu.planning.model import Choice, Plan, Question
+from pip_gpu.planning.wishes import is_library, is_planned
 from pip_gpu.request.lines import Line, parse_line
 from pip_gpu.resolving.catalogue import Catalogue
-from pip_gpu.resolving.history import History, family
+from pip_gpu.resolving.extensions import doubts
+from pip_gpu.resolving.history import History, family, presence_in
 from pip_gpu.resolving.offline import answer
 from pip_gpu.resolving.solvers import Conflict, Puzzle, Solved, solve, uses_uv
 from pip_gpu.wheels.index import File
@@ -44,6 +44,7 @@ class Locked(NamedTuple):
     version: Version | None
     direct: Line | None = None  # for one that comes from a URL or a folder
     files: tuple[File, ...] = ()  # known already, and not to be looked up in the sources
+    extras: str = ""
 
 
 class Resolution(NamedTuple):
@@ -59,6 +60,7 @@ class Resolver:
         self._matrix = history.matrix
         self.catalogue = Catalogue(job, history)
         self._excluded: dict[tuple[str, Numbers], str] = {}
+        self._gpu_users: set[str] = set()
         self._pins = dict(pins or {})
         self._indirect: list[Line] = []  # frameworks that other requirements bring in, with their upper bounds
 
@@ -176,7 +178,7 @@ class Resolver:
                 name,
                 specifier=SpecifierSet(f"<={version.public}" if Version(version.public) != newest.get(name) else ""),
             )
-            for name, version, _, _ in solved
+            for name, version, *_ in solved
             if version and matrix.owner(name)
         ]
 
@@ -244,6 +246,8 @@ class Resolver:
                 solved = solve(
                     replace(puzzle, constraints=puzzle.constraints[: -len(plan.ceilings)]), job, self._scratch
                 )
+        gpu = (one for one in solved if self._matrix.owner(one.name) or is_library(one.name))
+        self._gpu_users = {name for one in gpu for name in one.needed_by}
         met = tuple(one.name for one in solved if one.version and one.version.local == _STAND_IN)
         lock = tuple(
             self._locked(one, plan, outside.get(one.name) or one.file) for one in solved if one.name not in met
@@ -252,7 +256,7 @@ class Resolver:
 
     def _locked(self, solved: Solved, plan: Plan, file: File | None) -> Locked:
         if not solved.direct:
-            return Locked(solved.name, solved.version, files=(file,) if file else ())
+            return Locked(solved.name, solved.version, files=(file,) if file else (), extras=solved.extras)
         # The solver drops credentials and settings from what it prints, so the user's own line is better.
         editable = solved.direct.startswith("-e ")
         printed = parse_line(solved.direct.removeprefix("-e "), editable=editable)
@@ -286,6 +290,10 @@ class Resolver:
             except Conflict:
                 self._indirect.append(Line(bound.name, specifier=SpecifierSet(f">{culprit.build.version}")))
 
+    def doubts_about(self, files: Sequence[File]) -> list[str]:
+        """Warnings for those files of the latest lock whose own CUDA code does not fit."""
+        return doubts(files, self._gpu_users, self._job)
+
     def files_of(self, items: Sequence[Locked]) -> list[list[File]]:
         """For each item, the files on its index that the target can use."""
 
@@ -299,13 +307,6 @@ class Resolver:
         index = self._job.index
         with ThreadPoolExecutor(8) as pool:
             return list(pool.map(look_up, items))
-
-
-def presence_in(pins: Mapping[str, Version], matrix: Matrix) -> dict[str, Present]:
-    """The frameworks among some pinned versions, each with the CUDA of the library wheels pinned beside it."""
-    nvrtc = (version.release[:2] for name, version in pins.items() if re.match(r"cuda-toolkit|nvidia-cuda-nvrtc", name))
-    libraries = next(nvrtc, ())
-    return {name: Present(version, libraries) for name, version in pins.items() if matrix.owner(name)}
 
 
 def _public(line: Line) -> SpecifierSet:

@@ -34,6 +34,8 @@ class Solved(NamedTuple):
     version: Version | None = None
     direct: str = ""  # its line, when it comes from a URL or a folder
     file: File | None = None  # when the solver has already fetched it
+    extras: str = ""  # with the brackets
+    needed_by: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,17 @@ def _with_uv(puzzle: Puzzle, job: Job, folder: Path) -> list[Solved]:
     sources, target, environment = job.sources, job.target, job.environment
     assert target.python
     output = write_lines(folder / "solved.txt", [f"{name}=={version}" for name, version in puzzle.preferences.items()])
-    arguments: list[str | Path] = ["pip", "compile", "-", "-o", output, "--no-header", "--no-annotate", "--no-sources"]
+    arguments: list[str | Path] = [
+        "pip",
+        "compile",
+        "-",
+        "-o",
+        output,
+        "--no-header",
+        "--annotation-style=line",
+        "--no-sources",
+    ]
+    arguments.append("--no-strip-extras")
     arguments += [
         "--python",
         environment.executable if uses_uv(replace(target, python=environment.python)) else sys.executable,
@@ -92,13 +104,14 @@ def _with_uv(puzzle: Puzzle, job: Job, folder: Path) -> list[Solved]:
         if found and not re.search(r"\b40[13]\b.*(Unauthorized|Forbidden)", explanation):
             raise Conflict(" ".join(re.sub(r"^.*\n\W*(cause:)?", "", explanation).partition("hint:")[0].split()))
         raise failure("Resolving the requirements", result)
-    return [_solved(line.strip()) for line in output.read_text(encoding="utf-8").splitlines() if line.strip()]
+    lines = (line.partition(" # via ") for line in output.read_text(encoding="utf-8").splitlines() if line.strip())
+    return [_solved(line.strip())._replace(needed_by=tuple(via.split(", "))) for line, _, via in lines]
 
 
 def _solved(line: str) -> Solved:
-    if pinned := re.fullmatch(r"([\w.-]+)==(\S+)", line):
-        return Solved(canonicalize_name(pinned[1]), Version(pinned[2]))
-    named = re.match(r"([\w.-]+) @ ", line)
+    if pinned := re.fullmatch(r"([\w.-]+)(\[.*\])?==(\S+)", line):
+        return Solved(canonicalize_name(pinned[1]), Version(pinned[3]), extras=(pinned[2] or "").replace(" ", ""))
+    named = re.match(r"([\w.-]+)(\[.*\])? @ ", line)
     return Solved(canonicalize_name(named[1]) if named else "", direct=line)
 
 

@@ -52,13 +52,9 @@ def run_checks(job: Job, names: Sequence[str] = (), cpu: bool = False) -> Report
         "cuda_major": cupy_cuda[0] if cupy_cuda else None,
         "needs_toolkit": needs_toolkit,
     }
-    suites = dict.fromkeys(job.matrix.frameworks[name].follows or name for name in dists)
-    suites = dict.fromkeys(
-        s for s in ("driver", *suites) if os.path.exists(os.path.join(payloads.FOLDER, f"smoke_{s}.py"))
-    )
     orders = [
         {**order, "suite": suite, "device": device, "host_checks": position == 0}
-        for suite in suites
+        for suite in payloads.suites(list(dists))
         for position, device in enumerate(devices.usable or [None])
     ]
     children: list[Child] = []
@@ -105,6 +101,7 @@ def _subjects(job: Job, names: Sequence[str]) -> dict[str, Distribution]:
         if framework.name not in present:
             raise UsageError(f"{name} is not installed for {environment.executable}.", f"Run: pip-gpu install {name}")
         wanted.append(framework)
+    wanted += [matrix.frameworks[f.follows] for f in wanted if f.follows in present]
     frameworks = wanted or [matrix.frameworks[name] for name in present]
     return {f.name: present[f.name] for f in sorted(frameworks, key=lambda f: f.priority)}
 

@@ -44,7 +44,7 @@ def read_member(archive: Archive, name: str) -> str:
 
 class ZipArchive:
     def __init__(self, file: WheelFile, label: str) -> None:
-        self._file, self._label = file, label
+        self._file, self._label, self.size = file, label, file.size
         with self._damage_reported():
             self._zip = zipfile.ZipFile(cast("IO[bytes]", file))
         members = self._zip.infolist()

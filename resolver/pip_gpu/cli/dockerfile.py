@@ -1,0 +1,42 @@
+"""Write a Dockerfile with pinned layers, a check at build time and a smoke test.
+It needs no build context, and no pip-gpu in the image."""
+
+from __future__ import annotations
+
+import argparse
+from dataclasses import replace
+
+from pip_gpu.cli import arguments
+from pip_gpu.cli.console import Console
+from pip_gpu.cli.requirements import show_export
+from pip_gpu.exporting import dockerfile
+from pip_gpu.exporting.requirements import save
+from pip_gpu.job import Job
+from pip_gpu.options import Options
+
+USAGE = "REQ... [-r FILE] [-o FILE] [options]"
+EXAMPLES = """\
+  pip-gpu dockerfile cupy --gpu t4 -o Dockerfile
+  pip-gpu dockerfile torch --gpu h100 --driver 580 --step >> Dockerfile
+"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    arguments.requirements(parser)
+    add = arguments.group(parser, "the file")
+    add.value("-o --output", "FILE", "write here")
+    add.value("--base", "IMAGE", "the base image (default: a slim Python)")
+    add.switch("--step", "only the lines to add to an existing Dockerfile")
+    add.switch("--lock", "fail if the index cannot give a full lock")
+    arguments.target(parser)
+    arguments.sources(parser)
+
+
+def run(args: argparse.Namespace, options: Options, console: Console) -> int:
+    # An `output` in pyproject.toml names the requirements file, which this must not overwrite.
+    options = dockerfile.for_image(replace(options, output="" if args.output == "-" else args.output or ""))
+    export = dockerfile.render(Job(args.words, options, console, exporting=True))
+    if options.output:
+        save(options.output, export.text)
+    show_export(export, options, console)
+    return 0

@@ -1,0 +1,1 @@
+"""Files for machines that pip-gpu is not on: requirements, constraints, locks and Dockerfiles."""

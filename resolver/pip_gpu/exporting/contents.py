@@ -1,0 +1,108 @@
+"""What goes into an exported file, whatever its format."""
+
+from __future__ import annotations
+
+import hashlib
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from packaging.version import Version
+
+from pip_gpu.errors import InstallerError, NetworkError, UsageError
+from pip_gpu.installing.download import digest
+from pip_gpu.job import Job
+from pip_gpu.planning.model import Plan
+from pip_gpu.request.lines import Line
+from pip_gpu.resolving.catalogue import file_at
+from pip_gpu.resolving.history import History
+from pip_gpu.resolving.offline import offline_question, plan_offline
+from pip_gpu.resolving.resolver import Locked, Resolver
+from pip_gpu.resolving.solvers import uses_uv
+from pip_gpu.wheels.http import chunks, local_path
+from pip_gpu.wheels.index import File
+
+
+class Entry(NamedTuple):
+    name: str
+    version: Version
+    extras: str
+    files: tuple[File, ...]  # each with its hash
+    by_url: bool  # it is on no index that the installer will be given
+
+
+@dataclass(frozen=True)
+class Contents:
+    plan: Plan
+    entries: tuple[Entry, ...] | None = None  # the whole closure, in a lock
+    unhashable: tuple[Line, ...] = ()  # folders and repositories, which a hashed file cannot hold
+    aliases: tuple[str, ...] = ()
+    versions: Mapping[str, Version] | None = None  # as resolved, where they were
+
+
+def short(job: Job, pins: Mapping[str, Version]) -> Contents:
+    """From the matrix alone, unless other packages may bring frameworks in: only an index can tell that."""
+    offline = job.narrowed(job.machines, online=False)
+    if not offline_question(offline, History(offline, {})).others or not uses_uv(job.target):
+        return Contents(plan_offline(offline, pins))
+    try:
+        with tempfile.TemporaryDirectory(prefix="pip-gpu-") as scratch:
+            plan, lock, aliases = Resolver(job, History(job, {}), Path(scratch), pins).resolve()
+    except (NetworkError, InstallerError) as error:
+        return unresolved(job, pins, error.message)
+    return Contents(plan, aliases=aliases, versions={item.name: item.version for item in lock if item.version})
+
+
+def unresolved(job: Job, pins: Mapping[str, Version], why: str) -> Contents:
+    plan = plan_offline(job.narrowed(job.machines, online=False), pins)
+    warning = f"The dependencies were not resolved, so only the named frameworks are pinned. {why.splitlines()[0]}"
+    return Contents(replace(plan, warnings=(*plan.warnings, warning)))
+
+
+def locked(job: Job, pins: Mapping[str, Version]) -> Contents:
+    if not uses_uv(job.target):
+        raise UsageError(f"A lock needs Python 3.6 or later, not {job.target.python}.", "Leave out --lock.")
+    with tempfile.TemporaryDirectory(prefix="pip-gpu-") as scratch:
+        resolver = Resolver(job, History(job, {}), Path(scratch), pins)
+        plan, lock, aliases = resolver.resolve()
+    items = [_as_file(item) for item in lock]
+    hashable = [item for item in items if item.version]
+    with job.reporter.step("Collecting the hashes"):
+        entries = [
+            Entry(item.name, item.version, item.extras, _hashed(files, job), bool(item.files))
+            for item, files in zip(hashable, resolver.files_of(hashable))
+            if item.version
+        ]
+        doubts = resolver.doubts_about(
+            [best for entry in entries if (best := resolver.catalogue.best(list(entry.files)))]
+        )
+    unhashable = tuple(item.direct for item in items if item.direct)
+    plan = replace(plan, warnings=(*plan.warnings, *doubts))
+    return Contents(plan, tuple(sorted(entries, key=lambda entry: entry.name)), unhashable, aliases)
+
+
+def _as_file(item: Locked) -> Locked:
+    """A URL of a wheel or a source archive can be hashed like any other file."""
+    file = file_at(item.direct.url) if item.direct and not item.direct.editable else None
+    return Locked(item.name or file.project, file.version, files=(file,)) if file else item
+
+
+def _hashed(files: list[File], job: Job) -> tuple[File, ...]:
+    """Wheels if there are any. Only a file whose index gives no hash has to be read."""
+    wheels = [file for file in files if file.tags]
+    found = []
+    for file in files if not wheels or {":all:", files[0].project} & set(job.sources.no_binary) else wheels:
+        if not file.sha256 and (path := local_path(file.url)):
+            file = replace(file, sha256=digest(path, "sha256"))
+        elif not file.sha256:
+            job.reporter.note(f"Reading {file.filename}: its index gives no hash")
+            state = hashlib.sha256()
+            for chunk in chunks(job.index.http.get(file.url, {"Accept-Encoding": "identity"})):
+                state.update(chunk)
+            file = replace(file, sha256=state.hexdigest())
+        found.append(file)
+    # A local mirror and the index may both have it; the index's address is good on other machines too.
+    found.sort(key=lambda file: (file.filename, not local_path(file.url)))
+    return tuple({(file.filename, file.sha256): file for file in found}.values())

@@ -1,0 +1,172 @@
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import pip_gpu
+from pip_gpu.errors import NoFitError, UsageError
+from support.running import cli
+
+CASES = Path(__file__).parent / "cases" / "machines"
+EXPECTED = json.loads((CASES / "expected.json").read_text())
+LINUX = {"platform": "linux", "python_version": "3.12", "torch_index": "http://127.0.0.1/whl"}
+FORMS = {
+    "plain": lambda text: text.encode(),
+    "powershell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "quoted": lambda text: "".join(f"> > {line}\n" for line in text.splitlines()).encode(),
+    "fenced": lambda text: ("It says:\n```console\n$ nvidia-smi\n" + text.replace("\n", "\n\t") + "```\n").encode(
+        "utf-8-sig"
+    ),
+    "from a web page": lambda text: text.replace("  ", "\xa0 ").replace("...", "…").encode(),
+}
+
+
+def read(tmp_path, data):
+    (tmp_path / "machine").write_bytes(data if isinstance(data, bytes) else data.encode())
+    found = pip_gpu.detect(machine="machine").to_json()
+    return found["driver"], found["cuda"], [gpu["compute_capability"] for gpu in found["gpus"]]
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("name", EXPECTED)
+def test_pasted_reports(tmp_path, name, form):
+    want = EXPECTED[name]
+    assert read(tmp_path, FORMS[form]((CASES / name).read_text())) == (
+        want["driver"],
+        want["cuda"],
+        want["compute_capabilities"],
+    )
+
+
+COLLECT_ENV = """PyTorch version: 2.1.0+cu121
+CUDA used to build PyTorch: 12.1
+OS: Ubuntu 20.04.6 LTS (x86_64)
+Libc version: glibc-2.31
+Python version: 3.10.12 (main) [GCC 11.4.0] (64-bit runtime)
+CUDA runtime version: 11.8.89
+GPU models and configuration:
+GPU 0: NVIDIA A100-SXM4-40GB
+GPU 1: Tesla T4
+
+Nvidia driver version: 535.104.05
+"""
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (COLLECT_ENV, ("535.104.05", "12.2", ["8.0", "7.5"])),
+        (
+            "GPU models and configuration: GPU 0: Tesla K80\nNvidia driver version: 470.57.02",
+            ("470.57.02", "11.4", ["3.7"]),
+        ),
+        ("Driver Version : 550.54.14\nGPU 0000:00:04.0\n    Product Name : NVIDIA L4", ("550.54.14", "12.4", ["8.9"])),
+        (
+            "index, name, driver_version, memory.total [MiB]\n0, Tesla T4, 535.54.03, 15360 MiB",
+            ("535.54.03", "12.2", ["7.5"]),
+        ),
+        ('"name";"compute_cap";"driver_version"\n"NVIDIA Next";"14.0";"700.10"', ("700.10", "13.5", ["14.0"])),
+        (
+            "NVIDIA H100 80GB HBM3, 580.95.05, 9.0\nNVIDIA H100 80GB HBM3, 580.95.05, 9.0",
+            ("580.95.05", "13.0", ["9.0"] * 2),
+        ),
+        (
+            "| NVIDIA-SMI 470.10 Driver Version: 470.10 |\n|   0  NVIDIA A10...  Off | 0:1 Off |",
+            ("470.10", "11.3", [None]),
+        ),
+        ("| Driver Version: 460.39 |\n|   0  GeForce GTX 108...  Off | 0:1 Off |", ("460.39", "11.2", ["6.1"])),
+    ],
+)
+def test_other_forms(tmp_path, text, expected):
+    assert read(tmp_path, text) == expected
+
+
+def test_what_the_text_says_of_the_software_counts_and_the_rest_is_null(tmp_path):
+    read(tmp_path, COLLECT_ENV)
+    found = cli("detect", "--machine", "-", "--json", input=COLLECT_ENV).json
+    assert (found["platform"], found["python"], found["glibc"]) == ("linux-x86_64", "3.10", "2.31")
+    found = pip_gpu.detect(machine=CASES / "580_h100.txt").to_json()
+    assert (found["platform"], found["python"], found["glibc"], found["toolkit"]) == (None,) * 4
+
+
+def test_saved_detect_output_plans_as_the_machine_did(tmp_path, fake_driver):
+    fake_driver("Tesla V100:7.0,Tesla T4:7.5", driver="550.54.14", cuda=12040)
+    (tmp_path / "node.json").write_text(cli("detect", "--json", "--python-version", "3.11").out, encoding="utf-16")
+    assert (
+        pip_gpu.plan("cupy", machine="node.json").requirements
+        == pip_gpu.plan("cupy", python_version="3.11").requirements
+    )
+
+
+@pytest.mark.parametrize("name", ["517_windows_geforce_cut.txt", "query_610_deprecated.txt"])
+def test_an_unknown_gpu_is_asked_for(name):
+    with pytest.raises(UsageError, match=r"does not tell which GPU.*\n.*--gpu"):
+        pip_gpu.plan("cupy", machine=CASES / name)
+
+
+@pytest.mark.parametrize(
+    ("data", "said"),
+    [
+        (bytes(range(256)), "not a text file"),
+        (b"hello", "names no GPU"),
+        (b'{"schema": 2, "gpus": []}', "schema 2"),
+        (b'{"schema": 1', "not what"),
+        (b'{"driver": "535"}', "lacks the field 'gpus'"),
+        (b'{"driver": "12.2", "gpus": []}', "is a CUDA version"),
+        (b'{"gpus": [{"compute_capability": "86"}]}', "not a compute capability"),
+        (b'{"gpus": ' + b"[" * 100_000, "not what"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_broken_machine_files(tmp_path, data, said):
+    with pytest.raises(UsageError, match=said):
+        read(tmp_path, data)
+
+
+@settings(max_examples=200)
+@given(
+    st.sampled_from(sorted(EXPECTED)), st.integers(0, 1500), st.integers(0, 60), st.text('|,;:"{}.0 9\nGPU', max_size=6)
+)
+def test_any_damage_to_a_paste_is_read_or_refused(tmp_path, name, start, length, insert):
+    text = (CASES / name).read_text()
+    try:
+        driver, _, _ = read(tmp_path, text[:start] + insert + text[start + length :])
+    except UsageError as error:
+        assert "machine" in error.message
+    else:
+        assert driver is None or driver[:3].isdigit()
+
+
+def fleet(tmp_path, **machines):
+    for label, (capability, driver) in machines.items():
+        (tmp_path / f"{label}.json").write_text(
+            json.dumps({"driver": driver, "gpus": [{"compute_capability": capability}]})
+        )
+    return "*.json"
+
+
+def test_a_fleet_gets_one_set_and_the_laggard_is_named(tmp_path):
+    machines = fleet(tmp_path, a=("9.0", "580.65"), b=("8.0", "580.95"), old=("9.0", "550.54"))
+    plan = pip_gpu.plan("torch", machine=machines, **LINUX)
+    assert (plan.packages[0].version, plan.held_back_by) == ("2.14.1+cu126", ("old.json",))
+    assert "they could have torch 2.16.0" in plan.warnings[-1]
+
+
+def test_a_fleet_that_cannot_share_is_split_into_the_fewest_groups(tmp_path):
+    machines = fleet(
+        tmp_path,
+        k80=("3.7", "470.57"),
+        pascal=("6.1", "535.54"),
+        hopper=("9.0", "580.65"),
+        blackwell=("12.0", "580.65"),
+        fermi=("2.0", "390.10"),
+    )
+    with pytest.raises(NoFitError) as caught:
+        pip_gpu.plan("torch", machine=machines, **LINUX)
+    assert [(group["machines"], group["builds"]) for group in caught.value.details["groups"]] == [
+        (["hopper.json", "k80.json", "pascal.json"], ["torch 2.7.1+cu118"]),
+        (["blackwell.json"], ["torch 2.16.0"]),
+        (["fermi.json"], []),
+    ]
