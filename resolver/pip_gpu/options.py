@@ -43,6 +43,7 @@ class Options:
     format: str = "requirements"
     output: str = ""
     check: bool = False
+    log_only: bool = False
     base: str = ""
     step: bool = False
 

@@ -23,6 +23,8 @@ COMMANDS = {
     "requirements": "write a requirements file or a lock, for any machines",
     "dockerfile": "write a Dockerfile, or a step for one",
     "inspect": "show the GPU code inside any wheel",
+    "doctor": "find what is wrong with this environment, and fix it",
+    "diagnose": "name the likely causes of an error log",
 }
 _EXAMPLES = """\
 examples:

@@ -53,5 +53,9 @@ def show_report(report: Report, console: Console, details: bool = False, advice:
             folder, _, name = path.replace("\\", "/").rpartition("/")
             folders.setdefault(folder, []).append(name)
         console.field("Loaded", "\n".join(f"{folder}/\n  {' '.join(names)}" for folder, names in folders.items()))
+    for cause in report.causes[:1]:
+        console.field("Cause", f"{cause.code}: {cause.meaning}")
+        if advice:
+            console.field("Fix", cause.fix)
     for text in report.advice if advice else ():
         console.field("Next", text)

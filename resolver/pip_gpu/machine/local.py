@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 import re
 import shutil
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from pip_gpu.cuda import dotted, from_api_version, numbers
+from pip_gpu.cuda import Numbers, dotted, from_api_version, numbers
 from pip_gpu.files import read_if_present
 from pip_gpu.machine import probes
 from pip_gpu.machine.model import Host, Problem, SystemToolkit
@@ -101,8 +102,18 @@ def find_toolkit(prefix: Path | None = None) -> SystemToolkit | None:
     ):
         stated = read_if_present(Path(folder, "version.json")) or read_if_present(Path(folder, "version.txt"))
         if match := re.search(r'(?:"version"\s*:\s*"|CUDA Version )([0-9]+\.[0-9]+)', stated):
-            return SystemToolkit(numbers(match[1]), folder)
+            return _toolkit_at(folder, numbers(match[1]))
         header = read_if_present(Path(folder, "include", "cuda_runtime_api.h"))
         if match := re.search(r"#define\s+CUDART_VERSION\s+([0-9]+)", header):
-            return SystemToolkit(from_api_version(int(match[1])), folder)
+            return _toolkit_at(folder, from_api_version(int(match[1])))
     return None
+
+
+def _toolkit_at(folder: str, version: Numbers) -> SystemToolkit:
+    return SystemToolkit(version, folder, any(toolkit_files(folder, "nvrtc")))
+
+
+def toolkit_files(folder: str, library: str) -> Iterator[Path]:
+    """A library's files in a toolkit, a conda environment or a wheel's folder."""
+    for pattern in (f"lib*/lib{library}.so*", f"bin/{library}64_*.dll", f"*/*/{library}64_*.dll"):
+        yield from Path(folder).glob(pattern)

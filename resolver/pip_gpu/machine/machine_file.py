@@ -22,11 +22,19 @@ def read_machine_file(path: str, matrix: Matrix) -> list[Description]:
     text = read_text(path, "machine file")
     # Notes on stderr, a prompt or a Markdown fence may have been saved around the JSON.
     if start := re.search(r'(?m)^[ \t]*(\{)\s*"', text):
-        found = _from_json(text[start.start(1) :], path)
+        found = [_with_cuda(one, matrix) for one in _from_json(text[start.start(1) :], path)]
     else:
         found = [_from_text(text, path, matrix)]
     labels = [path] if len(found) == 1 else [f"{path} ({number})" for number in range(1, len(found) + 1)]
     return [replace(one, host=replace(one.host, label=label)) for one, label in zip(found, labels)]
+
+
+def _with_cuda(one: Description, matrix: Matrix) -> Description:
+    host = one.host
+    if host.cuda or not host.driver:
+        return one
+    cuda = matrix.cuda_of_driver(host.driver, host.wsl or one.platform == "windows-x86_64")
+    return replace(one, host=replace(host, cuda=cuda, found_by=(*host.found_by, ("cuda", "driver table"))))
 
 
 def _from_text(text: str, path: str, matrix: Matrix) -> Description:

@@ -38,6 +38,7 @@ class Problem(NamedTuple):
 class SystemToolkit(NamedTuple):
     version: Numbers
     path: str | None = None
+    has_nvrtc: bool = True  # some installs hold only the compiler or the runtime
 
 
 @dataclass(frozen=True)

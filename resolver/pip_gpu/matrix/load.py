@@ -15,7 +15,7 @@ from packaging.version import Version
 from pip_gpu.errors import UsageError
 from pip_gpu.files import read_toml
 from pip_gpu.matrix import fields as f
-from pip_gpu.matrix.model import ANY, PLATFORMS, Drivers, Framework, LastDriver, Matrix, Row, Rule, Toolkit
+from pip_gpu.matrix.model import ANY, PLATFORMS, Drivers, Framework, LastDriver, Matrix, Notice, Row, Rule, Toolkit
 
 FORMAT = 1
 
@@ -48,7 +48,7 @@ _TOP = {
     "updated": f.of_type(datetime.date),
     "torch_index": f.text,
     "assumed_driver": _driver,
-    **dict.fromkeys(("toolkits", "last_drivers"), _list),
+    **dict.fromkeys(("toolkits", "last_drivers", "notices"), _list),
     **dict.fromkeys(("sources", "library_names", "library_suffixes", "frameworks", "builds", "measured"), _table),
 }
 _TOOLKIT = {
@@ -63,6 +63,7 @@ _TOOLKIT = {
     "image": f.matching(r"[0-9.]+-\{flavour\}-[a-z0-9.]+", "12.6.3-{flavour}-ubuntu24.04"),
 }
 _LAST_DRIVER = {**_PROVENANCE, "below": f.pair, "branch": _driver, "generation": f.text}
+_NOTICE = {**_PROVENANCE, "name": _name, "below": f.pair, "text": f.text}
 _ROW = {
     **_PROVENANCE,
     "versions": f.words(Version),
@@ -132,6 +133,10 @@ def read_matrix(path: str | Path, base: Matrix | None = None) -> Matrix:
         f.read_table(row, where, _LAST_DRIVER, _LAST_DRIVER)
         for where, row in _rows(top.get("last_drivers", []), f"{path}: last_drivers")
     ]
+    notices = [
+        f.read_table(row, where, _NOTICE, (*_PROVENANCE, "name", "text"))
+        for where, row in _rows(top.get("notices", []), f"{path}: notices")
+    ]
     matrix = Matrix(
         updated=top.get("updated", base.updated),
         torch_index=top.get("torch_index", base.torch_index),
@@ -143,6 +148,7 @@ def read_matrix(path: str | Path, base: Matrix | None = None) -> Matrix:
         library_names=names("library_names"),
         library_suffixes=names("library_suffixes"),
         frameworks=_frameworks(top, str(path), base.frameworks),
+        notices=(*(Notice(r["name"], r.get("below", ()), r["text"]) for r in notices), *base.notices),
     )
     _check_references(matrix, str(path))
     return matrix

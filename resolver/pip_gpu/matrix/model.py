@@ -194,6 +194,12 @@ class LastDriver(NamedTuple):
     generation: str
 
 
+class Notice(NamedTuple):
+    name: str
+    below: Numbers
+    text: str
+
+
 @dataclass(frozen=True)
 class Matrix:
     updated: datetime.date
@@ -204,6 +210,7 @@ class Matrix:
     library_names: Mapping[str, str]
     library_suffixes: Mapping[str, str]
     frameworks: Mapping[str, Framework]
+    notices: tuple[Notice, ...] = ()
 
     @cached_property
     def _owners(self) -> dict[str, Framework]:

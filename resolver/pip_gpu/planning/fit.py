@@ -238,7 +238,10 @@ def _library_options(build: Build, question: Question, hardware: Hardware) -> li
     def nearest_first(versions: list[Numbers]) -> list[Numbers]:
         return [v for v in reversed(versions) if v <= ceiling] + [v for v in versions if v > ceiling]
 
-    system = [target.toolkit.version] if target.toolkit and suits(target.toolkit.version) else []
+    installed = target.toolkit
+    system = (
+        [installed.version] if installed and suits(installed.version) and (installed.has_nvrtc or not wheels) else []
+    )
     if not wheels and not system:
         system = nearest_first([toolkit.version for toolkit in toolkits]) or [build.cuda]
     return [("wheels", version) for version in nearest_first(wheels)] + [("system", version) for version in system]

@@ -131,7 +131,20 @@ def _warnings(choices: Sequence[Choice], question: Question) -> tuple[str, ...]:
         for line in question.others
         if question.matrix.owner(line.name)
     ]
-    return _unique(found)
+    return _unique([*found, *notices(question)])
+
+
+def notices(question: Question) -> list[str]:
+    names = sorted({line.name for line in question.others} & {notice.name for notice in question.matrix.notices})
+    gpus = {gpu.capability or (): str(gpu) for gpu in question.target.gpus} if names else {}
+    return [
+        text.replace("{gpu}", gpu)
+        for name in names
+        for capability, gpu in sorted(gpus.items()) or [((99,), "any later GPU")]
+        for text in [
+            n.text for n in question.matrix.notices if n.name == name and (not n.below or capability < n.below)
+        ][:1]
+    ]
 
 
 def toolkit_advice(choice: Choice) -> str:

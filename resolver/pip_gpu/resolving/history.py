@@ -162,8 +162,13 @@ def family(name: str, matrix: Matrix) -> str:
 
 
 def build_of(dist: Distribution, matrix: Matrix, platform: str) -> Build | None:
+    return next(iter(builds_of(dist, matrix, platform)), None)
+
+
+def builds_of(dist: Distribution, matrix: Matrix, platform: str) -> list[Build]:
+    """A release has a further row for each unofficial pairing."""
     framework = matrix.owner(dist.name)
-    for build in matrix.builds(framework, platform) if framework else ():
-        if build.name == dist.name and build.full_version == str(dist.version):
-            return build
-    return None
+    version = dist.version
+    public, label = Version(version.public), version.local or ""
+    builds = matrix.builds(framework, platform) if framework else ()
+    return [b for b in builds if b.name == dist.name and b.backend == label and b.version == public]

@@ -24,6 +24,7 @@ from pip_gpu.errors import InstallerError, NoFitError, strip_credentials
 from pip_gpu.job import Job
 from pip_gpu.planning import no_fit
 from pip_gpu.planning.model import Choice, Plan, Question
+from pip_gpu.planning.planner import notices
 from pip_gpu.planning.wishes import is_library, is_planned
 from pip_gpu.request.lines import Line, parse_line
 from pip_gpu.resolving.catalogue import Catalogue
@@ -84,8 +85,8 @@ class Resolver:
         try:
             return self._resolve([])
         except Conflict as conflict:
-            self._plan([])  # if no build fits either, that is the more useful thing to hear
-            raise InstallerError(f"The requirements cannot be met. {conflict}") from None
+            _, question = self._plan([])  # if no build fits either, that is the more useful thing to hear
+            raise InstallerError(f"The requirements cannot be met. {conflict}", "\n".join(notices(question))) from None
 
     def _resolve(self, soft: Sequence[Line]) -> Resolution:
         self._indirect = self._survey(soft)

@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from pip_gpu.diagnosing.causes import Cause
 from pip_gpu.errors import VerificationError
 
 _BUSY = re.compile(r"(?i)out.?of.?memory|busy or unavailable|DEVICE_UNAVAILABLE|ALLOC_FAILED|MemoryAllocation")
@@ -32,6 +33,7 @@ class Report:
     libraries: tuple[str, ...] = ()  # the CUDA libraries that were loaded, by path
     advice: tuple[str, ...] = ()
     lacks_toolkit: bool = False
+    causes: tuple[Cause, ...] = ()
 
     @property
     def failures(self) -> list[Check]:
@@ -47,6 +49,8 @@ class Report:
         failures = self.failures
         if not failures or self.lacks_toolkit or any(c.package == "driver" or _BUSY.search(c.detail) for c in failures):
             return None
+        if self.causes and self.causes[0].code in ("driver-not-loaded", "driver-library-mismatch"):
+            return None
         return failures[0].package.split("+")[-1]
 
     def to_json(self) -> dict[str, Any]:
@@ -56,6 +60,7 @@ class Report:
             "checks": [{k: v for k, v in check._asdict().items() if k != "log"} for check in self.checks],
             "libraries": list(self.libraries),
             "blame": None if self.ok else "build" if self.culprit else "machine",
+            "causes": [cause.to_json() for cause in self.causes],
             "advice": list(self.advice),
         }
 

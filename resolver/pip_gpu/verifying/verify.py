@@ -14,6 +14,7 @@ from packaging.utils import canonicalize_name
 
 from pip_gpu import payloads
 from pip_gpu.cuda import Numbers, Support, dotted
+from pip_gpu.diagnosing.diagnose import diagnose
 from pip_gpu.errors import UsageError
 from pip_gpu.files import read_if_present
 from pip_gpu.job import Job
@@ -84,7 +85,9 @@ def run_checks(job: Job, names: Sequence[str] = (), cpu: bool = False) -> Report
     if not devices.usable and all(check.status != "failed" for check in checks) and devices.why_none != _CPU_ONLY:
         advice.append("No kernel has run. On the machine with the GPU, run `pip-gpu verify`.")
     libraries = sorted({path for _, paths in outcomes for path in paths})
-    return Report(tuple(checks), tuple(libraries), tuple(advice), bool(needs_toolkit))
+    log = "\n".join(check.log or check.detail for check in checks if check.status == "failed")
+    causes = diagnose([log], job).causes if log else ()
+    return Report(tuple(checks), tuple(libraries), tuple(advice), bool(needs_toolkit), causes)
 
 
 def _subjects(job: Job, names: Sequence[str]) -> dict[str, Distribution]:

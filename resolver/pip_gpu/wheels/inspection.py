@@ -97,7 +97,9 @@ def judge(found: Scan, gpu: Gpu, host: Host, windows: bool, matrix: Matrix) -> V
     for library in found.libraries:
         support = library.code.support(gpu.capability, cuda)
         needed = (
-            driver and support is Support.JIT and driver.shortfall(_ptx_cuda(library, cuda, matrix), matrix, full=True)
+            driver.shortfall(_ptx_cuda(library, cuda, matrix), matrix, full=True)
+            if driver and support is Support.JIT
+            else None
         )
         supports.append(Support.NONE if needed else support)
         if needed or not support:

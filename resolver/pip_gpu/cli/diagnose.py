@@ -1,0 +1,53 @@
+"""Name the likely causes of an error log, and what fixes each."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from pip_gpu.cli import arguments
+from pip_gpu.cli.console import Console
+from pip_gpu.diagnosing.causes import Cause
+from pip_gpu.diagnosing.diagnose import diagnose
+from pip_gpu.diagnosing.logs import read_log
+from pip_gpu.errors import UsageError
+from pip_gpu.job import Job
+from pip_gpu.options import Options
+
+USAGE = "[FILE|-] [options]"
+EXAMPLES = """\
+  pip-gpu diagnose error.log
+  python train.py 2>&1 | pip-gpu diagnose
+  pip-gpu diagnose issue.md --log-only
+"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("log", nargs="?", metavar="FILE", help="the log (default: standard input)")
+    arguments.group(parser, "the log").switch("--log-only", "it is from another machine: ignore this one")
+    arguments.target(parser)
+
+
+def run(args: argparse.Namespace, options: Options, console: Console) -> int:
+    if not args.log and sys.stdin.isatty():
+        raise UsageError(
+            "There is no log to read.", "Name a file, or pipe one in: python train.py 2>&1 | pip-gpu diagnose"
+        )
+    diagnosis = diagnose(read_log(args.log or "-"), Job((), options, console, online=False))
+    console.result(diagnosis.to_json())
+    show_causes(diagnosis.causes, console, "Likeliest", "Or")
+    if not diagnosis.causes:
+        console.line("There is no known cause for this log.\n`pip-gpu doctor` checks the environment itself.")
+    return 0
+
+
+def show_causes(causes: Sequence[Cause], console: Console, first: str, later: str) -> None:
+    for position, cause in enumerate(causes):
+        if position:
+            console.line()
+        console.field(later if position else first, f"{cause.code}: {cause.meaning}")
+        console.field("Evidence", cause.evidence)
+        if cause.question:
+            console.field("To decide", cause.question)
+        console.field("Fix", cause.fix)

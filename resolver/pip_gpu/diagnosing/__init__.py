@@ -1,0 +1,1 @@
+"""Causes, read from logs and from environments."""

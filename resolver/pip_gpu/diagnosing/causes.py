@@ -1,0 +1,90 @@
+"""The causes and signatures in data/signatures.toml."""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+from typing import Any, NamedTuple
+
+from pip_gpu.files import read_toml
+from pip_gpu.matrix.load import DATA
+
+_NOT_ALPHANUMERIC = bytes(byte for byte in range(256) if not (byte < 128 and chr(byte).isalnum()))
+_GAPS = {"*": 150, "~": 24}
+
+
+def squeeze(text: str) -> bytes:
+    """Only the letters and digits, in lower case. Wrapping, quoting and escaping leave these as they were."""
+    return text.encode("utf-8", "ignore").translate(None, _NOT_ALPHANUMERIC).lower()
+
+
+class Phrase(NamedTuple):
+    pieces: tuple[bytes, ...]
+    gaps: tuple[int, ...]  # the longest that may stand before each piece after the first
+
+    @classmethod
+    def parse(cls, text: str) -> Phrase:
+        parts = re.split(r"([*~])", text)
+        return cls(tuple(map(squeeze, parts[::2])), tuple(_GAPS[mark] for mark in parts[1::2]))
+
+    def last_in(self, squeezed: bytes) -> tuple[int, int] | None:
+        if len(self.pieces) == 1:
+            start = squeezed.rfind(self.pieces[0])
+            return (start, start + len(self.pieces[0])) if start >= 0 else None
+        if not all(piece in squeezed for piece in sorted(self.pieces, key=len, reverse=True)):
+            return None
+        pattern = self.pieces[0] + b"".join(b".{0,%d}?%s" % pair for pair in zip(self.gaps, self.pieces[1:]))
+        spans = [match.span() for match in re.finditer(pattern, squeezed)]
+        return spans[-1] if spans else None
+
+
+class Signature(NamedTuple):
+    phrases: tuple[Phrase, ...]
+    causes: tuple[str, ...]
+    weight: int
+    needs: tuple[bytes, ...]
+    unless: tuple[str, ...]
+    fix: str
+    ask: str
+    final: bool
+
+
+class Cause(NamedTuple):
+    code: str
+    evidence: str
+    fix: str
+    question: str = ""  # the one fact that would decide, where the evidence does not
+    command: str = ""
+
+    @property
+    def meaning(self) -> str:
+        return usual(self.code, "meaning")
+
+    def to_json(self) -> dict[str, Any]:
+        return {**self._asdict(), "question": self.question or None, "command": self.command or None}
+
+
+@cache
+def _data() -> dict[str, Any]:
+    return read_toml(DATA / "signatures.toml", "signature table")
+
+
+def usual(code: str, field: str) -> str:
+    return str(_data()["causes"][code].get(field, ""))
+
+
+@cache
+def signatures() -> tuple[Signature, ...]:
+    return tuple(
+        Signature(
+            tuple(map(Phrase.parse, row["text"])),
+            tuple(row["causes"]),
+            row.get("weight", 2),
+            tuple(map(squeeze, row.get("with", ()))),
+            tuple(row.get("unless", ())),
+            row.get("fix", ""),
+            row.get("ask", ""),
+            row.get("final", False),
+        )
+        for row in _data()["signatures"]
+    )
