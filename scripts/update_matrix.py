@@ -25,7 +25,7 @@ from pip_gpu.cuda import dotted
 from pip_gpu.errors import PipGpuError, UsageError
 from pip_gpu.files import write_atomically
 from pip_gpu.matrix.load import SHIPPED, read_matrix
-from pip_gpu.matrix.model import PLATFORMS, Matrix, Row
+from pip_gpu.matrix.model import Matrix, Row
 from pip_gpu.wheels.index import File, Index
 from pip_gpu.wheels.measure import measure, on_platform
 from pip_gpu.wheels.sources import Sources
@@ -96,7 +96,7 @@ def published(matrix: Matrix, index: Index, names: Sequence[str]) -> dict[Releas
         if not by_version:
             raise UsageError(f"The index lists no release of {name}; its rows were left alone.")
         for version, files in by_version.items():
-            for platform in PLATFORMS if version in framework.measured else ():
+            for platform in framework.measured_on if version in framework.measured else ():
                 if wheels := on_platform(files, platform):
                     found[Release(name, version, platform)] = wheels
     return found

@@ -50,15 +50,17 @@ def test_the_first_cause(name, form):
 
 @pytest.mark.parametrize(
     ("number", "said"),
-    enumerate(
-        [
-            ["cupy-cuda80 4.5.0", "pip-gpu install chainer==4.2.0 --toolkit 8.0"],
-            ["libnvrtc-builtins"],
-            ["NVRTC or nvcc does not know the GPU"],
-            ["reinstall will not help", "cupy.cuda.Device"],
-            ["reinstall will not help", "multiple of 4", "Maxwell"],
-        ]
-    ),
+    [
+        *enumerate(
+            [
+                ["cupy-cuda80 4.5.0", "pip-gpu install chainer==4.2.0 --toolkit 8.0"],
+                ["libnvrtc-builtins"],
+                ["NVRTC or nvcc does not know the GPU"],
+                ["reinstall will not help", "cupy.cuda.Device"],
+                ["reinstall will not help", "multiple of 4", "Maxwell"],
+            ]
+        )
+    ],
 )
 def test_the_five_founding_reports_get_specific_answers(number, said):
     fix = causes(list(CASES.values())[number]["log"])[0].fix

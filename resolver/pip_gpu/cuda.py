@@ -14,6 +14,12 @@ Numbers = tuple[int, ...]
 _EMBEDDED = {(5, 3), (6, 2), (7, 2), (8, 7)}  # Jetson chips: they and discrete GPUs do not share cubins
 _ORIN, _ORIN_JOINS_AMPERE = (8, 7), (13, 2)
 _THOR, _THOR_IN_CUDA_12 = (11, 0), (10, 1)
+JETSONS = {*_EMBEDDED, _THOR}
+
+
+def needs_jetson_builds(gpu: Numbers, driver_cuda: Numbers) -> bool:
+    """Whether ordinary aarch64 CUDA libraries cannot run. They can on Thor, and on Orin from CUDA 13.2."""
+    return gpu in _EMBEDDED and not (gpu == _ORIN and driver_cuda >= _ORIN_JOINS_AMPERE)
 
 
 @cache

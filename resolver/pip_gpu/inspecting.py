@@ -18,6 +18,7 @@ from pip_gpu.request.lines import Line
 from pip_gpu.resolving.catalogue import file_at
 from pip_gpu.wheels.index import File, best_wheel
 from pip_gpu.wheels.inspection import Reading, Verdict, arch_names, judge_all, read_wheel, worst
+from pip_gpu.wheels.measure import on_platform
 from pip_gpu.wheels.scan import scan_installed
 
 
@@ -65,7 +66,7 @@ def cuda_requirements(requires: tuple[str, ...]) -> list[str]:
 
 def inspect(job: Job, full: bool, only_installed: bool = False) -> Inspection:
     """A bare name means what is installed, if it is; with a version, or for another system, it means the index's."""
-    line = job.written_request.lines[0]
+    line, foreign = job.written_request.lines[0], False
     dist = installed(job.environment).get(line.name) if not line.url and job.for_this_environment else None
     if (
         dist
@@ -78,13 +79,18 @@ def inspect(job: Job, full: bool, only_installed: bool = False) -> Inspection:
         raise UsageError(f"{line.written} is not installed for {job.environment.executable}.")
     else:
         file = _linked(line) if line.url else _newest(line, job)
+        # A wheel for another system is judged by its GPU code alone, unless the system was named.
+        foreign = bool(job.options.platform and file.tags and not on_platform([file], job.target.platform or ""))
         with job.reporter.step(f"Reading {file.filename}"):
             source, reading = (
                 file.filename,
                 read_wheel(file, job.index.http, job.matrix, full, cache=not job.sources.no_cache),
             )
     hosts = [(host, job.target.windows_numbering(host)) for host in job.target.hosts]
-    return Inspection(source, reading, judge_all(reading.scan, hosts, job.matrix))
+    verdicts = judge_all(reading.scan, hosts, job.matrix)
+    if foreign:
+        verdicts = [one._replace(verdict="none", reason=f"it is not for {job.target.platform}") for one in verdicts]
+    return Inspection(source, reading, verdicts)
 
 
 def _linked(line: Line) -> File:

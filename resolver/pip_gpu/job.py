@@ -13,8 +13,9 @@ from pip_gpu.errors import NoFitError, UsageError
 from pip_gpu.files import MAX_TEXT_BYTES, decode
 from pip_gpu.machine import spellings, tags
 from pip_gpu.machine.environment import Environment
-from pip_gpu.machine.model import Description, Target
+from pip_gpu.machine.model import VENDORS, Description, Target
 from pip_gpu.machine.target import combine, describe_machines, find_environment, with_defaults, with_driver
+from pip_gpu.machine.vendors import vendor_of
 from pip_gpu.matrix.load import load_matrix
 from pip_gpu.matrix.model import PLATFORMS, Matrix
 from pip_gpu.options import Options
@@ -94,6 +95,8 @@ class Job:
                 f"One set of wheels cannot serve {' and '.join(kinds)}.",
                 "`pip-gpu requirements -o FILE` writes a file for each group of machines.",
             )
+        if len(target.vendors) > 1:
+            raise NoFitError(f"One set of wheels cannot serve GPUs of {' and '.join(target.vendors)}.")
         if target.platform not in PLATFORMS:
             raise NoFitError(f"There are no GPU builds for {target.platform}.", "Name another with --platform.")
         return target
@@ -183,19 +186,37 @@ class Job:
         wishes = gather_wishes([*requested, *lines], [*self.constraints, *constraints], matrix)
         wishes = {name: wish._replace(preferred=self.loosened.versions.get(name)) for name, wish in wishes.items()}
         backend = options.backend.lower()
-        if backend and not re.fullmatch(r"cpu|cu[0-9]{2,3}", backend):
-            raise UsageError(f"Unknown backend {options.backend!r}.", "Write it as PyTorch does: cu126, cu130 or cpu.")
+        if backend and not re.fullmatch(r"cpu|cuda|cu[0-9]{2,3}|rocm[0-9.]*|xpu|mps", backend):
+            raise UsageError(
+                f"Unknown backend {options.backend!r}.", "Write it as PyTorch does: cu126, rocm7.2, xpu or cpu."
+            )
         toolkit = self._toolkit()
         usable = target.gpus and not any(h.problem and h.problem.code == "no-gpu-access" for h in target.hosts)
         cpu = backend == "cpu" or (not usable and options.allow_cpu and not backend)
         if wishes and not (usable or cpu or backend or options.toolkit not in ("", "system")):
             problem = target.hosts[0].problem
             raise NoFitError(problem.message if problem else "No GPU was found.", _NO_GPU_ADVICE)
-        if cpu:  # Chainer needs CuPy for a GPU only
+        passing: set[str] = set()
+        if cpu:
+            # Chainer needs CuPy for a GPU only. And where we only add GPU parts, the plain package is the CPU build.
             named = {framework.name for line in (*requested, *lines) if (framework := matrix.owner(line.name))}
-            wishes = {n: wish for n, wish in wishes.items() if n in named or matrix.frameworks[n].runs_on_cpu}
-        others = tuple(line for line in requested if not is_planned(line, matrix))
-        return Question(matrix, target, wishes, others, gather_library_pins(others), present, backend, toolkit, cpu)
+            frameworks = [matrix.frameworks[name] for name in wishes]
+            passing = {f.name for f in frameworks if f.runs_on_cpu and f.libraries}
+            wishes = {
+                f.name: wishes[f.name]
+                for f in frameworks
+                if f.name not in passing and (f.name in named or f.runs_on_cpu)
+            }
+        others = tuple(line for line in requested if not is_planned(line, matrix) or line.name in passing)
+        vendor = vendor_of(backend) or next(iter(target.vendors), "nvidia")
+        if target.gpus and not cpu and vendor not in target.vendors:
+            raise NoFitError(
+                f"--backend {backend} is for {VENDORS[vendor][0]} GPUs, and the target has {target.gpus[0]}."
+            )
+        exact = backend if re.search("[0-9]", backend) or cpu else ""
+        return Question(
+            matrix, target, wishes, others, gather_library_pins(others), present, exact, toolkit, cpu, vendor
+        )
 
     def _toolkit(self) -> tuple[int, ...]:
         if self.options.toolkit.lower() != "system":

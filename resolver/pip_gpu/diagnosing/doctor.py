@@ -15,10 +15,11 @@ from pip_gpu.diagnosing.causes import Cause
 from pip_gpu.diagnosing.facts import direction
 from pip_gpu.job import Job
 from pip_gpu.machine.installed import Distribution, installed
+from pip_gpu.machine.model import VENDORS
 from pip_gpu.matrix.model import Build
 from pip_gpu.planning.fit import Hardware, Unfit
 from pip_gpu.planning.wishes import is_library
-from pip_gpu.resolving.history import History, build_of, builds_of, family
+from pip_gpu.resolving.history import History, build_of, builds_of, family, twin_key
 
 _MACHINE = {
     "driver-mismatch": ("driver-library-mismatch", "sudo reboot"),
@@ -65,9 +66,16 @@ def examine(job: Job) -> Checkup:
             findings += pairings[0] if all(pairings) else []
         if build and build.cuda and (framework := matrix.frameworks[build.framework]).libraries:
             findings += (("missing-cuda-library", text) for text in libraries.missing(dist, build, framework, history))
-            others += libraries.foreign_cuda_path(dist, build, history)
+            others += libraries.foreign_cuda_path(dist, build, history) if framework.name == "cupy" else ()
         findings += _requirements(dist, build, history)
     findings += _mixed_majors(frameworks, builds, history)
+    for front in (d for d in history.installed.values() if matrix.owner(d.name) and not matrix.is_build(d.name)):
+        plugin = frameworks.get(front.name)
+        if not plugin and hardware.gpus:
+            findings.append(("cpu-only-build", f"{front} has no CUDA plugin, so it runs on the CPU."))
+        elif plugin and plugin.version != front.version:
+            findings.append(("companion-mismatch", f"{front} needs a plugin of its own version, and has {plugin}."))
+        frameworks[front.name] = front
 
     repair = tuple(f"{name}=={dist.version.public}" for name, dist in frameworks.items()) if findings else ()
     words = ["pip-gpu", "install", *repair, "--retarget", "--python", str(job.environment.executable)]
@@ -90,7 +98,7 @@ def _machine(job: Job, has_frameworks: bool) -> Iterator[Cause]:
 def _twins(history: History) -> Iterator[Finding]:
     families: dict[str, list[Distribution]] = {}
     for dist in history.installed.values():
-        families.setdefault(family(dist.name, history.matrix), []).append(dist)
+        families.setdefault(twin_key(dist.name, history.matrix), []).append(dist)
     for twins in (members for members in families.values() if len(members) > 1):
         yield "duplicate-packages", f"{' and '.join(sorted(map(str, twins)))} overwrite each other's files."
 
@@ -112,8 +120,15 @@ def _hardware(dist: Distribution, build: Build, history: History, hardware: Hard
     matrix = history.matrix
     framework = matrix.frameworks[build.framework]
     if not build.cuda or dist.name in history.mislabelled:
-        if hardware.gpus and not framework.needed:
-            yield "cpu-only-build", f"{dist} is a CPU build, on a machine with {next(iter(hardware.gpus.values()))}."
+        gpus = history.job.target.gpus
+        if gpus and not framework.needed and build.vendor != gpus[0].vendor:
+            kind = f"a build for {VENDORS[build.vendor][0]} GPUs" if build.vendor in ("amd", "intel") else "a CPU build"
+            yield "cpu-only-build", f"{dist} is {kind}, on a machine with {gpus[0]}."
+        elif lacking := [gpu for gpu in gpus if build.gfx and gpu.gfx not in build.gfx]:
+            yield "arch-mismatch", f"{dist} has no code for {lacking[0]}."
+        return
+    if history.job.target.vendors not in ([], ["nvidia"]):
+        yield "cpu-only-build", f"{dist} is a build for NVIDIA GPUs, on a machine with {history.job.target.gpus[0]}."
         return
     cuda: Numbers = build.cuda
     if framework.libraries:
@@ -127,8 +142,11 @@ def _hardware(dist: Distribution, build: Build, history: History, hardware: Hard
         needs_full_driver |= support is Support.JIT
         if support is Support.NONE:
             yield direction(capability, build.code), f"{dist} has no code for {gpu}; it is built for {build.code}."
-        elif limit := next((r for r in rules if r.max_capability and capability > r.max_capability), None):
-            yield "arch-too-new", f"{dist} cannot run on {gpu}: {limit.because}."
+        elif limit := next((rule for rule in rules if not rule.serves(capability)), None):
+            yield (
+                "arch-too-old" if capability < limit.min_capability else "arch-too-new",
+                f"{dist} cannot run on {gpu}: {limit.because}.",
+            )
         elif (
             compiles
             and cuda
@@ -163,7 +181,12 @@ def _companions(
 def _requirements(dist: Distribution, build: Build | None, history: History) -> Iterator[Finding]:
     """NumPy and the CUDA libraries that it declares, and the bounds that the matrix adds."""
     rules = history.matrix.frameworks[build.framework].rules if build else ()
-    added = [Requirement(text) for rule in rules if build and rule.selects(build) for text in rule.constraints]
+    added = [
+        Requirement(text)
+        for rule in rules
+        if build and rule.selects(build) and rule.concerns(history.job.target.capabilities)
+        for text in rule.constraints
+    ]
     pending = list(history.active(dist))
     for meta in [need for need in pending if need.name == "cuda-toolkit" and need.name in history.installed]:
         pending += history.active(history.installed[meta.name], meta.extras)
@@ -175,13 +198,15 @@ def _requirements(dist: Distribution, build: Build | None, history: History) -> 
             yield "numpy-abi", f"{dist} needs numpy{need.specifier}, and {have} is installed."
         elif is_library(name) and name.startswith("nvidia-") and not have and need not in added:
             yield "missing-cuda-library", f"{dist} needs {name}, which is not installed."
-        elif is_library(name) and name.startswith("nvidia-") and wrong and need not in added:
+        elif wrong and need in added and name.startswith("nvidia-"):
+            yield "arch-too-old", f"{have} has no code for this GPU; {dist} needs {need} here."
+        elif is_library(name) and name.startswith("nvidia-") and wrong:
             yield "library-conflict", f"{dist} needs {name}{need.specifier}, and {have} is installed."
 
 
 def _mixed_majors(frameworks: dict[str, Distribution], builds: dict[str, Build], history: History) -> Iterator[Finding]:
     leaders = [
-        (dist, build.cuda[0])
+        (dist, history.major_of(build))
         for name, dist in frameworks.items()
         if (build := builds.get(dist.name)) and build.cuda and not history.matrix.frameworks[name].follows
     ]

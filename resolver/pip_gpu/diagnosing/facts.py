@@ -35,6 +35,7 @@ _BUILD_CUDA = (  # the surest first
     r"lib(?:cudart|nvrtc-builtins)\.so\.(\d{1,2})\.(\d)",
     r"(?i)(?:/cuda-|CUDA\\v|cudatoolkit[ =-]+)(\d{1,2})\.(\d)",
     r"(?i)\bCUDA(?: toolkit)?[ :]+v?(\d{1,2})\.(\d)\b",
+    r"(?i)\bCUDA(?:/cuDNN| runtime)? version[ :]+v?(\d{1,2})\.(\d)(?:\.\d+)?(?![\d.]| \|)",  # not nvidia-smi's banner
 )
 _ALSO_KNOWN_AS = {"pytorch": "torch", "jaxlib": "jax", "onnxruntime": "onnxruntime-gpu", "numba": "numba-cuda"}
 
@@ -63,7 +64,9 @@ def read_facts(log: str, matrix: Matrix) -> Facts:
     elif driver and not cuda:
         cuda = matrix.cuda_of_driver(driver, windows or pasted.host.wsl)
     python = re.search(r"(?i)python ?(?:version:? )?([23])\.?(\d{1,2})\b", flat)
-    counts = {name: len(re.findall(rf"(?i){'|'.join(_spellings(name))}", flat)) for name in matrix.frameworks}
+    counts = {
+        name: len(re.findall(rf"(?i)(?<![a-z])(?:{'|'.join(_spellings(name))})", flat)) for name in matrix.frameworks
+    }
     return Facts(
         _gpu(flat, pasted.host.gpus),
         driver,

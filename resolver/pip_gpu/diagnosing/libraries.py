@@ -34,16 +34,16 @@ def _registered() -> str:
 
 def runtime_cuda(build: Build, history: History) -> tuple[Numbers, bool]:
     """The CUDA of the libraries that a build without its own would load, and whether they are wheels."""
-    if version := history.nvrtc_version(build.cuda[0]):
+    if version := history.nvrtc_version(history.major_of(build)):
         return version, True
     toolkit, usable = history.job.target.toolkit, history.matrix.frameworks[build.framework].distributions[build.name]
-    fits = toolkit and toolkit.version[0] == build.cuda[0] and allows(usable, toolkit.version)
+    fits = toolkit and toolkit.version[0] == history.major_of(build) and allows(usable, toolkit.version)
     return (toolkit.version if toolkit and fits else ()), False
 
 
 def missing(dist: Distribution, build: Build, framework: Framework, history: History) -> Iterator[str]:
     """Evidence for each thing that a framework needs from CUDA and would not find."""
-    matrix, installed, major = history.matrix, history.installed, build.cuda[0]
+    matrix, installed, major = history.matrix, history.installed, history.major_of(build)
     cuda, wheels = runtime_cuda(build, history)
     toolkit = history.job.target.toolkit
     root = toolkit.path if toolkit and toolkit.version[0] == major else None
@@ -55,13 +55,15 @@ def missing(dist: Distribution, build: Build, framework: Framework, history: His
         versioned = f"lib{library}.so.{major}" if library.startswith(("nvrtc", "cublas")) else f"lib{library}.so"
         return any(name.startswith(versioned) for name in listed) or versioned in _registered()
 
-    linked = [name for name in framework.libraries if name != "cudart"]
+    linked = [
+        name for name in framework.libraries if name not in ("cudart", "cupti", "nvcc")
+    ]  # linked statically, optional, a program
     if absent := [
         name for name in linked if matrix.library_wheel(name, major) not in installed and not on_system(name)
     ]:
         yield f"{dist} needs the CUDA {major} libraries {', '.join(absent)}, and neither wheels nor a toolkit has them."
         return
-    if "nvrtc" not in framework.libraries:
+    if framework.name != "cupy":  # the rest is how CuPy looks for things
         return
     if not wheels and not on_system("nvrtc-builtins"):
         yield f"The toolkit's NVRTC, which {dist} uses, has no libnvrtc-builtins beside it."

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
-from pip_gpu.errors import InstallerError, NetworkError, UsageError
+from pip_gpu.errors import InstallerError, NetworkError, PipGpuError, UsageError
 from pip_gpu.installing.download import digest
 from pip_gpu.job import Job
 from pip_gpu.planning.model import Plan
@@ -39,26 +39,32 @@ class Contents:
     entries: tuple[Entry, ...] | None = None  # the whole closure, in a lock
     unhashable: tuple[Line, ...] = ()  # folders and repositories, which a hashed file cannot hold
     aliases: tuple[str, ...] = ()
+    gaps: tuple[str, ...] = ()
     versions: Mapping[str, Version] | None = None  # as resolved, where they were
 
 
 def short(job: Job, pins: Mapping[str, Version]) -> Contents:
-    """From the matrix alone, unless other packages may bring frameworks in: only an index can tell that."""
-    offline = job.narrowed(job.machines, online=False)
-    if not offline_question(offline, History(offline, {})).others or not uses_uv(job.target):
+    """From the matrix alone, unless sources are named, or other packages may bring frameworks in."""
+    offline, options = job.narrowed(job.machines, online=False), job.options
+    has_sources = options.index_url or options.find_links or options.no_index or job.written_request.settings
+    if not uses_uv(job.target) or not (has_sources or offline_question(offline, History(offline, {})).others):
         return Contents(plan_offline(offline, pins))
     try:
         with tempfile.TemporaryDirectory(prefix="pip-gpu-") as scratch:
             plan, lock, aliases = Resolver(job, History(job, {}), Path(scratch), pins).resolve()
     except (NetworkError, InstallerError) as error:
-        return unresolved(job, pins, error.message)
+        return unresolved(job, pins, error)
     return Contents(plan, aliases=aliases, versions={item.name: item.version for item in lock if item.version})
 
 
-def unresolved(job: Job, pins: Mapping[str, Version], why: str) -> Contents:
+def unresolved(job: Job, pins: Mapping[str, Version], error: PipGpuError) -> Contents:
+    """With no index, or one that lacks a package, the named frameworks can still be pinned: but never in place of a
+    file that may know more, and never when the requirements are known to conflict."""
     plan = plan_offline(job.narrowed(job.machines, online=False), pins)
-    warning = f"The dependencies were not resolved, so only the named frameworks are pinned. {why.splitlines()[0]}"
-    return Contents(replace(plan, warnings=(*plan.warnings, warning)))
+    if pins or not plan.choices or not (isinstance(error, NetworkError) or error.details.get("unlisted")):
+        raise error
+    why = error.message.splitlines()[0]
+    return Contents(plan, gaps=(f"Only the named frameworks are pinned, since the rest could not be resolved. {why}",))
 
 
 def locked(job: Job, pins: Mapping[str, Version]) -> Contents:
@@ -91,7 +97,15 @@ def _as_file(item: Locked) -> Locked:
 
 def _hashed(files: list[File], job: Job) -> tuple[File, ...]:
     """Wheels if there are any. Only a file whose index gives no hash has to be read."""
-    wheels = [file for file in files if file.tags]
+    allowed = {
+        one
+        for line in job.written_request.lines
+        if line.name == files[0].project and line.specifier.contains(files[0].version, True)
+        for one in line.hashes
+    }
+    wheels = [
+        file for file in files if file.tags and (not allowed or not file.sha256 or f"sha256:{file.sha256}" in allowed)
+    ]
     found = []
     for file in files if not wheels or {":all:", files[0].project} & set(job.sources.no_binary) else wheels:
         if not file.sha256 and (path := local_path(file.url)):
@@ -103,6 +117,10 @@ def _hashed(files: list[File], job: Job) -> tuple[File, ...]:
                 state.update(chunk)
             file = replace(file, sha256=state.hexdigest())
         found.append(file)
+    if any(one.startswith("sha256:") for one in allowed):
+        found = [file for file in found if f"sha256:{file.sha256}" in allowed]
+    if not found:
+        raise InstallerError(f"No file of {files[0].project} {files[0].version} has a hash that the requirements give.")
     # A local mirror and the index may both have it; the index's address is good on other machines too.
     found.sort(key=lambda file: (file.filename, not local_path(file.url)))
     return tuple({(file.filename, file.sha256): file for file in found}.values())

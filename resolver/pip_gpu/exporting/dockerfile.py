@@ -8,6 +8,7 @@ from __future__ import annotations
 import base64
 import io
 import json
+import os
 import re
 import shlex
 import tempfile
@@ -16,6 +17,7 @@ import zipfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from urllib.parse import unquote
 
 from pip_gpu import payloads
 from pip_gpu.cuda import dotted
@@ -24,6 +26,7 @@ from pip_gpu.exporting import contents, formats
 from pip_gpu.exporting.contents import Contents
 from pip_gpu.exporting.header import comment, header, left_out
 from pip_gpu.exporting.requirements import Export, check_output
+from pip_gpu.files import read_text
 from pip_gpu.installing.helpers import write_helper
 from pip_gpu.job import Job
 from pip_gpu.machine.model import Description
@@ -34,8 +37,11 @@ from pip_gpu.resolving.solvers import uses_uv
 
 FOLDER = "/opt/pip-gpu"
 _IMAGE = re.compile(r"[a-z0-9][a-zA-Z0-9._/:-]{0,254}(@sha256:[0-9a-f]{64})?")
+_GPU_ACCESS = {"nvidia": "--gpus all", "amd": "--device /dev/kfd --device /dev/dri", "intel": "--device /dev/dri"}
+_PIN = re.compile(r"(?m)^ +'?([a-z0-9-]+)(?:\[.*\])?(?:===?| @ \S+/\w+-)([0-9][\w.+]*)")
 _DEBIAN_OF = {"2.7": "buster", "3.5": "buster", "3.6": "bullseye"}  # the last that each Python's image was built on
 _PYTHON_OF = {"ubuntu20.04": "3.8", "ubuntu22.04": "3.10", "ubuntu24.04": "3.12"}
+_PYTHON_OF |= {"bullseye": "3.9", "bookworm": "3.11", "trixie": "3.13"}
 
 
 def for_image(options: Options) -> Options:
@@ -55,19 +61,29 @@ def render(job: Job) -> Export:
     check_output(job)
     if not job.options.platform:  # the image is Linux, whatever builds it
         job.described = [_on_linux(one, job.environment.platform) for one in job.described]
-    if not (job.target.platform or "").startswith("linux"):
-        raise UsageError(f"A GPU container is Linux, not {job.target.platform}.", "Leave out --platform.")
+    if not (job.target.platform or "").startswith("linux") or job.target.vendors == ["apple"]:
+        raise UsageError(
+            "Only Linux containers can use a GPU, and not a Mac's.",
+            "Name the server's with --gpu, and leave out --platform.",
+        )
     found = _contents(job)
     plan = found.plan
     python = "python" if str(job.target.python) == "2.7" else "python3"
     notes = left_out(found) + ["Build it with --platform linux/arm64."] * (job.target.platform == "linux-aarch64")
+    installs = _installs(job, found, python)
+    if any("file:" in line for block in installs for line in block):
+        notes.append("It names files on this machine, which the build must mount or COPY to the same paths.")
+    if (job.options.base and "python:" not in job.options.base) or job.options.step:
+        notes.append(
+            f"The image's {python} must be Python {job.target.python}, with pip; --python-version names another."
+        )
     blocks = [header(job, "dockerfile", found, notes)]
     blocks += [] if job.options.step else _base(job, plan)
-    if not plan.cpu:
+    if not plan.cpu and plan.target.vendors in ([], ["nvidia"]):
         blocks.append(["ENV NVIDIA_VISIBLE_DEVICES=all \\", "    NVIDIA_DRIVER_CAPABILITIES=compute,utility"])
     if plan.min_driver:
         blocks[-1].append(f'LABEL pip-gpu.min-driver="{plan.min_driver}"')
-    blocks += _installs(job, found, python)
+    blocks += installs
     blocks += [_helper(helper, python) for helper in plan.helpers]
     blocks.append(_smoke_test(plan, python))
     return Export("\n\n".join("\n".join(block) for block in blocks) + "\n", plan, notes)
@@ -80,14 +96,16 @@ def _on_linux(machine: Description, host_platform: str) -> Description:
 
 def _contents(job: Job) -> Contents:
     """A lock where one can be had; with --lock, nothing less."""
+    old = read_text(job.options.output, "Dockerfile") if os.path.isfile(job.options.output) else ""
+    pins = {} if job.options.upgrade else formats.as_versions(_PIN.findall(unquote(old)))
     if not uses_uv(job.target) and not job.options.lock:
-        return contents.short(job, {})
+        return contents.short(job, pins)
     try:
-        return contents.locked(job, {})
+        return contents.locked(job, pins)
     except (NetworkError, InstallerError) as error:
         if job.options.lock:
             raise
-        return contents.unresolved(job, {}, error.message)
+        return contents.unresolved(job, pins, error)
 
 
 def _base(job: Job, plan: Plan) -> list[list[str]]:
@@ -168,8 +186,11 @@ def _helper(helper: str, python: str) -> list[str]:
 
 def _smoke_test(plan: Plan, python: str) -> list[str]:
     frameworks = [choice.build.framework for choice in plan.choices]
+    vendor = next(iter(plan.target.vendors), "nvidia")
+    suites = payloads.suites(frameworks, vendor)
     order = {
-        "suites": payloads.suites(frameworks),
+        "suites": suites,
+        "vendor": vendor,
         "packages": ["driver", *frameworks],
         "capabilities": plan.target.capabilities,
         "no_gpu": "(needs a GPU)",
@@ -178,7 +199,7 @@ def _smoke_test(plan: Plan, python: str) -> list[str]:
         "needs_toolkit": "",
     }
     sources = {"__main__.py": "smoke_alone.py", "smoke.py": "smoke.py"}
-    sources |= {f"smoke_{suite}.py": f"smoke_{suite}.py" for suite in payloads.suites(frameworks)}
+    sources |= {f"smoke_{suite}.py": f"smoke_{suite}.py" for suite in suites}
     members = {name: Path(payloads.FOLDER, source).read_text(encoding="utf-8") for name, source in sources.items()}
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
@@ -187,6 +208,6 @@ def _smoke_test(plan: Plan, python: str) -> list[str]:
     path = f"{FOLDER}/smoke-test.pyz"
     about = [
         "# pip-gpu's smoke test, as a zip of Python files. The build runs the part that needs no GPU. For the rest:",
-        f"#   docker run --rm --gpus all IMAGE {python} {path}",
+        f"#   docker run --rm {_GPU_ACCESS[vendor]} IMAGE {python} {path}",
     ]
     return about + _run(f"mkdir -p {FOLDER}", *_unpack(path, buffer.getvalue()), f"{python} -B {path} --no-gpu")

@@ -40,7 +40,7 @@ def source_options(job: Job, contents: Contents) -> list[str]:
     def spelled(option: str, value: str) -> str:
         if option == "--find-links" and local_path(value):  # pip would look beside the file, and uv knows no quotes
             value = as_url(value)
-        return f"{option} {public(value).replace(' ', '%20')}".strip()
+        return f"{option} {public(value, job).replace(' ', '%20')}".strip()
 
     return list(dict.fromkeys(spelled(*pair) for pair in pairs))
 
@@ -59,9 +59,10 @@ def _framework_lines(job: Job, contents: Contents, with_extras: bool) -> list[st
     for pin, choice in zip(contents.plan.pins, contents.plan.choices):
         extras = f"[{','.join(pin.extras)}]" if pin.extras and with_extras else ""
         if choice.build.backend and root and not pin.url:
-            links.append(f"--find-links {public(as_url(root))}/{choice.build.backend}/{pin.name}/")
+            pages = [pin.name, *(name for rule in choice.rules for name in rule.from_index)]
+            links += [f"--find-links {public(as_url(root))}/{choice.build.backend}/{page}/" for page in pages]
         pins.append(
-            f"{pin.name}{extras} @ {public(pin.url)}"
+            f"{pin.name}{extras} @ {public(pin.url, job)}"
             if pin.url
             else _pin(pin.name, extras, choice.build.full_version, job)
         )
@@ -83,7 +84,7 @@ def short_lines(job: Job, contents: Contents) -> list[str]:
     needed = [text for text in plan.additions if text not in bounded]
     reached = contents.versions or {Requirement(text).name for text in plan.requirements if "://" not in text}
     constraints = [str(c) for c in job.written_request.for_target(markers(job.target)).constraints if c.name in reached]
-    constraints = [public(text) for text in constraints if not job.matrix.owner(Requirement(text).name)]
+    constraints = [public(text, job) for text in constraints if not job.matrix.owner(Requirement(text).name)]
     lines = [*_framework_lines(job, contents, True), *needed, *plan.bounds, *others, *constraints]
     return list(dict.fromkeys([*source_options(job, contents), *lines]))
 
@@ -101,7 +102,11 @@ def constraint_lines(job: Job, contents: Contents) -> list[str]:
         framework = job.matrix.frameworks[choice.build.framework]
         builds = job.matrix.builds(framework, choice.build.platform)
         rivals = {framework.name, *(build.name for build in builds if str(job.target.python) in str(build.pythons))}
-        lines += [f"{name}<0" for name in sorted(rivals - {choice.build.name})]
+        lines += [
+            f"{name}<0"
+            for name in sorted({*rivals, *framework.replaces} - {choice.build.name})
+            if name in framework.replaces or job.matrix.is_build(name)
+        ]
     return list(dict.fromkeys(lines))
 
 
@@ -109,9 +114,7 @@ def lock_entry(entry: Entry, job: Job, separator: str = " \\\n    ") -> str:
     hashes = [f"--hash=sha256:{digest}" for digest in sorted({file.sha256 or "" for file in entry.files})]
     if entry.by_url:
         file = entry.files[0]
-        return separator.join(
-            [f"{entry.name}{entry.extras} @ {strip_credentials(file.url)}#sha256={file.sha256}", *hashes]
-        )
+        return separator.join([f"{entry.name}{entry.extras} @ {public(file.url, job)}#sha256={file.sha256}", *hashes])
     return separator.join([_pin(entry.name, entry.extras, entry.version, job), *hashes])
 
 
@@ -135,7 +138,7 @@ def pylock_lines(job: Job, contents: Contents) -> list[str]:
             place = (
                 ("path", Path(os.path.relpath(path, beside)).as_posix())
                 if path
-                else ("url", strip_credentials(file.url))
+                else ("url", strip_credentials(public(file.url, job)))
             )
             fields = (
                 f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in (("name", file.filename), place)
@@ -162,6 +165,10 @@ def existing_pins(path: str, form: str) -> dict[str, Version]:
             for spec in line.specifier
             if spec.operator.startswith("==")
         ]
+    return as_versions(pairs)
+
+
+def as_versions(pairs: Sequence[tuple[str, str]]) -> dict[str, Version]:
     pins = {}
     for name, version in pairs:
         with suppress(InvalidVersion):

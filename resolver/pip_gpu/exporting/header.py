@@ -13,6 +13,7 @@ from pip_gpu.cuda import dotted
 from pip_gpu.errors import strip_credentials
 from pip_gpu.exporting.contents import Contents
 from pip_gpu.job import Job
+from pip_gpu.machine.model import VENDORS
 
 _REGENERATE = "# To regenerate:"
 _MAX_KINDS = 6
@@ -23,9 +24,11 @@ _HELPERS = {
 }
 
 
-def public(text: str) -> str:
-    """Without credentials. A ${VARIABLE} in their place is no secret, and pip and uv both expand it."""
-    return text if re.search(r"://(\w+:)?\$\{\w+\}(:\$\{\w+\})?@", text) else strip_credentials(text)
+def public(text: str, job: Job | None = None) -> str:
+    """Without credentials. A ${VARIABLE} that held them is put back: it is no secret, and pip and uv expand it."""
+    for name, value in job.written_request.variables.items() if job and "://" in text else ():
+        text = re.sub(rf"(?<![\w{{]){re.escape(value)}(?!\w)", f"${{{name}}}", text)
+    return text if re.search(r"://([^/@:]+:)?\$\{\w+\}@", text) else strip_credentials(text)
 
 
 def comment(text: str) -> list[str]:
@@ -52,7 +55,10 @@ def needs(contents: Contents) -> list[str]:
 
 def left_out(contents: Contents) -> list[str]:
     written = (f"{'-e ' * line.editable}{shlex.quote(public(line.written))}" for line in contents.unhashable)
-    return [f"This has no hash, so install it afterwards: pip install --no-deps {text}" for text in written]
+    return [
+        *contents.gaps,
+        *(f"This has no hash, so install it afterwards: pip install --no-deps {text}" for text in written),
+    ]
 
 
 def header(job: Job, command: str, contents: Contents, notes: Sequence[str]) -> list[str]:
@@ -83,7 +89,7 @@ def regenerating(job: Job, command: str) -> str:
         add("machine", *_machine_words(sorted(labels - set(options.gpu))))
         add("driver", options.driver)
     else:
-        add("gpu", *map(dotted, target.capabilities))
+        add("gpu", *sorted({gpu.compute_capability or gpu.gfx or VENDORS[gpu.vendor][1] for gpu in target.gpus}))
         add("driver", bool(target.capabilities) and (target.driver or ""))
     add("platform", target.platform or "")
     add("python_version", str(target.python))

@@ -37,7 +37,7 @@ def check_output(job: Job) -> None:
         return
     if os.path.isdir(options.output) or not os.path.isdir(os.path.dirname(os.path.abspath(options.output))):
         raise UsageError(f"Cannot write {options.output}: it is a folder, or its folder does not exist.")
-    inputs = (*options.requirement, *options.constraint, *options.machine)
+    inputs = (*job.written_request.files, *options.machine)
     if os.path.exists(options.output) and any(
         os.path.exists(p) and os.path.samefile(p, options.output) for p in inputs
     ):
@@ -74,6 +74,8 @@ def render(job: Job) -> Export:
     writers = {"constraints": formats.constraint_lines, "pylock": formats.pylock_lines}
     lines = writers.get(options.format, formats.lock_lines if whole else formats.short_lines)(job, found)
     notes = needs(found)
+    if not whole and any(line.hashes for line in job.written_request.lines):
+        notes.append("The input's hashes are left out, since pip wants them for all lines or none. --lock keeps them.")
     toolkits = [text for text in found.plan.warnings if "needs CUDA toolkit" in text]
     return Export("\n".join([*header(job, "requirements", found, notes + toolkits), "", *lines, ""]), found.plan, notes)
 

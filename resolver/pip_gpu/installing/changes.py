@@ -128,7 +128,11 @@ def allowed_hashes(job: Job, plan: Plan, install: Sequence[Locked]) -> dict[str,
         if line.hashes or "#sha256=" in line.url
     }
     if job.options.retarget:
-        same = {line.name for line in lines if line.pin and str(versions.get(line.name)) == line.pin and not line.url}
+        same = {
+            line.name
+            for line in lines
+            if line.pin and not line.url and line.specifier.contains(versions.get(line.name) or "0", True)
+        }
         return {name: hashes for name, hashes in hashed.items() if name in same}
     listed, additions = {line.name for line in lines}, {Requirement(text).name for text in plan.additions}
     for item in install:

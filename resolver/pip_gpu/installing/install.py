@@ -20,7 +20,7 @@ from pip_gpu.installing.parcels import Parcel
 from pip_gpu.installing.transaction import check_room, transaction
 from pip_gpu.installing.venvs import check_changeable, create_venv, held
 from pip_gpu.job import Job
-from pip_gpu.machine.installed import installed
+from pip_gpu.machine.installed import distributions_in, installed
 from pip_gpu.planning.model import Plan
 from pip_gpu.resolving.history import History
 from pip_gpu.resolving.resolver import Resolution, Resolver
@@ -144,7 +144,7 @@ class _Install:
             downloads.fetch_all(files, hashes, advance)
         with self._reporter.step("Preparing the packages"):
             incoming = self._prepare([downloads.path(file) for file in files], changes, plan, history)
-        report = self._change(incoming, changes, plan, history)
+        report = self._change(incoming, changes, plan)
         listed = _listed([(parcel.name, parcel.version) for parcel in incoming], changes, history)
         return Installation(plan, job.environment.executable, listed, size, report)
 
@@ -166,12 +166,14 @@ class _Install:
                 incoming.append(parcel)
         return incoming
 
-    def _change(self, incoming: list[Parcel], changes: Changes, plan: Plan, history: History) -> Report | None:
-        job, had = self._job, history.installed
+    def _change(self, incoming: list[Parcel], changes: Changes, plan: Plan) -> Report | None:
+        job = self._job
         if not incoming and not changes.remove:
             return self._verify(plan)
         installer = choose_installer(job, self._scratch, self._lock)
-        outgoing = [had[name] for name in (*changes.remove, *(parcel.name for parcel in incoming)) if name in had]
+        leaving = {*changes.remove, *(parcel.name for parcel in incoming)}
+        # Not from the history, which has one version of each name: a damaged environment may hold two.
+        outgoing = [d for folder in job.environment.libraries for d in distributions_in(folder) if d.name in leaving]
         with transaction(job.environment, outgoing, incoming, self._reporter, job.options.keep_failed):
             with self._reporter.step(f"Installing {len(incoming)} package{'s' * (len(incoming) != 1)}"):
                 if changes.remove:

@@ -20,6 +20,7 @@ from typing import Any
 FOLDER = ".pip-gpu-journal"
 FORMAT = 1
 _MANIFEST = "manifest.json"
+_UNLISTED = (".pyc", ".pth", ".egg-link")  # installers change these although no RECORD names them
 
 
 class JournalError(Exception):
@@ -28,6 +29,12 @@ class JournalError(Exception):
 
 def _inside(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
+
+
+def _project(path: str) -> str:
+    """Whose metadata folder a path is; empty if it is none."""
+    name = os.path.basename(path)
+    return name.partition("-")[0].lower() if name.endswith(".dist-info") else ""
 
 
 def _delete(path: str) -> None:
@@ -68,17 +75,15 @@ class Journal:
                 folder = folder if folder in bases else os.path.dirname(folder)
 
         listings = {f: sorted(os.listdir(f)) if os.path.isdir(f) else None for f in folders}
-        compiled = {
-            f"{f}{os.sep}{name}" for f, names in listings.items() for name in names or () if name.endswith(".pyc")
+        unlisted = {
+            f"{f}{os.sep}{name}" for f, names in listings.items() for name in names or () if name.endswith(_UNLISTED)
         }
         os.makedirs(self.folder)
-        kept = [path for path in sorted(removed | written | compiled) if os.path.isfile(path) or os.path.islink(path)]
+        kept = [path for path in sorted(removed | written | unlisted) if os.path.isfile(path) or os.path.islink(path)]
         for number, path in enumerate(kept):
             # A link is enough for a file that will be unlinked. Some are rewritten in place, and need a copy.
             unlinked = path in removed or "__pycache__" in path
-            in_place = os.path.dirname(path) == scripts or (
-                path.endswith((".pyc", ".pth")) and "__pycache__" not in path
-            )
+            in_place = os.path.dirname(path) == scripts or (path.endswith(_UNLISTED) and "__pycache__" not in path)
             _keep(path, os.path.join(self.folder, str(number)), link=unlinked and not in_place)
 
         def relative(path: str) -> str:  # so that the journal still holds if the environment is moved or copied
@@ -123,6 +128,8 @@ class Journal:
         bases, shared = list(map(absolute, manifest["bases"])), set(map(absolute, manifest["shared"]))
         expected = set(map(absolute, manifest["expected"]))
 
+        involved = {_project(path) for path in (*expected, *manifest["folders"])} - {""}
+
         def safe(folder: str) -> bool:
             return any(_inside(os.path.realpath(folder), base) for base in bases)
 
@@ -139,7 +146,9 @@ class Journal:
             for name in set(os.listdir(folder)) - {*names, FOLDER}:
                 path = os.path.join(folder, name)
                 temporary = name.startswith(("~", ".tmp")) or name.endswith(".tmp")
-                if in_package or temporary or path in expected or (folder in shared and not after_crash):
+                # Another version of a package that is being put back cannot stay, whoever installed it.
+                ours = in_package or temporary or path in expected or _project(name) in involved
+                if ours or (folder in shared and not after_crash):
                     _delete(path)
         for number, path in enumerate(map(absolute, manifest["kept"])):
             copy = os.path.join(self.folder, str(number))

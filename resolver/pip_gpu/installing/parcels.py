@@ -97,7 +97,9 @@ def rehearse(line: Line, job: Job, constraints: Sequence[str], scratch: Path) ->
         ("scripts", name.partition("/")[2]) if re.match("(bin|Scripts)/", name) else ("lib", name)
         for name in dist.record
     ]
-    paths += [("data", name) for name in dist.record if re.match("(share|etc|include|man)/", name)]
+    # A scratch folder mixes modules, data and headers, so each file is expected in every place that it may belong to.
+    paths += [("data", name) for name in dist.record]
+    paths += [("headers", name.partition("/")[2]) for name in dist.record if name.startswith("include/")]
     return Parcel(dist.name, dist.version, size, tuple(paths), direct=line), dist
 
 

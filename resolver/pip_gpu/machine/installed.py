@@ -71,6 +71,18 @@ class Distribution:
         except (ValueError, KeyError, TypeError):
             return None
 
+    def is_from(self, wheel_url: str) -> bool:
+        """Whether it has the contents of a local wheel."""
+        import zipfile
+        from urllib.request import url2pathname
+
+        try:
+            with zipfile.ZipFile(url2pathname(wheel_url.partition("#")[0].removeprefix("file://"))) as wheel:
+                listed = wheel.read(f"{self.info.name}/RECORD").decode("utf-8", "replace").splitlines()
+        except (OSError, KeyError, zipfile.BadZipFile):
+            return False
+        return all(self.record.get(row[0], row[1]) == row[1] for row in csv.reader(listed) if len(row) > 1)
+
     def missing_files(self) -> list[str]:
         """Files that it installed and that are gone, as after a twin was uninstalled."""
         root = str(self.root)

@@ -14,11 +14,18 @@ from pip_gpu.files import read_if_present
 from pip_gpu.machine import probes
 from pip_gpu.machine.model import Host, Problem, SystemToolkit
 from pip_gpu.machine.probes import Answer
+from pip_gpu.machine.vendors import with_other_vendors
 from pip_gpu.machine.visible import visible_gpus
 from pip_gpu.matrix.model import Matrix
+from pip_gpu.options import Options
 
 _AFTER_A_HANG = 0.3  # the other probes go through the same driver, so they get this share of the time
 _ROOT = Path("/")
+
+
+def probe_machine(matrix: Matrix, options: Options, platform: str, root: Path = _ROOT) -> Host:
+    """The GPUs of every vendor, with one vendor's chosen."""
+    return with_other_vendors(probe_host(matrix, options.probe_timeout, root), options.backend, platform, root)
 
 
 def probe_host(matrix: Matrix, timeout: float, root: Path = _ROOT) -> Host:

@@ -11,7 +11,7 @@ from pip_gpu.cuda import numbers
 from pip_gpu.errors import UsageError
 from pip_gpu.files import read_text
 from pip_gpu.machine import names, spellings
-from pip_gpu.machine.model import Description, Gpu, Host, SystemToolkit
+from pip_gpu.machine.model import VENDORS, Description, Gpu, Host, SystemToolkit
 from pip_gpu.machine.pasted import read_pasted
 from pip_gpu.matrix.model import Matrix
 
@@ -88,7 +88,10 @@ def _host(machine: dict[str, Any]) -> Host:
         capability = numbers(str(stated)) if stated else names.capability_of(name or "")
         if capability and len(capability) != 2:
             raise ValueError(f"{stated!r} is not a compute capability such as 8.6")
-        gpus.append(Gpu(name, capability))
+        vendor, gfx = gpu.get("vendor") or "nvidia", gpu.get("gfx") or ""
+        if vendor not in VENDORS or not re.fullmatch("(gfx[0-9a-f]+)?", gfx):
+            raise ValueError(f"it has a GPU of an unknown kind, {vendor!r} {gfx!r}")
+        gpus.append(Gpu(name, capability if vendor == "nvidia" else None, vendor=vendor, gfx=gfx))
     assumed = bool(machine.get("driver_assumed"))
     return Host(
         tuple(gpus),

@@ -12,20 +12,40 @@ def _text(value: Numbers | None) -> str | None:
     return dotted(value) if value else None
 
 
+VENDORS = {  # each with its name, and the word for it in --backend
+    "nvidia": ("NVIDIA", "cuda"),
+    "amd": ("AMD", "rocm"),
+    "intel": ("Intel", "xpu"),
+    "apple": ("Apple", "mps"),
+}
+
+
 class Gpu(NamedTuple):
     name: str | None
     capability: Numbers | None
     uuid: str | None = None
     mig: tuple[str, ...] = ()  # the UUIDs of its MIG slices
+    vendor: str = "nvidia"
+    gfx: str = ""  # AMD's counterpart of a capability
+    number: int | None = None  # its runtime's, where GPUs before it were left out
 
     @property
     def compute_capability(self) -> str | None:
         return _text(self.capability)
 
+    def to_json(self) -> dict[str, Any]:
+        known = {"vendor": self.vendor, "gfx": self.gfx or None, "mig_devices": len(self.mig)}
+        return {"name": self.name, "compute_capability": self.compute_capability, **known}
+
     def __str__(self) -> str:
+        if self.gfx:
+            return f"{self.name or 'AMD'} ({self.gfx})"
         if self.name and self.capability:
             return f"{self.name} ({self.compute_capability})"
         return self.name or (f"a GPU of capability {self.compute_capability}" if self.capability else "an unknown GPU")
+
+
+APPLE = Gpu("Apple silicon", None, vendor="apple")
 
 
 class Problem(NamedTuple):
@@ -55,6 +75,7 @@ class Host:
     problem: Problem | None = None
     found_by: tuple[tuple[str, str], ...] = ()
     notes: tuple[str, ...] = ()
+    other_gpus: tuple[Gpu, ...] = ()  # of the vendors that were not chosen
 
     def __str__(self) -> str:
         counts = {name: names.count(name) for names in [list(map(str, self.gpus))] for name in names}
@@ -66,10 +87,8 @@ class Host:
         return {
             "driver": self.driver,
             "cuda": _text(self.cuda),
-            "gpus": [
-                {"name": gpu.name, "compute_capability": gpu.compute_capability, "mig_devices": len(gpu.mig)}
-                for gpu in self.gpus
-            ],
+            "gpus": [gpu.to_json() for gpu in self.gpus],
+            "other_gpus": [gpu.to_json() for gpu in self.other_gpus],
             "driver_assumed": self.driver_assumed,
             "forward_compatible": self.forward_compatible,
             "wsl": self.wsl,
@@ -117,6 +136,10 @@ class Target:
     @property
     def gpus(self) -> tuple[Gpu, ...]:
         return tuple(gpu for host in self.hosts for gpu in host.gpus)
+
+    @property
+    def vendors(self) -> list[str]:
+        return sorted({gpu.vendor for gpu in self.gpus})
 
     @property
     def capabilities(self) -> list[Numbers]:

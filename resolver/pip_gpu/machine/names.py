@@ -7,10 +7,10 @@ import re
 from functools import cache
 from typing import Any
 
-from pip_gpu.cuda import Numbers, dotted, numbers
+from pip_gpu.cuda import JETSONS, Numbers, dotted, numbers
 from pip_gpu.errors import UsageError
 from pip_gpu.files import read_toml
-from pip_gpu.machine.model import Description, Gpu, Host
+from pip_gpu.machine.model import APPLE, Description, Gpu, Host
 from pip_gpu.matrix.load import DATA
 
 _GLUED = re.compile(r"^(nvidia|geforce|tesla|quadro|jetson|titan|gtx|rtx|gt(?=\d)|pro(?=\d))(?=.)")
@@ -27,6 +27,10 @@ _CAPABILITY = re.compile(r"(?:sm|compute|cc)[_ -]?([0-9]{1,2})\.?([0-9])[af]?|([
 @cache
 def _data() -> dict[str, Any]:
     return read_toml(DATA / "gpus.toml", "GPU table")
+
+
+def table(name: str) -> dict[str, Any]:
+    return dict(_data()[name])
 
 
 def _words(name: str) -> list[str]:
@@ -82,13 +86,33 @@ def parse_gpu(text: str) -> Description:
         gpu = Gpu(None, (int(match[1] or match[3]), int(match[2] or match[4])))
         if gpu.capability and gpu.capability < (2,):
             raise UsageError(f"{text} is not a compute capability that CUDA 7.5 or later supports.")
+    elif other := _other_vendor(spelled):
+        gpu, platform = other, "macos-arm64" if other.vendor == "apple" else None
     elif (instance := _cloud(spelled)) is not None:
         if not instance:
             raise UsageError(f"The instance type {text} comes with several GPUs.", "Name the GPU, as in --gpu t4.")
         gpu, platform = Gpu(instance[0], capability_of(instance[0])), (*instance[1:], None)[0]
     else:
         gpu = _named(text)
+    if gpu.capability in JETSONS:
+        platform = "linux-aarch64"
     return Description(Host((gpu,), label=text, found_by=(("gpus", "--gpu"),)), platform)
+
+
+def _other_vendor(spelled: str) -> Gpu | None:
+    if match := re.fullmatch(r"(gfx[0-9]{1,2}[0-9a-f]{2})(:.*)?", spelled):
+        return Gpu(None, None, vendor="amd", gfx=match[1])
+    if re.fullmatch(r"mps|apple([ -]?silicon)?|(apple[ -]?)?m[1-9]([ -]?(pro|max|ultra))?", spelled):
+        return APPLE
+    if re.fullmatch(
+        r"xpu|(intel[ -]?)?(arc([ -]?(pro[ -]?)?[ab]?[0-9]{2,3}[a-z]?)?|(data center gpu )?max[ -]?1[0-9]{3})", spelled
+    ):
+        return Gpu(f"Intel {spelled.removeprefix('intel').strip(' -').title()}", None, vendor="intel")
+    model = re.sub(r"amd|instinct|radeon|pro|rx|xtx?|gre|[ _-]", "", spelled)
+    for gfx, listed in _data()["amd"].items():
+        for name in (name for name in listed if model == re.sub(r"radeon|rx| ", "", name.lower())):
+            return Gpu(name, None, vendor="amd", gfx=gfx)
+    return None
 
 
 def _cloud(spelled: str) -> list[str] | None:
@@ -112,4 +136,4 @@ def _named(text: str) -> Gpu:
     names = {"".join(sorted(key, key=_words(gpu.name or "").index)): gpu.name for key, gpu in _table()}
     close = difflib.get_close_matches("".join(_words(text))[:60], names, 3, 0.5)
     guess = f"Did you mean {' or '.join(repr(names[key]) for key in close)}? " if close else ""
-    raise UsageError(f"Unknown GPU {text!r}.", f"{guess}Any NVIDIA GPU can be given by its capability: --gpu 8.6.")
+    raise UsageError(f"Unknown GPU {text!r}.", f"{guess}Any GPU can be given by its target: --gpu 8.6, --gpu gfx1100.")

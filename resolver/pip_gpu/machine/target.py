@@ -11,7 +11,7 @@ from pip_gpu.cuda import dotted
 from pip_gpu.errors import UsageError
 from pip_gpu.machine import spellings
 from pip_gpu.machine.environment import Environment, active_interpreter, inspect_interpreter, interpreter_in, locate
-from pip_gpu.machine.model import Description, Host, Python, Target
+from pip_gpu.machine.model import VENDORS, Description, Host, Python, Target
 from pip_gpu.matrix.model import Matrix
 from pip_gpu.options import Options
 
@@ -45,9 +45,9 @@ def describe_machines(options: Options, matrix: Matrix, environment: Environment
     driver = spellings.driver(options.driver) if options.driver else None
     glibc = spellings.glibc(options.glibc) if options.glibc else None
     if not found:
-        from pip_gpu.machine.local import probe_host
+        from pip_gpu.machine.local import probe_machine
 
-        found = [Description(probe_host(matrix, options.probe_timeout))]
+        found = [Description(probe_machine(matrix, options, platform or environment.platform))]
 
     def overridden(one: Description) -> Description:
         host = one.host
@@ -93,7 +93,7 @@ def with_defaults(machines: list[Description], environment: Environment, elsewhe
 def with_driver(one: Description, matrix: Matrix) -> Description:
     """Make a machine fit for planning: every GPU identified, and a driver assumed where none is known."""
     host = one.host
-    unknown = next((gpu for gpu in host.gpus if not gpu.capability), None)
+    unknown = next((gpu for gpu in host.gpus if gpu.vendor == "nvidia" and not gpu.capability), None)
     if unknown or (host.label and not host.gpus):
         what = f"which GPU {unknown.name!r} is" if unknown and unknown.name else "which GPU it has"
         raise UsageError(
@@ -101,7 +101,7 @@ def with_driver(one: Description, matrix: Matrix) -> Description:
             "Name it with --gpu, or use the output of `nvidia-smi --query-gpu=name,compute_cap,driver_version "
             "--format=csv` from that machine.",
         )
-    if host.driver or host.cuda or not host.gpus:
+    if host.driver or host.cuda or not any(gpu.capability for gpu in host.gpus):
         return one
     windows = host.wsl or one.platform == "windows-x86_64"
     ranges = [matrix.driver_range(gpu.capability or (), windows) for gpu in host.gpus]
@@ -133,6 +133,9 @@ def combine(machines: list[Description]) -> Target:
 
 def host_warnings(host: Host, matrix: Matrix) -> list[str]:
     notes = [host.problem.message] if host.problem and host.gpus else []
+    for other in dict.fromkeys(gpu.vendor for gpu in host.other_gpus):
+        (name, word), chosen = VENDORS[other], VENDORS[host.gpus[0].vendor][0]
+        notes.append(f"This is for the machine's {chosen} GPU. For its {name} one, use --backend {word}.")
     if host.driver_assumed:
         branch = matrix.toolkit(host.cuda or ()).driver.linux.split(".")[0]
         notes.append(f"No driver was given, so R{branch} (CUDA {dotted(host.cuda or ())}) is assumed; set --driver.")

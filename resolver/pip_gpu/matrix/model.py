@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import datetime
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -64,6 +64,7 @@ class Build(NamedTuple):
     glibc: Numbers
     needs: Requirement | None  # another framework
     brings: tuple[str, ...]  # the CUDA library wheels that it depends on
+    gfx: tuple[str, ...]  # AMD's targets; empty where kernels are compiled at run time
     unofficial: str
     evidence: str
     source: str
@@ -71,6 +72,15 @@ class Build(NamedTuple):
     @property
     def full_version(self) -> str:
         return f"{self.version}+{self.backend}" if self.backend else str(self.version)
+
+    @property
+    def vendor(self) -> str:
+        """Whose GPUs it is for; empty for a CPU build."""
+        if self.cuda:
+            return "nvidia"
+        if self.backend.startswith("rocm") or "-rocm" in self.name:
+            return "amd"
+        return "intel" if self.backend == "xpu" else "apple" if self.platform.startswith("macos") else ""
 
     @property
     def label(self) -> str:
@@ -94,13 +104,14 @@ class Row:
     glibc: Numbers = ()
     needs: Requirement | None = None
     brings: tuple[str, ...] = ()
+    gfx: tuple[str, ...] = ()
     unofficial: str = ""
     note: str = ""
 
 
 @dataclass(frozen=True)
 class Rule:
-    """Something that holds for every build that the first five fields select."""
+    """Something that holds for every build that the fields above the gap select."""
 
     evidence: str
     source: str
@@ -108,11 +119,17 @@ class Rule:
     cuda: SpecifierSet = ANY
     python: SpecifierSet = ANY
     platforms: tuple[str, ...] = PLATFORMS
+    vendor: str = ""
     below_capability: Numbers = ()
+    for_capability: Numbers = ()
+    libraries: str = ""  # "wheels" or "system"
 
     refuse: str = ""
     warning: str = ""
+    min_capability: Numbers = ()
     max_capability: Numbers = ()
+    min_driver: str = ""
+    toolkits: SpecifierSet = ANY
     because: str = ""
     backends: tuple[str, ...] = ()
     needs: Requirement | None = None
@@ -120,11 +137,21 @@ class Rule:
     constraints: tuple[str, ...] = ()
     build_constraints: tuple[str, ...] = ()
     only_binary: tuple[str, ...] = ()
+    from_index: tuple[str, ...] = ()
     compiles: str = ""
     helper: str = ""
 
+    def concerns(self, capabilities: Collection[Numbers]) -> bool:
+        below = not self.below_capability or any(capability < self.below_capability for capability in capabilities)
+        return below and (not self.for_capability or self.for_capability in capabilities)
+
+    def serves(self, capability: Numbers) -> bool:
+        return self.min_capability <= capability <= (self.max_capability or capability)
+
     def selects(self, build: Build) -> bool:
-        """Whether it is about this build. `python` and `below_capability` are about the target."""
+        """Whether it is about this build. The other conditions are about the target."""
+        if self.vendor and self.vendor != build.vendor:
+            return False
         cuda_matches = not self.cuda or (bool(build.cuda) and allows(self.cuda, build.cuda))
         return build.platform in self.platforms and allows(self.releases, build.version.release) and cuda_matches
 
@@ -143,6 +170,12 @@ class Framework:
     libraries: tuple[str, ...] = ()  # CUDA libraries that we must supply
     runs_on_cpu: bool = False
     newest_cuda_first: bool = False
+    spans_majors: bool = False  # one wheel serves every CUDA major that its distribution lists
+    thin: bool = False  # its GPU code is in a dependency, so its own wheel says nothing about GPUs
+    front_end: bool = False  # its name is a distribution of its own, which is installed beside the chosen one
+    replaces: tuple[str, ...] = ()  # CPU distributions that own the same files
+    advice: Mapping[str, str] = field(default_factory=dict)  # by platform, for when nothing fits
+    measured_on: tuple[str, ...] = PLATFORMS
     measured: SpecifierSet = ANY  # the releases whose wheels are read; none when it is empty
     flags_in: str = ""
     code_in: tuple[str, ...] = ()
@@ -175,10 +208,10 @@ class Framework:
 
     def _expand(self, name: str, row: Row, platform: str, known: list[Build]) -> list[Build]:
         code = Code(row.sass, row.ptx)
-        shared = (row.python, row.glibc, row.needs, row.brings, row.unofficial, row.evidence, row.source)
+        shared = (row.python, row.glibc, row.needs, row.brings, row.gfx, row.unofficial, row.evidence, row.source)
         builds = [Build(self.name, name, version, platform, "", row.cuda, code, *shared) for version in row.versions]
         builds += [
-            main._replace(cuda=row.cuda, code=code, evidence=row.evidence, source=row.source)
+            main._replace(cuda=row.cuda, code=code, gfx=row.gfx, evidence=row.evidence, source=row.source)
             for main in known
             if row.releases and main.name == name and allows(row.releases, main.version.release)
         ]
@@ -248,7 +281,11 @@ class Matrix:
                     and leader.backend in (backends or [leader.backend])
                 ):
                     twin = build._replace(
-                        backend=leader.backend, cuda=leader.cuda, code=leader.code, evidence="documented"
+                        backend=leader.backend,
+                        cuda=leader.cuda,
+                        code=leader.code,
+                        gfx=leader.gfx,
+                        evidence="documented",
                     )
                     found.setdefault((build.version, leader.backend), twin)
         return list(found.values())
@@ -256,6 +293,11 @@ class Matrix:
     def owner(self, distribution: str) -> Framework | None:
         """The framework that a canonical name stands for, or is a build of."""
         return self._owners.get(distribution)
+
+    def is_build(self, distribution: str) -> bool:
+        """Whether a distribution is one that plans choose. `jax` has an owner, but its plugins are the builds."""
+        owner = self._owners.get(distribution)
+        return bool(owner and not (owner.front_end and owner.name == distribution))
 
     def toolkit(self, version: Numbers) -> Toolkit:
         """The row for a CUDA version. One that is not listed takes after the listed one before it."""

@@ -24,7 +24,7 @@ def main():
     # type: () -> int
     order = json.loads((pkgutil.get_data("smoke", "order.json") or b"").decode("utf-8"))
     wants_gpu = "--no-gpu" not in sys.argv and not order["cpu"]
-    devices = list(range(count_gpus())) if wants_gpu else []
+    devices = list(range(count_gpus() if order["vendor"] == "nvidia" else 1)) if wants_gpu else []
     if wants_gpu and not devices:
         sys.stderr.write("There is no usable GPU. Start the container with `docker run --gpus all`.\n")
         return 1

@@ -23,6 +23,8 @@ def without_gpu(order, error):
     """Skip what fails only because this machine, which is not the target, has no driver or toolkit."""
     if order["device"] is None and order["needs_toolkit"]:
         raise Skip(order["needs_toolkit"])
+    if order["device"] is None and order["vendor"] == "amd":
+        raise Skip("this CuPy cannot be imported without ROCm")
     if order["device"] is None and ("libcuda.so" in str(error) or "nvcuda" in str(error)):
         raise Skip("this CuPy cannot be imported without a driver")
 
@@ -50,6 +52,8 @@ def binding(library):
 def load_nvrtc(order):
     # type: (Dict[str, Any]) -> Tuple[Any, Tuple[int, int]]
     """The NVRTC that CuPy uses, and its version."""
+    if order["vendor"] != "nvidia":
+        raise Skip("this build does not use CUDA's libraries")
     try:
         binding("nvrtc").getVersion()
     except Exception as error:

@@ -11,7 +11,9 @@ def check_import(order):
     # type: (Dict[str, Any]) -> str
     import torch
 
-    expect(order["cpu"] or torch.version.cuda, "torch %s is a CPU build" % torch.__version__)
+    expect(
+        order["cpu"] or order["vendor"] != "nvidia" or torch.version.cuda, "torch %s is a CPU build" % torch.__version__
+    )
     return str(torch.__version__)
 
 
@@ -30,15 +32,17 @@ def on_device(order):
     # type: (Dict[str, Any]) -> Tuple[Any, Any]
     import torch
 
-    torch.cuda.init()  # says why, where is_available() would only say no
+    kind = {"intel": "xpu", "apple": "mps"}.get(order["vendor"], "cuda")  # ROCm builds answer to "cuda"
+    if kind == "cuda":
+        torch.cuda.init()  # says why, where is_available() would only say no
     torch.manual_seed(0)
     torch.backends.cudnn.allow_tf32 = False
-    return torch, torch.device("cuda", order["device"])
+    return torch, torch.device(kind, order["device"])
 
 
 def expect_same(on_gpu, on_cpu):
     # type: (Any, Any) -> None
-    expect(on_gpu.is_cuda, "the result was computed on the CPU")
+    expect(on_gpu.device.type != "cpu", "the result was computed on the CPU")
     error = (on_gpu.cpu().double() - on_cpu.double()).abs().max().item()
     expect(
         error <= 1e-2 * max(1.0, on_cpu.double().abs().max().item()),
@@ -64,7 +68,8 @@ def convolution(order):
     # type: (Dict[str, Any]) -> str
     torch, device = on_device(order)
     images, filters = torch.randn(2, 4, 12, 12), torch.randn(8, 4, 3, 3)
-    expect(torch.backends.cudnn.is_acceptable(images.to(device)), "torch cannot use cuDNN")
+    nvidia = order["vendor"] == "nvidia"
+    expect(not nvidia or torch.backends.cudnn.is_acceptable(images.to(device)), "torch cannot use cuDNN")
     results = []
     for place in (device, "cpu"):
         x, w = images.clone().to(place).requires_grad_(), filters.clone().to(place).requires_grad_()
@@ -73,7 +78,7 @@ def convolution(order):
         results.append((y.detach(), x.grad, w.grad))
     for on_gpu, on_cpu in zip(*results):
         expect_same(on_gpu, on_cpu)
-    return "cuDNN %s" % torch.backends.cudnn.version()
+    return "cuDNN %s" % torch.backends.cudnn.version() if nvidia else "the vendor's own convolution"
 
 
 def import_torchvision(order):

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from pip_gpu.cuda import Code, Numbers, Support, dotted, driver_at_least, nvrtc_support
-from pip_gpu.machine.model import Gpu, Host, Target
+from pip_gpu.cuda import Code, Numbers, Support, dotted, driver_at_least, needs_jetson_builds, nvrtc_support
+from pip_gpu.machine.model import VENDORS, Gpu, Host, Target
 from pip_gpu.matrix.model import Build, Matrix, Rule, allows, backend_cuda
 from pip_gpu.planning.model import Choice, Question, Wish
+
+_JETSON_BUILDS = "https://docs.nvidia.com/deeplearning/frameworks/install-pytorch-jetson-platform/"
 
 
 class Unfit(Exception):
@@ -42,6 +44,7 @@ class Kind(NamedTuple):
     """Machines of one kind get the same plan. Within a CUDA level, drivers differ only in reaching a floor."""
 
     capabilities: tuple[Numbers, ...]
+    others: tuple[tuple[str, str], ...]  # each vendor and gfx target
     cuda: Numbers
     floors_reached: int
     windows: bool
@@ -49,7 +52,8 @@ class Kind(NamedTuple):
 
 def kind_of(host: Host, windows: bool, matrix: Matrix) -> Kind:
     reached = sum(driver_at_least(host.driver, floor.pick(windows)) for floor in matrix.floors) if host.driver else -1
-    return Kind(tuple(sorted({gpu.capability or () for gpu in host.gpus})), host.cuda or (), reached, windows)
+    others = tuple(sorted({(gpu.vendor, gpu.gfx) for gpu in host.gpus}))
+    return Kind(tuple(sorted({gpu.capability or () for gpu in host.gpus})), others, host.cuda or (), reached, windows)
 
 
 class Hardware:
@@ -73,6 +77,14 @@ class Hardware:
         self._drivers = sorted(drivers, key=lambda driver: (driver.cuda, driver.version or ""))
         self._shortfalls: dict[tuple[Numbers, bool, Numbers], str] = {}
         self.cuda = min((driver.cuda for driver in drivers), default=matrix.toolkits[-1].version)
+        self.jetson = next(
+            (gpu for capability, gpu in self.gpus.items() if needs_jetson_builds(capability, self.cuda)), None
+        )
+
+    def check_driver_version(self, needed: str) -> None:
+        for driver in self._drivers if needed else ():
+            if driver.version and not driver.forward_compatible and not driver_at_least(driver.version, needed):
+                raise Unfit(f"needs driver {needed} or newer, and the target has {driver}")
 
     def check_driver(self, cuda: Numbers, full: bool, only_for: Numbers = ()) -> None:
         """`only_for` narrows the check to the machines that have that GPU."""
@@ -102,15 +114,13 @@ def impossible_driver(host: Host, windows: bool, matrix: Matrix) -> str | None:
     return None
 
 
-def _rules_for(build: Build, question: Question) -> tuple[Rule, ...]:
+def _rules_for(build: Build, question: Question, hardware: Hardware) -> tuple[Rule, ...]:
     target = question.target
     assert target.python
     return tuple(
         rule
         for rule in question.matrix.frameworks[build.framework].rules
-        if rule.selects(build)
-        and allows(rule.python, target.python.version[:2])
-        and (not rule.below_capability or any(c < rule.below_capability for c in target.capabilities))
+        if rule.selects(build) and allows(rule.python, target.python.version[:2]) and rule.concerns(hardware.gpus)
     )
 
 
@@ -119,7 +129,7 @@ def fit(build: Build, wish: Wish, question: Question, hardware: Hardware) -> lis
     framework = question.matrix.frameworks[build.framework]
     _check_wish(build, wish)
     _check_interpreter(build, question.target)
-    rules = _rules_for(build, question)
+    rules = _rules_for(build, question, hardware)
     warnings = _check_rules(rules, hardware, question.cpu)
     choice = Choice(build, rules, build.cuda, "own", warnings=warnings)
     if question.cpu:
@@ -128,11 +138,17 @@ def fit(build: Build, wish: Wish, question: Question, hardware: Hardware) -> lis
         if question.backend and build.cuda and not framework.follows:
             raise Unfit("is not a CPU build")
         return [choice._replace(cuda=())]
+    if question.vendor != "nvidia":
+        return [_check_other_vendor(choice, question)]
     if not build.cuda:
         if not framework.needed or build.backend == "cpu":
             raise Unfit("is a CPU build")
         return [choice]
 
+    if hardware.jetson and not framework.libraries:
+        raise Unfit(f"cannot run on {hardware.jetson}, which needs builds made for JetPack: {_JETSON_BUILDS}")
+    for rule in rules:
+        hardware.check_driver_version(rule.min_driver)
     choice = _check_code(choice, hardware)
     if not framework.libraries:
         if not framework.follows:
@@ -140,9 +156,12 @@ def fit(build: Build, wish: Wish, question: Question, hardware: Hardware) -> lis
         hardware.check_driver(build.cuda, full=False)
         return [choice]
     found, failures = [], []
-    for libraries, version in _library_options(build, question, hardware):
+    for libraries, version in _library_options(choice, wish, question, hardware):
+        holding = tuple(rule for rule in rules if rule.libraries in ("", libraries))
+        warnings = (*choice.warnings, *(rule.warning for rule in holding if rule.libraries and rule.warning))
         try:
-            found.append(_check_libraries(choice._replace(cuda=version, libraries=libraries), question, hardware))
+            way = choice._replace(rules=holding, cuda=version, libraries=libraries, warnings=warnings)
+            found.append(_check_libraries(way, question, hardware))
         except Unfit as failure:
             failures.append(failure)
     if not found:
@@ -150,11 +169,30 @@ def fit(build: Build, wish: Wish, question: Question, hardware: Hardware) -> lis
     return found
 
 
+def _check_other_vendor(choice: Choice, question: Question) -> Choice:
+    build = choice.build
+    if build.vendor != question.vendor or (build.needs and not question.matrix.frameworks[build.framework].follows):
+        raise Unfit(f"is not for {VENDORS[question.vendor][0]} GPUs")
+    if question.backend and build.backend not in ("", question.backend):
+        raise Unfit(f"is not for --backend {question.backend}")
+    for gpu in sorted(question.target.gpus, key=str) if build.gfx else ():
+        if gpu.gfx not in build.gfx:
+            kin = next(
+                (gfx for gfx in build.gfx if gfx[:-1] == gpu.gfx[:-1] and gfx[-1] == "0" and len(gfx) == 7), None
+            )
+            override = f" (HSA_OVERRIDE_GFX_VERSION={kin[3:5]}.{kin[5]}.0 often works)" if kin else ""
+            raise Unfit(f"has no code for {gpu}{override}; it is built for {' '.join(build.gfx)}")
+    return choice._replace(rules=tuple(rule for rule in choice.rules if not rule.libraries))
+
+
 def _check_wish(build: Build, wish: Wish) -> None:
     if wish.distribution not in ("", build.name):
         raise Unfit(f"is not {wish.distribution}")
     if wish.specifier and not wish.specifier.contains(build.version, prereleases=True):
         raise Unfit(f"does not match {wish.distribution or build.framework}{wish.specifier}")
+    for name, limit in wish.limits:
+        if name == build.name and not limit.contains(build.version, prereleases=True):
+            raise Unfit(f"does not match the constraint {name}{limit}")
     if wish.backend not in (None, build.backend):
         raise Unfit(f"is not the {wish.backend or 'unlabelled'} build")
 
@@ -174,9 +212,9 @@ def _check_interpreter(build: Build, target: Target) -> None:
 
 
 def _check_rules(rules: tuple[Rule, ...], hardware: Hardware, cpu: bool) -> tuple[str, ...]:
-    warnings = [rule.warning for rule in rules if rule.warning]
+    warnings = [rule.warning for rule in rules if rule.warning and not rule.libraries]
     for rule in rules:
-        beyond = [] if cpu else [g for c, g in hardware.gpus.items() if rule.max_capability and c > rule.max_capability]
+        beyond = [] if cpu else [g for c, g in hardware.gpus.items() if not rule.serves(c)]
         if reason := rule.refuse or (beyond and f"cannot run on {beyond[0]}: {rule.because}"):
             if rule.evidence != "assumed":
                 raise Unfit(reason)
@@ -212,14 +250,22 @@ def _check_asked_cuda(cuda: Numbers, question: Question, exact: bool) -> None:
         raise Unfit(f"is for CUDA {dotted(cuda)}, and the requested libraries are for CUDA {pinned}")
 
 
-def _library_options(build: Build, question: Question, hardware: Hardware) -> list[tuple[str, Numbers]]:
+def _library_options(choice: Choice, wish: Wish, question: Question, hardware: Hardware) -> list[tuple[str, Numbers]]:
     """Wheels up to the driver's CUDA, newest first; then later wheels; then a system toolkit."""
     matrix, target = question.matrix, question.target
-    usable = matrix.frameworks[build.framework].distributions[build.name]
+    build, framework = choice.build, matrix.frameworks[choice.build.framework]
+    bounds = [framework.distributions[build.name], *(rule.toolkits for rule in choice.rules if rule.toolkits)]
+    if wish.major not in (0, build.cuda[0]) and not framework.spans_majors:
+        raise Unfit(f"is not for CUDA {wish.major}")
+    major = wish.major if framework.spans_majors else build.cuda[0]
 
     def suits(version: Numbers) -> bool:
-        return version[0] == build.cuda[0] and allows(usable, version)
+        return major in (0, version[0]) and all(allows(bound, version) for bound in bounds)
 
+    if hardware.jetson:  # its libraries come with its system
+        if not suits(question.toolkit or hardware.cuda):
+            raise Unfit(f"does not work with this Jetson's CUDA {dotted(hardware.cuda)}")
+        return [("system", question.toolkit or hardware.cuda)]
     if question.toolkit:
         if not suits(question.toolkit):
             raise Unfit(f"does not work with CUDA toolkit {dotted(question.toolkit)}")

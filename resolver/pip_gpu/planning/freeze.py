@@ -28,12 +28,12 @@ def retarget(lines: Sequence[Line], matrix: Matrix) -> Loosened:
     """Forget the builds and the CUDA libraries, and turn pinned versions into preferences."""
     loosened = Loosened([], {}, [])
     for line in lines:
-        framework = matrix.owner(line.name) if is_planned(line, matrix) else None
+        framework = matrix.owner(line.name)
         if is_library(line.name):
             loosened.dropped.append(line)
             continue
         if framework:
-            line = replace(line, name=framework.name, url="", written=framework.name)
+            line = replace(line, name=framework.name, url="", editable=False, written=framework.name)
         if line.pin and not line.url:
             try:
                 loosened.versions[line.name] = Version(line.pin.partition("+")[0])

@@ -24,6 +24,8 @@ class Wish(NamedTuple):
     backend: str | None = None  # the label of a pin such as 2.7.1+cu126; empty after ===2.7.1
     extras: tuple[str, ...] = ()
     url: str = ""
+    limits: tuple[tuple[str, SpecifierSet], ...] = ()  # constraints on single distributions
+    major: int = 0  # the CUDA that an extra names, as in jax[cuda12]
     preferred: Version | None = None  # kept where possible
 
     @property
@@ -73,6 +75,7 @@ class Question:
     backend: str = ""
     toolkit: Numbers = ()
     cpu: bool = False
+    vendor: str = "nvidia"
     has_cuda_toolkit: bool = True  # the distribution that pins a matching set of libraries; a folder may lack it
     veto: Callable[[Choice], str | None] = lambda choice: None
     """Why a choice that fits cannot be had. It is asked as late as possible, since it may consult an index."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pip_gpu.cuda import dotted, numbers
 from pip_gpu.errors import NoFitError
-from pip_gpu.machine.model import Host, Python
+from pip_gpu.machine.model import VENDORS, Host, Python
 from pip_gpu.matrix.model import Build
 from pip_gpu.planning.fit import impossible_driver, kind_of
 from pip_gpu.planning.model import Choice, Question, Wish
@@ -54,11 +54,12 @@ def explain_no_fit(search: Search) -> NoFitError:
     hardware = target.hardware()
     machine = "; ".join(sorted(hardware)) if len(hardware) <= 3 else f"{len(target.hosts)} machines"
     limit = binding_limit(search, remedies)
+    advice = [text for f in search.frameworks if (text := f.advice.get(target.platform or ""))]
     lines = "".join(f"\n  {remedy}" for remedy in remedies)
     message = f"No build of {asked} fits {machine} ({target.software()}).\nThe limit: {limit}."
     return NoFitError(
         f"{message}\nWhat would fit:{lines}" if remedies else message,
-        "" if remedies else "No single change of driver, Python or version helps.",
+        " ".join(advice) or ("" if remedies else "No single change of driver, Python or version helps."),
         limit=limit,
         alternatives=[
             {
@@ -84,14 +85,15 @@ def binding_limit(search: Search, remedies: Sequence[Remedy] = ()) -> str:
     wishes = search.question.wishes
     for name, builds in search.builds.items():
         if not builds:
-            return f"{name} has no build for {search.question.target.platform}"
+            vendor = VENDORS[search.question.vendor][0]
+            return f"{name} has no build for {vendor} GPUs on {search.question.target.platform}"
         if any(not search.veto(choice) for choice in search.domains[name]):
             continue
         asked = [build for build in builds if _asked_for(build, wishes[name])]
         if not asked:
             return f"the matrix has no such release of {name} for {search.question.target.platform}"
         wanted = [choice.build.label for remedy in remedies for choice in remedy.choices]
-        asked.sort(key=lambda build: (not build.cuda, "Python" in search.reason(build)))
+        asked.sort(key=lambda build: (not build.vendor, "Python" in search.reason(build)))
         asked.sort(key=lambda build: wanted.index(build.label) if build.label in wanted else len(wanted))
         return f"{asked[0].label} {search.reason(asked[0])}"
     best = [next(choice for choice in domain if not search.veto(choice)) for domain in search.domains.values()]

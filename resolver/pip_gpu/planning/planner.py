@@ -46,13 +46,13 @@ def assemble(search: Search, choices: Sequence[Choice]) -> Plan:
         target=question.target,
         choices=tuple(choices),
         pins=tuple(_pin(choice, question) for choice in choices),
-        additions=(*library_wheels, *from_rules("requires")),
+        additions=(*library_wheels, *from_rules("requires"), *_front_end_extras(question)),
         others=tuple(sorted(question.others, key=str)),
         bounds=from_rules("constraints"),
         ceilings=tuple(ceilings),
         build_constraints=from_rules("build_constraints"),
         only_binary=from_rules("only_binary"),
-        helpers=_unique(r.helper for c in choices if c.libraries != "system" for r in c.rules if r.helper),
+        helpers=_unique(rule.helper for choice in choices for rule in choice.rules if rule.helper),
         min_driver=_min_driver(choices, question),
         warnings=_warnings(choices, question),
         rejected=tuple(rejection for some in rejected for rejection in some),
@@ -73,9 +73,17 @@ def _unique(texts: Iterable[str]) -> tuple[str, ...]:
 
 def _pin(choice: Choice, question: Question) -> Line:
     build, wish = choice.build, question.wishes[choice.build.framework]
-    # CuPy's own extra for its libraries takes any minor, and cannot be met beside some releases of torch.
-    extras = tuple(extra for extra in wish.extras if not (extra == "ctk" and choice.libraries != "own"))
+    extras = () if question.matrix.frameworks[build.framework].front_end else wish.extras
     return Line(build.name, extras, SpecifierSet(f"=={build.full_version}"), wish.url)
+
+
+def _front_end_extras(question: Question) -> list[str]:
+    wishes = sorted(question.wishes.items())
+    return [
+        str(Line(name, wish.extras))
+        for name, wish in wishes
+        if wish.extras and question.matrix.frameworks[name].front_end
+    ]
 
 
 def _library_wheels(
@@ -108,6 +116,7 @@ def _min_driver(choices: Sequence[Choice], question: Question) -> str | None:
     for choice in (choice for choice in choices if choice.cuda):
         toolkit = matrix.toolkit(max(choice.cuda, choice.build.cuda) if choice.jit else choice.cuda)
         needed.append((toolkit.driver if choice.needs_full_driver else toolkit.floor).pick(windows))
+        needed += (rule.min_driver for rule in choice.rules if rule.min_driver)
     if needed and target.capabilities:  # and the least that any of the GPUs needs
         needed.append(min((matrix.driver_range(c, windows)[0] for c in target.capabilities), key=numbers))
     return max(needed, key=numbers, default=None)
@@ -116,7 +125,12 @@ def _min_driver(choices: Sequence[Choice], question: Question) -> str | None:
 def _warnings(choices: Sequence[Choice], question: Question) -> tuple[str, ...]:
     target = question.target
     found = sorted(
-        {text for h in target.hosts if h.problem or h.driver_assumed for text in host_warnings(h, question.matrix)}
+        {
+            text
+            for h in target.hosts
+            if h.problem or h.driver_assumed or h.other_gpus
+            for text in host_warnings(h, question.matrix)
+        }
     )
     if question.cpu:
         found.append("These builds are for the CPU; nothing here will use a GPU.")
@@ -129,7 +143,7 @@ def _warnings(choices: Sequence[Choice], question: Question) -> tuple[str, ...]:
     found += [
         f"{line.name} is built from source, so it was not checked against the GPU."
         for line in question.others
-        if question.matrix.owner(line.name)
+        if question.matrix.owner(line.name) and line.url
     ]
     return _unique([*found, *notices(question)])
 

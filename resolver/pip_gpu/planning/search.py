@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -45,11 +46,17 @@ class Search:
             (question.matrix.frameworks[n] for n in question.wishes), key=lambda f: (f.priority, f.name)
         )
         self.builds = {
-            f.name: sorted(question.matrix.builds(f, platform), key=self.merit, reverse=True) for f in self.frameworks
+            f.name: sorted(self._relevant(f, platform), key=self.merit, reverse=True) for f in self.frameworks
         }
         self.reasons: dict[int, str] = {}  # by id() of the build
         self.domains = {framework.name: self._domain(framework) for framework in self.frameworks}
         self._vetoes: dict[int, str | None] = {}
+
+    def _relevant(self, framework: Framework, platform: str) -> list[Build]:
+        """Another vendor's builds are not worth a rejection each."""
+        question = self.question
+        wanted = ("", "apple", "nvidia") if question.cpu else ("", question.vendor)
+        return [build for build in question.matrix.builds(framework, platform) if build.vendor in wanted]
 
     def merit(self, build: Build) -> tuple[Any, ...]:
         """The order of builds if all of them fitted; higher is better."""
@@ -60,7 +67,7 @@ class Search:
             self.question.cpu and not build.cuda,
             not build.backend,
             build.cuda <= self.hardware.cuda,
-            build.cuda,
+            build.cuda or tuple(map(int, re.findall("[0-9]+", build.backend))),
             build.name,
             not build.unofficial,
         )

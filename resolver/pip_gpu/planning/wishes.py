@@ -15,7 +15,12 @@ from pip_gpu.planning.model import Wish
 from pip_gpu.request.lines import Line
 
 # What a framework brings along, in versions that belong to its build. nvidia-ml-py and the like are ordinary packages.
-_LIBRARY = re.compile(r"nvidia-(cu|nv|nccl|npp)[a-z0-9-]*|cuda-(toolkit|bindings)|(pytorch-)?triton(-rocm|-xpu)?")
+_LIBRARY = re.compile(
+    r"nvidia-(cublas|cuda-[a-z]+|cudnn|cufft|cufile|curand|cusolver|cusparse(lt)?|nccl|nvjitlink|nvshmem|nvtx|nvvm)"
+    r"(-cu[0-9]+)?|cuda-(toolkit|bindings)|(pytorch-)?triton(-rocm|-xpu)?"
+)
+# The plan supplies what these would: they take any minor, and some cannot be met beside torch, or at all.
+_CUDA_EXTRA = re.compile(r"ctk|cudnn|(and|with)[-_]cuda|cuda|cu(da)?[0-9]{2}([-_](pip|local))?")
 _NUMBERED_AS_CUDA = re.compile(r"cuda-toolkit|nvidia-cuda-(nvrtc|runtime)(-cu[0-9]+)?")
 
 
@@ -41,7 +46,9 @@ def gather_wishes(lines: Iterable[Line], constraints: Iterable[Line], matrix: Ma
         if (framework := matrix.owner(line.name)) and framework.name in wishes:
             wish = wishes[framework.name]
             # A constraint on one CuPy distribution says nothing about the others.
-            if line.name in (framework.name, wish.distribution):
+            if line.name != framework.name:
+                wishes[framework.name] = wish._replace(limits=(*wish.limits, (line.name, line.specifier)))
+            elif str(line.specifier) != "<0" or line.name in framework.distributions:  # it bars only the source build
                 wishes[framework.name] = _merge(wish, replace(line, extras=()), framework.name)
     return wishes
 
@@ -59,12 +66,16 @@ def _merge(wish: Wish, line: Line, framework: str) -> Wish:
         if None not in (old, new) and old != new:
             both = " and ".join(sorted(str(one) or "the unlabelled one" for one in (old, new)))
             raise UsageError(f"Two builds of {framework} are requested: {both}. They would overwrite each other.")
+    extras = {*wish.extras, *line.extras}
+    majors = [int(match[1]) for extra in extras if (match := re.match(r"cu(?:da)?([0-9]{2})", extra))]
     return Wish(
         specifier,
         distribution or wish.distribution,
         wish.backend if backend is None else backend,
-        tuple(sorted({*wish.extras, *line.extras})),
+        tuple(sorted(extra for extra in extras if not _CUDA_EXTRA.fullmatch(extra))),
         line.url or wish.url,
+        wish.limits,
+        max([wish.major, *majors]),
     )
 
 

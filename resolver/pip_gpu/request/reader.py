@@ -17,6 +17,7 @@ from pip_gpu.request.lines import Line, parse_line
 
 MAX_DEPTH = 32
 
+_VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
 _SHORT = {"-r": "--requirement", "-c": "--constraint", "-e": "--editable", "-i": "--index-url", "-f": "--find-links"}
 _SHORT |= {"-C": "--config-settings", "--pypi-url": "--index-url"}
 _SWITCHES = ("--no-index", "--pre", "--prefer-binary", "--require-hashes")
@@ -29,6 +30,8 @@ class Request:
     lines: list[Line] = field(default_factory=list)
     constraints: list[Line] = field(default_factory=list)
     settings: list[tuple[str, str]] = field(default_factory=list, repr=False)  # index options in files, in order
+    files: list[str] = field(default_factory=list)  # all that were read
+    variables: dict[str, str] = field(default_factory=dict, repr=False)  # those that were expanded
 
     def for_target(self, markers: Mapping[str, str]) -> Request:
         """Only the lines whose markers hold."""
@@ -39,7 +42,7 @@ class Request:
             except (UndefinedComparison, UndefinedEnvironmentName, KeyError) as error:
                 raise UsageError(f"The marker of {line.written!r} cannot be evaluated: {error}") from None
 
-        return Request(list(filter(holds, self.lines)), list(filter(holds, self.constraints)), self.settings)
+        return replace(self, lines=list(filter(holds, self.lines)), constraints=list(filter(holds, self.constraints)))
 
 
 def read_request(
@@ -84,6 +87,10 @@ class _Reader:
             text = self._fetch(path)
         else:
             raise UsageError(f"{path} is a URL, and this command uses no network.", "Download the file first.")
+        self.request.files.append(path)
+        self.request.variables.update(
+            (name, os.environ[name]) for name in _VARIABLE.findall(text) if os.environ.get(name)
+        )
         for number, written in _logical_lines(text):
             self._line(written, path, f"{path}:{number}", constraining, (*parents, identity))
 
@@ -128,7 +135,7 @@ def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
 
 
 def _expand(text: str) -> str:
-    return re.sub(r"\$\{([A-Z0-9_]+)\}", lambda match: os.environ.get(match[1]) or match[0], text)
+    return _VARIABLE.sub(lambda match: os.environ.get(match[1]) or match[0], text)
 
 
 def _options(text: str, origin: str) -> Iterator[tuple[str, str]]:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 from urllib.parse import unquote, urldefrag
 
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from pip_gpu.cuda import dotted
@@ -51,7 +52,14 @@ class Catalogue:
             self._give_up(error)
             return []
         self._job.index.http.remember_login(root)
-        return [file for file in files if file.version.local == backend]
+        return [file for file in files if file.version.local == backend or not self._job.matrix.owner(name)]
+
+    def dependency(self, name: str, specifier: SpecifierSet, backend: str) -> File | None:
+        files = [
+            file for file in self.usable(self._on_torch_index(name, backend)) if specifier.contains(file.version, True)
+        ]
+        newest = max((file.version for file in files), default=None)
+        return best_wheel([file for file in files if file.version == newest], self._ranks)
 
     def _give_up(self, error: NetworkError) -> None:
         self._torch_index_down = True
@@ -116,12 +124,13 @@ class Catalogue:
         matrix = question.matrix
         for name, wish in question.wishes.items():
             framework = matrix.frameworks[name]
-            if framework.measured and (name, torch_index) not in self._explored:
+            readable = framework.measured and self._platform in framework.measured_on and question.vendor == "nvidia"
+            if readable and (name, torch_index) not in self._explored:
                 self._explored.add((name, torch_index))
                 for file in list(self._unknown(framework, wish, matrix, torch_index)):
                     self._job.reporter.note(f"Reading {file.filename}, which the matrix does not know")
                     row = self._measure(file, framework, matrix)
-                    if row and row.cuda and not (row.sass or row.ptx or framework.follows):
+                    if row and row.cuda and not (row.sass or row.ptx or framework.follows or framework.thin):
                         self.warnings.append(f"Cannot tell which GPUs {file.filename} supports.")
                         row = row if wish.pinned else None
                     matrix = matrix.with_rows(file.project, row) if row else matrix
@@ -137,7 +146,9 @@ class Catalogue:
             leader = matrix.frameworks[framework.follows or framework.name]
             listings = [self._on_torch_index(framework.name, backend) for backend in self._backends(leader, wish)]
         else:
-            live = {b.name for b in builds if b.version.major == newest.major} or set(framework.distributions)
+            live = {b.name for b in builds if b.version.major == newest.major and b.vendor != "amd"} or set(
+                framework.distributions
+            )
             listings = [
                 self._job.index.files(name) for name in sorted([wish.distribution] if wish.distribution else live)
             ]

@@ -45,7 +45,9 @@ def split(job: Job) -> list[Group]:
     systems: dict[object, dict[Any, list[Description]]] = {}
     for one in job.machines if len(job.machines) > 1 else ():
         kind = kind_of(one.host, one.host.wsl or one.platform == "windows-x86_64", job.matrix)
-        systems.setdefault((one.platform, str(one.python)), {}).setdefault((kind, one.glibc or ()), []).append(one)
+        systems.setdefault((one.platform, str(one.python), *{vendor for vendor, _ in kind.others}), {}).setdefault(
+            (kind, one.glibc or ()), []
+        ).append(one)
 
     def builds(kinds: Sequence[list[Description]]) -> list[str] | None:
         part = job.narrowed([machines[0] for machines in kinds], online=False)

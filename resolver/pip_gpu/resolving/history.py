@@ -30,9 +30,19 @@ class History:
         self.matrix = job.matrix
         self.mislabelled: set[str] = set()  # builds whose version does not tell them from the index's
         self._markers = tags.markers(job.target)
-        self.frameworks = [dist for dist in installed.values() if job.matrix.owner(dist.name)]
+        self.frameworks = [dist for dist in installed.values() if job.matrix.is_build(dist.name)]
         for dist in self.frameworks:
             self._identify(dist)
+        for line in job.loosened.lines:
+            there = installed.get(line.name)
+            if (
+                there
+                and line.pin
+                and line.url.startswith("file:")
+                and job.matrix.is_build(line.name)
+                and not there.is_from(line.url)
+            ):
+                self.mislabelled.add(line.name)
 
     def _identify(self, dist: Distribution) -> None:
         """Make sure that the matrix has a true row for an installed build, reading its files if need be."""
@@ -60,12 +70,22 @@ class History:
         upgraded = {family(line.name, self.matrix) for line in self.job.loosened.lines if self.job.options.upgrade}
         found = {}
         for dist in self.frameworks:
-            if family(dist.name, self.matrix) not in upgraded and dist.name not in self.mislabelled:
+            name = family(dist.name, self.matrix)
+            as_pinned = self.job.loosened.versions.get(name) in (None, Version(dist.version.public))
+            if name not in upgraded and as_pinned and dist.name not in self.mislabelled:
                 build = build_of(dist, self.matrix, self.job.target.platform or "")
                 found[dist.name] = Present(
-                    dist.version, self.nvrtc_version(build.cuda[0]) if build and build.cuda else ()
+                    dist.version, self.nvrtc_version(self.major_of(build)) if build and build.cuda else ()
                 )
         return found
+
+    def major_of(self, build: Build) -> int:
+        """The CUDA major that an installed build runs on. One that serves several takes the latest that is there."""
+        if not self.matrix.frameworks[build.framework].spans_majors:
+            return build.cuda[0]
+        there = [dist.version.major for name, dist in self.installed.items() if name.startswith("nvidia-cuda-nvrtc")]
+        toolkit = self.job.target.toolkit
+        return max(there, default=toolkit.version[0] if toolkit else build.cuda[0])
 
     def nvrtc_version(self, major: int) -> Numbers:
         nvrtc = self.installed.get(self.matrix.library_wheel("nvrtc", major))
@@ -101,7 +121,7 @@ class History:
 
     def provider(self, name: str) -> Distribution | None:
         """What is installed under a name; for plain `cupy`, any build of it."""
-        builds = (dist for dist in self.frameworks if (owner := self.matrix.owner(dist.name)) and owner.name == name)
+        builds = (d for d in self.frameworks if (f := self.matrix.owner(d.name)) and name in (f.name, *f.replaces))
         return self.installed.get(name) or next(builds, None)
 
     def closure(self, requirements: Iterable[Requirement]) -> tuple[set[str], bool]:
@@ -124,11 +144,15 @@ class History:
     def bystander_bounds(self) -> list[Line]:
         """What the packages outside the request need, where they have it now."""
         bounds = []
+        gpu_requested = any(self.matrix.owner(line.name) for line in self.job.loosened.lines)  # they join the plan then
         for dist in self.installed.values():
-            if dist.name in self.requested_closure or self.matrix.owner(dist.name) or is_library(dist.name):
+            framework = self.matrix.owner(dist.name)
+            if dist.name in self.requested_closure or is_library(dist.name) or (framework and gpu_requested):
                 continue
             for requirement in self.active(dist):
                 needed = self.provider(name := canonicalize_name(requirement.name))
+                if framework and (is_library(name) or self.matrix.owner(name)):
+                    continue  # those belong to its build, which a dependency of the request may yet replace
                 if needed and requirement.specifier and requirement.specifier.contains(needed.version, True):
                     bounds.append(Line(name, specifier=requirement.specifier, origin=str(dist)))
         return bounds
@@ -136,9 +160,9 @@ class History:
     def twins_of(self, names: Iterable[str]) -> dict[str, str]:
         """Installed distributions that own the same files as one of `names`, each with that name."""
         names = set(names)
-        families = {family(name, self.matrix): name for name in names}
+        families = {twin_key(name, self.matrix): name for name in names}
         return {
-            n: families[kin] for n in self.installed if n not in names and (kin := family(n, self.matrix)) in families
+            n: families[kin] for n in self.installed if n not in names and (kin := twin_key(n, self.matrix)) in families
         }
 
     def damaged(self, names: Iterable[str]) -> set[str]:
@@ -155,10 +179,16 @@ def presence_in(pins: Mapping[str, Version], matrix: Matrix) -> dict[str, Presen
 
 
 def family(name: str, matrix: Matrix) -> str:
-    """Distributions of one family overwrite each other. The unsuffixed CUDA 13 wheels have folders of their own."""
-    if framework := matrix.owner(name):
-        return framework.name
-    return re.sub(r"-cu[0-9]+$", "-cu*", name) if is_library(name) else name
+    """The framework that a name belongs to, or else the name."""
+    return framework.name if (framework := matrix.owner(name)) else name
+
+
+def twin_key(name: str, matrix: Matrix) -> str:
+    """Distributions with one key cannot stand together. The unsuffixed CUDA 13 wheels have folders of their own."""
+    if matrix.is_build(name):
+        return f"build of {family(name, matrix)}"
+    replacing = next((f"build of {f.name}" for f in matrix.frameworks.values() if name in f.replaces), None)
+    return replacing or re.sub(r"[-_]cu(da)?[0-9]{2}\b", "-cu*", name)
 
 
 def build_of(dist: Distribution, matrix: Matrix, platform: str) -> Build | None:

@@ -68,4 +68,6 @@ def answer(job: Job, question: Question) -> Plan:
         for choice in plan.choices
         if (wanted := question.wishes[choice.build.framework].preferred) not in (None, choice.build.version)
     ]
+    if dropped := sorted({line.name for line in job.loosened.dropped}):
+        moved.append(f"The pins of {', '.join(dropped)} belonged to the old builds; the new ones bring what they need.")
     return replace(plan, warnings=(*plan.warnings, *moved))

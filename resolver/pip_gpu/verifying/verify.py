@@ -19,7 +19,7 @@ from pip_gpu.errors import UsageError
 from pip_gpu.files import read_if_present
 from pip_gpu.job import Job
 from pip_gpu.machine.installed import Distribution, installed
-from pip_gpu.machine.local import find_toolkit, probe_host
+from pip_gpu.machine.local import find_toolkit, probe_machine
 from pip_gpu.machine.model import Gpu
 from pip_gpu.matrix.model import Framework
 from pip_gpu.process import Child, Result
@@ -43,6 +43,7 @@ def run_checks(job: Job, names: Sequence[str] = (), cpu: bool = False) -> Report
     gpus = (
         [] if cpu else list({g.capability: g for one in job.described for g in one.host.gpus if g.capability}.values())
     )
+    vendor = next((gpu.vendor for one in job.described for gpu in one.host.gpus), "nvidia")
     cpu = cpu or (not gpus and not devices.usable)
     cupy_cuda, needs_toolkit = _cupy_needs(job, dists)
     order = {
@@ -50,12 +51,13 @@ def run_checks(job: Job, names: Sequence[str] = (), cpu: bool = False) -> Report
         "capabilities": sorted(gpu.capability or () for gpu in gpus),
         "no_gpu": devices.why_none,
         "cpu": cpu,
+        "vendor": vendor,
         "cuda_major": cupy_cuda[0] if cupy_cuda else None,
         "needs_toolkit": needs_toolkit,
     }
     orders = [
         {**order, "suite": suite, "device": device, "host_checks": position == 0}
-        for suite in payloads.suites(list(dists))
+        for suite in payloads.suites(list(dists), vendor)
         for position, device in enumerate(devices.usable or [None])
     ]
     children: list[Child] = []
@@ -65,7 +67,7 @@ def run_checks(job: Job, names: Sequence[str] = (), cpu: bool = False) -> Report
             static = [
                 _architectures(name, dist, job, gpus)
                 for name, dist in dists.items()
-                if job.matrix.frameworks[name].measured
+                if (framework := job.matrix.frameworks[name]).measured and not framework.thin and vendor == "nvidia"
             ]
             outcomes = [future.result() for future in running]
         finally:
@@ -78,7 +80,8 @@ def run_checks(job: Job, names: Sequence[str] = (), cpu: bool = False) -> Report
         Check(n, None, "smoke-test", "skipped", "it has none") for n in dists if not any(c.package == n for c in checks)
     ]
     if not devices.usable and (devices.broken or job.options.require_gpu):
-        checks[0] = checks[0]._replace(status="failed")
+        failure = Check("driver", None, "ptx-kernel", "failed", devices.why_none)
+        checks = [failure, *(check for check in checks if check.package != "driver")]
     position = {name: index for index, name in enumerate(("driver", *dists))}
     checks.sort(key=lambda check: (position.get(check.package, len(position)), check.device is not None))
     advice = [needs_toolkit[0].upper() + needs_toolkit[1:] + "."] if needs_toolkit else []
@@ -93,7 +96,8 @@ def run_checks(job: Job, names: Sequence[str] = (), cpu: bool = False) -> Report
 def _subjects(job: Job, names: Sequence[str]) -> dict[str, Distribution]:
     """The installed distribution of each framework to test, in the matrix's order."""
     matrix, environment = job.matrix, job.environment
-    present = {f.name: dist for name, dist in installed(environment).items() if (f := matrix.owner(name))}
+    dists = sorted(installed(environment).values(), key=lambda dist: matrix.is_build(dist.name))
+    present = {f.name: dist for dist in dists if (f := matrix.owner(dist.name))}
     wanted: list[Framework] = []
     for name in names:
         framework = matrix.owner(canonicalize_name(name))
@@ -113,17 +117,17 @@ def _devices(job: Job) -> _Devices:
     """This machine's GPUs. When the target was described, only those that are like it."""
     described = [one.host for one in job.described]
     is_local = not (job.options.gpu or job.options.machine)
-    host = described[0] if is_local else probe_host(job.matrix, job.options.probe_timeout)
+    host = described[0] if is_local else probe_machine(job.matrix, job.options, job.environment.platform)
     if host.problem:
         why = host.problem.message.split(". ")[0].rstrip(".")
         return _Devices([], why[0].lower() + why[1:], is_local and host.problem.code in _BROKEN_DRIVER)
-    wanted = {gpu.capability for other in described for gpu in other.gpus}
+    wanted = {(gpu.vendor, gpu.capability, gpu.gfx) for other in described for gpu in other.gpus}
     oldest = min((other.cuda[0] for other in described if other.cuda), default=0)
     if host.cuda and host.cuda[0] < oldest:
         return _Devices([], "this machine's driver is older than the target's")
     # CUDA offers one MIG slice to a process, whatever the number of GPUs.
     gpus = [gpu for gpu in host.gpus if gpu.mig][:1] or host.gpus
-    usable = [number for number, gpu in enumerate(gpus) if gpu.capability in wanted]
+    usable = [gpu.number or n for n, gpu in enumerate(gpus) if (gpu.vendor, gpu.capability, gpu.gfx) in wanted]
     return _Devices(usable, "" if usable else "this machine's GPUs are not the target's")
 
 
@@ -150,6 +154,8 @@ def _architectures(name: str, dist: Distribution, job: Job, gpus: Sequence[Gpu])
 
     if not gpus:
         return result("skipped", "no GPU is known; name one with --gpu")
+    if not job.matrix.is_build(dist.name):
+        return result("failed", f"{dist} is a CPU build without its CUDA plugin")
     try:
         found = scan_installed(dist, job.matrix.frameworks[name])[0]
     except UsageError as error:

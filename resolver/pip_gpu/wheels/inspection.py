@@ -50,7 +50,11 @@ def _cache_path(file: File, how: object) -> Path | None:
     """A local file is known by its place, size and time: hashing it would cost more than the scan."""
     local = local_path(file.url)
     status = os.stat(local) if local and os.path.isfile(local) else None
-    identity = (file.url, status.st_size, status.st_mtime_ns, status.st_ctime_ns) if status else file.sha256
+    identity = (
+        (file.url, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        if status
+        else file.sha256 and (file.sha256, file.filename)
+    )
     folder = cache_folder(_CACHE) if identity else None
     return folder and folder / f"{hashlib.sha256(repr((identity, how)).encode()).hexdigest()}.json"
 

@@ -71,6 +71,7 @@ def measure_installed(dist: Distribution, target: Target, framework: Framework, 
 
 
 def _row(found: Scan, version: Version, platform: str, framework: Framework, matrix: Matrix) -> Row:
+    found = replace(found, libraries=()) if framework.thin else found
     code = found.code()
     requirements = _requirements(found.requires, platform)
     return Row(

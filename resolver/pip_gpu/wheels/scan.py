@@ -78,7 +78,7 @@ def scan(
         (member for member in archive.costs if _LIBRARY.search(member)),
         key=lambda member: (not _LIKELY.search(member), -archive.costs[member], member),
     )
-    cpu_only = declared == () or version.endswith("+cpu")
+    cpu_only = version.endswith("+cpu") or (declared == () and bool(flags_in))  # others may mean something else by it
     needs: set[str] = set()
     libraries: list[Library] = []
     unread: list[str] = []

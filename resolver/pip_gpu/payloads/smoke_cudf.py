@@ -1,0 +1,22 @@
+"""cuDF: a group-by."""
+
+from smoke import expect_close, sample
+
+MYPY = False
+if MYPY:
+    from typing import Any, Dict
+
+
+def group_by(order):
+    # type: (Dict[str, Any]) -> None
+    import cupy
+
+    cupy.cuda.Device(order["device"]).use()
+    import cudf
+
+    values = sample(60)
+    frame = cudf.DataFrame({"key": [n % 3 for n in range(60)], "value": values})
+    expect_close(frame.groupby("key", sort=True)["value"].sum().to_numpy(), values.reshape(20, 3).sum(axis=0))
+
+
+CHECKS = [("cudf", "group-by", True, group_by)]

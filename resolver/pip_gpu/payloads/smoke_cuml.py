@@ -1,0 +1,21 @@
+"""cuML: a linear regression."""
+
+from smoke import expect_close, sample
+
+MYPY = False
+if MYPY:
+    from typing import Any, Dict
+
+
+def regression(order):
+    # type: (Dict[str, Any]) -> None
+    import cupy
+
+    cupy.cuda.Device(order["device"]).use()
+    import cuml
+
+    x, weights = sample(50, 3), sample(3)
+    expect_close(cupy.asnumpy(cuml.LinearRegression().fit(x, x.dot(weights)).coef_), weights, 1e-2)
+
+
+CHECKS = [("cuml", "regression", True, regression)]
