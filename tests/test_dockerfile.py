@@ -120,3 +120,12 @@ def test_it_is_really_built(stocked, tmp_path):
     stocked.add(wheels.torch("2.6.0", "12.4", MODERN, init="raise ImportError('libcudnn.so.9')"))
     cli(*words, "torch==2.6.0")
     assert "failed   torch import" in build(ok=False)
+
+
+def test_regenerating_keeps_the_pins(stocked, tmp_path):
+    words = ["dockerfile", "torch", "--gpu", "gtx1080", "--python-version", "3.11", "-o", "Dockerfile"]
+    cli(*words)
+    before = (tmp_path / "Dockerfile").read_text()
+    stocked.add(wheels.numpy("2.2.0"))
+    cli(*words)
+    assert (tmp_path / "Dockerfile").read_text() == before

@@ -1,11 +1,12 @@
-"""Real frameworks on a real GPU. TEST_WHEELHOUSE names a folder with wheels of torch, CuPy and their dependencies."""
+"""Real frameworks on a real GPU. docs/contributing.md says how to set them up."""
 
 import os
 import shutil
+import subprocess
 
 import pytest
 
-from support.running import Venv, cli
+from support.running import Venv, cli, uv
 
 WHEELHOUSE = os.environ.get("TEST_WHEELHOUSE")
 pytestmark = [
@@ -28,6 +29,59 @@ def test_torch_and_cupy_pass_every_check_and_a_lost_library_is_named(tmp_path):
     venv = Venv(tmp_path / "v")
     assert all(str(venv.path) in path for path in report["libraries"] if "libcuda.so" not in path)
     assert venv.run("import cupy; print(int((cupy.arange(5) ** 2).sum()))") == "30"
+    lose_builtins(venv)
+    assert "libnvrtc-builtins" in cli("verify", "cupy", "--venv", "v", code=1).text
+
+
+@pytest.mark.parametrize("name", ["jax", "numba-cuda"])
+def test_other_frameworks_pass_every_check(name):
+    report = cli("install", name, "--venv", "v", *SOURCE, "--json").json["verification"]
+    assert (name, "kernel", "passed") in {
+        (check["package"], check["check"], check["status"]) for check in report["checks"]
+    }
+
+
+KERNELS = {
+    "cupy": "import cupy; print(int((cupy.arange(5, dtype='float16') ** 2).sum()))",
+    "torch": "import torch, torchvision; print(int((torch.arange(5, device='cuda') ** 2).sum()))",
+    "jax": "import jax; print(int((jax.device_put(jax.numpy.arange(5), jax.devices('gpu')[0]) ** 2).sum()))",
+}
+
+
+def lose_builtins(venv):
     for path in venv.site.glob("nvidia/*/lib/libnvrtc-builtins*"):
         path.unlink()
-    assert "libnvrtc-builtins" in cli("verify", "cupy", "--venv", "v", code=1).text
+
+
+def remove(*names):
+    return lambda venv: uv("pip", "uninstall", "--python", venv.python, *names)
+
+
+def force(requirement):
+    return lambda venv: uv("pip", "install", "--python", venv.python, "--no-deps", *SOURCE, requirement)
+
+
+@pytest.mark.parametrize(
+    ("framework", "damage", "cause"),
+    [
+        ("cupy", lose_builtins, "missing-cuda-library"),
+        ("cupy", remove("nvidia-cuda-runtime"), "missing-cuda-library"),
+        ("cupy", force("numpy<2"), "numpy-abi"),
+        ("torch", remove("nvidia-cudnn-cu13"), "missing-cuda-library"),
+        ("torch", force("torchvision<0.24"), "companion-mismatch"),
+        ("jax", remove("jax-cuda13-plugin", "jax-cuda13-pjrt"), "cpu-only-build"),
+    ],
+    ids=["builtins", "headers", "numpy", "cudnn", "torchvision", "jax plugin"],
+)
+def test_a_broken_environment_is_named_explained_and_mended(tmp_path, framework, damage, cause):
+    cli("install", framework.replace("torch", "torchvision"), "--venv", "v", *SOURCE, "--no-verify")
+    venv = Venv(tmp_path / "v")
+    damage(venv)
+    env = {**os.environ, "CUPY_CACHE_DIR": str(tmp_path / "kernels")}
+    broken = subprocess.run([venv.python, "-c", KERNELS[framework]], capture_output=True, text=True, env=env)
+    assert broken.returncode
+    found = cli("doctor", "--venv", "v", "--json", code=1).json["causes"]
+    explained = cli("diagnose", "--log-only", "--json", input=broken.stderr).json["causes"]
+    assert [one["code"] for one in found[:1] + explained[:1]] == [cause, cause], broken.stderr
+    cli("doctor", "--fix", "--venv", "v", *SOURCE)
+    assert venv.run(KERNELS[framework]) == "30"

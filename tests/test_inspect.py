@@ -198,3 +198,10 @@ def test_the_scanner_agrees_with_cuobjdump_on_what_nvcc_builds(tmp_path, packing
     ours = Counter((kind, str(arch).rstrip("f")) for kind, arch in census.entries.elements())  # it does not print the f
     assert ours == theirs
     assert str(census.split()[0]) == "sm_80 sm_90a sm_100f sm_120 compute_90"
+
+
+def test_a_wheel_is_not_taken_at_its_word_or_for_another_system(tmp_path):
+    files = {"k/version.py": "cuda = None\n", "k/k.so": library(AMPERE)}
+    wheel = wheels.wheel("k", "1.0", files=files, tag="cp312-cp312-manylinux_2_28_x86_64")
+    assert inspect(tmp_path, wheel, "--gpu", "a100")["verdict"] == "native"
+    assert inspect(tmp_path, wheel, "--gpu", "a100", "--platform", "windows")["verdict"] == "none"

@@ -222,3 +222,53 @@ def test_old_pythons_get_old_builds_and_run_the_smoke_test(index, tmp_path, vers
     assert {"package": "torch", "check": "import", "status": "passed"}.items() <= done["verification"]["checks"][
         1
     ].items()
+
+
+def test_a_framework_that_a_dependency_links_to_is_checked(stocked, venv, tmp_path):
+    link = stocked.link("torch-2.14.1-py2.py3-none-any.whl")
+    folder = wheels.project(tmp_path / "linking", "mine", [f"torch @ {link}"])
+    assert "has no code for GTX 1080" in install(venv, folder, *PASCAL, code=3).text
+    assert install(venv, folder, *H100, "--json").json["packages"][0]["version"] == "2.14.1"
+
+
+def test_a_dependency_may_pin_a_labelled_build(stocked, venv):
+    stocked.add(wheels.wheel("app", "1.0", ["torch==2.14.1+cu126"]))
+    install(venv, "app", *H100)
+    assert venv.versions()["torch"] == "2.14.1+cu126"
+
+
+def test_an_ordinary_package_does_not_break_an_installed_framework(stocked, venv):
+    stocked.add(wheels.wheel("lib", "2.0", ["numpy<2"]), wheels.wheel("lib", "1.0", ["numpy"]))
+    install(venv, "cupy", *H100)
+    install(venv, "lib", *H100)
+    assert venv.versions().items() >= {"lib": "1.0", "numpy": "2.1.0"}.items()
+
+
+def test_constraints_on_one_cupy_distribution_and_our_own_constraints_file(stocked, venv, tmp_path):
+    (tmp_path / "c.txt").write_text("cupy-cuda13x<14\n")
+    cli("requirements", "cupy", "-c", "c.txt", *H100, "--format", "constraints", "-o", "ours.txt")
+    stocked.add(wheels.wheel("app", "1.0", ["cupy"]))
+    install(venv, "app", "-c", "ours.txt", *H100)
+    assert venv.versions()["cupy-cuda13x"] == "13.6.0"
+
+
+def test_a_named_wheel_replaces_another_build_of_its_version(stocked, venv, tmp_path):
+    install(venv, "torch", *H100)
+    name, data = wheels.torch("2.14.1", "13.0", MODERN, init="mine = True")
+    (tmp_path / name).write_bytes(data)
+    install(venv, name, *H100)
+    assert venv.run("import torch; print(torch.mine)") == "True"
+    assert "nothing to do" in install(venv, name, *H100).text
+
+
+def test_retarget_prefers_the_files_version_to_the_installed_one(stocked, venv, tmp_path):
+    install(venv, "torch", *H100)
+    (tmp_path / "frozen.txt").write_text("torch==2.7.1+cu118\ntriton==3.3.1\n")
+    assert "The pins of triton" in install(venv, "-r", "frozen.txt", "--retarget", *H100).text
+    assert venv.versions()["torch"] == "2.7.1"
+
+
+def test_a_conda_environment_is_used_when_it_is_active(stocked, venv):
+    (venv.path / "conda-meta").mkdir()
+    cli("install", "torch", "--no-verify", *H100, env={"CONDA_PREFIX": str(venv.path), "CONDA_DEFAULT_ENV": "work"})
+    assert venv.versions()["torch"] == "2.14.1"

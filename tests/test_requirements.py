@@ -139,3 +139,39 @@ def test_credentials_stay_out_of_the_file(stocked, form):
     run = cli("requirements", "torch", "numpy", *PASCAL, "-i", urls[0], "--torch-index", urls[1], *form)
     assert "cu126" in run.out
     assert "s3cr3t" not in run.text
+
+
+@pytest.mark.parametrize("words", [["requirements"], ["requirements", "--lock"], ["dockerfile"]])
+def test_a_variable_in_an_input_stays_a_variable(stocked, tmp_path, words):
+    stocked.login = "me:s3cr3t"
+    (tmp_path / "r.in").write_text(f"-i {stocked.url.replace('//', '//me:${TOKEN}@')}\ntorch\n")
+    text = cli(*words, "-r", "r.in", *H100, env={"TOKEN": "s3cr3t"}).out
+    assert "//me:${TOKEN}@" in text
+    assert "s3cr3t" not in text
+
+
+def test_a_lock_keeps_to_the_inputs_hashes(stocked, tmp_path):
+    (tmp_path / "r.in").write_text(f"numpy==2.1.0 --hash=sha256:{'0' * 64}\n")
+    assert "hash that the requirements give" in cli("requirements", "-r", "r.in", "--lock", *H100, code=4).text
+
+
+def test_an_outage_or_a_conflict_never_gives_a_worse_file(stocked, tmp_path):
+    stocked.add(wheels.wheel("app", "1.0", ["torch"]), wheels.wheel("old-app", "1.0", ["torch<2.8"]))
+    cli("requirements", "old-app", "torch>=2.9", *H100, code=4)
+    cli("requirements", "app", *PASCAL, "-o", "r.txt")
+    before = (tmp_path / "r.txt").read_text()
+    stocked.faults["/simple/"] = 503
+    cli("requirements", "app", *PASCAL, "-o", "r.txt", code=4)
+    cli("requirements", "--check", "r.txt", code=4)
+    assert (tmp_path / "r.txt").read_text() == before
+    assert "Only the named frameworks are pinned" in cli("requirements", "torch", "app", *H100).out
+
+
+def test_named_sources_decide_the_short_file_too(stocked):
+    assert "torch===2.14.1" in cli("requirements", "torch", *H100, "-i", stocked.url).out
+
+
+def test_a_nested_input_is_not_overwritten(tmp_path):
+    (tmp_path / "top.txt").write_text("-r base.txt\n")
+    (tmp_path / "base.txt").write_text("torch\n")
+    assert "is an input too" in cli("requirements", "-r", "top.txt", "-o", "base.txt", *H100, code=2).text

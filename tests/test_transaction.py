@@ -223,3 +223,37 @@ def test_a_full_disk(stocked, tmp_path, installer, limits, said):
         code=4,
     )
     assert said in run.text
+
+
+def test_rollback_restores_what_no_record_of_the_one_installed_version_names(
+    lived_in, stocked, installer, tmp_path, no_gpu
+):
+    with_torch(stocked, BROKEN)
+    stocked.add(wheels.wheel("linked", "2.0"))
+    source = tmp_path / "source" / "linked.egg-info"
+    source.mkdir(parents=True)
+    (source / "PKG-INFO").write_text("Metadata-Version: 1.0\nName: linked\nVersion: 1.0\n")
+    (lived_in.site / "linked.egg-link").write_text(f"{source.parent}\n.")
+    (lived_in.site / "easy-install.pth").write_text(f"{source.parent}\n")
+    (tmp_path / "older.zip").write_bytes(wheels.wheel("bulky", "0.5", files={"bulky_old.py": ""})[1])
+    shutil.unpack_archive(tmp_path / "older.zip", lived_in.site)
+    (lived_in.path / "top.cfg").write_text("the user's own")
+    name, data = wheels.wheel(
+        "dd", "1", files={f"dd-1.data/{path}": "new" for path in ("data/top.cfg", "data/opt/x", "headers/dd.h")}
+    )
+    (tmp_path / name).write_bytes(data)
+    before = lived_in.contents()
+    cli(*upgrade(lived_in), "linked", name, code=1)
+    assert lived_in.contents() == before
+
+
+def test_recovery_leaves_one_version_of_a_package_that_was_changed_since(lived_in, stocked, tmp_path, no_gpu):
+    with_torch(stocked, f"open({str(tmp_path / 'reached')!r}, 'w').close(); import time; time.sleep(300)")
+    before = lived_in.contents()
+    process = start(upgrade(lived_in))
+    wait_until((tmp_path / "reached").exists, process)
+    os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+    lived_in.put(wheels.wheel("bulky", "3.0"))
+    cli("verify", "--python", lived_in.python)
+    assert lived_in.contents() == before

@@ -6,6 +6,8 @@ PIP_GPU_* variables and [tool.pip-gpu] table, print nothing, and raise the error
 
 from __future__ import annotations
 
+from pip_gpu.version import __version__
+
 TYPE_CHECKING = False  # importing typing would slow every start
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -17,8 +19,7 @@ if TYPE_CHECKING:
     from pip_gpu.planning.model import Plan
     from pip_gpu.verifying.report import Report
 
-__all__ = ["detect", "install", "plan", "verify"]
-__version__ = "0.1.0"
+__all__ = ["__version__", "detect", "install", "plan", "verify"]
 
 
 def _job(requirements: str | Iterable[str], options: dict[str, Any], online: bool) -> Job:

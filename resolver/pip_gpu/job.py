@@ -96,7 +96,9 @@ class Job:
                 "`pip-gpu requirements -o FILE` writes a file for each group of machines.",
             )
         if len(target.vendors) > 1:
-            raise NoFitError(f"One set of wheels cannot serve GPUs of {' and '.join(target.vendors)}.")
+            raise NoFitError(
+                f"One set of wheels cannot serve GPUs of {' and '.join(VENDORS[v][0] for v in target.vendors)}."
+            )
         if target.platform not in PLATFORMS:
             raise NoFitError(f"There are no GPU builds for {target.platform}.", "Name another with --platform.")
         return target

@@ -9,23 +9,12 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from pip_gpu import __version__
-from pip_gpu.cli import arguments
+from pip_gpu.cli import COMMANDS, arguments
 from pip_gpu.cli.console import Console
 from pip_gpu.errors import InstallerError, PipGpuError, UsageError
 from pip_gpu.options import load_options
+from pip_gpu.version import __version__
 
-COMMANDS = {
-    "install": "choose the builds that fit, install them and prove them",
-    "plan": "show the choice and why, with no network",
-    "detect": "show the GPUs, the driver and the Python",
-    "verify": "run smoke tests on every GPU",
-    "requirements": "write a requirements file or a lock, for any machines",
-    "dockerfile": "write a Dockerfile, or a step for one",
-    "inspect": "show the GPU code inside any wheel",
-    "doctor": "find what is wrong with this environment, and fix it",
-    "diagnose": "name the likely causes of an error log",
-}
 _EXAMPLES = """\
 examples:
   pip-gpu install cupy

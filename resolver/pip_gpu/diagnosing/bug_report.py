@@ -8,13 +8,13 @@ import platform
 import re
 from contextlib import suppress
 
-from pip_gpu import __version__
 from pip_gpu.cuda import dotted
 from pip_gpu.diagnosing.doctor import Checkup
 from pip_gpu.errors import redact
 from pip_gpu.job import Job
 from pip_gpu.machine.installed import installed
 from pip_gpu.planning.wishes import is_library
+from pip_gpu.version import __version__
 
 _VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_PATH", "CUDA_HOME", "LD_LIBRARY_PATH")
 _TOO_COMMON = {"root", "user", "localhost", "cuda", "nvidia", "torch", "python"}  # they identify no one

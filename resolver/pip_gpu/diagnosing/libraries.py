@@ -12,13 +12,13 @@ from pathlib import Path
 
 from pip_gpu.cuda import Numbers, dotted, numbers
 from pip_gpu.diagnosing.causes import Cause
-from pip_gpu.installing.helpers import distribution
 from pip_gpu.machine.installed import Distribution
 from pip_gpu.machine.local import toolkit_files
 from pip_gpu.matrix.model import Build, Framework, allows
 from pip_gpu.planning.wishes import is_library
 from pip_gpu.process import run
 from pip_gpu.resolving.history import History
+from pip_gpu.wheels.helpers import distribution
 
 _SHARED_LIBRARY = re.compile(r"nvidia/.*/(lib(?:cu|nv|nccl)[\w-]+\.so\.[0-9]+)$")
 

@@ -27,13 +27,13 @@ from pip_gpu.exporting.contents import Contents
 from pip_gpu.exporting.header import comment, header, left_out
 from pip_gpu.exporting.requirements import Export, check_output
 from pip_gpu.files import read_text
-from pip_gpu.installing.helpers import write_helper
 from pip_gpu.job import Job
 from pip_gpu.machine.model import Description
 from pip_gpu.options import Options
 from pip_gpu.planning.model import Plan
 from pip_gpu.planning.wishes import is_library
 from pip_gpu.resolving.solvers import uses_uv
+from pip_gpu.wheels.helpers import write_helper
 
 FOLDER = "/opt/pip-gpu"
 _IMAGE = re.compile(r"[a-z0-9][a-zA-Z0-9._/:-]{0,254}(@sha256:[0-9a-f]{64})?")

@@ -12,7 +12,6 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from pip_gpu.errors import UsageError, strip_credentials
-from pip_gpu.installing import helpers
 from pip_gpu.job import Job
 from pip_gpu.machine.tags import markers
 from pip_gpu.planning.model import Plan
@@ -22,6 +21,7 @@ from pip_gpu.planning.wishes import is_library
 from pip_gpu.request.lines import Line
 from pip_gpu.resolving.history import History, family
 from pip_gpu.resolving.resolver import Locked, Resolution
+from pip_gpu.wheels import helpers
 
 
 class Changes(NamedTuple):

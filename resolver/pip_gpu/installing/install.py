@@ -12,7 +12,7 @@ from packaging.version import Version
 
 from pip_gpu.errors import InstallerError, NoFitError, UsageError, redact
 from pip_gpu.files import cache_folder, human_size
-from pip_gpu.installing import helpers, parcels
+from pip_gpu.installing import parcels
 from pip_gpu.installing.changes import Changes, allowed_hashes, changes_for, settled_plan
 from pip_gpu.installing.download import Downloads
 from pip_gpu.installing.installers import choose_installer
@@ -26,6 +26,7 @@ from pip_gpu.resolving.history import History
 from pip_gpu.resolving.resolver import Resolution, Resolver
 from pip_gpu.verifying.report import FailedChecks, Report
 from pip_gpu.verifying.verify import run_checks
+from pip_gpu.wheels import helpers
 from pip_gpu.wheels.index import File
 
 MAX_BUILDS = 3  # tried in all, when the smoke test blames the build

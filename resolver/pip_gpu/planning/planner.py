@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from packaging.specifiers import SpecifierSet
 
-from pip_gpu.cuda import dotted, numbers
+from pip_gpu.cuda import JETSONS, dotted, numbers
 from pip_gpu.machine.target import host_warnings
 from pip_gpu.planning.model import Choice, Plan, Question, Rejection
 from pip_gpu.planning.no_fit import explain_no_fit, solve
@@ -138,7 +138,8 @@ def _warnings(choices: Sequence[Choice], question: Question) -> tuple[str, ...]:
         found.append("No GPU is known, so the builds were not checked against one; set --gpu.")
     for choice in choices:
         found += filter(None, (*choice.warnings, choice.build.unofficial))
-        if choice.libraries == "system" and choice.cuda != (target.toolkit and target.toolkit.version):
+        lacks_toolkit = choice.libraries == "system" and choice.cuda != (target.toolkit and target.toolkit.version)
+        if lacks_toolkit and not JETSONS & set(target.capabilities):  # a Jetson's comes with its system
             found.append(toolkit_advice(choice))
     found += [
         f"{line.name} is built from source, so it was not checked against the GPU."
