@@ -23,7 +23,7 @@ H100 = ["--gpu", "h100", "--driver", "580"]
         ("onnxruntime-gpu", "a100", 535, {"onnxruntime-gpu==1.26.0", "nvidia-cudnn-cu12==9.*"}),
         ("onnxruntime-gpu", "b200", 580, {"onnxruntime-gpu==1.28.0"}),
         ("onnxruntime-gpu[cuda,cudnn]==1.27.0", "t4", 580, {"onnxruntime-gpu==1.27.0", "nvidia-cudnn-cu13==9.*"}),
-        ("numba-cuda", "h100", 580, {"numba-cuda[cu13]==0.30.4"}),
+        ("numba-cuda", "h100", 580, {"numba-cuda[cu13]==0.30.4", "numpy<2.5"}),
         ("numba-cuda", "v100", 580, {"numba-cuda[cu12]==0.30.4"}),
         ("cudf cuml", "h100", 580, {"cudf-cu13==26.10.2", "cuml-cu13==26.10.0"}),
         ("cuml", "v100", 580, {"cuml-cu12==26.10.0"}),
