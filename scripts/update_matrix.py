@@ -14,7 +14,6 @@ import sys
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,13 +23,12 @@ from packaging.version import Version
 from pip_gpu.cuda import dotted
 from pip_gpu.errors import PipGpuError, UsageError
 from pip_gpu.files import write_atomically
-from pip_gpu.matrix.load import SHIPPED, read_matrix
+from pip_gpu.matrix.load import MARKER, SHIPPED, read_matrix
 from pip_gpu.matrix.model import Matrix, Row
 from pip_gpu.wheels.index import File, Index
 from pip_gpu.wheels.measure import measure, on_platform
 from pip_gpu.wheels.sources import Sources
 
-MARKER = "# ---- Written by scripts/update_matrix.py from here on. ----\n"
 BATCH = 24
 
 Fields = dict[str, str]
@@ -110,7 +108,7 @@ def measured_fields(release: Release, files: list[File], matrix: Matrix, index: 
     except UsageError as error:
         row = Row("assumed", "index", note=error.message)
     if row.cuda and not (row.sass or row.ptx):
-        row = replace(row, note="has no compiled GPU code of its own")
+        row = row._replace(note="has no compiled GPU code of its own")
     return fields_of(row)
 
 

@@ -33,7 +33,7 @@ def test_help_has_examples_and_fits_80_columns(command):
 def test_bad_usage_exits_2_in_json_too(words, said):
     error = cli(*words, "--json", code=2).json
     assert (error["schema"], error["error"]["code"]) == (1, "bad-input")
-    assert said in error["error"]["message"] or "--machine" in words
+    assert said in error["error"]["message"]
 
 
 @pytest.mark.parametrize("flag", ["--machine", "--matrix", "-r", "-c"])

@@ -5,7 +5,8 @@ import pytest
 
 import pip_gpu
 from pip_gpu.errors import UsageError
-from pip_gpu.machine.local import find_toolkit, probe_host
+from pip_gpu.machine.local import probe_host
+from pip_gpu.machine.toolkit import find_toolkit
 from pip_gpu.matrix.load import load_matrix
 from support.running import Venv, cli, linux_only, other_python
 

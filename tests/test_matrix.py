@@ -1,9 +1,13 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from packaging.specifiers import SpecifierSet
 
 import pip_gpu
 from pip_gpu.errors import UsageError
 from pip_gpu.files import read_toml
-from pip_gpu.matrix.load import SHIPPED, load_matrix
+from pip_gpu.matrix.load import SHIPPED, load_matrix, read_matrix
+from pip_gpu.matrix.model import PLATFORMS, allows
 from support.running import cli
 
 ROW = 'platforms = "linux-x86_64", python = "3.12", cuda = "13.0", sass = "90", evidence = "measured", source = "mine"'
@@ -12,8 +16,32 @@ TARGET = {"gpu": "h100", "driver": 580, "platform": "linux", "python_version": "
 
 def test_every_row_names_a_listed_source():
     sources = set(read_toml(SHIPPED, "matrix")["sources"])
-    for framework in load_matrix().frameworks.values():
+    for framework in read_matrix(SHIPPED).frameworks.values():
         assert {row.source for row in (*(row for _, row in framework.rows), *framework.rules)} <= sources
+
+
+@pytest.mark.parametrize("platform", PLATFORMS)
+def test_reading_rows_on_demand_gives_what_reading_and_checking_all_does(platform):
+    whole, lazy = read_matrix(SHIPPED), load_matrix()
+    for name in whole.frameworks:
+        builds = (sorted(map(repr, matrix.builds(matrix.frameworks[name], platform))) for matrix in (whole, lazy))
+        assert next(builds) == next(builds)
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from(["<", "<=", ">", ">=", "==", "!=", "~="]),
+            st.sampled_from(["2.0", "2.8", "2.8.1", "2.10", "3.0"]),
+        ),
+        max_size=2,
+    ),
+    st.sampled_from(["", "==2.*", "==2.8.*", "!=2.8.*", "==2.0.*"]),
+    st.sampled_from([(2,), (2, 0), (2, 8), (2, 8, 0), (2, 8, 1), (2, 9, 0, 1), (2, 10, 0), (3, 0)]),
+)
+def test_the_quick_specifier_test_agrees_with_packaging(bounds, wildcard, version):
+    specifier = SpecifierSet(",".join([*map("".join, bounds), wildcard]))
+    assert allows(specifier, version) == specifier.contains(".".join(map(str, version)))
 
 
 def test_every_main_index_row_is_measured_or_says_why_not():

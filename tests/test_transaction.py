@@ -63,9 +63,12 @@ def wait_until(condition, process):
 
 
 def start(arguments):
-    return subprocess.Popen(
-        [*PIP_GPU, *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True
-    )
+    def as_in_a_terminal():  # a background job would inherit an ignored SIGINT
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        os.setsid()
+
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    return subprocess.Popen([*PIP_GPU, *arguments], preexec_fn=as_in_a_terminal, **quiet)
 
 
 def test_a_failed_smoke_test_restores_identical_contents(lived_in, stocked, installer, no_gpu):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from contextlib import suppress
 
@@ -10,6 +11,7 @@ from pip_gpu.installing.turns import recover_own_environment
 
 
 def main() -> int:
+    gc.set_threshold(50_000)  # start-up makes many objects and no garbage; looking for it costs a tenth of a plan
     # A killed run may have left our own dependencies half installed. If this fails, the command meets and reports it.
     with suppress(JournalError, OSError):
         if recover_own_environment():

@@ -62,10 +62,14 @@ def read_text(path: str | Path, kind: str) -> str:
 
 
 def read_toml(path: str | Path, kind: str) -> dict[str, Any]:
+    return parse_toml(read_text(path, kind), path, kind)
+
+
+def parse_toml(text: str, path: str | Path, kind: str) -> dict[str, Any]:
     import tomli
 
     try:
-        return tomli.loads(read_text(path, kind))
+        return tomli.loads(text)
     except (tomli.TOMLDecodeError, RecursionError) as error:
         raise UsageError(f"The {kind} {path} is not valid TOML: {error}.") from None
 

@@ -7,8 +7,8 @@ import struct
 import tarfile
 import zipfile
 
-LIBRARIES = ("cublas", "cuda-runtime", "cufft", "curand", "cusolver", "cusparse", "cuda-nvrtc")
-EXTRAS = ("cublas", "cudart", "cufft", "curand", "cusolver", "cusparse", "nvrtc")
+LIBRARIES = ("cublas", "cuda-runtime", "cufft", "curand", "cusolver", "cusparse", "cuda-cupti", "cuda-nvrtc")
+EXTRAS = ("cublas", "cudart", "cufft", "curand", "cusolver", "cusparse", "cupti", "nvrtc")
 
 
 def fatbin(*targets, isa=(8, 0), payload=b"\x01" * 64):

@@ -38,10 +38,12 @@ def parse(name: str, command: ModuleType, argv: Sequence[str]) -> argparse.Names
     for word in words:
         if word.startswith("--machine="):
             machines.append(word.partition("=")[2])
-        elif word == "--machine" and (value := next(words, None)) is not None:
-            machines.append(value)
-        else:
+        elif word != "--machine":
             rest.append(word)
+        elif (value := next(words, "--")).startswith("--"):
+            raise UsageError("--machine needs a file.", f"See `pip-gpu {name} --help`.")
+        else:
+            machines.append(value)
     args = build(name, command).parse_intermixed_args([*rest, *(f"--machine={path}" for path in machines[:1])])
     args.machine = machines
     return args

@@ -1,4 +1,5 @@
-"""Show which builds fit and why, from the matrix alone. Nothing is fetched or changed."""
+"""Show which builds fit and why, from the matrix alone.
+Nothing is fetched or changed."""
 
 from __future__ import annotations
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from pip_gpu.cuda import Numbers, dotted, numbers
 from pip_gpu.diagnosing.causes import Cause
 from pip_gpu.machine.installed import Distribution
-from pip_gpu.machine.local import toolkit_files
+from pip_gpu.machine.toolkit import toolkit_files
 from pip_gpu.matrix.model import Build, Framework, allows
 from pip_gpu.planning.wishes import is_library
 from pip_gpu.process import run

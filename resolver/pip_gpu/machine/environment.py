@@ -15,7 +15,6 @@ from pip_gpu import payloads
 from pip_gpu.cuda import Numbers, numbers
 from pip_gpu.errors import UsageError
 from pip_gpu.machine.model import Python
-from pip_gpu.process import run
 
 _PROBE_SECONDS = 30
 _MACHINES = {"amd64": "x86_64"}
@@ -105,9 +104,18 @@ def inspect_interpreter(executable: Path) -> Environment:
 
 
 def _probe(executable: Path) -> dict[str, Any]:
+    from pip_gpu.process import run
+
     result = run([executable, "-B", "-E", os.path.join(payloads.FOLDER, "interpreter_probe.py")], _PROBE_SECONDS)
     try:
-        return {"implementation": (facts := json.loads(result.stdout.splitlines()[-1]))["implementation"], **facts}
-    except (IndexError, ValueError, KeyError, TypeError):
+        facts = {key: _from_bytes(value) for key, value in json.loads(result.stdout.splitlines()[-1]).items()}
+        return {"implementation": facts["implementation"], **facts}
+    except (IndexError, ValueError, KeyError, AttributeError):
         said = result.stderr.strip().rpartition("\n")[2][:200] or f"it {result.ending()} and gave no answer"
         raise UsageError(f"{executable} is not a working Python interpreter: {said}.") from None
+
+
+def _from_bytes(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_from_bytes, value))
+    return os.fsdecode(value.encode("latin-1")) if isinstance(value, str) else value

@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 import os
-import re
-import shutil
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from pip_gpu.cuda import Numbers, dotted, from_api_version, numbers
-from pip_gpu.files import read_if_present
+from pip_gpu.cuda import dotted
 from pip_gpu.machine import probes
-from pip_gpu.machine.model import Host, Problem, SystemToolkit
+from pip_gpu.machine.model import Host, Problem
 from pip_gpu.machine.probes import Answer
 from pip_gpu.machine.vendors import with_other_vendors
 from pip_gpu.machine.visible import visible_gpus
@@ -95,32 +91,3 @@ def _not_working(answers: dict[str, Answer], matrix: Matrix, wsl: bool, root: Pa
     facts = (("gpus", "kernel", gpus), ("driver", "kernel", driver), ("cuda", "driver table", cuda))
     found_by = tuple((fact, how) for fact, how, value in facts if value)
     return Host(gpus, driver, cuda, wsl=wsl, problem=Problem(code, message), found_by=found_by)
-
-
-def find_toolkit(prefix: Path | None = None) -> SystemToolkit | None:
-    """The toolkit that CuPy would use: a conda environment's own, the named one, nvcc's, then the usual place."""
-    for record in sorted(prefix.glob("conda-meta/cuda*.json")) if prefix else ():
-        if match := re.match(r"(?:cudatoolkit|cuda-nvrtc)-([0-9]+\.[0-9]+)", record.name):
-            return SystemToolkit(numbers(match[1]), str(prefix))
-    nvcc = shutil.which("nvcc")
-    beside_nvcc = nvcc and str(Path(nvcc).resolve().parent.parent)
-    for folder in filter(
-        None, (os.environ.get("CUDA_PATH"), os.environ.get("CUDA_HOME"), beside_nvcc, "/usr/local/cuda")
-    ):
-        stated = read_if_present(Path(folder, "version.json")) or read_if_present(Path(folder, "version.txt"))
-        if match := re.search(r'(?:"version"\s*:\s*"|CUDA Version )([0-9]+\.[0-9]+)', stated):
-            return _toolkit_at(folder, numbers(match[1]))
-        header = read_if_present(Path(folder, "include", "cuda_runtime_api.h"))
-        if match := re.search(r"#define\s+CUDART_VERSION\s+([0-9]+)", header):
-            return _toolkit_at(folder, from_api_version(int(match[1])))
-    return None
-
-
-def _toolkit_at(folder: str, version: Numbers) -> SystemToolkit:
-    return SystemToolkit(version, folder, any(toolkit_files(folder, "nvrtc")))
-
-
-def toolkit_files(folder: str, library: str) -> Iterator[Path]:
-    """A library's files in a toolkit, a conda environment or a wheel's folder."""
-    for pattern in (f"lib*/lib{library}.so*", f"bin/{library}64_*.dll", f"*/*/{library}64_*.dll"):
-        yield from Path(folder).glob(pattern)

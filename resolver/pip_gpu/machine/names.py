@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import re
 from functools import cache
 from typing import Any
@@ -133,6 +132,8 @@ def _named(text: str) -> Gpu:
         found = [*found, *(gpu for key, gpu in _table() if digits and {"rtx", f"a{digits[0]}"} == key)]
         choices = ", ".join(f'"{gpu.name}" ({dotted(gpu.capability or ())})' for gpu in found[:8])
         raise UsageError(f"The GPU name {text!r} is ambiguous.", f"Give --gpu one of these, or its number: {choices}.")
+    import difflib
+
     names = {"".join(sorted(key, key=_words(gpu.name or "").index)): gpu.name for key, gpu in _table()}
     close = difflib.get_close_matches("".join(_words(text))[:60], names, 3, 0.5)
     guess = f"Did you mean {' or '.join(repr(names[key]) for key in close)}? " if close else ""

@@ -12,6 +12,7 @@ from pip_gpu.errors import UsageError
 from pip_gpu.machine import spellings
 from pip_gpu.machine.environment import Environment, active_interpreter, inspect_interpreter, interpreter_in, locate
 from pip_gpu.machine.model import VENDORS, Description, Host, Python, Target
+from pip_gpu.machine.toolkit import find_toolkit
 from pip_gpu.matrix.model import Matrix
 from pip_gpu.options import Options
 
@@ -73,8 +74,6 @@ def _machine_files(paths: tuple[str, ...]) -> list[str]:
 
 def with_defaults(machines: list[Description], environment: Environment, elsewhere: bool) -> list[Description]:
     """Fill in the software that a description leaves open from the environment at hand."""
-    from pip_gpu.machine.local import find_toolkit
-
     toolkit = None if elsewhere else find_toolkit(environment.prefix)
     filled = []
     for one in machines:

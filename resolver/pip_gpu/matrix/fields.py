@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
@@ -81,6 +80,8 @@ def read_table(table: Any, where: str, fields: Mapping[str, Converter], required
     values = {}
     for key, value in table.items():
         if key not in fields:
+            import difflib
+
             close = difflib.get_close_matches(key, fields, 1)
             raise UsageError(f"{where} has an unknown key {key!r}.", f"Did you mean {close[0]!r}?" if close else "")
         try:

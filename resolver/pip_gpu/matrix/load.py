@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import datetime
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -13,11 +13,12 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from pip_gpu.errors import UsageError
-from pip_gpu.files import read_toml
+from pip_gpu.files import parse_toml, read_text, read_toml
 from pip_gpu.matrix import fields as f
 from pip_gpu.matrix.model import ANY, PLATFORMS, Drivers, Framework, LastDriver, Matrix, Notice, Row, Rule, Toolkit
 
 FORMAT = 1
+MARKER = "# ---- Written by scripts/update_matrix.py from here on. ----\n"
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel has data/ inside the package; a checkout has it at the root.
@@ -120,12 +121,30 @@ def load_matrix(overlay: str | Path | None = None) -> Matrix:
 
 @cache
 def _shipped() -> Matrix:
-    return read_matrix(SHIPPED)
+    """Most of the file is measured rows, of which a command needs few. They stand one to a line, and the tests check
+    them all, so here each is parsed only if it is asked for."""
+    curated, _, measured = read_text(SHIPPED, "matrix file").partition(MARKER)
+
+    def rows(names: Iterable[str], platform: str) -> list[tuple[str, Row]]:
+        blocks = {name: measured.partition(f"\n{name} = [\n")[2].partition("\n]")[0] for name in names}
+        lines = {
+            name: "".join(line for line in block.splitlines() if platform in line) for name, block in blocks.items()
+        }
+        tables = parse_toml("\n".join(f"{name} = [{text}]" for name, text in lines.items()), SHIPPED, "matrix file")
+        return [(name, _row(row, f"{SHIPPED}: measured.{name}")) for name, listed in tables.items() for row in listed]
+
+    matrix = _matrix(parse_toml(curated, SHIPPED, "matrix file"), SHIPPED, None)
+    return replace(
+        matrix, frameworks={name: replace(one, measured_rows=rows) for name, one in matrix.frameworks.items()}
+    )
 
 
 def read_matrix(path: str | Path, base: Matrix | None = None) -> Matrix:
     """Read a matrix file on top of `base`."""
-    document = read_toml(path, "matrix file")
+    return _matrix(read_toml(path, "matrix file"), path, base)
+
+
+def _matrix(document: dict[str, Any], path: str | Path, base: Matrix | None) -> Matrix:
     if document.get("format", FORMAT) != FORMAT:
         raise UsageError(f"{path} has matrix format {document['format']!r}; this pip-gpu reads format {FORMAT}.")
     top = f.read_table(document, str(path), _TOP)

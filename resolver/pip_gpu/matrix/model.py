@@ -3,30 +3,42 @@
 from __future__ import annotations
 
 import datetime
-from collections.abc import Collection, Mapping
+import operator
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
+from packaging.specifiers import Specifier, SpecifierSet
 from packaging.version import Version
 
-from pip_gpu.cuda import Arch, Code, Numbers, dotted, driver_at_least
+from pip_gpu.cuda import Arch, Code, Numbers, dotted, driver_at_least, numbers
 
 PLATFORMS = ("linux-x86_64", "linux-aarch64", "windows-x86_64", "macos-arm64")
 ANY = SpecifierSet()
 
 
-_ALLOWED: dict[tuple[int, Numbers], tuple[bool, SpecifierSet]] = {}
+_COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "==": operator.eq}
+_TESTS: dict[int, tuple[Callable[[Numbers], bool], SpecifierSet]] = {}
 
 
 def allows(specifier: SpecifierSet, version: Numbers) -> bool:
-    """Remembered by identity: hashing a specifier costs more than asking it. The entry keeps it alive."""
-    key = id(specifier), version
-    if key not in _ALLOWED:
-        _ALLOWED[key] = not specifier or specifier.contains(dotted(version)), specifier
-    return _ALLOWED[key][0]
+    """`version in specifier`, for the thousands of times that a plan asks. Specifiers are remembered by identity,
+    since hashing one costs more than asking it; the entry keeps it alive."""
+    if id(specifier) not in _TESTS:
+        tests = list(map(_test, specifier))
+        _TESTS[id(specifier)] = cache(lambda version: all(test(version) for test in tests)), specifier
+    return _TESTS[id(specifier)][0](version)
+
+
+def _test(spec: Specifier) -> Callable[[Numbers], bool]:
+    plain = spec.version.removesuffix(".*")
+    if spec.operator not in _COMPARISONS or not plain.replace(".", "").isdigit():
+        return lambda version: spec.contains(dotted(version))
+    bound, compare, zeros = numbers(plain), _COMPARISONS[spec.operator], (0,) * 5
+    length = len(bound) if plain != spec.version else len(zeros)
+    return lambda version: bool(compare((version + zeros)[:length], (bound + zeros)[:length]))
 
 
 class Drivers(NamedTuple):
@@ -87,8 +99,7 @@ class Build(NamedTuple):
         return f"{self.name} {self.full_version}"
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(NamedTuple):
     """Builds that differ only in version, backend or platform."""
 
     evidence: str
@@ -109,8 +120,7 @@ class Row:
     note: str = ""
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(NamedTuple):
     """Something that holds for every build that the fields above the gap select."""
 
     evidence: str
@@ -181,12 +191,15 @@ class Framework:
     code_in: tuple[str, ...] = ()
     rules: tuple[Rule, ...] = ()
     rows: tuple[tuple[str, Row], ...] = ()
+    measured_rows: Callable[[Mapping[str, SpecifierSet], str], list[tuple[str, Row]]] = lambda names, platform: []
+    """Further rows for some distributions and a platform, read when they are first needed."""
 
     def own_builds(self, platform: str) -> list[Build]:
         """The builds in its rows. A later row replaces an earlier one, which is how overlays work."""
         if platform not in self._expanded:
             found: dict[tuple[str, Version, str, bool], Build] = {}
-            rows = [(name, row) for name, row in self.rows if platform in row.platforms]
+            rows = self.measured_rows(self.distributions, platform)
+            rows += [(name, row) for name, row in self.rows if platform in row.platforms]
             main: list[Build] = []
             for on_main_index in (True, False):
                 for name, row in rows:

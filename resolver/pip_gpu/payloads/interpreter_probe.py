@@ -47,5 +47,16 @@ def describe():
     }
 
 
+def as_bytes(value):
+    # type: (Any) -> Any
+    """Paths travel as their bytes, one to a character: the reader may have another locale."""
+    if isinstance(value, list):
+        return [as_bytes(item) for item in value]
+    if not isinstance(value, str):
+        return value
+    data = value if isinstance(value, bytes) else os.fsencode(value)  # type: Any
+    return data.decode("latin-1")
+
+
 if __name__ == "__main__":
-    sys.stdout.write("\n" + json.dumps(describe()) + "\n")
+    sys.stdout.write("\n" + json.dumps({key: as_bytes(value) for key, value in describe().items()}) + "\n")

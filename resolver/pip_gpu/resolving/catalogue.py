@@ -116,7 +116,7 @@ class Catalogue:
                 sass,
                 ptx,
             )
-            row = replace(row, needs=build.needs, brings=build.brings)
+            row = row._replace(needs=build.needs, brings=build.brings)
         return matrix.with_rows(build.name, row)
 
     def explore(self, question: Question, torch_index: bool) -> Matrix:

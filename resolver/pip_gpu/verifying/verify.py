@@ -19,8 +19,9 @@ from pip_gpu.errors import UsageError
 from pip_gpu.files import read_if_present
 from pip_gpu.job import Job
 from pip_gpu.machine.installed import Distribution, installed
-from pip_gpu.machine.local import find_toolkit, probe_machine
+from pip_gpu.machine.local import probe_machine
 from pip_gpu.machine.model import Gpu
+from pip_gpu.machine.toolkit import find_toolkit
 from pip_gpu.matrix.model import Framework
 from pip_gpu.process import Child, Result
 from pip_gpu.verifying.report import Check, Report

@@ -59,7 +59,7 @@ def measure(files: Sequence[File], platform: str, framework: Framework, matrix: 
     with open_wheel(files[-1], http) as archive:
         found = scan(archive, framework.flags_in, framework.code_in)
     glibc = max(min(map(_glibc, file.tags)) for file in files)
-    return replace(_row(found, files[-1].version, platform, framework, matrix), python=_pythons(files), glibc=glibc)
+    return _row(found, files[-1].version, platform, framework, matrix)._replace(python=_pythons(files), glibc=glibc)
 
 
 def measure_installed(dist: Distribution, target: Target, framework: Framework, matrix: Matrix) -> Row:
