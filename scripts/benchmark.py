@@ -153,7 +153,7 @@ def scaling(args: argparse.Namespace) -> None:
             log.write("RuntimeError: CUDA error: no kernel image is available\n")
         os.mkdir(f"fleet{size}")
         for n in range(1000 * size):
-            gpu, driver = GPUS[5 + n % 5], f"{DRIVERS[2 + n % 6]}.{n % 90 + 60}.05"
+            gpu, driver = GPUS[5 + n % 5], f"{DRIVERS[2 + n % 6]}.{n % 90 + 61}.05"
             table = (
                 f"| NVIDIA-SMI {driver}  Driver Version: {driver} |\n"
                 + f"|{'-' * 77}|\n" * 9

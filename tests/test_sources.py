@@ -3,9 +3,11 @@
 import shutil
 import ssl
 import subprocess
+import sys
 
 import pytest
 
+from pip_gpu.wheels.pip_config import default_index_url, read_pip_config, without_pip_settings
 from support import wheels
 from support.index import LoopbackIndex
 from support.running import cli, linux_only
@@ -147,3 +149,36 @@ def test_the_users_hashes_are_enforced(stocked, venv, installer, tmp_path):
         assert venv.versions() == {}
         (tmp_path / "r.txt").write_text(text)
         assert said in install(venv, "-r", "r.txt", code=code).text
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_configuration_is_layered_as_pip_itself_layers_it(tmp_path, monkeypatch, named):
+    layers = {
+        "system/pip": "index-url cert proxy client-cert",
+        "home/.pip": "index-url cert proxy",
+        "config/pip": "index-url cert",
+        "named": "index-url",
+    }
+    for folder, keys in layers.items():
+        (tmp_path / folder).mkdir(parents=True)
+        (tmp_path / folder / "pip.conf").write_text(
+            "[global]\n" + "".join(f"{key} = {folder}\n" for key in keys.split())
+        )
+    for key, folder in {"XDG_CONFIG_DIRS": "system", "HOME": "home", "XDG_CONFIG_HOME": "config"}.items():
+        monkeypatch.setenv(key, str(tmp_path / folder))
+    monkeypatch.delenv("PIP_INDEX_URL")
+    monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "named" / "pip.conf") if named else str(tmp_path / "absent"))
+    ask = (
+        "from pip._internal.commands import create_command as make; options = make('install').parse_args([])[0];"
+        "print(options.index_url, options.cert, options.proxy, options.client_cert)"
+    )
+    ours = read_pip_config()
+    theirs = subprocess.check_output([sys.executable, "-c", ask], text=True).split()
+    assert [ours.index_url, ours.cert, ours.proxy, ours.client_cert] == theirs
+    assert (ours.index_url, ours.client_cert) == ("named" if named else "config/pip", "system/pip")
+
+
+def test_the_default_index_is_pips_own():
+    assert default_index_url() in subprocess.check_output(
+        [sys.executable, "-m", "pip", "--isolated", "download", "-h"], text=True, env=without_pip_settings()
+    )

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import ast
 import configparser
 import os
 import re
+import sys
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from pip_gpu.errors import InstallerError, UsageError
+from pip_gpu.files import cache_folder, read_if_present, read_text, write_atomically
 from pip_gpu.process import own_pip, run
 from pip_gpu.wheels.sources import Sources
 
@@ -20,12 +22,18 @@ _ALIASES = {"default-timeout": "timeout", "pypi-url": "index-url"}
 
 @cache
 def default_index_url() -> str:
-    """The index that pip uses when nothing is configured."""
+    """The index that pip uses when nothing is configured. pip is slow to start, so its answer is kept."""
+    folder = cache_folder("pip")
+    if folder and re.fullmatch(r"https://[\w./-]+", known := read_if_present(folder / "default-index")):
+        return known
     env = {**without_pip_settings(), "COLUMNS": "1000", "NO_COLOR": "1"}
     result = run([*own_pip(), "download", "--help"], _TIME_LIMIT, env)
     match = re.search(r"--index-url.*?(https://[^\s)]+)", result.stdout, re.DOTALL)
     if not match:
         raise InstallerError("pip did not name its default index.", "Give the index with --index-url.")
+    if folder:
+        with suppress(OSError):
+            write_atomically(folder / "default-index", match[1])
     return match[1]
 
 
@@ -36,11 +44,9 @@ def without_pip_settings() -> dict[str, str]:
 
 def read_pip_config(prefix: Path | None = None) -> Sources:
     """What `pip install` would use, with the pip.conf of the environment at `prefix`."""
-    result = run([*own_pip(), "config", "list"], _TIME_LIMIT, {**os.environ, "PYTHONIOENCODING": "utf-8"})
-    if not result.ok:
-        raise UsageError(f"pip cannot read its configuration: {(result.stderr + result.stdout).strip()}")
-    listed = re.findall(r"^([^.\n]+)\.([\w-]+)=(['\"].*)$", result.stdout.replace("\r", ""), re.MULTILINE)
-    entries = [(section, key, ast.literal_eval(value)) for section, key, value in listed] + _site_entries(prefix)
+    entries = [entry for path in _config_files(prefix) for entry in _entries(path)]
+    variables = ((key[4:], value) for key, value in os.environ.items() if key.startswith("PIP_"))
+    entries += [(":env:", key.lower().replace("_", "-"), value) for key, value in variables]
     values = {
         _ALIASES.get(key, key): value
         for wanted in ("global", "install", ":env:")
@@ -82,13 +88,31 @@ def read_pip_config(prefix: Path | None = None) -> Sources:
     )
 
 
-def _site_entries(prefix: Path | None) -> list[tuple[str, str, str]]:
-    if prefix is None or os.environ.get("PIP_CONFIG_FILE") == os.devnull:
+def _config_files(prefix: Path | None) -> list[Path]:
+    """Where pip's documentation says that it looks, weakest first. Asking pip itself would take a third of a second."""
+    named = os.environ.get("PIP_CONFIG_FILE", "")
+    if named == os.devnull:
         return []
-    path = prefix / ("pip.ini" if os.name == "nt" else "pip.conf")
+    home = Path(os.path.expanduser("~"))
+    if sys.platform == "win32":
+        system = [Path(os.environ.get("PROGRAMDATA", "C:/ProgramData"), "pip")]
+        user = [home / "pip", Path(os.environ.get("APPDATA", home), "pip")]
+    else:
+        shared = (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(os.pathsep)
+        system = [*(Path(folder, "pip") for folder in shared), Path("/etc")]
+        user = [home / ".pip", Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config", "pip")]
+    if sys.platform == "darwin":
+        system.append(Path("/Library/Application Support/pip"))
+        user.append(home / "Library/Application Support/pip")
+    folders = [*system, *([] if os.path.exists(named) else user), *([prefix] if prefix else [])]
+    return [folder / ("pip.ini" if os.name == "nt" else "pip.conf") for folder in folders] + [Path(named)] * bool(named)
+
+
+def _entries(path: Path) -> list[tuple[str, str, str]]:
     parser = configparser.RawConfigParser()
     try:
-        parser.read(path, encoding="utf-8-sig")
-    except (configparser.Error, UnicodeDecodeError) as error:
-        raise UsageError(f"Cannot read {path}: it is not a pip configuration file ({type(error).__name__}).") from None
+        if os.path.isfile(path) and os.access(path, os.R_OK):
+            parser.read_string(read_text(path, "pip configuration file"))
+    except configparser.Error as error:  # its own message would quote the line, which may hold a password
+        raise UsageError(f"{path} is not a valid pip configuration file ({type(error).__name__}).") from None
     return [(name, key.replace("_", "-"), value) for name in parser.sections() for key, value in parser.items(name)]
