@@ -12,6 +12,7 @@ from typing import Any
 from pip_gpu.errors import UsageError
 
 MAX_TEXT_BYTES = 16 << 20
+_SMALL = 64 << 10
 
 _BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -56,7 +57,8 @@ def read_text(path: str | Path, kind: str) -> str:
         if os.path.isdir(path):
             raise UsageError(f"The {kind} {path} is a folder, not a file.")
         with open(path, "rb") as file:
-            return decode(file.read(MAX_TEXT_BYTES + 1), f"The {kind} {path}")
+            data = file.read(_SMALL)  # asking for the whole limit at once is slow, over thousands of machine files
+            return decode(data + file.read(MAX_TEXT_BYTES) if len(data) == _SMALL else data, f"The {kind} {path}")
     except (OSError, ValueError) as error:
         raise UsageError(f"Cannot read the {kind} {path}: {getattr(error, 'strerror', None) or error}.") from None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -163,9 +164,7 @@ class Target:
 
     def hardware(self) -> list[str]:
         """One line for each kind of machine."""
-        kinds: dict[str, int] = {}
-        for host in self.hosts:
-            kinds[str(host)] = kinds.get(str(host), 0) + 1
+        kinds = Counter(map(str, self.hosts))
         return [kind if count == 1 else f"{kind} [{count} machines]" for kind, count in kinds.items()]
 
     def to_json(self) -> dict[str, Any]:

@@ -71,7 +71,8 @@ class Hardware:
             drivers |= own
             for gpu in (gpu for gpu in host.gpus if gpu.capability):
                 capability = gpu.capability or ()
-                self.gpus[capability] = min(gpu, self.gpus.get(capability, gpu), key=str)
+                if gpu.name != self.gpus.setdefault(capability, gpu).name:
+                    self.gpus[capability] = min(gpu, self.gpus[capability], key=str)
                 self._drivers_of.setdefault(capability, set()).update(own)
         self.gpus = dict(sorted(self.gpus.items()))
         self._drivers = sorted(drivers, key=lambda driver: (driver.cuda, driver.version or ""))

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
-from urllib.request import url2pathname
-
-import requests
-import urllib3
-from requests.adapters import HTTPAdapter, Retry
 
 from pip_gpu.errors import NetworkError, strip_credentials
 from pip_gpu.wheels.sources import Sources
+
+if TYPE_CHECKING:  # slow to import, and an install from a folder, or with nothing to do, never needs it
+    import requests
 
 _CHUNK = 1 << 18
 
@@ -21,6 +21,8 @@ _CHUNK = 1 << 18
 def local_path(location: str) -> Path | None:
     """The path behind a `file:` URL or a plain path; None for a network URL."""
     if location.startswith("file:"):
+        from urllib.request import url2pathname
+
         return Path(url2pathname(urlsplit(location).path))
     return None if "://" in location else Path(location)
 
@@ -33,14 +35,21 @@ def _origin(url: str) -> tuple[str, str]:
 class Http:
     def __init__(self, sources: Sources) -> None:
         self._sources = sources
-        self._session = requests.Session()
-        retry = Retry(sources.retries, backoff_factor=0.25, status_forcelist=(429, 500, 502, 503, 504))
-        retry.respect_retry_after_header = False  # a server must not be able to park us for an hour
-        for scheme in ("http://", "https://"):
-            self._session.mount(scheme, HTTPAdapter(max_retries=retry, pool_maxsize=16))
         self._logins: dict[tuple[str, str], tuple[str, str]] = {}
         for url in (sources.index_url or "", *sources.extra_index_urls, *sources.find_links):
             self.remember_login(url)
+
+    @cached_property
+    def _session(self) -> requests.Session:
+        from requests import Session
+        from requests.adapters import HTTPAdapter, Retry
+
+        session = Session()
+        retry = Retry(self._sources.retries, backoff_factor=0.25, status_forcelist=(429, 500, 502, 503, 504))
+        retry.respect_retry_after_header = False  # a server must not be able to park us for an hour
+        for scheme in ("http://", "https://"):
+            session.mount(scheme, HTTPAdapter(max_retries=retry, pool_maxsize=16))
+        return session
 
     def remember_login(self, url: str) -> None:
         """Files are linked without the index's credentials; they apply to that server and to no other."""
@@ -55,7 +64,7 @@ class Http:
             self.remember_login(url)
             trusted = bool({urlsplit(url).hostname, _origin(url)[1]} & set(sources.trusted_hosts))
             if trusted:
-                warnings.simplefilter("ignore", urllib3.exceptions.InsecureRequestWarning)
+                warnings.filterwarnings("ignore", module="urllib3.connectionpool")  # its one warning: unverified HTTPS
             response = self._session.get(
                 url,
                 headers=headers,
@@ -78,7 +87,7 @@ def chunks(response: requests.Response) -> Iterator[bytes]:
     try:
         with response:
             yield from response.iter_content(_CHUNK)
-    except requests.RequestException as error:
+    except OSError as error:
         raise NetworkError(f"The download of {strip_credentials(response.url)} broke off: {_cause(error)}.") from None
 
 
