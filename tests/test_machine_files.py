@@ -67,6 +67,7 @@ Nvidia driver version: 535.104.05
             "index, name, driver_version, memory.total [MiB]\n0, Tesla T4, 535.54.03, 15360 MiB",
             ("535.54.03", "12.2", ["7.5"]),
         ),
+        ("Name,Driver Version,Compute Cap\nNVIDIA Next,550.54.15,14.0", ("550.54.15", "12.4", ["14.0"])),
         ('"name";"compute_cap";"driver_version"\n"NVIDIA Next";"14.0";"700.10"', ("700.10", "13.5", ["14.0"])),
         (
             "NVIDIA H100 80GB HBM3, 580.95.05, 9.0\nNVIDIA H100 80GB HBM3, 580.95.05, 9.0",

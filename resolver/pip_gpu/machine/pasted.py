@@ -84,8 +84,9 @@ def _csv(text: str) -> tuple[tuple[Gpu, ...], str | None]:
     gpus, driver = [], None
     for line in tidy(re.sub(r"[;\t]", ",", text).replace('"', "")):
         cells = [cell.strip() for cell in next(csv.reader([line]), [])]
-        if {"name", "gpu_name", "compute_cap"} & {cell.lower() for cell in cells}:
-            columns = [cell.lower() for cell in cells]
+        titles = [re.sub(r"[ -]+", "_", cell.lower()) for cell in cells]
+        if {"name", "gpu_name", "compute_cap"} & set(titles):
+            columns = titles
             continue
         row = dict(zip(columns, cells)) if len(cells) >= len(columns) else {}
         branded = (cell for cell in cells if re.match(r"(NVIDIA|Tesla|GeForce|Quadro|TITAN|GRID) \w", cell))
