@@ -109,3 +109,12 @@ def test_locks_resolve_from_the_real_index(outside, name, beside, gpu):
     target = ["--gpu", gpu, "--driver", "580", "--platform", "linux", "--python-version", "3.12"]
     found = cli("requirements", name, *beside, *target, "--lock", "--json", env=outside).json
     assert {name, *beside} <= {package["framework"] for package in found["packages"]}
+
+
+@pytest.mark.parametrize("request_", ["cupy", "cupy==14.0.1", "cupy==13.6.0"])
+def test_real_cupy_releases_pass_the_checks_that_need_no_gpu(outside, request_):
+    """A check that leans on CuPy's internals would fail a sound release, and an older one would be installed."""
+    found = cli("install", request_, "--gpu", "v100", "--driver", "580", "--venv", "v", "--json", env=outside).json
+    statuses = {check["check"]: check["status"] for check in found["verification"]["checks"]}
+    assert statuses["nvrtc-compile"] == "passed"
+    assert not [warning for warning in found["warnings"] if "smoke test" in warning]

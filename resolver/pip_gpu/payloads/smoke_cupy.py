@@ -86,13 +86,13 @@ def header_folders(version):
     """Where CuPy looks for the toolkit's headers."""
     import cupy
 
-    if int(cupy.__version__.split(".")[0]) >= 14:
-        return [option[2:] for option in cupy._core.core.assemble_cupy_compiler_options(()) if option[:2] == "-I"]
-    in_wheels = getattr(getattr(cupy, "_environment", None), "_get_include_dir_from_conda_or_wheel", None)
-    root = cupy.cuda.get_cuda_path() if hasattr(cupy.cuda, "get_cuda_path") else None
     bundled = os.path.join(os.path.dirname(cupy.__file__), "_core", "include", "cupy", "_cuda")
     folders = [os.path.join(bundled, "cuda-%d" % version[0])] if version < (12, 2) else []
-    folders += in_wheels(*version) if in_wheels else []
+    if int(cupy.__version__.split(".")[0]) >= 14:  # its own helpers for this change from one minor release to the next
+        folders.append(importlib.import_module("cuda.pathfinder").find_nvidia_header_directory("cudart") or "")
+    elif hasattr(getattr(cupy, "_environment", None), "_get_include_dir_from_conda_or_wheel"):
+        folders += cupy._environment._get_include_dir_from_conda_or_wheel(*version)
+    root = cupy.cuda.get_cuda_path() if hasattr(cupy.cuda, "get_cuda_path") else None
     return [folder for folder in folders + ([os.path.join(root, "include")] if root else []) if os.path.isdir(folder)]
 
 
