@@ -182,3 +182,9 @@ def test_the_default_index_is_pips_own():
     assert default_index_url() in subprocess.check_output(
         [sys.executable, "-m", "pip", "--isolated", "download", "-h"], text=True, env=without_pip_settings()
     )
+
+
+def test_a_constraint_that_holds_a_framework_back_is_called_one(tmp_path):
+    (tmp_path / "c.txt").write_text("torch<=2.8.0\n")
+    found = cli("plan", "torch", "-c", "c.txt", "--gpu", "h100", "--driver", "580", "--json").json
+    assert found["rejected"][0]["reason"] == "does not match the constraint torch<=2.8.0"

@@ -190,7 +190,10 @@ def _check_wish(build: Build, wish: Wish) -> None:
     if wish.distribution not in ("", build.name):
         raise Unfit(f"is not {wish.distribution}")
     if wish.specifier and not wish.specifier.contains(build.version, prereleases=True):
-        raise Unfit(f"does not match {wish.distribution or build.framework}{wish.specifier}")
+        name = wish.distribution or build.framework
+        if not wish.constraint.contains(build.version, prereleases=True):
+            raise Unfit(f"does not match the constraint {name}{wish.constraint}")
+        raise Unfit(f"does not match {name}{wish.specifier}")
     for name, limit in wish.limits:
         if name == build.name and not limit.contains(build.version, prereleases=True):
             raise Unfit(f"does not match the constraint {name}{limit}")

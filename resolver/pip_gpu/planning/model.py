@@ -27,6 +27,7 @@ class Wish(NamedTuple):
     limits: tuple[tuple[str, SpecifierSet], ...] = ()  # constraints on single distributions
     major: int = 0  # the CUDA that an extra names, as in jax[cuda12]
     preferred: Version | None = None  # kept where possible
+    constraint: SpecifierSet = ANY  # the part of `specifier` that was not in the request, and may surprise the user
 
     @property
     def pinned(self) -> bool:

@@ -49,7 +49,9 @@ def gather_wishes(lines: Iterable[Line], constraints: Iterable[Line], matrix: Ma
             if line.name != framework.name:
                 wishes[framework.name] = wish._replace(limits=(*wish.limits, (line.name, line.specifier)))
             elif str(line.specifier) != "<0" or line.name in framework.distributions:  # it bars only the source build
-                wishes[framework.name] = _merge(wish, replace(line, extras=()), framework.name)
+                line = replace(line, extras=())
+                constraint = wish.constraint & _merge(Wish(), line, framework.name).specifier
+                wishes[framework.name] = _merge(wish, line, framework.name)._replace(constraint=constraint)
     return wishes
 
 
