@@ -73,7 +73,8 @@ def check_changeable(job: Job) -> None:
         raise UsageError(
             f"The target is {job.target.software()}, but {environment.executable} "
             f"is Python {environment.python} on {environment.platform}.",
-            "Name another interpreter with --python. For another machine, use `pip-gpu requirements`.",
+            "Name another interpreter with --python, or overrule a machine file's with --python-version. "
+            "For another machine, use `pip-gpu requirements`.",
         )
     if environment.externally_managed and not job.sources.break_system_packages:
         raise UsageError(
