@@ -45,11 +45,13 @@ def test_every_file_option_refuses_what_is_not_its_file(tmp_path, flag, kind):
 
 
 @linux_only
-def test_a_closed_pipe_is_quiet():
+@pytest.mark.parametrize("command", [["plan", "--explain"], ["install", "--dry-run", "--venv", "v"]])
+def test_a_closed_pipe_is_quiet(stocked, command):
     reader, writer = os.pipe()
     os.close(reader)
-    done = subprocess.run([*PIP_GPU, "plan", "torch", *T4, "--explain"], stdout=writer, stderr=subprocess.PIPE)
-    assert (done.returncode, done.stderr) == (141, b"")
+    done = subprocess.run([*PIP_GPU, *command, "torch", "--gpu", "t4"], stdout=writer, stderr=subprocess.PIPE)
+    assert done.returncode == 141
+    assert all(line.endswith(b"...") for line in done.stderr.splitlines())  # progress, and no complaint
 
 
 @linux_only

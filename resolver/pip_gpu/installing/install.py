@@ -76,6 +76,8 @@ def install(job: Job) -> Installation:
         ):
             check_changeable(job)
             return _Install(job, Path(scratch), lock).run()
+    except BrokenPipeError:  # the reader of our output left, which is no failure of the installer
+        raise
     except OSError as error:
         raise InstallerError(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}.") from None
 
