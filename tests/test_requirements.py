@@ -1,8 +1,10 @@
 """Generated files, installed by plain pip and plain uv."""
 
 import shlex
+from importlib.metadata import version
 
 import pytest
+from packaging.version import Version
 
 from conftest import MODERN
 from support import wheels
@@ -26,6 +28,8 @@ def plain_install(installer, index, venv, *arguments):
     ids=["short", "lock", "pylock"],
 )
 def test_plain_installers_get_the_right_builds_and_no_decoy(stocked, venv, installer, options, name, flags):
+    if (installer, name) == ("pip", "pylock.toml") and Version(version("pip")) < Version("26.1"):
+        pytest.skip("pip reads pylock.toml from 26.1 on")
     stocked.add(wheels.wheel("app", "1.0", ["torch"]))
     stocked.add(wheels.wheel("numpy", "99.0"), backend="cu126")
     cli("requirements", "app", "cupy==14.2.0", *PASCAL, *options, "-o", name)
