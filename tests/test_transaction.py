@@ -134,6 +134,17 @@ def test_a_kill_at_20_random_moments_loses_nothing(lived_in, stocked, installer,
     assert undone >= 5
 
 
+def test_recovery_removes_a_data_folder_that_uv_had_not_yet_spread(tmp_path):
+    site = tmp_path.resolve() / "site"
+    site.mkdir()
+    journal = Journal(str(site))
+    journal.begin(str(site.parent), [str(site)], [], [str(site / "bulky-2.0.dist-info" / "RECORD")], "")
+    for name in ("bulky-2.0.data", "other-1.0.data"):
+        (site / name / "data").mkdir(parents=True)
+    assert journal.roll_back(after_crash=True)
+    assert os.listdir(site) == ["other-1.0.data"]
+
+
 def test_recovery_spares_what_was_installed_since(lived_in, stocked, tmp_path, no_gpu):
     with_torch(stocked, f"open({str(tmp_path / 'reached')!r}, 'w').close(); import time; time.sleep(300)")
     before = lived_in.versions()

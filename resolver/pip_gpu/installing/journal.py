@@ -32,9 +32,9 @@ def _inside(path: str, folder: str) -> bool:
 
 
 def _project(path: str) -> str:
-    """Whose metadata folder a path is; empty if it is none."""
+    """Whose .dist-info or .data folder a path is; empty if it is neither. uv unpacks the latter in place at first."""
     name = os.path.basename(path)
-    return name.partition("-")[0].lower() if name.endswith(".dist-info") else ""
+    return name.partition("-")[0].lower() if name.endswith((".dist-info", ".data")) else ""
 
 
 def _delete(path: str) -> None:
