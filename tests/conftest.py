@@ -39,10 +39,12 @@ def isolated(monkeypatch, tmp_path):
 
 
 @pytest.fixture
-def outside():
+def outside(monkeypatch):
     """The variables as the user has them, for the few tests that use the real index."""
     if not OUTSIDE.get("TEST_REAL_INDEX"):
         pytest.skip("uses the real package index; set TEST_REAL_INDEX=1")
+    for key in ("PIP_CONFIG_FILE", "PIP_INDEX_URL"):  # cli() lays what this returns over the isolated variables
+        monkeypatch.delenv(key)
     return {**OUTSIDE, "PIP_GPU_TORCH_INDEX": "none"}
 
 
