@@ -145,13 +145,17 @@ def test_recovery_removes_a_data_folder_that_uv_had_not_yet_spread(tmp_path):
     assert os.listdir(site) == ["other-1.0.data"]
 
 
-def test_recovery_spares_what_was_installed_since(lived_in, stocked, tmp_path, no_gpu):
+def kill_during_the_smoke_test(venv, stocked, tmp_path):
     with_torch(stocked, f"open({str(tmp_path / 'reached')!r}, 'w').close(); import time; time.sleep(300)")
-    before = lived_in.versions()
-    process = start(upgrade(lived_in))
+    process = start(upgrade(venv))
     wait_until((tmp_path / "reached").exists, process)
     os.killpg(process.pid, signal.SIGKILL)
     process.wait()
+
+
+def test_recovery_spares_what_was_installed_since(lived_in, stocked, tmp_path, no_gpu):
+    before = lived_in.versions()
+    kill_during_the_smoke_test(lived_in, stocked, tmp_path)
     lived_in.put(wheels.wheel("later", "1.0", scripts=["later"]))
     assert "cut short" in cli("verify", "--python", lived_in.python).text
     assert lived_in.versions() == {**before, "later": "1.0"}
@@ -262,12 +266,8 @@ def test_rollback_restores_what_no_record_of_the_one_installed_version_names(
 
 
 def test_recovery_leaves_one_version_of_a_package_that_was_changed_since(lived_in, stocked, tmp_path, no_gpu):
-    with_torch(stocked, f"open({str(tmp_path / 'reached')!r}, 'w').close(); import time; time.sleep(300)")
     before = lived_in.contents()
-    process = start(upgrade(lived_in))
-    wait_until((tmp_path / "reached").exists, process)
-    os.killpg(process.pid, signal.SIGKILL)
-    process.wait()
+    kill_during_the_smoke_test(lived_in, stocked, tmp_path)
     lived_in.put(wheels.wheel("bulky", "3.0"))
     cli("verify", "--python", lived_in.python)
     assert lived_in.contents() == before
