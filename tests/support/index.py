@@ -13,7 +13,8 @@ from packaging.utils import canonicalize_name
 class LoopbackIndex:
     def __init__(self, tls=None):
         self.pages, self.files, self.hashes = {}, {}, {}
-        self.faults = {}  # part of a path -> a status, "cut", "hang", or a list of those that is used up in turn
+        # Part of a path -> a status, "cut", "hang", "loop", a page as bytes, or a list of those that is used up in turn.
+        self.faults = {}
         self.log = []  # (path, Range header, bytes sent)
         self.ranges = True
         self.login = None
@@ -73,6 +74,10 @@ class _Handler(BaseHTTPRequestHandler):
             index.closing.wait(60)
         elif isinstance(fault, int):
             status, headers, body = fault, {}, b""
+        elif isinstance(fault, bytes):
+            status, headers, body = 200, {"Content-Type": "text/html"}, fault
+        elif fault == "loop":
+            status, headers, body = 302, {"Location": self.path}, b""
         self.send_response(status)
         for key, value in {**headers, "Content-Length": len(body), "Cache-Control": "no-store"}.items():
             self.send_header(key, str(value))

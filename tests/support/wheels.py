@@ -64,6 +64,14 @@ def wheel(name, version, requires=(), files=None, tag="py2.py3-none-any", script
     return f"{stem}-{tag}.whl", buffer.getvalue()
 
 
+def recompressed(data, compression):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(data)) as old, zipfile.ZipFile(buffer, "w") as new:
+        for member in old.infolist():
+            new.writestr(member, old.read(member), compression)
+    return buffer.getvalue()
+
+
 def torch(version, cuda, flags="sm_50 sm_60 sm_70 sm_75 sm_80 sm_86 sm_90", requires=(), init="", **more):
     files = {
         "torch/__init__.py": f"from torch import version\n__version__ = {version!r}\n{init}\n",
@@ -123,20 +131,21 @@ def build_editable(folder, config_settings=None, metadata_directory=None):
 """
 
 
-def project_files(name, requires):
-    """A source tree with its own build backend, so that building it needs no index."""
+def project_files(name, requires, build_requires=(), prelude=""):
+    """A source tree with its own build backend, which starts with `prelude`."""
     metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\nProvides-Extra: gpu\n"
     metadata += "".join(f"Requires-Dist: {need}\n" for need in requires)
+    system = f'requires = {list(build_requires)}\nbuild-backend = "backend"\nbackend-path = ["."]\n'
     return {
-        "pyproject.toml": '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n',
-        "backend.py": BACKEND.format(name=name, metadata=metadata),
+        "pyproject.toml": f"[build-system]\n{system}",
+        "backend.py": prelude + BACKEND.format(name=name, metadata=metadata),
         f"{name}.py": "answer = 42\n",
     }
 
 
-def project(folder, name, requires):
+def project(folder, name, requires, **more):
     folder.mkdir(exist_ok=True)
-    for path, text in project_files(name, requires).items():
+    for path, text in project_files(name, requires, **more).items():
         (folder / path).write_text(text)
     return folder
 
