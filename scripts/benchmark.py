@@ -18,15 +18,15 @@ from pathlib import Path
 import pip_gpu
 from pip_gpu import payloads
 from pip_gpu.cuda import numbers
+from pip_gpu.environment.distributions import installed
+from pip_gpu.environment.interpreter import inspect_interpreter
+from pip_gpu.environment.transaction import transaction
 from pip_gpu.errors import NoFitError
-from pip_gpu.installing.transaction import transaction
-from pip_gpu.machine.environment import inspect_interpreter
-from pip_gpu.machine.installed import installed
-from pip_gpu.machine.names import capability_of
+from pip_gpu.machines.names import capability_of
 from pip_gpu.matrix.load import SHIPPED, load_matrix
 from pip_gpu.matrix.model import Build
-from pip_gpu.planning.fit import Driver
 from pip_gpu.reporter import Reporter
+from pip_gpu.selection.fit import Driver
 
 US = [sys.executable, "-m", "pip_gpu"]
 UV = [shutil.which("uv", path=os.path.dirname(sys.executable)) or "uv"]

@@ -20,14 +20,14 @@ from typing import NamedTuple
 import tomli
 from packaging.version import Version
 
+from pip_gpu.binaries.measure import measure, on_platform
 from pip_gpu.cuda import dotted
 from pip_gpu.errors import PipGpuError, UsageError
 from pip_gpu.files import write_atomically
+from pip_gpu.index.listings import File, Index
+from pip_gpu.index.sources import Sources
 from pip_gpu.matrix.load import MARKER, SHIPPED, read_matrix
 from pip_gpu.matrix.model import Matrix, Row
-from pip_gpu.wheels.index import File, Index
-from pip_gpu.wheels.measure import measure, on_platform
-from pip_gpu.wheels.sources import Sources
 
 BATCH = 24
 

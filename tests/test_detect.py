@@ -5,8 +5,8 @@ import pytest
 
 import pip_gpu
 from pip_gpu.errors import UsageError
-from pip_gpu.machine.local import probe_host
-from pip_gpu.machine.toolkit import find_toolkit
+from pip_gpu.machines.local import probe_host
+from pip_gpu.machines.toolkit import find_toolkit
 from pip_gpu.matrix.load import load_matrix
 from support.running import Venv, cli, linux_only, other_python
 
@@ -184,7 +184,7 @@ def test_other_interpreters_are_described(version):
 
 
 def test_the_active_environment_is_meant_and_a_tool_environment_never(tmp_path, monkeypatch):
-    from pip_gpu.machine.environment import active_interpreter
+    from pip_gpu.environment.interpreter import active_interpreter
 
     active, tool = Venv(tmp_path / "active"), Venv(tmp_path / "tool")
     monkeypatch.setenv("VIRTUAL_ENV", str(active.path))

@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from conftest import MODERN
-from pip_gpu.diagnosing.causes import signatures, usual
-from pip_gpu.diagnosing.diagnose import diagnose
+from pip_gpu.checks.causes import signatures, usual
+from pip_gpu.checks.diagnose import diagnose
+from pip_gpu.inputs.options import Options
 from pip_gpu.job import Job
-from pip_gpu.options import Options
 from support import wheels
 from support.running import cli, linux_only
 

@@ -12,13 +12,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pip_gpu.binaries.archive import ZipArchive
+from pip_gpu.binaries.fatbin import take_census
+from pip_gpu.binaries.remote import WheelFile
+from pip_gpu.binaries.scan import scan
 from pip_gpu.errors import UsageError
-from pip_gpu.wheels.archive import ZipArchive
-from pip_gpu.wheels.fatbin import take_census
-from pip_gpu.wheels.http import Http
-from pip_gpu.wheels.remote import WheelFile
-from pip_gpu.wheels.scan import scan
-from pip_gpu.wheels.sources import Sources
+from pip_gpu.index.http import Http
+from pip_gpu.index.sources import Sources
 from support import wheels
 from support.running import PIP_GPU, cli, linux_only
 from support.wheels import fatbin, library

@@ -3,10 +3,10 @@
 import pytest
 
 from pip_gpu.errors import NoFitError
-from pip_gpu.machine.local import probe_machine
-from pip_gpu.machine.target import host_warnings
+from pip_gpu.inputs.options import Options
+from pip_gpu.machines.local import probe_machine
+from pip_gpu.machines.target import host_warnings
 from pip_gpu.matrix.load import load_matrix
-from pip_gpu.options import Options
 from support import wheels
 from support.running import cli, linux_only, pip
 from test_detect import pci, tree

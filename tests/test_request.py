@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pip_gpu.errors import UsageError
-from pip_gpu.request.reader import read_request
+from pip_gpu.inputs.requirements_files import read_request
 
 DIGEST = "ab" * 32
 TEXT = f"""\

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from pip_gpu.wheels.pip_config import default_index_url, read_pip_config, without_pip_settings
+from pip_gpu.index.pip_config import default_index_url, read_pip_config, without_pip_settings
 from support import wheels
 from support.index import LoopbackIndex
 from support.running import cli, linux_only

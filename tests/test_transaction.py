@@ -13,8 +13,8 @@ import pytest
 
 import pip_gpu
 from conftest import MODERN
+from pip_gpu.environment.journal import FOLDER, Journal
 from pip_gpu.errors import VerificationError
-from pip_gpu.installing.journal import FOLDER, Journal
 from support import wheels
 from support.running import PIP_GPU, ROOT, Venv, cli, linux_only
 

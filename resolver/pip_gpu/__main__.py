@@ -6,8 +6,8 @@ import gc
 import sys
 from contextlib import suppress
 
-from pip_gpu.installing.journal import JournalError
-from pip_gpu.installing.turns import recover_own_environment
+from pip_gpu.environment.journal import JournalError
+from pip_gpu.environment.mutex import recover_own_environment
 
 
 def main() -> int:

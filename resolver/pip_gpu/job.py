@@ -9,26 +9,26 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from pip_gpu.environment.interpreter import Environment
 from pip_gpu.errors import NoFitError, UsageError
 from pip_gpu.files import MAX_TEXT_BYTES, decode
-from pip_gpu.machine import spellings, tags
-from pip_gpu.machine.environment import Environment
-from pip_gpu.machine.model import VENDORS, Description, Target
-from pip_gpu.machine.target import combine, describe_machines, find_environment, with_defaults, with_driver
-from pip_gpu.machine.vendors import vendor_of
+from pip_gpu.index.sources import Sources
+from pip_gpu.inputs.lines import RequirementLine
+from pip_gpu.inputs.options import Options
+from pip_gpu.inputs.requirements_files import Request, read_request
+from pip_gpu.machines import spellings, tags
+from pip_gpu.machines.model import VENDORS, Description, Target
+from pip_gpu.machines.target import combine, describe_machines, find_environment, with_defaults, with_driver
+from pip_gpu.machines.vendors import vendor_of
 from pip_gpu.matrix.load import load_matrix
 from pip_gpu.matrix.model import PLATFORMS, Matrix
-from pip_gpu.options import Options
-from pip_gpu.planning.freeze import Loosened, retarget
-from pip_gpu.planning.model import Present, Question
-from pip_gpu.planning.wishes import gather_library_pins, gather_wishes, is_planned
 from pip_gpu.reporter import Reporter
-from pip_gpu.request.lines import Line
-from pip_gpu.request.reader import Request, read_request
-from pip_gpu.wheels.sources import Sources
+from pip_gpu.selection.freeze import Retargeted, retarget
+from pip_gpu.selection.model import InstalledBuild, SelectionInput
+from pip_gpu.selection.requirements import gather_library_pins, gather_wishes, is_planned
 
 if TYPE_CHECKING:
-    from pip_gpu.wheels.index import Index
+    from pip_gpu.index.listings import Index
 
 _NO_GPU_ADVICE = (
     "Name the GPU to install for with --gpu (as in --gpu t4; in a Dockerfile, ARG PIP_GPU_GPU), "
@@ -115,18 +115,18 @@ class Job:
         return read_request(self.requirements, options.editable, options.requirement, options.constraint, fetch)
 
     def _fetch(self, url: str) -> str:
-        from pip_gpu.wheels.http import Http, body
+        from pip_gpu.index.http import Http, body
 
         return decode(body(Http(self._configured).get(url), MAX_TEXT_BYTES), url)
 
     @cached_property
-    def loosened(self) -> Loosened:
+    def loosened(self) -> Retargeted:
         """The requirements that hold on the target, after any --retarget."""
         lines = self.written_request.for_target(tags.markers(self.target)).lines
-        return retarget(lines, self.matrix) if self.options.retarget else Loosened(lines, {}, [])
+        return retarget(lines, self.matrix) if self.options.retarget else Retargeted(lines, {}, [])
 
     @cached_property
-    def constraints(self) -> list[Line]:
+    def constraints(self) -> list[RequirementLine]:
         lines = list(self.written_request.constraints)
         if self.online:
             lines += read_request(constraint_files=self._configured.constraint_files, fetch=self._fetch).constraints
@@ -135,7 +135,7 @@ class Job:
     @cached_property
     def _configured(self) -> Sources:
         """pip's configuration with the command line on top."""
-        from pip_gpu.wheels.pip_config import read_pip_config
+        from pip_gpu.index.pip_config import read_pip_config
 
         options = self.options
         for location in (*options.find_links, options.cert):
@@ -161,7 +161,7 @@ class Job:
 
     @cached_property
     def index(self) -> Index:
-        from pip_gpu.wheels.index import Index
+        from pip_gpu.index.listings import Index
 
         return Index(self.sources)
 
@@ -178,10 +178,10 @@ class Job:
     def question(
         self,
         matrix: Matrix,
-        present: Mapping[str, Present],
-        lines: Sequence[Line] = (),
-        constraints: Sequence[Line] = (),
-    ) -> Question:
+        present: Mapping[str, InstalledBuild],
+        lines: Sequence[RequirementLine] = (),
+        constraints: Sequence[RequirementLine] = (),
+    ) -> SelectionInput:
         """The planner's input for the request and any further `lines` and `constraints`."""
         options, target = self.options, self.target
         requested = self.loosened.lines
@@ -216,7 +216,7 @@ class Job:
                 f"--backend {backend} is for {VENDORS[vendor][0]} GPUs, and the target has {target.gpus[0]}."
             )
         exact = backend if re.search("[0-9]", backend) or cpu else ""
-        return Question(
+        return SelectionInput(
             matrix, target, wishes, others, gather_library_pins(others), present, exact, toolkit, cpu, vendor
         )
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from pip_gpu.planning.model import Plan
+    from pip_gpu.selection.model import Plan
 
 
 class Reporter:

@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 class LoopbackIndex:
     def __init__(self, tls=None):
         self.pages, self.files, self.hashes = {}, {}, {}
-        # Part of a path -> a status, "cut", "hang", "loop", a page as bytes, or a list of those that is used up in turn.
+        # Part of a path -> a status, "cut", "hang", "loop", a page as bytes, or a list of those, used up in turn.
         self.faults = {}
         self.log = []  # (path, Range header, bytes sent)
         self.ranges = True

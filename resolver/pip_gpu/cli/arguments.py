@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from pip_gpu.errors import UsageError
-from pip_gpu.options import Options
+from pip_gpu.inputs.options import Options
 
 
 class Parser(argparse.ArgumentParser):

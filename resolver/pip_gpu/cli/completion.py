@@ -8,8 +8,8 @@ import re
 
 from pip_gpu.cli import COMMANDS, arguments
 from pip_gpu.cli.console import Console
+from pip_gpu.inputs.options import Options
 from pip_gpu.matrix.load import load_matrix
-from pip_gpu.options import Options
 
 USAGE = "bash|zsh|fish"
 EXAMPLES = """\

@@ -18,7 +18,7 @@ from pip_gpu.reporter import Reporter
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-    from pip_gpu.planning.model import Plan
+    from pip_gpu.selection.model import Plan
 
 _LABEL_WIDTH = 10
 _PROGRESS_AFTER = 0.7  # seconds

@@ -7,8 +7,8 @@ import argparse
 from pip_gpu.cli import arguments
 from pip_gpu.cli.console import Console
 from pip_gpu.cuda import dotted
+from pip_gpu.inputs.options import Options
 from pip_gpu.job import Job
-from pip_gpu.options import Options
 
 USAGE = "[options]"
 EXAMPLES = """\

@@ -6,14 +6,14 @@ import argparse
 import sys
 from collections.abc import Sequence
 
+from pip_gpu.checks.causes import Cause
+from pip_gpu.checks.diagnose import diagnose
+from pip_gpu.checks.logs import read_log
 from pip_gpu.cli import arguments
 from pip_gpu.cli.console import Console
-from pip_gpu.diagnosing.causes import Cause
-from pip_gpu.diagnosing.diagnose import diagnose
-from pip_gpu.diagnosing.logs import read_log
 from pip_gpu.errors import UsageError
+from pip_gpu.inputs.options import Options
 from pip_gpu.job import Job
-from pip_gpu.options import Options
 
 USAGE = "[FILE|-] [options]"
 EXAMPLES = """\

@@ -9,10 +9,10 @@ from dataclasses import replace
 from pip_gpu.cli import arguments
 from pip_gpu.cli.console import Console
 from pip_gpu.cli.requirements import show_export
-from pip_gpu.exporting import dockerfile
-from pip_gpu.exporting.requirements import save
+from pip_gpu.inputs.options import Options
 from pip_gpu.job import Job
-from pip_gpu.options import Options
+from pip_gpu.outputs import dockerfile
+from pip_gpu.outputs.requirements import save
 
 USAGE = "REQ... [-r FILE] [-o FILE] [options]"
 EXAMPLES = """\

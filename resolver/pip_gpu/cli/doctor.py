@@ -6,13 +6,13 @@ from __future__ import annotations
 import argparse
 from dataclasses import replace
 
+from pip_gpu.checks.doctor import examine
 from pip_gpu.cli import arguments
 from pip_gpu.cli.console import Console
 from pip_gpu.cli.diagnose import show_causes
-from pip_gpu.diagnosing.doctor import examine
-from pip_gpu.installing.venvs import recovered
+from pip_gpu.environment.venvs import recovered
+from pip_gpu.inputs.options import Options
 from pip_gpu.job import Job
-from pip_gpu.options import Options
 
 USAGE = "[--fix] [--report] [options]"
 EXAMPLES = """\
@@ -36,7 +36,7 @@ def run(args: argparse.Namespace, options: Options, console: Console) -> int:
     checkup = examine(job)
     document = checkup.to_json()
     if args.report:
-        from pip_gpu.diagnosing.bug_report import markdown
+        from pip_gpu.checks.bug_report import markdown
 
         document = {"schema": 1, "ok": not checkup.causes, "report": markdown(checkup, job)}
         console.document(str(document["report"]))

@@ -7,11 +7,11 @@ import argparse
 
 from pip_gpu.cli import arguments
 from pip_gpu.cli.console import Console
+from pip_gpu.commands.inspect import cuda_requirements, inspect
 from pip_gpu.cuda import Code, dotted
 from pip_gpu.files import human_size
-from pip_gpu.inspecting import cuda_requirements, inspect
+from pip_gpu.inputs.options import Options
 from pip_gpu.job import Job
-from pip_gpu.options import Options
 
 USAGE = "WHEEL|URL|REQ [options]"
 EXAMPLES = """\

@@ -5,14 +5,14 @@ from __future__ import annotations
 
 import argparse
 
+from pip_gpu.checks.report import FailedChecks
 from pip_gpu.cli import arguments
 from pip_gpu.cli.console import Console
 from pip_gpu.cli.verify import show_report
+from pip_gpu.commands.install import Installation, install
 from pip_gpu.files import human_size
-from pip_gpu.installing.install import Installation, install
+from pip_gpu.inputs.options import Options
 from pip_gpu.job import Job
-from pip_gpu.options import Options
-from pip_gpu.verifying.report import FailedChecks
 
 USAGE = "REQ... [-r FILE] [options]"
 EXAMPLES = """\

@@ -12,7 +12,7 @@ from typing import NoReturn
 from pip_gpu.cli import COMMANDS, arguments
 from pip_gpu.cli.console import Console
 from pip_gpu.errors import InstallerError, PipGpuError, UsageError
-from pip_gpu.options import load_options
+from pip_gpu.inputs.options import load_options
 from pip_gpu.version import __version__
 
 _EXAMPLES = """\

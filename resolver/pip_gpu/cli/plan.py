@@ -8,10 +8,10 @@ import argparse
 from pip_gpu.cli import arguments
 from pip_gpu.cli.console import Console
 from pip_gpu.cuda import dotted
+from pip_gpu.inputs.options import Options
 from pip_gpu.job import Job
-from pip_gpu.options import Options
-from pip_gpu.planning.model import Choice, Plan
-from pip_gpu.resolving.groups import plan_fleet
+from pip_gpu.locking.groups import plan_fleet
+from pip_gpu.selection.model import Choice, Plan
 
 USAGE = "REQ... [-r FILE] [options]"
 EXAMPLES = """\

@@ -11,13 +11,13 @@ from dataclasses import replace
 from pip_gpu.cli import arguments
 from pip_gpu.cli.console import Console
 from pip_gpu.errors import NoFitError, UsageError
-from pip_gpu.exporting import requirements
-from pip_gpu.exporting.header import recorded_command
-from pip_gpu.exporting.requirements import Export
 from pip_gpu.files import read_text
+from pip_gpu.inputs.options import Options, load_options
 from pip_gpu.job import Job
-from pip_gpu.options import Options, load_options
-from pip_gpu.resolving.groups import plan_fleet
+from pip_gpu.locking.groups import plan_fleet
+from pip_gpu.outputs import requirements
+from pip_gpu.outputs.header import recorded_command
+from pip_gpu.outputs.requirements import Export
 
 USAGE = "REQ... [-r FILE] [-o FILE] [options]"
 EXAMPLES = """\

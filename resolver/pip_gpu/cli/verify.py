@@ -6,13 +6,13 @@ from __future__ import annotations
 import argparse
 from collections import Counter
 
+from pip_gpu.checks.report import Report
+from pip_gpu.checks.verify import run_checks
 from pip_gpu.cli import arguments
 from pip_gpu.cli.console import Console
-from pip_gpu.installing.venvs import recovered
+from pip_gpu.environment.venvs import recovered
+from pip_gpu.inputs.options import Options
 from pip_gpu.job import Job
-from pip_gpu.options import Options
-from pip_gpu.verifying.report import Report
-from pip_gpu.verifying.verify import run_checks
 
 USAGE = "[NAME...] [options]"
 EXAMPLES = """\

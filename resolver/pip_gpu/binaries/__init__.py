@@ -1,0 +1,1 @@
+"""Reading the GPU code inside wheels and installed files. Nothing in them is run."""

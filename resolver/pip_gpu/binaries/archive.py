@@ -1,0 +1,93 @@
+"""The files of a distribution, zipped or installed, read within stated limits."""
+
+from __future__ import annotations
+
+import struct
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Protocol, cast
+
+from pip_gpu.errors import UsageError
+
+if TYPE_CHECKING:
+    from pip_gpu.binaries.remote import WheelFile
+
+MAX_MEMBER = 4 << 30
+MAX_TOTAL = 16 << 30
+MAX_RATIO, RATIO_FROM = 100, 128 << 20  # no real library deflates a hundredfold; only large sizes make that matter
+MAX_TEXT = 4 << 20
+_CHUNK = 1 << 18
+
+
+class Archive(Protocol):
+    @property
+    def costs(self) -> Mapping[str, int]:
+        """Each member, with the number of bytes that reading all of it takes."""
+
+    @property
+    def bytes_read(self) -> int: ...
+
+    def chunks(self, name: str) -> Iterator[bytes]: ...
+
+
+def read_member(archive: Archive, name: str) -> str:
+    data = b""
+    for chunk in archive.chunks(name):
+        data += chunk
+        if len(data) > MAX_TEXT:
+            raise UsageError(f"{name} is over the limit of {MAX_TEXT >> 20} MiB for a text member.")
+    return data.decode("utf-8", "replace")
+
+
+class ZipArchive:
+    def __init__(self, file: WheelFile, label: str) -> None:
+        self._file, self._label, self.size = file, label, file.size
+        with self._damage_reported():
+            self._zip = zipfile.ZipFile(cast("IO[bytes]", file))
+        members = self._zip.infolist()
+        for member in members:
+            self._check(member.filename, member.file_size, member.compress_size, MAX_MEMBER)
+            if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                raise UsageError(f"{label}: {member.filename} uses a compression method other than deflate.")
+        # The total also catches members that overlap to share one run of compressed bytes.
+        self._check("its content", sum(member.file_size for member in members), file.size, MAX_TOTAL)
+        self._members = {member.filename.replace("\\", "/"): member for member in members}  # some Windows builds
+        self.costs = {name: member.compress_size for name, member in self._members.items()}
+
+    def _check(self, what: str, size: int, packed: int, limit: int) -> None:
+        if size > limit:
+            raise UsageError(f"{self._label}: {what} unpacks to {size} bytes, over the limit of {limit >> 30} GiB.")
+        if size > RATIO_FROM and size > MAX_RATIO * packed:
+            raise UsageError(f"{self._label}: {what} inflates more than the limit of {MAX_RATIO} times.")
+
+    @property
+    def bytes_read(self) -> int:
+        return self._file.bytes_read
+
+    def chunks(self, name: str) -> Iterator[bytes]:
+        with self._damage_reported(), self._zip.open(self._members[name]) as member:
+            while chunk := member.read(_CHUNK):
+                yield chunk
+
+    @contextmanager
+    def _damage_reported(self) -> Iterator[None]:
+        try:
+            yield
+        except (zipfile.BadZipFile, zlib.error, struct.error, EOFError, OSError, ValueError, RuntimeError) as error:
+            raise UsageError(f"{self._label} is not a readable wheel: {error or 'it is cut short'}.") from None
+
+
+class InstalledArchive:
+    def __init__(self, root: Path, names: list[str]) -> None:
+        self._root = root
+        self.costs = {name: (root / name).stat().st_size for name in names if (root / name).is_file()}
+        self.bytes_read = 0
+
+    def chunks(self, name: str) -> Iterator[bytes]:
+        with open(self._root / name, "rb") as file:
+            while chunk := file.read(_CHUNK):
+                self.bytes_read += len(chunk)
+                yield chunk

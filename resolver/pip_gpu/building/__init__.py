@@ -1,0 +1,1 @@
+"""Wheels that are made here: from source packages, and pip-gpu's own small ones."""

@@ -1,0 +1,62 @@
+"""A Markdown report that can be posted in public."""
+
+from __future__ import annotations
+
+import getpass
+import os
+import platform
+import re
+from contextlib import suppress
+
+from pip_gpu.checks.doctor import Checkup
+from pip_gpu.cuda import dotted
+from pip_gpu.environment.distributions import installed
+from pip_gpu.errors import redact
+from pip_gpu.job import Job
+from pip_gpu.selection.requirements import is_library
+from pip_gpu.version import __version__
+
+_VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_PATH", "CUDA_HOME", "LD_LIBRARY_PATH")
+_TOO_COMMON = {"root", "user", "localhost", "cuda", "nvidia", "torch", "python"}  # they identify no one
+
+
+def markdown(checkup: Checkup, job: Job) -> str:
+    target = job.target
+    packages = [
+        dist
+        for name, dist in sorted(installed(job.environment).items())
+        if job.matrix.owner(name) or is_library(name) or name == "numpy" or name.startswith("pip-gpu-")
+    ]
+    facts = {
+        "Machine": "; ".join(target.hardware()),
+        "System": target.software(),
+        "Toolkit": dotted(target.toolkit.version) if target.toolkit else "none found",
+        "pip-gpu": f"{__version__}, matrix of {job.matrix.updated}",
+        **{name: f"`{os.environ[name]}`" for name in _VARIABLES if name in os.environ},
+    }
+    lines = [
+        "## pip-gpu doctor",
+        "",
+        *(f"- **{name}:** {value}" for name, value in facts.items()),
+        "",
+        "### Findings",
+        "",
+    ]
+    lines += [f"- `{cause.code}`: {cause.evidence}" for cause in checkup.causes] or ["None."]
+    lines += ["", "### Packages", "", "```", *(f"{dist.name}=={dist.version}" for dist in packages), "```", ""]
+    return anonymous("\n".join(lines), str(job.environment.prefix))
+
+
+def anonymous(text: str, prefix: str) -> str:
+    text = redact(text)
+    for path, stand_in in ((prefix, "<env>"), (os.path.expanduser("~"), "~")):
+        text = text.replace(path, stand_in) if len(path) > len("/usr") else text
+    text = re.sub(r"(?i)(/home/|/Users/|\\Users\\)[^/\\\s:`]+", r"\1<user>", text)
+    text = re.sub(r"\b(GPU|MIG)-[0-9a-fA-F][0-9a-fA-F-]{3,}", r"\1-<id>", text)
+    names = {platform.node(): "<host>", platform.node().partition(".")[0]: "<host>"}
+    with suppress(KeyError, OSError):
+        names[getpass.getuser()] = "<user>"
+    for name, stand_in in names.items():
+        if len(name) > 1 and name.lower() not in _TOO_COMMON:
+            text = re.sub(rf"(?i)(?<![a-z0-9]){re.escape(name)}(?![a-z0-9])", stand_in, text)
+    return text

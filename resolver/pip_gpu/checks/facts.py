@@ -1,0 +1,150 @@
+"""What a log says about the machine and the packages."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+
+from packaging.version import InvalidVersion, Version
+
+from pip_gpu.cuda import Code, Numbers, from_api_version, parse_arch, parse_arch_flags
+from pip_gpu.machines import names
+from pip_gpu.machines.model import Gpu
+from pip_gpu.machines.pasted import read_pasted
+from pip_gpu.matrix.model import Matrix, backend_cuda
+
+_GPU_NAME = re.compile(
+    r"(?i)\b((?:[GR]TX|GT) ?(?:PRO |A)?\d{3,4}M?(?: Ada)?|Quadro (?:RTX )?[KMP]?\d{3,4}"
+    r"|TITAN (?:RTX|Xp|V)|Tesla [A-Z]\d{1,3}[a-zA-Z]?"
+    r"|G?[ABH][128]00|[PV]100|K[248]0[cm]?|A10G?|A40|L40S?|T4|L4|GB10|[1-5]0[5-9]0 ?Ti)(?![A-Za-z0-9])"
+)
+_CAPABILITY = re.compile(
+    r"(?i)(?:with|of) (?:cuda |compute ){1,2}capability(?: \(CC\))?:? (?:sm_)?(\d{1,2})\.?(\d)\b(?! or)"
+    r"|compute ?capability ?: ?(\d{1,2})\.?(\d)\b"
+    r"|(?:-arch=|Value '|architecture '|for )(?:sm|compute)_(\d{1,2})(\d)[af]?(?=[':]|\s+(?!sm_|compute_)|$)"
+    r"|Unknown CUDA arch \((\d{1,2})\.(\d)"
+)
+_BUILT_FOR = re.compile(r"(?:supports CUDA capabilities|it is built for)((?: (?:sm|compute)_\d{2,3}[af]?)+)")
+_RANGE = re.compile(r"supported by this version of PyTorch is \((\d+)\.(\d)\) - \((\d+)\.(\d)\)")
+_BUILD_CUDA = (  # the surest first
+    r"NVRTC (?:Version ?: ?\()?(\d{1,2})[.,] ?(\d)",
+    r"CUDA used to build PyTorch: (\d{1,2})\.(\d)",
+    r"\d\+cu(\d{1,2})(\d)\b",
+    r"cupy[-_]cuda(\d{1,2})([\dx])\b",
+    r"lib(?:cudart|nvrtc-builtins)\.so\.(\d{1,2})\.(\d)",
+    r"(?i)(?:/cuda-|CUDA\\v|cudatoolkit[ =-]+)(\d{1,2})\.(\d)",
+    r"(?i)\bCUDA(?: toolkit)?[ :]+v?(\d{1,2})\.(\d)\b",
+    r"(?i)\bCUDA(?:/cuDNN| runtime)? version[ :]+v?(\d{1,2})\.(\d)(?:\.\d+)?(?![\d.]| \|)",  # not nvidia-smi's banner
+)
+_ALSO_KNOWN_AS = {"pytorch": "torch", "jaxlib": "jax", "onnxruntime": "onnxruntime-gpu", "numba": "numba-cuda"}
+
+
+@dataclass(frozen=True)
+class Facts:
+    gpu: Gpu | None
+    driver: str | None
+    driver_cuda: Numbers | None
+    build_cuda: Numbers | None
+    built_for: Code
+    frameworks: tuple[str, ...]  # those that the log names, the most named first
+    versions: dict[str, Version]
+    python: str
+    windows: bool
+    cpu_build: bool
+
+
+def read_facts(log: str, matrix: Matrix) -> Facts:
+    flat = " ".join(log.split())
+    pasted = read_pasted(log)
+    windows = pasted.platform == "windows-x86_64" or bool(re.search(r"\b[A-Z]:\\|\.dll\b", log))
+    driver, cuda = pasted.host.driver, pasted.host.cuda
+    if found := re.search(r"found version (\d{4,5})\b", flat):
+        cuda = from_api_version(int(found[1]))
+    elif driver and not cuda:
+        cuda = matrix.cuda_of_driver(driver, windows or pasted.host.wsl)
+    python = re.search(r"(?i)python ?(?:version:? )?([23])\.?(\d{1,2})\b", flat)
+    counts = {
+        name: len(re.findall(rf"(?i)(?<![a-z])(?:{'|'.join(_spellings(name))})", flat)) for name in matrix.frameworks
+    }
+    return Facts(
+        _gpu(flat, pasted.host.gpus),
+        driver,
+        cuda,
+        _build_cuda(flat, matrix),
+        _built_for(flat),
+        tuple(sorted((name for name in counts if counts[name]), key=lambda name: -counts[name])),
+        _versions(flat, matrix),
+        f"{python[1]}.{python[2]}" if python else "",
+        windows,
+        bool(re.search(r"torch\W{1,12}(version: )?[\d.]+\+cpu|CUDA used to build PyTorch: None", flat, re.IGNORECASE)),
+    )
+
+
+def _spellings(framework: str) -> list[str]:
+    return [framework, *(other for other, name in _ALSO_KNOWN_AS.items() if name == framework)]
+
+
+def _gpu(flat: str, pasted: tuple[Gpu, ...]) -> Gpu | None:
+    """None where the log names GPUs of several kinds and does not say which one failed."""
+    named = [*pasted, *(Gpu(name, names.capability_of(name)) for name in dict.fromkeys(_GPU_NAME.findall(flat)[:50]))]
+    named = [gpu for gpu in named if gpu.capability]
+    if match := _CAPABILITY.search(flat):
+        capability = tuple(int(part) for part in match.groups() if part)
+        return next((gpu for gpu in named if gpu.capability == capability), Gpu(None, capability))
+    sure = [gpu for gpu in pasted if gpu.capability] or named
+    return sure[0] if len({gpu.capability for gpu in sure}) == 1 else None
+
+
+def _built_for(flat: str) -> Code:
+    if match := _BUILT_FOR.search(flat):
+        return parse_arch_flags(match[1].split())
+    match = _RANGE.search(flat)
+    with suppress(ValueError):
+        return Code((parse_arch(match[1] + match[2]), parse_arch(match[3] + match[4]))) if match else Code()
+    return Code()
+
+
+def _build_cuda(flat: str, matrix: Matrix) -> Numbers | None:
+    for pattern in _BUILD_CUDA:
+        if match := re.search(pattern, flat):
+            if match[2].isdigit():
+                return int(match[1]), int(match[2])
+            return max((t.version for t in matrix.toolkits if t.version[0] == int(match[1])), default=None)
+    return None
+
+
+def _versions(flat: str, matrix: Matrix) -> dict[str, Version]:
+    found = {}
+    for name in matrix.frameworks:
+        spelled = "|".join(_spellings(name))
+        pattern = rf"(?i)\b(?:{spelled})(?:[-_]cuda\w+)?(?: version)?[ :=-]{{1,4}}v?(\d+\.\d+(?:\.\d+)?(?:\+\w+)?)"
+        with suppress(InvalidVersion):
+            if match := re.search(pattern, flat):
+                found[name] = Version(match[1])
+    return found
+
+
+def known_code(facts: Facts, matrix: Matrix) -> Code:
+    """The targets of the build in the log: as stated, else from its row, else all that its CUDA knows."""
+    if facts.built_for:
+        return facts.built_for
+    platform = "windows-x86_64" if facts.windows else "linux-x86_64"
+    torch = facts.versions.get("torch") if facts.frameworks[:1] == ("torch",) else None
+    for build in matrix.builds(matrix.frameworks["torch"], platform) if torch else ():
+        same_cuda = not facts.build_cuda or facts.build_cuda == (backend_cuda(build.backend) or build.cuda)
+        if (
+            torch
+            and build.version.release == torch.release
+            and same_cuda
+            and build.code
+            and build.backend == (torch.local or build.backend)
+        ):
+            return build.code
+    return Code(matrix.toolkit(facts.build_cuda).targets) if facts.build_cuda else Code()
+
+
+def direction(gpu: Numbers, code: Code) -> str:
+    """The cause for a GPU that some code does not serve."""
+    lowest = min(arch.capability for arch in (*code.sass, *code.ptx))
+    return "arch-too-old" if gpu < lowest else "arch-too-new"

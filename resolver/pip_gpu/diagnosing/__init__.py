@@ -1,1 +1,0 @@
-"""Causes, read from logs and from environments."""

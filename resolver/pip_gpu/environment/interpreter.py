@@ -1,0 +1,121 @@
+"""The Python environment that a command is about."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+import sys
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from pip_gpu import payloads
+from pip_gpu.cuda import Numbers, numbers
+from pip_gpu.errors import UsageError
+from pip_gpu.machines.model import Python
+
+_PROBE_SECONDS = 30
+_MACHINES = {"amd64": "x86_64"}
+_SYSTEMS = {"win32": "windows", "darwin": "macos", "linux2": "linux"}
+
+
+@dataclass(frozen=True)
+class Environment:
+    executable: Path
+    python: Python
+    platform: str
+    glibc: Numbers
+    prefix: Path
+    virtual: bool
+    externally_managed: bool
+    libraries: tuple[Path, ...]  # where packages are installed
+    scripts: Path
+    data: Path
+    site: tuple[Path, ...]  # where packages are imported from; with system site-packages, more than `libraries`
+    bundled_wheels: tuple[Path, ...]
+
+    def emptied(self) -> Environment:
+        """What a new virtual environment of this interpreter would be like."""
+        return replace(self, site=(), externally_managed=False)
+
+
+def interpreter_in(prefix: Path) -> Path | None:
+    names = ("Scripts/python.exe", "python.exe") if os.name == "nt" else ("bin/python", "bin/python3")
+    return next((prefix / name for name in names if os.path.exists(prefix / name)), None)
+
+
+def is_tool_environment(prefix: Path) -> bool:
+    """Whether pipx, `uv tool` or uvx made this environment for one program."""
+    marked = any(os.path.exists(prefix / name) for name in ("pipx_metadata.json", "uv-receipt.toml"))
+    return marked or any(re.fullmatch(r"(archive|environments|builds)-v[0-9]+", part) for part in prefix.parts[-3:])
+
+
+def locate(python: str) -> Path:
+    """Read a --python value: an interpreter, its environment's folder, a command, or a version."""
+    path = Path(os.path.expanduser(python))
+    found = interpreter_in(path) if os.path.isdir(path) else shutil.which(path) or shutil.which(f"python{python}")
+    if not found and not os.path.isfile(path):
+        raise UsageError(f"There is no Python interpreter at {python}.", "Give --python the path of one.")
+    return Path(os.path.abspath(found or path))
+
+
+def active_interpreter() -> Path | None:
+    """The environment that the user is in. None when all there is belongs to a tool."""
+    conda, own = os.environ.get("CONDA_PREFIX"), Path(sys.prefix)
+    if os.environ.get("CONDA_DEFAULT_ENV") == "base" and sys.prefix != sys.base_prefix and not is_tool_environment(own):
+        conda = None  # conda activates its base in every shell, which says little about what the user means
+    for folder in filter(None, (os.environ.get("VIRTUAL_ENV"), conda)):
+        if not is_tool_environment(Path(folder)):
+            return locate(folder)
+    if not is_tool_environment(own):
+        return Path(sys.executable)
+    found = (shutil.which(name, path=folder) for folder in os.get_exec_path() for name in ("python", "python3"))
+    return next((Path(path) for path in found if path and not is_tool_environment(Path(path).parent.parent)), None)
+
+
+def inspect_interpreter(executable: Path) -> Environment:
+    if executable == Path(sys.executable):
+        from pip_gpu.payloads.interpreter_probe import describe
+
+        facts = describe()
+    else:
+        facts = _probe(executable)
+    if facts["implementation"] != "CPython":
+        raise UsageError(f"{executable} is {facts['implementation']}; GPU wheels are built for CPython only.")
+    machine = facts["machine"].lower()
+    glibc = re.match(r"[0-9]+\.[0-9]+", facts["glibc"])
+    libraries = tuple({os.path.realpath(facts[key]): Path(facts[key]) for key in ("platlib", "purelib")}.values())
+    return Environment(
+        executable=executable,
+        python=Python(tuple(facts["version"]), facts["abi_flags"]),
+        platform=f"{_SYSTEMS.get(facts['system'], facts['system'])}-{_MACHINES.get(machine, machine)}",
+        glibc=numbers(glibc[0]) if glibc else (),
+        prefix=Path(facts["prefix"]),
+        virtual=facts["virtual"],
+        externally_managed=facts["managed"] and not facts["virtual"],
+        libraries=libraries,
+        scripts=Path(facts["scripts"]),
+        data=Path(facts["data"]),
+        site=tuple(dict.fromkeys([*libraries, *map(Path, facts["site"])])),
+        bundled_wheels=tuple(map(Path, facts["bundled_wheels"])),
+    )
+
+
+def _probe(executable: Path) -> dict[str, Any]:
+    from pip_gpu.process import run
+
+    result = run([executable, "-B", "-E", os.path.join(payloads.FOLDER, "interpreter_probe.py")], _PROBE_SECONDS)
+    try:
+        facts = {key: _from_bytes(value) for key, value in json.loads(result.stdout.splitlines()[-1]).items()}
+        return {"implementation": facts["implementation"], **facts}
+    except (IndexError, ValueError, KeyError, AttributeError):
+        said = result.stderr.strip().rpartition("\n")[2][:200] or f"it {result.ending()} and gave no answer"
+        raise UsageError(f"{executable} is not a working Python interpreter: {said}.") from None
+
+
+def _from_bytes(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_from_bytes, value))
+    return os.fsdecode(value.encode("latin-1")) if isinstance(value, str) else value

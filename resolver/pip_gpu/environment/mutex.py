@@ -1,0 +1,73 @@
+"""One run at a time in an environment, and recovery from a run that was killed."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+from pip_gpu.environment.journal import Journal
+
+
+@contextmanager
+def exclusive(prefix: str, waiting: Callable[[], None]) -> Iterator[tuple[int, ...]]:
+    """Hold the environment. Yields descriptors for the installer to inherit.
+
+    The lock is on the folder itself, so it leaves no file behind. An installer that outlives a killed pip-gpu still
+    holds it, so the next run does not start its recovery while that installer is writing.
+    """
+    with ExitStack() as stack:
+        descriptor = _lock_folder(prefix, waiting)
+        if descriptor is None:
+            _lock_file(prefix, waiting, stack)
+        else:
+            stack.callback(os.close, descriptor)
+        yield () if descriptor is None else (descriptor,)
+
+
+def _lock_folder(prefix: str, waiting: Callable[[], None]) -> int | None:
+    """None on Windows and NFS, which cannot lock a folder."""
+    if sys.platform == "win32":
+        os.makedirs(prefix, exist_ok=True)
+        return None
+    import fcntl
+
+    while True:
+        os.makedirs(prefix, exist_ok=True)
+        descriptor = os.open(prefix, os.O_RDONLY)
+        try:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                waiting()
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+        except BaseException as error:
+            os.close(descriptor)
+            if isinstance(error, OSError):
+                return None
+            raise
+        if os.path.exists(prefix) and os.path.samestat(os.fstat(descriptor), os.stat(prefix)):
+            return descriptor
+        os.close(descriptor)  # the run before us made this environment, failed, and removed it again
+
+
+def _lock_file(prefix: str, waiting: Callable[[], None], stack: ExitStack) -> None:
+    import filelock
+
+    lock = filelock.FileLock(os.path.join(prefix, ".pip-gpu.lock"))
+    try:
+        stack.enter_context(lock.acquire(timeout=0))
+    except filelock.Timeout:
+        waiting()
+        stack.enter_context(lock.acquire())
+
+
+def recover_own_environment() -> bool:
+    """Undo a killed run in the environment that we run from, before any of its packages is imported."""
+    recovered = False
+    for entry in sys.path:
+        if entry.endswith("-packages") and (journal := Journal(entry)).exists():
+            with exclusive(sys.prefix, lambda: None):
+                recovered |= journal.roll_back(after_crash=True)
+    return recovered

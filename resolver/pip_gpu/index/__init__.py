@@ -1,0 +1,1 @@
+"""Where packages come from: the user's sources, their pages and their files."""

@@ -1,0 +1,133 @@
+"""Getting every file onto the disk, whole and with the right hash, before anything is changed."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import tempfile
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+from pip_gpu.errors import InstallerError, NetworkError, strip_credentials
+from pip_gpu.files import read_if_present
+from pip_gpu.index.http import Http, chunks, local_path
+from pip_gpu.index.listings import File
+
+_PARALLEL = 4
+_ATTEMPTS = 3  # for a download that breaks off; refused requests have their own retries
+
+
+class Downloads:
+    """Files are cached by their hash. A cached file is trusted while its size and time are as we left them."""
+
+    def __init__(self, http: Http, cache: Path, scratch: Path) -> None:
+        self._http, self._cache, self._scratch = http, cache, scratch
+        self._stop = threading.Event()
+
+    def path(self, file: File) -> Path:
+        key = hashlib.sha256((file.sha256 or file.url).encode()).hexdigest()[:32]
+        return local_path(file.url) or (self._cache if file.sha256 else self._scratch) / key / file.filename
+
+    def is_here(self, file: File) -> bool:
+        path = self.path(file)
+        return bool(local_path(file.url)) or (path.is_file() and read_if_present(path.parent / "ok") == _stamp(path))
+
+    def sized(self, files: Sequence[File]) -> list[File]:
+        """The files with their sizes. HTML index pages do not give them."""
+
+        def with_size(file: File) -> File:
+            if file.size is not None or self.is_here(file):
+                return file
+            with self._http.get(file.url, {"Range": "bytes=0-0", "Accept-Encoding": "identity"}, (416, 501)) as reply:
+                size = reply.headers.get("Content-Range", "").rpartition("/")[2] or reply.headers.get(
+                    "Content-Length", ""
+                )
+            return replace(file, size=int(size)) if size.isdigit() and reply.ok else file
+
+        with ThreadPoolExecutor(8) as pool:
+            return list(pool.map(with_size, files))
+
+    def fetch_all(
+        self, files: Sequence[File], hashes: Mapping[str, Sequence[str]], advance: Callable[[int], None]
+    ) -> None:
+        """`hashes` are those that the user allows, by project."""
+        with ThreadPoolExecutor(_PARALLEL) as pool:
+            try:
+                largest_first = sorted(files, key=lambda file: -(file.size or 0))
+                list(pool.map(lambda file: self._fetch(file, hashes.get(file.project, ()), advance), largest_first))
+            except BaseException:
+                self._stop.set()
+                raise
+
+    def _fetch(self, file: File, allowed: Sequence[str], advance: Callable[[int], None]) -> None:
+        path = self.path(file)
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            if self.is_here(file) or self._stop.is_set():
+                break
+            response = self._http.get(file.url, {"Accept-Encoding": "identity"})
+            try:
+                self._save(file, path, chunks(response), response.headers.get("Content-Length"), advance)
+            except NetworkError:
+                if not attempts_left:
+                    raise
+        if self._stop.is_set():
+            return
+        if not path.is_file():
+            raise InstallerError(f"{path} does not exist.")
+        if file.sha256 and local_path(file.url):
+            _check(file, [f"sha256:{file.sha256}"], f"sha256:{digest(path, 'sha256')}", "its link")
+        if allowed and f"sha256:{file.sha256}" not in allowed:
+            algorithms = sorted({one.partition(":")[0] for one in allowed})
+            actual = [f"{algorithm}:{digest(path, algorithm)}" for algorithm in algorithms]
+            _check(file, allowed, next((one for one in actual if one in allowed), actual[0]), "the requirements")
+
+    def _save(
+        self, file: File, path: Path, stream: Iterable[bytes], length: str | None, advance: Callable[[int], None]
+    ) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        handle, draft = tempfile.mkstemp(dir=path.parent, suffix=".part")
+        sha256, received = hashlib.sha256(), 0
+        try:
+            with open(handle, "wb") as out:
+                for chunk in stream:
+                    if self._stop.is_set():
+                        return
+                    sha256.update(chunk)
+                    received += out.write(chunk)
+                    advance(len(chunk))
+            if length and length.isdigit() and received < int(length):
+                raise NetworkError(f"The download of {strip_credentials(file.url)} broke off after {received} bytes.")
+            if file.sha256:
+                _check(file, [f"sha256:{file.sha256}"], f"sha256:{sha256.hexdigest()}", "its index")
+            os.replace(draft, path)
+            (path.parent / "ok").write_text(_stamp(path), encoding="ascii")
+        except NetworkError:
+            advance(-received)
+            raise
+        finally:
+            Path(draft).unlink(missing_ok=True)
+
+
+def _stamp(path: Path) -> str:
+    status = path.stat()
+    return f"{status.st_size} {status.st_mtime_ns}"
+
+
+def digest(path: Path, algorithm: str) -> str:
+    state = hashlib.new(algorithm)
+    with open(path, "rb") as file:
+        while chunk := file.read(1 << 20):
+            state.update(chunk)
+    return state.hexdigest()
+
+
+def _check(file: File, allowed: Sequence[str], actual: str, promised_by: str) -> None:
+    if actual.lower() not in map(str.lower, allowed):
+        raise InstallerError(
+            f"{file.filename} does not have the hash given by {promised_by}.\n"
+            f"  expected {allowed[0]}\n  got      {actual}",
+            "Nothing was changed. The file is damaged, or was replaced.",
+        )

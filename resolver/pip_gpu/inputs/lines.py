@@ -1,0 +1,119 @@
+"""One requirement: a name with specifiers, a URL or a path."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import unquote
+
+from packaging.markers import InvalidMarker, Marker
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+
+from pip_gpu.errors import UsageError
+
+MAX_LINE = 100_000
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://|file:")
+_ARCHIVES = (".whl", ".zip", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar")
+
+
+@dataclass(frozen=True)
+class RequirementLine:
+    name: str = ""  # canonical; empty for a path or URL that does not tell
+    extras: tuple[str, ...] = ()
+    specifier: SpecifierSet = field(default_factory=SpecifierSet)  # for a wheel's URL, that wheel's version
+    url: str = field(default="", repr=False)  # a path becomes a file: URL
+    marker: Marker | None = None
+    editable: bool = False
+    hashes: tuple[str, ...] = ()
+    config_settings: tuple[str, ...] = ()
+    written: str = field(default="", repr=False)  # as the user wrote it, with any ${VARIABLE} unexpanded
+    origin: str = ""  # the file and line number
+
+    def __str__(self) -> str:
+        """The requirement for a resolver, which gets only the lines whose markers hold."""
+        extras = f"[{','.join(self.extras)}]" if self.extras else ""
+        if not self.url:
+            return f"{self.name}{extras}{self.specifier}"
+        if self.editable or not self.name:
+            return f"{'-e ' if self.editable else ''}{self.url}{extras}"
+        return f"{self.name}{extras} @ {self.url}"
+
+    def requirement(self) -> Requirement:
+        """Its name, extras and versions, wherever it comes from."""
+        return Requirement(str(RequirementLine(self.name, self.extras, self.specifier)))
+
+    @property
+    def pin(self) -> str | None:
+        """The one version that it allows, if it allows only one."""
+        exact = (spec.version for spec in self.specifier if spec.operator in ("==", "==="))
+        return next((version for version in exact if not version.endswith("*")), None)
+
+
+def parse_line(text: str, origin: str = "", editable: bool = False) -> RequirementLine:
+    where = f" ({origin})" if origin else ""
+    text = text.strip()
+    if re.search(r"[\x00-\x08\x0a-\x1f\x7f\x85\u2028\u2029]", text) or len(text) > MAX_LINE:
+        raise UsageError(f"The requirement {text[:80]!r}{where} has a control character, or is too long.")
+    if text.startswith("-"):
+        raise UsageError(f"{text!r}{where} is an option, not a requirement.")
+    try:
+        named = re.match(r"[\w.-]+\s*(\[[^]]*\])?\s*@", text)
+        if not named and (_URL.match(text) or editable or _is_path(text.partition(";")[0].strip())):
+            return _location(text, origin, editable)
+        requirement = Requirement(text)
+    except (InvalidRequirement, InvalidMarker, RecursionError) as error:
+        hint = "A version is pinned with ==, not =." if re.search(r"\w=\d", text) else ""
+        if os.path.isfile(text):
+            hint = f"To read requirements from that file, use -r {text}."
+        reason = str(error).partition("\n")[0]
+        raise UsageError(f"{text[:200]!r}{where} is not a valid requirement: {reason}.", hint) from None
+    if text.endswith((".txt", ".in")) and os.path.isfile(text):
+        raise UsageError(f"{text}{where} is a file of requirements.", f"Use -r {text}.")
+    url = requirement.url or ""
+    url = url if not url or _URL.match(url) else Path(url).absolute().as_uri()
+    specifier = _wheel_identity(url)[1] if url else requirement.specifier
+    name, extras = canonicalize_name(requirement.name), tuple(sorted(requirement.extras))
+    return RequirementLine(name, extras, specifier, url, requirement.marker, editable, written=text, origin=origin)
+
+
+def _is_path(text: str) -> bool:
+    return text.startswith((".", "~")) or "/" in text or os.sep in text or _split_extras(text)[0].endswith(_ARCHIVES)
+
+
+def _split_extras(text: str) -> tuple[str, tuple[str, ...]]:
+    match = re.fullmatch(r"(.+?)\[([\w\s,.-]*)\]", text)
+    if not match or os.path.exists(text):
+        return text, ()
+    return match[1], tuple(sorted(re.findall(r"[\w.-]+", match[2])))
+
+
+def _location(text: str, origin: str, editable: bool) -> RequirementLine:
+    place, _, marker = text.partition("; " if _URL.match(text) else ";")
+    place, extras = _split_extras(place.strip())
+    if not _URL.match(place):
+        path = Path(os.path.abspath(os.path.expanduser(place)))
+        where = f" ({origin})" if origin else ""
+        if not os.path.exists(path):
+            raise UsageError(f"The requirement {place}{where} looks like a path, but nothing is there.")
+        if path.is_dir() and not any((path / name).exists() for name in ("pyproject.toml", "setup.py")):
+            raise UsageError(f"The folder {place}{where} has neither a pyproject.toml nor a setup.py.")
+        if path.is_file() and not path.name.endswith(_ARCHIVES):
+            raise UsageError(f"{place}{where} is not a wheel or a source archive.", f"For a list, use -r {place}.")
+        place = path.as_uri()
+    name, specifier = _wheel_identity(place)
+    if egg := re.search(r"[#&]egg=([\w.-]+)", place):
+        name = canonicalize_name(egg[1])
+    parsed = Marker(marker) if marker.strip() else None
+    return RequirementLine(name, extras, specifier, place, parsed, editable, written=text, origin=origin)
+
+
+def _wheel_identity(url: str) -> tuple[str, SpecifierSet]:
+    try:
+        name, version, _, _ = parse_wheel_filename(unquote(re.split(r"[?#]", url)[0].rpartition("/")[2]))
+    except (InvalidWheelFilename, ValueError):
+        return "", SpecifierSet()
+    return name, SpecifierSet(f"=={version}")

@@ -1,1 +1,0 @@
-"""Changing an environment, wholly or not at all."""

@@ -1,1 +1,0 @@
-"""What we install for: the GPUs, their driver and the interpreter, whether probed or described."""

@@ -1,0 +1,1 @@
+"""What we install for: the GPUs, their driver and the system, whether probed or described."""

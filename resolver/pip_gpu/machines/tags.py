@@ -1,0 +1,52 @@
+"""The wheel tags and environment markers of a target, which need not be this machine."""
+
+from __future__ import annotations
+
+from packaging import tags
+
+from pip_gpu.cuda import dotted
+from pip_gpu.machines.model import Target
+
+_LEGACY = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
+
+
+def _platform_tags(target: Target) -> list[str]:
+    system, _, machine = (target.platform or "").partition("-")
+    if system == "windows":
+        return ["win_amd64"]
+    if system == "macos":
+        return list(tags.mac_platforms((15, 0), machine))
+    found = []
+    for minor in range(target.glibc[1] if target.glibc else 0, 4, -1):
+        found += [f"manylinux_2_{minor}_{machine}", *([f"{_LEGACY[minor]}_{machine}"] if minor in _LEGACY else [])]
+    return [*(found or (f"musllinux_1_{minor}_{machine}" for minor in (2, 1))), f"linux_{machine}"]
+
+
+def tag_ranks(target: Target) -> dict[tags.Tag, int]:
+    """Every tag that the target can install, numbered from the most preferred."""
+    assert target.python
+    version, platforms = target.python.version[:2], _platform_tags(target)
+    interpreter = f"cp{version[0]}{version[1]}"
+    supported = [
+        *tags.cpython_tags(version, [interpreter + target.python.abi_flags], platforms),
+        *tags.compatible_tags(version, interpreter, platforms),
+    ]
+    return {tag: rank for rank, tag in reversed(list(enumerate(supported)))}
+
+
+def markers(target: Target) -> dict[str, str]:
+    assert target.python
+    system, _, machine = (target.platform or "").partition("-")
+    full = dotted((*target.python.version, 0)[:3])
+    return {
+        "implementation_name": "cpython",
+        "implementation_version": full,
+        "os_name": "nt" if system == "windows" else "posix",
+        "platform_machine": "AMD64" if system == "windows" else machine,
+        "platform_python_implementation": "CPython",
+        "platform_system": "Darwin" if system == "macos" else system.title(),
+        "python_full_version": full,
+        "python_version": dotted(target.python.version[:2]),
+        "sys_platform": {"windows": "win32", "macos": "darwin"}.get(system, system),
+        "extra": "",
+    }

@@ -1,0 +1,1 @@
+"""What a lock becomes: changes to an environment, a requirements file or a Dockerfile."""

@@ -1,1 +1,0 @@
-"""Smoke tests, run in the target interpreter."""

@@ -1,1 +1,0 @@
-"""Index access, and reading the GPU code inside wheels."""
