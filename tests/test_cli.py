@@ -4,6 +4,7 @@ import os
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -90,16 +91,24 @@ def test_colour_only_on_a_terminal_that_wants_it(env, coloured, monkeypatch):
 
 @linux_only
 def test_bash_completes_commands_and_flags():
-    script = cli("completion", "bash").out
+    script = cli("completion", "bash").out + "\ncompleter=$(complete -p pip-gpu | sed 's/.*-F //; s/ .*//'); "
 
     def complete(line):
         words = shlex.split(line)
-        ask = f'COMP_WORDS=({line}); COMP_CWORD={len(words) - 1}; _pip_gpu; echo "${{COMPREPLY[@]}}"'
+        ask = f'COMP_WORDS=({line}); COMP_CWORD={len(words) - 1}; $completer; echo "${{COMPREPLY[@]}}"'
         return subprocess.run(["bash", "-c", script + ask], capture_output=True, text=True, check=True).stdout.split()
 
     assert complete("pip-gpu ins") == ["install", "inspect"]
     assert complete("pip-gpu install --torch") == ["--torch-index"]
     assert complete("pip-gpu plan cup") == ["cupy"]
+    assert complete("pip-gpu plan torch cup") == ["cupy"]
+    Path("mine.txt").touch()
+    assert complete("pip-gpu plan -r min") == ["mine.txt"]
+
+
+@pytest.mark.parametrize("shell", ["zsh", "fish"])
+def test_the_other_shells_get_the_flags_too(shell):
+    assert "torch-index" in cli("completion", shell).out
 
 
 @linux_only

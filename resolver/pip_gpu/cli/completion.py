@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import argparse
 import importlib
-import re
+
+import shtab
 
 from pip_gpu.cli import COMMANDS, arguments
 from pip_gpu.cli.console import Console
@@ -16,47 +17,38 @@ EXAMPLES = """\
   eval "$(pip-gpu completion bash)"
   pip-gpu completion fish > ~/.config/fish/completions/pip-gpu.fish
 """
-_BASH = """\
-_pip_gpu() {{
-    local words="{commands}"
-    if [ "$COMP_CWORD" -gt 1 ]; then
-        case "${{COMP_WORDS[1]}}" in
-{cases}
-        esac
-        case "${{COMP_WORDS[COMP_CWORD - 1]}}" in
-            -r|-c|-e|-f|-o|--machine|--matrix|--python|--venv|--cert) words="" ;;
-        esac
-    fi
-    COMPREPLY=($(compgen -W "$words" -- "${{COMP_WORDS[COMP_CWORD]}}"))
-}}
-complete -o default -F _pip_gpu pip-gpu
-"""
+_PATH_VALUES = {
+    "FILE": shtab.FILE,
+    "PATH": shtab.FILE,
+    "PLACE": shtab.FILE,
+    "WHEEL|URL|REQ": shtab.FILE,
+    "DIR": shtab.DIR,
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the command's own arguments."""
     parser.add_argument("shell", choices=("bash", "zsh", "fish"))
 
 
-def _words(name: str) -> list[str]:
-    command = importlib.import_module(f"pip_gpu.cli.{name}")
-    flags = re.findall(r"(?m)(?:^  |, )(--[a-z-]+)(?= |$)", arguments.build(name, command).format_help())
-    return sorted({*flags, *(load_matrix().frameworks if re.search("REQ|NAME", command.USAGE) else ())})
-
-
 def run(args: argparse.Namespace, options: Options, console: Console) -> int:
-    words = {name: " ".join(_words(name)) for name in COMMANDS}
-    if args.shell == "fish":
-        lines = [
-            f"complete -c pip-gpu -f -n __fish_use_subcommand -a {name} -d '{text}'" for name, text in COMMANDS.items()
-        ]
-        lines += [
-            f"complete -c pip-gpu -n '__fish_seen_subcommand_from {name}' -a '{text}'" for name, text in words.items()
-        ]
-        script = "\n".join(lines) + "\n"
-    else:
-        cases = "\n".join(f'            {name}) words="{text}" ;;' for name, text in words.items())
-        script = "autoload -U +X bashcompinit && bashcompinit\n" * (args.shell == "zsh")
-        script += _BASH.format(commands=" ".join(COMMANDS), cases=cases)
+    """Run the command, and return its exit code."""
+    script = shtab.complete(_whole_parser(), args.shell)
     console.result({"schema": 1, "text": script})
     console.document(script)
     return 0
+
+
+def _whole_parser() -> argparse.ArgumentParser:
+    """Every command in one parser, with each value marked for what completes it."""
+    parser = argparse.ArgumentParser("pip-gpu")
+    commands = parser.add_subparsers()
+    for name, summary in COMMANDS.items():
+        own = arguments.build(name, importlib.import_module(f"pip_gpu.cli.{name}"))
+        for action in own._actions:
+            if action.metavar in ("REQ", "NAME"):
+                action.choices = sorted(load_matrix().frameworks)
+            elif action.metavar in _PATH_VALUES:
+                vars(action)["complete"] = _PATH_VALUES[str(action.metavar)]
+        commands.add_parser(name, help=summary, parents=[own], add_help=False)
+    return parser
