@@ -23,8 +23,8 @@ from pip_gpu.environment.interpreter import inspect_interpreter
 from pip_gpu.environment.transaction import transaction
 from pip_gpu.errors import NoFitError
 from pip_gpu.machines.names import capability_of
-from pip_gpu.matrix.load import SHIPPED, load_matrix
-from pip_gpu.matrix.model import Build
+from pip_gpu.matrix.load import MEASURED, SHIPPED, load_matrix
+from pip_gpu.matrix.rows import Build
 from pip_gpu.reporter import Reporter
 from pip_gpu.selection.fit import Driver
 
@@ -138,7 +138,7 @@ def verify(args: argparse.Namespace) -> None:
 def scaling(args: argparse.Namespace) -> None:
     rows = re.findall(
         r'(?m)^  \{ versions = "[^"]*"(, platforms = "linux-x86_64".*cuda = "1[23].*source = "wheel" \},)$',
-        SHIPPED.read_text(),
+        "".join(path.read_text() for path in sorted((SHIPPED.parent / MEASURED).glob("*.toml"))),
     )
     rows = [row for row in rows if "needs" not in row] * 100
     for size in (1, 10):

@@ -1,7 +1,7 @@
 """Refresh the measured rows of the matrix from the package index.
 
-Only releases that have no row yet are read, and the file is rewritten after each batch, so a run can be stopped and
-started again. Everything above the marker line is left as it is.
+Each framework has a file in measured/, beside the matrix. Only releases that have no row yet are read, and what has
+been read is saved if a run stops, so it can be started again. In the matrix itself, only the date changes.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ import json
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -26,10 +26,11 @@ from pip_gpu.errors import PipGpuError, UsageError
 from pip_gpu.files import write_atomically
 from pip_gpu.index.listings import File, Index
 from pip_gpu.index.sources import Sources
-from pip_gpu.matrix.load import MARKER, SHIPPED, read_matrix
-from pip_gpu.matrix.model import Matrix, Row
+from pip_gpu.matrix.load import MEASURED, SHIPPED, read_matrix
+from pip_gpu.matrix.model import Matrix
+from pip_gpu.matrix.rows import Row
 
-BATCH = 24
+PARALLEL = 6
 
 Fields = dict[str, str]
 
@@ -52,6 +53,7 @@ def fields_of(row: Row) -> Fields:
         "ptx": " ".join(map(str, row.ptx)),
         "needs": str(row.needs or ""),
         "brings": " ".join(row.brings),
+        "depends": " ".join(map(str, row.depends)),
         "note": row.note,
         "evidence": row.evidence,
         "source": row.source,
@@ -59,7 +61,9 @@ def fields_of(row: Row) -> Fields:
     return {key: value for key, value in fields.items() if value}
 
 
-def stored_rows(text: str) -> dict[Release, Fields]:
+def stored_rows(path: Path) -> dict[Release, Fields]:
+    """The rows in a framework's file, one for each release and platform."""
+    text = path.read_text(encoding="utf-8") if path.exists() else ""
     return {
         Release(name, Version(version), platform): {k: v for k, v in row.items() if k not in ("versions", "platforms")}
         for name, rows in tomli.loads(text).get("measured", {}).items()
@@ -75,7 +79,10 @@ def render(rows: dict[Release, Fields]) -> str:
     for release, fields in sorted(rows.items()):
         rest = ", ".join(f"{key} = {json.dumps(value)}" for key, value in fields.items())
         groups[release.name][f'platforms = "{release.platform}", {rest}'].append(release.version)
-    lines = ["[measured]"]
+    lines = [
+        "# Written by scripts/update_matrix.py. To correct a row, add one to [builds] in the matrix.",
+        "[measured]",
+    ]
     for name, alike in groups.items():
         body = [f'  {{ versions = "{" ".join(map(str, versions))}", {rest} }},' for rest, versions in alike.items()]
         lines += [f"{name} = [", *body, "]"]
@@ -112,51 +119,67 @@ def measured_fields(release: Release, files: list[File], matrix: Matrix, index: 
     return fields_of(row)
 
 
-def update(path: Path, index: Index, projects: Sequence[str], check: bool) -> int:
-    matrix = read_matrix(path)
-    text = path.read_text(encoding="utf-8")
-    curated = text.partition(MARKER)[0]
-    listed = [name for f in matrix.frameworks.values() if f.measured for name in f.distributions]
-    if unknown := set(projects) - set(listed):
-        raise UsageError(f"The matrix does not measure {min(unknown)}.")
-    names = projects or listed
+def measure_all(releases: dict[Release, list[File]], matrix: Matrix, index: Index) -> Iterator[tuple[Release, Fields]]:
+    """Read the releases side by side, and give each one's row in turn."""
+    pool = ThreadPoolExecutor(PARALLEL)
+    try:
+        yield from zip(releases, pool.map(lambda one: measured_fields(one, releases[one], matrix, index), releases))
+    finally:
+        pool.shutdown(cancel_futures=True)
 
-    rows, offered = stored_rows(text), published(matrix, index, names)
+
+def save(rows: dict[Release, Fields], path: Path, matrix_path: Path) -> None:
+    """Write a framework's rows if they have changed, and then date the matrix."""
+    if rows == stored_rows(path):
+        return
+    path.parent.mkdir(exist_ok=True)
+    write_atomically(path, render(rows))
+    curated = matrix_path.read_text(encoding="utf-8")
+    write_atomically(matrix_path, re.sub(r"(?m)^updated = .*$", f"updated = {datetime.date.today()}", curated))
+
+
+def refresh(path: Path, names: Sequence[str], matrix_path: Path, index: Index, check: bool) -> int:
+    """Bring the rows of some of one framework's distributions up to date. Returns how many had come or gone."""
+    matrix = read_matrix(matrix_path)
+    rows, offered = stored_rows(path), published(matrix, index, names)
     gone = sorted(release for release in rows if release.name in names and release not in offered)
-    new = sorted(release for release in offered if release not in rows or rows[release]["evidence"] != "measured")
-    for release in gone:
-        print(f"gone: {release}")
-        del rows[release]
+    new = sorted(set(offered) - set(rows))
+    for word, releases in (("gone", gone), ("new", new)):
+        for release in releases:
+            print(f"{word}: {release}")
     if check:
-        drift = [release for release in new if release not in rows]
-        print(*(f"new: {release}" for release in drift), f"{len(drift)} new, {len(gone)} gone", sep="\n")
-        return 1 if drift or gone else 0
+        return len(gone) + len(new)
+    for release in gone:
+        del rows[release]
+    unread = sorted(release for release in offered if rows.get(release, {}).get("evidence") != "measured")
+    try:
+        for release, fields in measure_all({release: offered[release] for release in unread}, matrix, index):
+            rows[release] = fields
+            print(f"{fields['evidence']}: {release}", flush=True)
+    finally:
+        save(rows, path, matrix_path)
+    return len(gone) + len(new)
 
-    def save() -> None:
-        if rows != stored_rows(text):
-            dated = re.sub(r"(?m)^updated = .*$", f"updated = {datetime.date.today()}", curated)
-            write_atomically(path, dated + MARKER + render(rows))
 
-    with ThreadPoolExecutor(6) as pool:
-        for start in range(0, len(new), BATCH):
-            batch = new[start : start + BATCH]
-            try:
-                for release, fields in zip(
-                    batch, pool.map(lambda r: measured_fields(r, offered[r], matrix, index), batch)
-                ):
-                    rows[release] = fields
-                    print(f"{fields['evidence']}: {release}", flush=True)
-            finally:
-                save()
-    save()
-    return 0
+def update(matrix_path: Path, index: Index, projects: Sequence[str], check: bool) -> int:
+    """Refresh the named distributions, or all. Returns the exit code."""
+    frameworks = [framework for framework in read_matrix(matrix_path).frameworks.values() if framework.measured]
+    if unknown := set(projects).difference(*(framework.distributions for framework in frameworks)):
+        raise UsageError(f"The matrix does not measure {min(unknown)}.")
+    drift = 0
+    for framework in frameworks:
+        names = [name for name in framework.distributions if name in projects or not projects]
+        if names:
+            drift += refresh(matrix_path.parent / MEASURED / f"{framework.name}.toml", names, matrix_path, index, check)
+    print(f"{drift} releases have come or gone")
+    return 1 if check and drift else 0
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("projects", nargs="*", help="distributions to refresh (default: all that the matrix measures)")
     parser.add_argument("--check", action="store_true", help="change nothing; exit 1 if the index has moved on")
-    parser.add_argument("--matrix", type=Path, default=SHIPPED, help="the file to refresh")
+    parser.add_argument("--matrix", type=Path, default=SHIPPED, help="the matrix whose rows to refresh")
     parser.add_argument("-i", "--index-url", help="the index to read (default: pip's own default)")
     args = parser.parse_args(argv)
     try:

@@ -53,25 +53,26 @@ def test_an_extension_without_code_for_the_gpu_is_warned_of_and_others_are_not_r
 
 def test_the_refresh_is_incremental_and_leaves_the_curated_part_alone(index, tmp_path, capsys):
     path = tmp_path / "matrix.toml"
-    curated = SHIPPED.read_text().partition(update_matrix.MARKER)[0]
-    path.write_text(curated + update_matrix.MARKER)
+    curated, measured = SHIPPED.read_text(), tmp_path / "measured" / "torch.toml"
+    path.write_text(curated)
     tag = "cp312-cp312-manylinux_2_28_x86_64"
 
     def refresh(*options):
         index.log.clear()
         return update_matrix.main(["torch", "--matrix", str(path), "-i", index.url, *options])
 
-    index.add(wheels.torch("2.8.0", "12.8", MODERN, ["nvidia-cublas-cu12"], tag=tag))
+    index.add(wheels.torch("2.8.0", "12.8", MODERN, ["nvidia-cublas-cu12==12.8.1", "sympy>1"], tag=tag))
     assert (refresh("--check"), refresh(), refresh("--check")) == (1, 0, 0)
     index.add(wheels.torch("2.9.0", "12.8", MODERN, tag=tag), (f"torch-2.9.1-{tag}.whl", b"junk"))
     index.faults["2.9.1"] = 404
     assert refresh() == 4
-    assert "2.9.0" in path.read_text().partition(update_matrix.MARKER)[2]
+    assert "2.9.0" in measured.read_text()
     index.faults.clear()
     assert refresh() == 0
     assert {logged for logged, _, _ in index.log} == {"/simple/torch/", f"/files/torch-2.9.1-{tag}.whl"}
 
-    builds = [build for build in read_matrix(path).frameworks["torch"].own_builds("linux-x86_64") if not build.backend]
+    matrix = read_matrix(measured, read_matrix(path))
+    builds = [build for build in matrix.frameworks["torch"].own_builds("linux-x86_64") if not build.backend]
     assert [(str(build.version), build.evidence) for build in builds] == [
         ("2.8.0", "measured"),
         ("2.9.0", "measured"),
@@ -83,5 +84,6 @@ def test_the_refresh_is_incremental_and_leaves_the_curated_part_alone(index, tmp
         (2, 28),
         ("cublas",),
     )
+    assert list(map(str, builds[0].depends)) == ["nvidia-cublas-cu12==12.8.1"]
     undated = [line for line in curated.splitlines() if not line.startswith("updated")]
-    assert [line for line in path.read_text().splitlines() if not line.startswith("updated")][: len(undated)] == undated
+    assert [line for line in path.read_text().splitlines() if not line.startswith("updated")] == undated

@@ -1,53 +1,46 @@
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from packaging.specifiers import SpecifierSet
 
 import pip_gpu
 from pip_gpu.errors import UsageError
 from pip_gpu.files import read_toml
-from pip_gpu.matrix.load import SHIPPED, load_matrix, read_matrix
-from pip_gpu.matrix.model import PLATFORMS, allows
+from pip_gpu.matrix.load import MEASURED, SHIPPED, load_matrix, read_matrix
+from pip_gpu.matrix.rows import PLATFORMS
 from support.running import cli
 
 ROW = 'platforms = "linux-x86_64", python = "3.12", cuda = "13.0", sass = "90", evidence = "measured", source = "mine"'
 TARGET = {"gpu": "h100", "driver": 580, "platform": "linux", "python_version": "3.12"}
 
 
+MEASURED_FILES = sorted((SHIPPED.parent / MEASURED).glob("*.toml"))
+
+
+def whole_matrix():
+    """Every shipped row, read and checked as an overlay's are."""
+    matrix = read_matrix(SHIPPED)
+    for path in MEASURED_FILES:
+        matrix = read_matrix(path, matrix)
+    return read_matrix(SHIPPED, matrix)  # once more, since curated rows replace measured ones
+
+
 def test_every_row_names_a_listed_source():
     sources = set(read_toml(SHIPPED, "matrix")["sources"])
-    for framework in read_matrix(SHIPPED).frameworks.values():
+    for framework in whole_matrix().frameworks.values():
         assert {row.source for row in (*(row for _, row in framework.rows), *framework.rules)} <= sources
 
 
 @pytest.mark.parametrize("platform", PLATFORMS)
 def test_reading_rows_on_demand_gives_what_reading_and_checking_all_does(platform):
-    whole, lazy = read_matrix(SHIPPED), load_matrix()
+    whole, lazy = whole_matrix(), load_matrix()
     for name in whole.frameworks:
         builds = (sorted(map(repr, matrix.builds(matrix.frameworks[name], platform))) for matrix in (whole, lazy))
         assert next(builds) == next(builds)
 
 
-@given(
-    st.lists(
-        st.tuples(
-            st.sampled_from(["<", "<=", ">", ">=", "==", "!=", "~="]),
-            st.sampled_from(["2.0", "2.8", "2.8.1", "2.10", "3.0"]),
-        ),
-        max_size=2,
-    ),
-    st.sampled_from(["", "==2.*", "==2.8.*", "!=2.8.*", "==2.0.*"]),
-    st.sampled_from([(2,), (2, 0), (2, 8), (2, 8, 0), (2, 8, 1), (2, 9, 0, 1), (2, 10, 0), (3, 0)]),
-)
-def test_the_quick_specifier_test_agrees_with_packaging(bounds, wildcard, version):
-    specifier = SpecifierSet(",".join([*map("".join, bounds), wildcard]))
-    assert allows(specifier, version) == specifier.contains(".".join(map(str, version)))
-
-
 def test_every_main_index_row_is_measured_or_says_why_not():
-    rows = [row for rows in read_toml(SHIPPED, "matrix")["measured"].values() for row in rows]
+    rows = [row for path in MEASURED_FILES for rows in read_toml(path, "matrix")["measured"].values() for row in rows]
     assert len(rows) > 300
     assert [row for row in rows if row["evidence"] != "measured" and not row.get("note")] == []
+    assert "measured" not in read_toml(SHIPPED, "matrix")
 
 
 def test_an_overlay_adds_and_replaces_rows(tmp_path):

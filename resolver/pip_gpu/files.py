@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import codecs
+import json
+import math
 import os
 import re
 import sys
@@ -11,39 +12,29 @@ from typing import Any
 
 from pip_gpu.errors import UsageError
 
+_PACKAGE = Path(__file__).parent
+# A wheel has data/ inside the package; a checkout has it at the root.
+DATA = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.parent.parent / "data"
+
 MAX_TEXT_BYTES = 16 << 20
 _SMALL = 64 << 10
-
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
-
-
-def sniff_encoding(head: bytes) -> str:
-    """Name the Unicode encoding of text that starts with `head`. Without a BOM, UTF-16 shows in its zero bytes."""
-    for bom, encoding in _BOMS:
-        if head.startswith(bom):
-            return encoding
-    head = head[:256]
-    for zeros, others, encoding in ((head[1::2], head[::2], "utf-16-le"), (head[::2], head[1::2], "utf-16-be")):
-        if zeros.count(0) * 2 > len(zeros) and not others.count(0):
-            return encoding
-    return "utf-8"
+# charset-normalizer scores text as prose. That misreads short lists and tables, so the scoring is switched off.
+_FIRST_THAT_DECODES: dict[str, Any] = {
+    "steps": 1,
+    "chunk_size": 1,
+    "threshold": math.inf,
+    "preemptive_behaviour": False,
+}
 
 
 def decode(data: bytes, what: str) -> str:
     """Turn a file's bytes into text with plain newlines and spaces, whichever editor or shell saved it."""
+    from charset_normalizer import from_bytes
+
     if len(data) > MAX_TEXT_BYTES:
         raise UsageError(f"{what} is larger than the limit of {MAX_TEXT_BYTES >> 20} MiB.")
-    try:
-        text = data.decode(sniff_encoding(data))
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", "replace")
-    text = text.rstrip("\x1a")
+    encodings = [json.detect_encoding(data).removesuffix("-sig"), "cp1252", "latin_1"]
+    text = str(from_bytes(data, cp_isolation=encodings, **_FIRST_THAT_DECODES).best()).rstrip("\x1a")
     if re.search(r"[\x00-\x06]", text):
         raise UsageError(f"{what} is not a text file.")
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "").replace("\xa0", " ")
@@ -64,10 +55,17 @@ def read_text(path: str | Path, kind: str) -> str:
 
 
 def read_toml(path: str | Path, kind: str) -> dict[str, Any]:
+    """Read a user's TOML file. `kind` names the file in errors."""
     return parse_toml(read_text(path, kind), path, kind)
 
 
+def read_data(name: str) -> dict[str, Any]:
+    """Read one of the TOML files that pip-gpu ships in data/."""
+    return parse_toml((DATA / name).read_text(encoding="utf-8"), DATA / name, "data file")
+
+
 def parse_toml(text: str, path: str | Path, kind: str) -> dict[str, Any]:
+    """Parse the text of the file at `path`, which `kind` names in errors."""
     import tomli
 
     try:
@@ -113,6 +111,7 @@ def cache_folder(name: str) -> Path | None:
 
 
 def human_size(size: float) -> str:
+    """A number of bytes as people write it: 1.8 GB."""
     for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if size >= scale:
             return f"{size / scale:.1f} {unit}"

@@ -21,7 +21,8 @@ from pip_gpu.machines.model import VENDORS, Description, Target
 from pip_gpu.machines.target import combine, describe_machines, find_environment, with_defaults, with_driver
 from pip_gpu.machines.vendors import vendor_of
 from pip_gpu.matrix.load import load_matrix
-from pip_gpu.matrix.model import PLATFORMS, Matrix
+from pip_gpu.matrix.model import Matrix
+from pip_gpu.matrix.rows import PLATFORMS
 from pip_gpu.reporter import Reporter
 from pip_gpu.selection.freeze import Retargeted, retarget
 from pip_gpu.selection.model import InstalledBuild, SelectionInput

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.tags import Tag
 from packaging.utils import canonicalize_name
@@ -21,8 +21,13 @@ from pip_gpu.environment.distributions import Distribution
 from pip_gpu.errors import UsageError
 from pip_gpu.index.http import Http, body, local_path
 from pip_gpu.index.listings import File
+from pip_gpu.inputs.lines import parse_requirements
 from pip_gpu.machines.model import Target
-from pip_gpu.matrix.model import Framework, Matrix, Row
+from pip_gpu.machines.tags import platform_markers
+from pip_gpu.matrix.framework import Framework
+from pip_gpu.matrix.libraries import TOOLKIT_PACKAGE, without_cuda_suffix
+from pip_gpu.matrix.model import Matrix
+from pip_gpu.matrix.rows import Row
 
 _PLATFORM_TAGS = {
     "linux-x86_64": r"(many)?linux.*_x86_64|any",
@@ -73,7 +78,7 @@ def measure_installed(dist: Distribution, target: Target, framework: Framework, 
 def _row(found: Scan, version: Version, platform: str, framework: Framework, matrix: Matrix) -> Row:
     found = replace(found, libraries=()) if framework.thin else found
     code = found.code()
-    requirements = _requirements(found.requires, platform)
+    requirements = _requirements(found.requires, platform, "")
     return Row(
         evidence="measured",
         source="wheel",
@@ -85,6 +90,7 @@ def _row(found: Scan, version: Version, platform: str, framework: Framework, mat
         ptx=code.ptx,
         needs=next((need for need in requirements if need.name == framework.follows), None),
         brings=() if framework.libraries else _libraries(requirements, matrix),
+        depends=shared_bounds(found.requires, platform, framework, matrix),
     )
 
 
@@ -99,29 +105,29 @@ def full_cuda_version(found: Scan, matrix: Matrix) -> Numbers:
     return (*found.cuda, 0) if found.cuda else ()
 
 
-def _requirements(lines: Sequence[str], platform: str) -> list[Requirement]:
-    system, machine = platform.split("-")
-    environment = {
-        "extra": "",
-        "sys_platform": {"windows": "win32", "macos": "darwin"}.get(system, system),
-        "platform_system": {"macos": "Darwin"}.get(system, system.title()),
-        "platform_machine": "AMD64" if system == "windows" else machine,
-    }
+def _requirements(lines: Sequence[str], platform: str, extra: str) -> list[Requirement]:
+    """The requirements that hold on a platform for every Python, without their markers."""
+    environment = {**platform_markers(platform), "extra": extra}
     found = []
-    for line in lines:
-        try:
-            requirement = Requirement(line)
-        except InvalidRequirement:
-            continue
-        if not requirement.marker or requirement.marker.evaluate(environment):
+    for requirement in parse_requirements(lines):
+        marker = requirement.marker
+        if not marker or ("python_" not in str(marker) and marker.evaluate(environment)):
             requirement.marker = None
+            requirement.name = canonicalize_name(requirement.name)
             found.append(requirement)
     return found
 
 
+def shared_bounds(lines: Sequence[str], platform: str, framework: Framework, matrix: Matrix) -> tuple[Requirement, ...]:
+    """A wheel's bounds on the packages that frameworks often disagree about."""
+    requirements = _requirements(lines, platform, framework.library_extra)
+    shared = (need for need in requirements if without_cuda_suffix(need.name) in matrix.shared_dependencies)
+    return tuple(dict.fromkeys(need for need in shared if need.specifier))
+
+
 def _libraries(requirements: Sequence[Requirement], matrix: Matrix) -> tuple[str, ...]:
-    names = {re.sub(r"-cu[0-9]+$", "", canonicalize_name(need.name)) for need in requirements}
-    extras = {extra for need in requirements if need.name == "cuda-toolkit" for extra in need.extras}
+    names = {without_cuda_suffix(need.name) for need in requirements}
+    extras = {extra for need in requirements if need.name == TOOLKIT_PACKAGE for extra in need.extras}
     return tuple(library for library, name in matrix.library_names.items() if name in names or library in extras)
 
 

@@ -13,7 +13,7 @@ from pip_gpu.binaries.fatbin import take_census
 from pip_gpu.cuda import Code, Numbers, Support, from_api_version, parse_arch_flags
 from pip_gpu.environment.distributions import Distribution
 from pip_gpu.errors import UsageError
-from pip_gpu.matrix.model import Framework
+from pip_gpu.matrix.framework import Framework
 
 SAMPLE_FATBINS = 24
 SAMPLE_BUDGET = 256 << 20  # bytes read from one wheel, unless everything is asked for

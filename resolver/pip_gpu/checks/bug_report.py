@@ -13,7 +13,7 @@ from pip_gpu.cuda import dotted
 from pip_gpu.environment.distributions import installed
 from pip_gpu.errors import redact
 from pip_gpu.job import Job
-from pip_gpu.selection.requirements import is_library
+from pip_gpu.matrix.libraries import is_library
 from pip_gpu.version import __version__
 
 _VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_PATH", "CUDA_HOME", "LD_LIBRARY_PATH")

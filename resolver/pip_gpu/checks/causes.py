@@ -6,8 +6,7 @@ import re
 from functools import cache
 from typing import Any, NamedTuple
 
-from pip_gpu.files import read_toml
-from pip_gpu.matrix.load import DATA
+from pip_gpu.files import read_data
 
 _NOT_ALPHANUMERIC = bytes(byte for byte in range(256) if not (byte < 128 and chr(byte).isalnum()))
 _GAPS = {"*": 150, "~": 24}
@@ -66,7 +65,7 @@ class Cause(NamedTuple):
 
 @cache
 def _data() -> dict[str, Any]:
-    return read_toml(DATA / "signatures.toml", "signature table")
+    return read_data("signatures.toml")
 
 
 def usual(code: str, field: str) -> str:

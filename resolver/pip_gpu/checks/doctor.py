@@ -17,9 +17,9 @@ from pip_gpu.environment.distributions import Distribution, installed
 from pip_gpu.environment.state import InstalledState, build_of, builds_of, family, overlap_key
 from pip_gpu.job import Job
 from pip_gpu.machines.model import VENDORS
-from pip_gpu.matrix.model import Build
+from pip_gpu.matrix.libraries import is_library
+from pip_gpu.matrix.rows import Build
 from pip_gpu.selection.fit import Hardware, Unfit
-from pip_gpu.selection.requirements import is_library
 
 _MACHINE = {
     "driver-mismatch": ("driver-library-mismatch", "sudo reboot"),

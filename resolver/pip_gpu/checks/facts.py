@@ -12,7 +12,8 @@ from pip_gpu.cuda import Code, Numbers, from_api_version, parse_arch, parse_arch
 from pip_gpu.machines import names
 from pip_gpu.machines.model import Gpu
 from pip_gpu.machines.pasted import read_pasted
-from pip_gpu.matrix.model import Matrix, backend_cuda
+from pip_gpu.matrix.model import Matrix
+from pip_gpu.matrix.rows import backend_cuda
 
 _GPU_NAME = re.compile(
     r"(?i)\b((?:[GR]TX|GT) ?(?:PRO |A)?\d{3,4}M?(?: Ada)?|Quadro (?:RTX )?[KMP]?\d{3,4}"

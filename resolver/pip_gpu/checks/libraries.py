@@ -16,9 +16,10 @@ from pip_gpu.cuda import Numbers, dotted, numbers
 from pip_gpu.environment.distributions import Distribution
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.machines.toolkit import toolkit_files
-from pip_gpu.matrix.model import Build, Framework, allows
+from pip_gpu.matrix.framework import Framework
+from pip_gpu.matrix.libraries import is_library
+from pip_gpu.matrix.rows import Build, as_version
 from pip_gpu.process import run
-from pip_gpu.selection.requirements import is_library
 
 _SHARED_LIBRARY = re.compile(r"nvidia/.*/(lib(?:cu|nv|nccl)[\w-]+\.so\.[0-9]+)$")
 
@@ -37,7 +38,7 @@ def runtime_cuda(build: Build, history: InstalledState) -> tuple[Numbers, bool]:
     if version := history.nvrtc_version(history.major_of(build)):
         return version, True
     toolkit, usable = history.job.target.toolkit, history.matrix.frameworks[build.framework].distributions[build.name]
-    fits = toolkit and toolkit.version[0] == history.major_of(build) and allows(usable, toolkit.version)
+    fits = toolkit and toolkit.version[0] == history.major_of(build) and (as_version(toolkit.version) in usable)
     return (toolkit.version if toolkit and fits else ()), False
 
 

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import codecs
 import html
+import json
 import re
 import sys
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from functools import cache
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import NamedTuple
 
 from pip_gpu.checks.causes import Phrase, Signature, signatures, squeeze
 from pip_gpu.errors import UsageError
-from pip_gpu.files import sniff_encoding
 
 _PIECE = 1 << 20
 _OVERLAP = 2000
@@ -54,18 +54,23 @@ class Findings(NamedTuple):
 
 
 def read_log(path: str) -> Iterator[str]:
+    """The text of a log file, or of standard input for `-`, a piece at a time."""
     try:
         with nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
-            data = file.read(_PIECE)
-            encoding = sniff_encoding(data)
-            if encoding == "utf-8" and len(re.findall(rb"[\x01-\x06\x0e-\x19]", data[:4096])) * 20 > len(data[:4096]):
-                raise UsageError(f"The log {path} is not a text file.", "If it is compressed, unpack it into a pipe.")
-            decoder = codecs.getincrementaldecoder(encoding)("replace")
-            while data:
-                yield decoder.decode(data)
-                data = file.read(_PIECE)
+            start = file.read(_PIECE)
+            blocks = chain([start], iter(lambda: file.read(_PIECE), b""))
+            for number, piece in enumerate(codecs.iterdecode(blocks, json.detect_encoding(start), "replace")):
+                if number == 0 and _is_binary(piece[:_BLOCK]):
+                    hint = "If it is compressed, unpack it into a pipe."
+                    raise UsageError(f"The log {path} is not a text file.", hint)
+                yield piece
     except OSError as error:
         raise UsageError(f"Cannot read the log {path}: {error.strerror}.") from None
+
+
+def _is_binary(text: str) -> bool:
+    """A terminal's log has a few control characters. Compressed data has many."""
+    return len(re.findall(r"[\x01-\x06\x0e-\x19]", text)) * 20 > len(text)
 
 
 def _clean(text: str) -> str:

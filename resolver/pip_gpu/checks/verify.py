@@ -24,7 +24,7 @@ from pip_gpu.job import Job
 from pip_gpu.machines.local import probe_machine
 from pip_gpu.machines.model import Gpu
 from pip_gpu.machines.toolkit import find_toolkit
-from pip_gpu.matrix.model import Framework
+from pip_gpu.matrix.framework import Framework
 from pip_gpu.process import Child, Result
 
 _CPU_ONLY = "CPU builds were asked for"

@@ -6,15 +6,21 @@ import csv
 import json
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from pip_gpu.environment.interpreter import Environment
+from pip_gpu.inputs.lines import parse_requirements
+
+if TYPE_CHECKING:  # slow to import, and a plan needs only the names and versions
+    from importlib.metadata import PathDistribution
 from pip_gpu.files import read_if_present
 
 _METADATA_FOLDER = re.compile(r"([A-Za-z0-9][\w.]*)-([^-]+?)(-py[0-9.]+)?\.(dist|egg)-info")
@@ -22,6 +28,8 @@ _METADATA_FOLDER = re.compile(r"([A-Za-z0-9][\w.]*)-([^-]+?)(-py[0-9.]+)?\.(dist
 
 @dataclass(frozen=True)
 class Distribution:
+    """One installed package."""
+
     name: str
     version: Version
     info: Path  # its .dist-info or .egg-info
@@ -31,45 +39,39 @@ class Distribution:
 
     @property
     def root(self) -> Path:
+        """The folder that it is installed in."""
         return self.info.parent
 
     @cached_property
-    def requires(self) -> list[Requirement]:
-        headers = read_if_present(self.info / "METADATA").partition("\n\n")[0]
-        lines = re.findall(r"(?im)^Requires-Dist:\s*(.+)$", headers) or self._egg_requirements()
-        found = []
-        for line in lines:
-            try:
-                found.append(Requirement(line))
-            except InvalidRequirement:
-                continue
-        return found
+    def _metadata(self) -> PathDistribution:
+        from importlib.metadata import PathDistribution
 
-    def _egg_requirements(self) -> list[str]:
-        lines, markers = [], ""
-        for line in read_if_present(self.info / "requires.txt").splitlines():
-            if line.startswith("["):
-                extra, _, marker = line.strip("[]").partition(":")
-                markers = " and ".join(filter(None, (marker and f"({marker})", extra and f'extra == "{extra}"')))
-            elif line.strip():
-                lines.append(f"{line}; {markers}" if markers else line)
-        return lines
+        return PathDistribution(self.info)
+
+    @cached_property
+    def requires(self) -> list[Requirement]:
+        """The requirements that it declares, with their markers."""
+        with suppress(OSError, ValueError):  # damaged metadata must not stop the repair of an environment
+            return parse_requirements(self._metadata.requires or ())
+        return []
 
     @cached_property
     def record(self) -> dict[str, str]:
-        """Its files, relative to `root`, with their hashes. They are as the metadata has them, so not to be trusted."""
-        if text := read_if_present(self.info / "RECORD").replace("\0", ""):
-            return {row[0]: "".join(row[1:2]) for row in csv.reader(text.splitlines()) if row}
+        """Its files, relative to `root`, with their hashes. They are as the metadata has them, so not to be trusted.
+
+        importlib.metadata's own list leaves out the files that are gone, and those are the ones that matter here.
+        """
+        if text := read_if_present(self.info / "RECORD"):
+            return _read_record(text)
         listed = read_if_present(self.info / "installed-files.txt").splitlines()
         return {os.path.normpath(f"{self.info.name}/{line}"): "" for line in listed}
 
     @cached_property
     def origin(self) -> str | None:
         """The URL or folder that it was installed from, if it did not come from an index."""
-        try:
-            return str(json.loads(read_if_present(self.info / "direct_url.json"))["url"])
-        except (ValueError, KeyError, TypeError):
-            return None
+        with suppress(ValueError, KeyError, TypeError):
+            return str(json.loads(self._metadata.read_text("direct_url.json") or "")["url"])
+        return None
 
     def is_from(self, wheel_url: str) -> bool:
         """Whether it has the contents of a local wheel."""
@@ -78,19 +80,25 @@ class Distribution:
 
         try:
             with zipfile.ZipFile(url2pathname(wheel_url.partition("#")[0].removeprefix("file://"))) as wheel:
-                listed = wheel.read(f"{self.info.name}/RECORD").decode("utf-8", "replace").splitlines()
+                listed = _read_record(wheel.read(f"{self.info.name}/RECORD").decode("utf-8", "replace"))
         except (OSError, KeyError, zipfile.BadZipFile):
             return False
-        return all(self.record.get(row[0], row[1]) == row[1] for row in csv.reader(listed) if len(row) > 1)
+        return all(self.record.get(name, digest) == digest for name, digest in listed.items())
 
     def missing_files(self) -> list[str]:
-        """Files that it installed and that are gone, as after a twin was uninstalled."""
+        """Files that it installed and that are gone, as after a package that shared them was uninstalled."""
         root = str(self.root)
         expected = (name for name in self.record if not name.endswith((".pyc", "nvidia/__init__.py")))
         return [name for name in expected if not name.startswith("..") and not os.path.lexists(f"{root}/{name}")]
 
 
+def _read_record(text: str) -> dict[str, str]:
+    rows = csv.reader(text.replace("\0", "").splitlines())
+    return {row[0]: "".join(row[1:2]) for row in rows if row}
+
+
 def distributions_in(folder: Path) -> list[Distribution]:
+    """The packages in a folder, known by the names of their metadata folders. A damaged one may have a name twice."""
     found = []
     for entry in sorted(os.listdir(folder)) if folder.is_dir() else ():
         if match := _METADATA_FOLDER.fullmatch(entry):

@@ -6,8 +6,9 @@ import re
 import tempfile
 import zipfile
 from collections.abc import Sequence
+from importlib.metadata import PathDistribution
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from packaging.version import Version
 
@@ -48,8 +49,8 @@ def from_wheel(path: Path) -> PreparedPackage:
                 else:
                     paths.append(("lib", name))
                 if top.endswith(".dist-info") and rest == "entry_points.txt":
-                    paths += _scripts(wheel.read(name).decode("utf-8", "replace"))
-    except (zipfile.BadZipFile, OSError) as error:
+                    paths += _scripts(zipfile.Path(wheel, f"{top}/"))
+    except (zipfile.BadZipFile, OSError, ValueError, TypeError) as error:
         raise InstallerError(f"{path} is not a readable wheel: {error}.", "Nothing was changed.") from None
     if escaping := [name for _, name in paths if name.startswith("/") or ".." in re.split(r"[/\\]", name)]:
         raise InstallerError(f"{path.name} would write outside the environment: {escaping[0]}.", "Nothing was changed.")
@@ -58,9 +59,10 @@ def from_wheel(path: Path) -> PreparedPackage:
     )
 
 
-def _scripts(entry_points: str) -> list[tuple[str, str]]:
-    sections = re.findall(r"(?ms)^\[(?:console|gui)_scripts\](.*?)(?=^\[|\Z)", entry_points)
-    names = (name for section in sections for name in re.findall(r"(?m)^\s*([^\s=]+)\s*=", section))
+def _scripts(metadata_folder: zipfile.Path) -> list[tuple[str, str]]:
+    """The launchers that an installer will write for a wheel's entry points."""
+    entry_points = PathDistribution(cast(Path, metadata_folder)).entry_points
+    names = [entry.name for entry in entry_points if entry.group in ("console_scripts", "gui_scripts")]
     return [("scripts", name + suffix) for name in names for suffix in ("", ".exe")]
 
 

@@ -18,9 +18,10 @@ from pip_gpu.files import read_if_present
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.job import Job
 from pip_gpu.machines import tags
-from pip_gpu.matrix.model import Build, Matrix
+from pip_gpu.matrix.libraries import is_library
+from pip_gpu.matrix.model import Matrix
+from pip_gpu.matrix.rows import Build
 from pip_gpu.selection.model import FrameworkRequirement, InstalledBuild, SelectionInput
-from pip_gpu.selection.requirements import is_library
 from pip_gpu.selection.search import Search
 
 

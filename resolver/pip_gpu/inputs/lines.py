@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote
@@ -78,6 +80,15 @@ def parse_line(text: str, origin: str = "", editable: bool = False) -> Requireme
     specifier = _wheel_identity(url)[1] if url else requirement.specifier
     name, extras = canonicalize_name(requirement.name), tuple(sorted(requirement.extras))
     return RequirementLine(name, extras, specifier, url, requirement.marker, editable, written=text, origin=origin)
+
+
+def parse_requirements(lines: Iterable[str]) -> list[Requirement]:
+    """The requirements in a package's metadata. Old packages have some that are not valid, and those are left out."""
+    found = []
+    for line in lines:
+        with suppress(InvalidRequirement):
+            found.append(Requirement(line))
+    return found
 
 
 def _is_path(text: str) -> bool:

@@ -20,7 +20,9 @@ from pip_gpu.index.listings import File, Index, best_wheel
 from pip_gpu.job import Job
 from pip_gpu.locking.offline import NO_TORCH_INDEX
 from pip_gpu.machines.tags import tag_ranks
-from pip_gpu.matrix.model import Build, Framework, Matrix, Row, backend_cuda
+from pip_gpu.matrix.framework import Framework
+from pip_gpu.matrix.model import Matrix
+from pip_gpu.matrix.rows import Build, Row, backend_cuda
 from pip_gpu.selection.model import Choice, FrameworkRequirement, SelectionInput
 
 TORCH_INDEX_SECONDS = 5

@@ -10,7 +10,8 @@ from packaging.specifiers import SpecifierSet
 
 from pip_gpu.cuda import Numbers
 from pip_gpu.locking.solvers import Conflict
-from pip_gpu.matrix.model import Build, Matrix
+from pip_gpu.matrix.model import Matrix
+from pip_gpu.matrix.rows import Build
 from pip_gpu.selection.model import Choice, Plan
 
 Exclusion = tuple[str, Numbers]  # a build's label and (), or a framework and the CUDA of its library wheels

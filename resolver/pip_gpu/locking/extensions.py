@@ -10,7 +10,7 @@ from pip_gpu.binaries.inspection import judge_all, read_wheel
 from pip_gpu.errors import NetworkError, UsageError
 from pip_gpu.index.listings import File
 from pip_gpu.job import Job
-from pip_gpu.selection.requirements import is_library
+from pip_gpu.matrix.libraries import is_library
 
 BUDGET = 32 << 20  # bytes read from one wheel
 

@@ -24,10 +24,11 @@ from pip_gpu.locking.extensions import doubts
 from pip_gpu.locking.offline import answer
 from pip_gpu.locking.solvers import Conflict, ResolvedPackage, SolverInput, solve, uses_uv
 from pip_gpu.locking.stubs import LABEL, Stubs
+from pip_gpu.matrix.libraries import is_library
 from pip_gpu.selection import no_fit
 from pip_gpu.selection.model import Choice, Plan, SelectionInput
 from pip_gpu.selection.planner import notices
-from pip_gpu.selection.requirements import is_library, is_planned
+from pip_gpu.selection.requirements import is_planned
 
 MAX_ATTEMPTS = 60
 

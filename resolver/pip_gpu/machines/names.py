@@ -8,9 +8,8 @@ from typing import Any
 
 from pip_gpu.cuda import JETSONS, Numbers, dotted, numbers
 from pip_gpu.errors import UsageError
-from pip_gpu.files import read_toml
+from pip_gpu.files import read_data
 from pip_gpu.machines.model import APPLE, Description, Gpu, Host
-from pip_gpu.matrix.load import DATA
 
 _GLUED = re.compile(r"^(nvidia|geforce|tesla|quadro|jetson|titan|gtx|rtx|gt(?=\d)|pro(?=\d))(?=.)")
 _GLUED_SUFFIX = re.compile(r"(?<=\d)(tisuper|ti|super|ada|nvl|sxm\d?|pcie)$")
@@ -25,7 +24,7 @@ _CAPABILITY = re.compile(r"(?:sm|compute|cc)[_ -]?([0-9]{1,2})\.?([0-9])[af]?|([
 
 @cache
 def _data() -> dict[str, Any]:
-    return read_toml(DATA / "gpus.toml", "GPU table")
+    return read_data("gpus.toml")
 
 
 def table(name: str) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from pip_gpu.cuda import Numbers, dotted, numbers
 from pip_gpu.errors import UsageError
 from pip_gpu.machines.model import Python
 from pip_gpu.matrix.load import load_matrix
-from pip_gpu.matrix.model import PLATFORMS
+from pip_gpu.matrix.rows import PLATFORMS
 
 _PLATFORM_WORDS = {
     "linux-aarch64": r"(linux[-_/])?aarch64|linux[-_/]arm64",

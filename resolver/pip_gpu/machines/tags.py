@@ -34,19 +34,27 @@ def tag_ranks(target: Target) -> dict[tags.Tag, int]:
     return {tag: rank for rank, tag in reversed(list(enumerate(supported)))}
 
 
-def markers(target: Target) -> dict[str, str]:
-    assert target.python
-    system, _, machine = (target.platform or "").partition("-")
-    full = dotted((*target.python.version, 0)[:3])
+def platform_markers(platform: str) -> dict[str, str]:
+    """The environment markers that depend on the platform alone."""
+    system, _, machine = platform.partition("-")
     return {
         "implementation_name": "cpython",
-        "implementation_version": full,
         "os_name": "nt" if system == "windows" else "posix",
         "platform_machine": "AMD64" if system == "windows" else machine,
         "platform_python_implementation": "CPython",
         "platform_system": "Darwin" if system == "macos" else system.title(),
-        "python_full_version": full,
-        "python_version": dotted(target.python.version[:2]),
         "sys_platform": {"windows": "win32", "macos": "darwin"}.get(system, system),
         "extra": "",
+    }
+
+
+def markers(target: Target) -> dict[str, str]:
+    """The environment markers that a requirement's condition is evaluated with."""
+    assert target.python
+    full = dotted((*target.python.version, 0)[:3])
+    return {
+        **platform_markers(target.platform or ""),
+        "implementation_version": full,
+        "python_full_version": full,
+        "python_version": dotted(target.python.version[:2]),
     }

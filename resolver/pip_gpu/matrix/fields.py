@@ -18,6 +18,8 @@ Converter = Callable[[Any], Any]
 
 
 def of_type(kind: type[T]) -> Callable[[Any], T]:
+    """A converter that accepts only values of exactly that type."""
+
     def convert(value: Any) -> T:
         if type(value) is not kind:
             raise ValueError(f"expected {kind.__name__}, found {value!r}")
@@ -27,6 +29,7 @@ def of_type(kind: type[T]) -> Callable[[Any], T]:
 
 
 def text(value: Any) -> str:
+    """A string that is safe to print."""
     if not of_type(str)(value).isprintable():
         raise ValueError(f"{value!r} has a control character")
     return str(value)
@@ -39,14 +42,18 @@ def parsed(parse: Callable[[str], T]) -> Callable[[Any], T]:
 
 
 def words(parse: Callable[[str], T]) -> Callable[[Any], tuple[T, ...]]:
+    """A converter for a string of words, each parsed on its own."""
     return parsed(lambda value: tuple(map(parse, value.split())))
 
 
 def listed(convert: Callable[[Any], T]) -> Callable[[Any], tuple[T, ...]]:
+    """A converter for a list."""
     return lambda value: tuple(map(convert, of_type(list)(value)))
 
 
 def matching(pattern: str, example: str) -> Callable[[Any], str]:
+    """A converter for a string that matches a pattern. `example` goes into the error."""
+
     def convert(value: Any) -> str:
         if not re.fullmatch(pattern, text(value)):
             raise ValueError(f"{value!r} is not like {example}")
@@ -56,6 +63,7 @@ def matching(pattern: str, example: str) -> Callable[[Any], str]:
 
 
 def one_of(*choices: str) -> Callable[[Any], str]:
+    """A converter for a string that is one of some choices."""
     return matching("|".join(map(re.escape, choices)), " or ".join(choices))
 
 
@@ -66,12 +74,14 @@ requirement = parsed(Requirement)
 
 
 def pair(value: Any) -> cuda.Numbers:
+    """A version of two parts, such as a CUDA release or a compute capability."""
     if len(numbers(value)) != 2:
         raise ValueError(f"{value!r} is not like 12.6")
     return numbers(value)
 
 
 def read_table(table: Any, where: str, fields: Mapping[str, Converter], required: Iterable[str] = ()) -> dict[str, Any]:
+    """Convert each value of a table by its field's converter. `where` places the table in errors."""
     if not isinstance(table, dict):
         raise UsageError(f"{where} must be a table.")
     for key in required:

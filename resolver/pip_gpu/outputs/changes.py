@@ -18,10 +18,10 @@ from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.job import Job
 from pip_gpu.locking.loop import Locked, Resolution
 from pip_gpu.machines.tags import markers
+from pip_gpu.matrix.libraries import is_library
 from pip_gpu.selection.model import Plan
 from pip_gpu.selection.no_fit import solve
 from pip_gpu.selection.planner import assemble
-from pip_gpu.selection.requirements import is_library
 
 
 class Changes(NamedTuple):

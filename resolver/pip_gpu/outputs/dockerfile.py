@@ -28,12 +28,12 @@ from pip_gpu.inputs.options import Options
 from pip_gpu.job import Job
 from pip_gpu.locking.solvers import uses_uv
 from pip_gpu.machines.model import Description
+from pip_gpu.matrix.libraries import is_library
 from pip_gpu.outputs import contents, formats
 from pip_gpu.outputs.contents import Contents
 from pip_gpu.outputs.header import comment, header, left_out
 from pip_gpu.outputs.requirements import Export, check_output
 from pip_gpu.selection.model import Plan
-from pip_gpu.selection.requirements import is_library
 
 FOLDER = "/opt/pip-gpu"
 _IMAGE = re.compile(r"[a-z0-9][a-zA-Z0-9._/:-]{0,254}(@sha256:[0-9a-f]{64})?")

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from pip_gpu.cuda import Code, Numbers, Support, dotted, driver_at_least, needs_jetson_builds, nvrtc_support
 from pip_gpu.machines.model import VENDORS, Gpu, Host, Target
-from pip_gpu.matrix.model import Build, Matrix, Rule, allows, backend_cuda
+from pip_gpu.matrix.model import Matrix
+from pip_gpu.matrix.rows import Build, Rule, as_version, backend_cuda
 from pip_gpu.selection.model import Choice, FrameworkRequirement, SelectionInput
 
 _JETSON_BUILDS = "https://docs.nvidia.com/deeplearning/frameworks/install-pytorch-jetson-platform/"
@@ -121,7 +122,9 @@ def _rules_for(build: Build, question: SelectionInput, hardware: Hardware) -> tu
     return tuple(
         rule
         for rule in question.matrix.frameworks[build.framework].rules
-        if rule.selects(build) and allows(rule.python, target.python.version[:2]) and rule.concerns(hardware.gpus)
+        if rule.selects(build)
+        and (as_version(target.python.version[:2]) in rule.python)
+        and rule.concerns(hardware.gpus)
     )
 
 
@@ -208,7 +211,7 @@ def _check_interpreter(build: Build, target: Target) -> None:
             plain = [python for python in build.pythons if not python.endswith("t")] or build.pythons
             span = " to ".join(dict.fromkeys((plain[0], plain[-1])))
             raise Unfit(f"has no wheel for Python {target.python} (it has {span})")
-    elif not allows(build.pythons, (*target.python.version, 99)[:3]):
+    elif as_version((*target.python.version, 99)[:3]) not in build.pythons:
         raise Unfit(f"needs Python {build.pythons}, not {target.python}")
     if build.glibc and build.glibc > (target.glibc or ()):
         have = f"glibc {dotted(target.glibc)}" if target.glibc else "another C library"
@@ -249,7 +252,7 @@ def _check_asked_cuda(cuda: Numbers, question: SelectionInput, exact: bool) -> N
     if question.backend and (cuda != forced if exact else cuda[:1] != forced[:1]):
         raise Unfit(f"is for CUDA {dotted(cuda)}, not for --backend {question.backend}")
     pins = question.library_pins
-    if pins and not (cuda[0] in pins and allows(pins[cuda[0]], cuda)):
+    if pins and not (cuda[0] in pins and (as_version(cuda) in pins[cuda[0]])):
         pinned = " and ".join(str(minors).lstrip("=") or str(major) for major, minors in sorted(pins.items()))
         raise Unfit(f"is for CUDA {dotted(cuda)}, and the requested libraries are for CUDA {pinned}")
 
@@ -266,7 +269,7 @@ def _library_options(
     major = wish.major if framework.spans_majors else build.cuda[0]
 
     def suits(version: Numbers) -> bool:
-        return major in (0, version[0]) and all(allows(bound, version) for bound in bounds)
+        return major in (0, version[0]) and all((as_version(version) in bound) for bound in bounds)
 
     if hardware.jetson:  # its libraries come with its system
         if not suits(question.toolkit or hardware.cuda):

@@ -11,11 +11,13 @@ from packaging.version import InvalidVersion, Version
 
 from pip_gpu.cuda import Code, dotted
 from pip_gpu.inputs.lines import RequirementLine
-from pip_gpu.matrix.model import ANY, Matrix
+from pip_gpu.matrix.libraries import is_library
+from pip_gpu.matrix.model import Matrix
+from pip_gpu.matrix.rows import ANY
 from pip_gpu.selection.fit import Hardware, Unfit
 from pip_gpu.selection.model import SelectionInput
 from pip_gpu.selection.no_fit import binding_limit, solve
-from pip_gpu.selection.requirements import gather_wishes, is_library, is_planned, pinned_cuda
+from pip_gpu.selection.requirements import gather_wishes, is_planned, pinned_cuda
 
 
 class Retargeted(NamedTuple):

@@ -13,7 +13,8 @@ from pip_gpu.cuda import Numbers, dotted
 from pip_gpu.errors import redact
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.machines.model import Target
-from pip_gpu.matrix.model import ANY, Build, Matrix, Rule
+from pip_gpu.matrix.model import Matrix
+from pip_gpu.matrix.rows import ANY, Build, Rule
 
 
 class FrameworkRequirement(NamedTuple):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pip_gpu.cuda import dotted, numbers
 from pip_gpu.errors import NoFitError
 from pip_gpu.machines.model import VENDORS, Host, Python
-from pip_gpu.matrix.model import Build
+from pip_gpu.matrix.rows import Build
 from pip_gpu.selection.fit import impossible_driver, kind_of
 from pip_gpu.selection.model import Choice, FrameworkRequirement, SelectionInput
 from pip_gpu.selection.search import Search

@@ -11,21 +11,14 @@ from packaging.version import InvalidVersion, Version
 
 from pip_gpu.errors import UsageError
 from pip_gpu.inputs.lines import RequirementLine
-from pip_gpu.matrix.model import ANY, Matrix
+from pip_gpu.matrix.libraries import is_library
+from pip_gpu.matrix.model import Matrix
+from pip_gpu.matrix.rows import ANY
 from pip_gpu.selection.model import FrameworkRequirement
 
-# What a framework brings along, in versions that belong to its build. nvidia-ml-py and the like are ordinary packages.
-_LIBRARY = re.compile(
-    r"nvidia-(cublas|cuda-[a-z]+|cudnn|cufft|cufile|curand|cusolver|cusparse(lt)?|nccl|nvjitlink|nvshmem|nvtx|nvvm)"
-    r"(-cu[0-9]+)?|cuda-(toolkit|bindings)|(pytorch-)?triton(-rocm|-xpu)?"
-)
 # The plan supplies what these would: they take any minor, and some cannot be met beside torch, or at all.
 _CUDA_EXTRA = re.compile(r"ctk|cudnn|(and|with)[-_]cuda|cuda|cu(da)?[0-9]{2}([-_](pip|local))?")
 _NUMBERED_AS_CUDA = re.compile(r"cuda-toolkit|nvidia-cuda-(nvrtc|runtime)(-cu[0-9]+)?")
-
-
-def is_library(name: str) -> bool:
-    return bool(_LIBRARY.fullmatch(name))
 
 
 def is_planned(line: RequirementLine, matrix: Matrix) -> bool:

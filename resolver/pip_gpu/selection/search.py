@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from pip_gpu.cuda import dotted
-from pip_gpu.matrix.model import Build, Framework, allows
+from pip_gpu.matrix.framework import Framework
+from pip_gpu.matrix.rows import Build, as_version
 from pip_gpu.selection.fit import Hardware, Unfit, fit
 from pip_gpu.selection.model import Choice, SelectionInput
 
@@ -17,7 +18,7 @@ def clash(one: Choice, other: Choice, question: SelectionInput) -> str | None:
     frameworks = question.matrix.frameworks
     for needer, needed in ((one.build, other.build), (other.build, one.build)):
         if (need := needer.needs) and need.name == needed.framework:
-            if not allows(need.specifier, needed.version.release):
+            if as_version(needed.version.release) not in need.specifier:
                 return f"needs {need}" if needer is one.build else f"is not the {need} that {other.build.label} needs"
             if frameworks[needer.framework].follows and needer.backend != needed.backend:
                 return f"has another backend than {other.build.label}"

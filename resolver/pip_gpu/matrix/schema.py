@@ -1,0 +1,109 @@
+"""The fields that each table of a matrix file may have, and how each is converted."""
+
+from __future__ import annotations
+
+import datetime
+from typing import Any
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from pip_gpu.matrix import fields as f
+from pip_gpu.matrix.rows import PLATFORMS
+
+
+def _pythons(value: str) -> tuple[str, ...] | SpecifierSet:
+    """A list such as `3.12 3.13t`, or a specifier."""
+    if not value[:1].isdigit():
+        return SpecifierSet(value)
+    return tuple(map(f.matching(r"[23]\.[0-9]+t?", "3.12 or 3.13t"), value.split()))
+
+
+def _template(value: Any) -> str:
+    """A requirement in which {version} and {major} are filled in later."""
+    f.requirement(f.text(value).replace("{version}", "1").replace("{major}", "12"))
+    return str(value)
+
+
+_name = f.matching(r"[a-z0-9]+(-[a-z0-9]+)*", "cupy-cuda12x")
+_driver = f.matching(r"[0-9]{3,4}(\.[0-9]+){0,2}", "535.54.03")
+_platforms = f.words(f.one_of(*PLATFORMS))
+_backends = f.words(f.matching(r"[a-z][a-z0-9.]*", "cu126"))
+_table, _list = f.of_type(dict), f.of_type(list)
+PROVENANCE = {"evidence": f.one_of("measured", "documented", "assumed"), "source": f.text}
+
+TOP = {
+    "format": f.of_type(int),
+    "updated": f.of_type(datetime.date),
+    "torch_index": f.text,
+    "assumed_driver": _driver,
+    "shared_dependencies": f.words(_name),
+    **dict.fromkeys(("toolkits", "last_drivers", "notices"), _list),
+    **dict.fromkeys(("sources", "library_names", "library_suffixes", "frameworks", "builds", "measured"), _table),
+}
+TOOLKIT = {
+    **PROVENANCE,
+    "version": f.pair,
+    "driver": f.words(_driver),
+    "floor": f.words(_driver),
+    "ptx": f.pair,
+    "targets": f.archs,
+    "wheels": _platforms,
+    "glibc": f.pair,
+    "image": f.matching(r"[0-9.]+-\{flavour\}-[a-z0-9.]+", "12.6.3-{flavour}-ubuntu24.04"),
+}
+LAST_DRIVER = {**PROVENANCE, "below": f.pair, "branch": _driver, "generation": f.text}
+NOTICE = {**PROVENANCE, "name": _name, "below": f.pair, "text": f.text}
+ROW = {
+    **PROVENANCE,
+    "versions": f.words(Version),
+    "releases": f.specifier,
+    "platforms": _platforms,
+    "backends": _backends,
+    "cuda": f.pair,
+    "sass": f.archs,
+    "ptx": f.archs,
+    "python": f.parsed(_pythons),
+    "glibc": f.pair,
+    "needs": f.requirement,
+    "brings": f.words(_name),
+    "depends": f.words(f.requirement),
+    "gfx": f.words(f.matching("gfx[0-9a-f]+", "gfx90a")),
+    "unofficial": f.text,
+    "note": f.text,
+}
+RULE = {
+    **PROVENANCE,
+    **dict.fromkeys(("releases", "cuda", "python", "runtime", "toolkits"), f.specifier),
+    **dict.fromkeys(("below_capability", "for_capability", "min_capability", "max_capability"), f.pair),
+    **dict.fromkeys(("refuse", "warning", "because"), f.text),
+    **dict.fromkeys(("requires", "constraints", "build_constraints"), f.listed(_template)),
+    "platforms": _platforms,
+    "backends": _backends,
+    "needs": f.requirement,
+    "only_binary": f.words(_name),
+    "from_index": f.words(_name),
+    "brings": f.words(_name),
+    "min_driver": _driver,
+    "vendor": f.one_of("nvidia", "amd", "intel", "apple"),
+    "libraries": f.one_of("wheels", "system"),
+    "compiles": f.one_of("ptx", "cubin"),
+    "helper": f.one_of("cupy-loader", "chainer-shim"),
+}
+FRAMEWORK = {
+    "priority": f.of_type(int),
+    "distributions": lambda value: {_name(name): f.specifier(spec) for name, spec in _table(value).items()},
+    "follows": _name,
+    "libraries": f.words(_name),
+    **dict.fromkeys(("runs_on_cpu", "newest_cuda_first", "spans_majors", "thin", "front_end"), f.of_type(bool)),
+    "loads_newest_nvrtc": f.of_type(bool),
+    "unknown_gpu_advice": f.text,
+    "library_extra": _name,
+    "replaces": f.words(_name),
+    "advice": lambda value: {f.one_of(*PLATFORMS)(key): f.text(text) for key, text in _table(value).items()},
+    "measured_on": _platforms,
+    "measured": f.specifier,
+    "flags_in": f.text,
+    "code_in": f.words(str),
+    "rules": _list,
+}
