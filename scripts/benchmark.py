@@ -17,6 +17,7 @@ from pathlib import Path
 
 import pip_gpu
 from pip_gpu import payloads
+from pip_gpu.compat.profile import Driver
 from pip_gpu.cuda import numbers
 from pip_gpu.environment.distributions import installed
 from pip_gpu.environment.interpreter import inspect_interpreter
@@ -26,7 +27,6 @@ from pip_gpu.machines.names import capability_of
 from pip_gpu.matrix.load import MEASURED, SHIPPED, load_matrix
 from pip_gpu.matrix.rows import Build
 from pip_gpu.reporter import Reporter
-from pip_gpu.selection.fit import Driver
 
 US = [sys.executable, "-m", "pip_gpu"]
 UV = [shutil.which("uv", path=os.path.dirname(sys.executable)) or "uv"]
@@ -116,17 +116,17 @@ def lock(args: argparse.Namespace) -> None:
 
 
 def verify(args: argparse.Namespace) -> None:
-    order = {
+    request = {
         "packages": ["driver", "torch", "torchvision", "cupy"],
         "device": 0,
         "host_checks": True,
         "capabilities": [],
     }
-    order |= {"cpu": False, "vendor": "nvidia", "cuda_major": None, "needs_toolkit": ""}
+    request |= {"cpu": False, "vendor": "nvidia", "cuda_majors": {}, "missing_toolkits": {}}
     Path("bare.py").write_text(
         "import os, sys, tempfile\nos.environ.update(CUPY_CACHE_DIR=tempfile.mkdtemp(), CUDA_CACHE_DISABLE='1')\n"
         f"sys.path.insert(0, {payloads.FOLDER!r})\nimport smoke\nfor suite in ('driver', 'torch', 'cupy'):\n"
-        f"    assert all(o['status'] == 'passed' for o in smoke.outcomes(dict({order!r}, suite=suite)))\n"
+        f"    assert all(o['status'] == 'passed' for o in smoke.outcomes(dict({request!r}, suite=suite)))\n"
     )
     compare(
         "verify",

@@ -10,7 +10,7 @@ from support import wheels
 from support.running import cli, linux_only
 from test_plan import plan
 
-pytestmark = [linux_only, pytest.mark.usefixtures("venv"), pytest.mark.xfail(reason="not mended yet")]
+pytestmark = [linux_only, pytest.mark.usefixtures("venv")]
 
 TARGET = ["--platform", "linux", "--python-version", "3.12", "--torch-index", "none"]
 H100, T4 = ["--gpu", "h100", "--driver", "580", *TARGET], ["--gpu", "t4", "--driver", "535", *TARGET]

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from conftest import MODERN
 from pip_gpu.checks.causes import signatures, usual
-from pip_gpu.checks.diagnose import diagnose
+from pip_gpu.commands.diagnose import diagnose
 from pip_gpu.inputs.options import Options
-from pip_gpu.job import Job
+from pip_gpu.reporter import Reporter
 from support import wheels
 from support.running import cli, linux_only
 
@@ -38,7 +38,7 @@ FORMS = {
 
 def causes(*pieces):
     options = Options(log_only=True, platform="linux", torch_index="http://127.0.0.1/whl")
-    return diagnose(pieces, Job((), options, online=False)).causes
+    return diagnose(pieces, options, Reporter()).causes
 
 
 @pytest.mark.parametrize("form", FORMS)

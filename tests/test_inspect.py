@@ -113,7 +113,7 @@ def test_the_census_does_not_depend_on_how_the_stream_is_cut(sizes):
 
 def read(path):
     with WheelFile(str(path), Http(Sources())) as file:
-        return scan(ZipArchive(file, "it"), full=True)
+        return scan(ZipArchive(file, "it"), budget=None).facts
 
 
 @pytest.mark.parametrize("compression", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])

@@ -3,7 +3,6 @@
 import pytest
 
 from pip_gpu.errors import NoFitError
-from pip_gpu.inputs.options import Options
 from pip_gpu.machines.local import probe_machine
 from pip_gpu.machines.target import host_warnings
 from pip_gpu.matrix.load import load_matrix
@@ -24,8 +23,8 @@ def intel(address, device):
     return pci(address, device, "0x030000") | {f"sys/bus/pci/devices/{address}/vendor": "0x8086"}
 
 
-def probe(tmp_path, files, platform="linux-x86_64", **options):
-    return probe_machine(load_matrix(), Options(**options), platform, tree(tmp_path / "root", files))
+def probe(tmp_path, files, platform="linux-x86_64", backend=""):
+    return probe_machine(load_matrix(), 10, backend, platform, tree(tmp_path / "root", files))
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pip_gpu.errors import UsageError
-from pip_gpu.inputs.requirements_files import read_request
+from pip_gpu.inputs.requirements_files import read_requirements
 
 DIGEST = "ab" * 32
 TEXT = f"""\
@@ -27,7 +27,7 @@ def test_files_read_as_pip_reads_them(tmp_path, monkeypatch, encoding, newline):
     (tmp_path / "sub" / "wheels").mkdir(parents=True)
     for name, text in {"r.txt": TEXT, "sub/more.txt": "-cc.txt\n-f wheels\ncupy # é", "sub/c.txt": "numpy<2"}.items():
         (tmp_path / name).write_bytes(text.replace("\n", newline).encode(encoding))
-    request = read_request(files=["r.txt"]).for_target({"sys_platform": "linux"})
+    request = read_requirements(files=["r.txt"]).for_target({"sys_platform": "linux"})
     assert [(line.name, str(line.specifier)) for line in request.lines] == [
         ("torch", "<3,>=2"), ("six", "==1.0"), ("pkg", "==1.0+cu126"), ("named", ""), ("cupy", ""),
     ]  # fmt: skip
@@ -57,7 +57,7 @@ def test_files_read_as_pip_reads_them(tmp_path, monkeypatch, encoding, newline):
 def test_broken_files_name_the_cause(tmp_path, content, said):
     (tmp_path / "r.txt").write_bytes(content)
     with pytest.raises(UsageError, match=said):
-        read_request(files=["r.txt"])
+        read_requirements(files=["r.txt"])
 
 
 PIECES = [
@@ -95,7 +95,7 @@ PIECES = [
 def test_any_text_is_read_or_refused(tmp_path, text):
     (tmp_path / "r.txt").write_text(text, encoding="utf-8")
     try:
-        lines = read_request(files=["r.txt"]).lines
+        lines = read_requirements(files=["r.txt"]).lines
     except UsageError as error:
         assert error.message
     else:

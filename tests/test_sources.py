@@ -187,4 +187,4 @@ def test_the_default_index_is_pips_own():
 def test_a_constraint_that_holds_a_framework_back_is_called_one(tmp_path):
     (tmp_path / "c.txt").write_text("torch<=2.8.0\n")
     found = cli("plan", "torch", "-c", "c.txt", "--gpu", "h100", "--driver", "580", "--json").json
-    assert found["rejected"][0]["reason"] == "does not match the constraint torch<=2.8.0"
+    assert found["rejected"][0]["reason"] == "does not match the constraint torch<=2.8.0 (c.txt:1)"

@@ -15,44 +15,45 @@ if TYPE_CHECKING:
 
     from pip_gpu.checks.report import Report
     from pip_gpu.commands.install import Installation
-    from pip_gpu.job import Job
+    from pip_gpu.inputs.options import Options
     from pip_gpu.machines.model import Target
+    from pip_gpu.reporter import Reporter
     from pip_gpu.selection.model import Plan
 
 __all__ = ["__version__", "detect", "install", "plan", "verify"]
 
 
-def _job(requirements: str | Iterable[str], options: dict[str, Any], online: bool) -> Job:
+def _arguments(words: str | Iterable[str], options: dict[str, Any]) -> tuple[list[str], Options, Reporter]:
+    """What a command takes, with a reporter that prints nothing."""
     from pip_gpu.inputs.options import load_options
-    from pip_gpu.job import Job
+    from pip_gpu.reporter import Reporter
 
-    listed = [requirements] if isinstance(requirements, str) else list(requirements)
-    return Job(listed, load_options(options), online=online)
+    return [words] if isinstance(words, str) else list(words), load_options(options), Reporter()
 
 
 def detect(**options: Any) -> Target:
     """The GPUs, the driver, the toolkit and the interpreter."""
-    return _job((), options, online=False).detected()
+    from pip_gpu.commands.detect import detect
+
+    return detect(*_arguments((), options)[1:])
 
 
 def plan(requirements: str | Iterable[str] = (), **options: Any) -> Plan:
     """The builds to use, and why. It uses no network, and raises NoFitError when nothing fits."""
-    from pip_gpu.locking.groups import plan_fleet
+    from pip_gpu.commands.plan import plan
 
-    return plan_fleet(_job(requirements, options, online=False))
+    return plan(*_arguments(requirements, options))
 
 
 def install(requirements: str | Iterable[str] = (), **options: Any) -> Installation:
     """Plan, install and verify. After any error, the environment is as it was."""
     from pip_gpu.commands.install import install
 
-    return install(_job(requirements, options, online=True))
+    return install(*_arguments(requirements, options))
 
 
 def verify(names: str | Iterable[str] = (), **options: Any) -> Report:
     """Run the smoke tests of the named frameworks, or of all that are installed. A failure is in the report."""
-    from pip_gpu.checks.verify import run_checks
-    from pip_gpu.environment.venvs import recovered
+    from pip_gpu.commands.verify import verify
 
-    job = recovered(_job(names, options, online=False))
-    return run_checks(job, job.requirements)
+    return verify(*_arguments(names, options))

@@ -11,6 +11,7 @@ from pip_gpu.environment.mutex import recover_own_environment
 
 
 def main() -> int:
+    """Recover from a killed run if need be, then run the command line."""
     gc.set_threshold(50_000)  # start-up makes many objects and no garbage; looking for it costs a tenth of a plan
     # A killed run may have left our own dependencies half installed. If this fails, the command meets and reports it.
     with suppress(JournalError, OSError):

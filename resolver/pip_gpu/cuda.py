@@ -24,12 +24,14 @@ def needs_jetson_builds(gpu: Numbers, driver_cuda: Numbers) -> bool:
 
 @cache
 def numbers(text: str) -> Numbers:
+    """Read a dotted number: (12, 6), for 12.6."""
     if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,9})*", text):
         raise ValueError(f"{text!r} is not a dotted number")
     return tuple(map(int, text.split(".")))
 
 
 def dotted(value: Numbers) -> str:
+    """Write a dotted number."""
     return ".".join(map(str, value))
 
 
@@ -57,6 +59,7 @@ class Arch(NamedTuple):
 
 @cache
 def parse_arch(text: str) -> Arch:
+    """Read a target such as 86 or 90a."""
     match = re.fullmatch(r"([0-9]{1,2})([0-9])([af]?)", text)
     if not match:
         raise ValueError(f"{text!r} is not an architecture such as 86, 90a or 100f")

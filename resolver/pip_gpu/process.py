@@ -16,12 +16,15 @@ _KILL_WAIT = 2  # a process stuck inside a hung driver cannot be killed, so it i
 
 
 class Result(NamedTuple):
+    """How a program ended, and what it printed."""
+
     returncode: int | None  # None when the time limit ran out
     stdout: str
     stderr: str
 
     @property
     def ok(self) -> bool:
+        """Whether it exited with status 0."""
         return self.returncode == 0
 
     def ending(self) -> str:
@@ -74,6 +77,7 @@ class Child:
             return Result(returncode, _text(self._out), _text(self._err))
 
     def kill(self) -> None:
+        """End the program, if it still runs."""
         if self._process and self._process.poll() is None:
             self._process.kill()
             with suppress(subprocess.TimeoutExpired):

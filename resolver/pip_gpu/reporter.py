@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 
 class Reporter:
+    """Told of progress and of notes, and does nothing with them."""
+
     def note(self, text: str) -> None:
         """Something that the user should see."""
 

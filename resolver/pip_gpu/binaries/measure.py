@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Sequence
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -13,16 +11,13 @@ from packaging.tags import Tag
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from pip_gpu.binaries.archive import MAX_TEXT, ZipArchive
-from pip_gpu.binaries.remote import WheelFile
-from pip_gpu.binaries.scan import Scan, metadata_of, parse_metadata, scan, scan_installed
+from pip_gpu.binaries.cuda_version import with_minor
+from pip_gpu.binaries.metadata import open_wheel
+from pip_gpu.binaries.scan import Scan, scan
 from pip_gpu.cuda import Numbers
-from pip_gpu.environment.distributions import Distribution
-from pip_gpu.errors import UsageError
-from pip_gpu.index.http import Http, body, local_path
+from pip_gpu.index.http import Http
 from pip_gpu.index.listings import File
 from pip_gpu.inputs.lines import parse_requirements
-from pip_gpu.machines.model import Target
 from pip_gpu.machines.tags import platform_markers
 from pip_gpu.matrix.framework import Framework
 from pip_gpu.matrix.libraries import TOOLKIT_PACKAGE, without_cuda_suffix
@@ -38,71 +33,37 @@ _PLATFORM_TAGS = {
 _LEGACY_GLIBC = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 17)}
 
 
-@contextmanager
-def open_wheel(file: File, http: Http) -> Iterator[ZipArchive]:
-    with WheelFile(file.url, http) as stream:
-        yield ZipArchive(stream, file.filename)
-
-
-def requirements_of(file: File, http: Http) -> tuple[str, ...]:
-    """A wheel's requirements, without downloading it."""
-    if file.has_metadata and not local_path(file.url):
-        response = http.get(f"{file.url}.metadata", accept=(403, 404))
-        text = body(response, MAX_TEXT).decode("utf-8", "replace")
-        if response.ok:
-            return parse_metadata(text)[2]
-    with open_wheel(file, http) as archive:
-        return parse_metadata(metadata_of(archive))[2]
-
-
 def on_platform(files: Sequence[File], platform: str) -> list[File]:
+    """The wheels among `files` that are for a platform, whatever their Python."""
     return [file for file in files if any(re.fullmatch(_PLATFORM_TAGS[platform], tag.platform) for tag in file.tags)]
 
 
 def measure(files: Sequence[File], platform: str, framework: Framework, matrix: Matrix, http: Http) -> Row:
-    """Read one of a release's wheels for a platform. Those for other Pythons hold the same GPU code."""
+    """Read the last of a release's wheels for a platform. Those for other Pythons hold the same GPU code."""
     with open_wheel(files[-1], http) as archive:
-        found = scan(archive, framework.flags_in, framework.code_in)
+        found = scan(archive, framework)
     glibc = max(min(map(_glibc, file.tags)) for file in files)
-    return _row(found, files[-1].version, platform, framework, matrix)._replace(python=_pythons(files), glibc=glibc)
+    return row_of(found, files[-1].version, platform, framework, matrix)._replace(python=pythons_of(files), glibc=glibc)
 
 
-def measure_installed(dist: Distribution, target: Target, framework: Framework, matrix: Matrix) -> Row:
-    try:
-        found = scan_installed(dist, framework)[0]
-    except UsageError:  # it has no list of its files
-        found = Scan(dist.name, str(dist.version), (), (), False, (), (), (), True)
-    return _row(found, dist.version, target.platform or "", framework, matrix)
-
-
-def _row(found: Scan, version: Version, platform: str, framework: Framework, matrix: Matrix) -> Row:
-    found = replace(found, libraries=()) if framework.thin else found
-    code = found.code()
-    requirements = _requirements(found.requires, platform, "")
+def row_of(found: Scan, version: Version, platform: str, framework: Framework, matrix: Matrix) -> Row:
+    """The row that a scan makes, for any Python and glibc."""
+    facts = found.facts._replace(libraries=()) if framework.thin else found.facts
+    code = facts.common_code()
+    requirements = _requirements(found.metadata.requires, platform, "")
     return Row(
         evidence="measured",
         source="wheel",
         versions=(Version(version.public),),
         platforms=(platform,),
         backends=(version.local or "",),
-        cuda=full_cuda_version(found, matrix) if code or found.cuda else (),
+        cuda=with_minor(facts, matrix) if code or facts.cuda else (),
         sass=code.sass,
         ptx=code.ptx,
         needs=next((need for need in requirements if need.name == framework.follows), None),
         brings=() if framework.libraries else _libraries(requirements, matrix),
-        depends=shared_bounds(found.requires, platform, framework, matrix),
+        depends=_shared_bounds(found.metadata.requires, platform, framework, matrix),
     )
-
-
-def full_cuda_version(found: Scan, matrix: Matrix) -> Numbers:
-    """Where a wheel shows only its CUDA major, the version of its PTX tells the minor."""
-    if len(found.cuda) == 2:
-        return found.cuda
-    isa = max((library.ptx_isa for library in found.libraries), default=())
-    toolkits = [t for t in matrix.toolkits if t.version[: len(found.cuda)] == found.cuda]
-    if isa and toolkits:
-        return next((t.version for t in toolkits if t.ptx >= isa), toolkits[-1].version)
-    return (*found.cuda, 0) if found.cuda else ()
 
 
 def _requirements(lines: Sequence[str], platform: str, extra: str) -> list[Requirement]:
@@ -118,7 +79,9 @@ def _requirements(lines: Sequence[str], platform: str, extra: str) -> list[Requi
     return found
 
 
-def shared_bounds(lines: Sequence[str], platform: str, framework: Framework, matrix: Matrix) -> tuple[Requirement, ...]:
+def _shared_bounds(
+    lines: Sequence[str], platform: str, framework: Framework, matrix: Matrix
+) -> tuple[Requirement, ...]:
     """A wheel's bounds on the packages that frameworks often disagree about."""
     requirements = _requirements(lines, platform, framework.library_extra)
     shared = (need for need in requirements if without_cuda_suffix(need.name) in matrix.shared_dependencies)
@@ -132,12 +95,14 @@ def _libraries(requirements: Sequence[Requirement], matrix: Matrix) -> tuple[str
 
 
 def _glibc(tag: Tag) -> Numbers:
+    """The glibc that a tag asks for; () if it asks for none."""
     if match := re.match(r"manylinux_([0-9]+)_([0-9]+)", tag.platform):
         return int(match[1]), int(match[2])
     return _LEGACY_GLIBC.get(tag.platform.split("_")[0], ())
 
 
-def _pythons(files: Sequence[File]) -> tuple[str, ...] | SpecifierSet:
+def pythons_of(files: Sequence[File]) -> tuple[str, ...] | SpecifierSet:
+    """The Pythons that a release has wheels for."""
     exact: set[tuple[int, int, str]] = set()
     for file in files:
         for tag in file.tags:

@@ -5,10 +5,13 @@ from __future__ import annotations
 import io
 import re
 import tempfile
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
-from pip_gpu.errors import NetworkError, UsageError
+from pip_gpu.errors import NetworkError, UsageError, strip_credentials
 from pip_gpu.index.http import Http, body, chunks, local_path
+
+if TYPE_CHECKING:
+    from requests import Response
 
 MAX_READ = 8 << 20  # the zip directory is read in one piece, so this also bounds the number of members
 MAX_DOWNLOAD = 16 << 30
@@ -38,17 +41,25 @@ class WheelFile(io.RawIOBase):
         response = self._http.get(self._url, {"Range": "bytes=0-0", "Accept-Encoding": "identity"}, accept=(416, 501))
         total = re.search(r"/([0-9]+)$", response.headers.get("Content-Range", ""))
         if response.status_code == 206 and total:
-            self.size, self.bytes_read = int(total[1]), len(body(response, 1))
+            self._refuse_web_page(response, body(response, 1))
+            self.size, self.bytes_read = int(total[1]), 1
             return
         if response.status_code != 200:
             response.close()
             response = self._http.get(self._url)
         self._file, self._spooled = tempfile.TemporaryFile(), True  # noqa: SIM115 (closed in close())
         for chunk in chunks(response):
+            if not self.bytes_read:
+                self._refuse_web_page(response, chunk)
             self.bytes_read += self._file.write(chunk)
             if self.bytes_read > MAX_DOWNLOAD:
                 raise NetworkError(f"{self._url} is larger than the limit of {MAX_DOWNLOAD >> 30} GiB.")
         self.size = self.bytes_read
+
+    def _refuse_web_page(self, response: Response, start: bytes) -> None:
+        """A proxy or a portal may answer every request with a page of its own. A zip file starts with P."""
+        if "html" in response.headers.get("Content-Type", "") and not start.startswith(b"P"):
+            raise NetworkError(f"{strip_credentials(self._url)} gave a web page in place of a wheel.")
 
     def close(self) -> None:
         if self._file:

@@ -1,4 +1,4 @@
-"""Writing the tiny wheels that stand in for packages during resolution, and that carry our helpers."""
+"""Writing the tiny wheels of pip-gpu's own: the resolver's stubs, and the helpers."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from pathlib import Path
 def write_wheel(
     folder: Path, name: str, version: str, requires: Iterable[str] = (), files: Mapping[str, bytes] | None = None
 ) -> Path:
+    """Write a wheel that any Python can install. The same arguments give the same bytes."""
     stem = f"{name.replace('-', '_')}-{version}"
     headers = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
     headers += (f"Requires-Dist: {requirement}" for requirement in requires)

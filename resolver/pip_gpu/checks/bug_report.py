@@ -7,47 +7,46 @@ import os
 import platform
 import re
 from contextlib import suppress
+from pathlib import Path
 
 from pip_gpu.checks.doctor import Checkup
 from pip_gpu.cuda import dotted
-from pip_gpu.environment.distributions import installed
+from pip_gpu.environment.state import InstalledState
 from pip_gpu.errors import redact
-from pip_gpu.job import Job
-from pip_gpu.matrix.libraries import is_library
 from pip_gpu.version import __version__
 
 _VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_PATH", "CUDA_HOME", "LD_LIBRARY_PATH")
 _TOO_COMMON = {"root", "user", "localhost", "cuda", "nvidia", "torch", "python"}  # they identify no one
 
 
-def markdown(checkup: Checkup, job: Job) -> str:
-    target = job.target
-    packages = [
-        dist
-        for name, dist in sorted(installed(job.environment).items())
-        if job.matrix.owner(name) or is_library(name) or name == "numpy" or name.startswith("pip-gpu-")
-    ]
-    facts = {
+def markdown(checkup: Checkup, state: InstalledState, prefix: Path) -> str:
+    """The findings, the machine and the GPU packages of the environment at `prefix`."""
+    facts = [f"- **{name}:** {value}" for name, value in _facts(state).items()]
+    findings = [f"- `{cause.code}`: {cause.evidence}" for cause in checkup.causes] or ["None."]
+    names = (name for name in sorted(state.distributions) if _is_of_interest(name, state))
+    packages = [f"{name}=={state.distributions[name].version}" for name in names]
+    lines = ["## pip-gpu doctor", "", *facts, "", "### Findings", "", *findings, ""]
+    lines += ["### Packages", "", "```", *packages, "```", ""]
+    return anonymous("\n".join(lines), str(prefix))
+
+
+def _facts(state: InstalledState) -> dict[str, str]:
+    target = state.target
+    return {
         "Machine": "; ".join(target.hardware()),
         "System": target.software(),
         "Toolkit": dotted(target.toolkit.version) if target.toolkit else "none found",
-        "pip-gpu": f"{__version__}, matrix of {job.matrix.updated}",
+        "pip-gpu": f"{__version__}, matrix of {state.matrix.updated}",
         **{name: f"`{os.environ[name]}`" for name in _VARIABLES if name in os.environ},
     }
-    lines = [
-        "## pip-gpu doctor",
-        "",
-        *(f"- **{name}:** {value}" for name, value in facts.items()),
-        "",
-        "### Findings",
-        "",
-    ]
-    lines += [f"- `{cause.code}`: {cause.evidence}" for cause in checkup.causes] or ["None."]
-    lines += ["", "### Packages", "", "```", *(f"{dist.name}=={dist.version}" for dist in packages), "```", ""]
-    return anonymous("\n".join(lines), str(job.environment.prefix))
+
+
+def _is_of_interest(name: str, state: InstalledState) -> bool:
+    return state.is_gpu_package(name) or name == "numpy" or name.startswith("pip-gpu-")
 
 
 def anonymous(text: str, prefix: str) -> str:
+    """The text without credentials, GPU ids, user and host names, or the path of the environment at `prefix`."""
     text = redact(text)
     for path, stand_in in ((prefix, "<env>"), (os.path.expanduser("~"), "~")):
         text = text.replace(path, stand_in) if len(path) > len("/usr") else text

@@ -18,15 +18,19 @@ def squeeze(text: str) -> bytes:
 
 
 class Phrase(NamedTuple):
+    """A message as pieces of squeezed text, with gaps between them for names and numbers."""
+
     pieces: tuple[bytes, ...]
     gaps: tuple[int, ...]  # the longest that may stand before each piece after the first
 
     @classmethod
     def parse(cls, text: str) -> Phrase:
+        """In a signature's text, * is a long gap and ~ a short one."""
         parts = re.split(r"([*~])", text)
         return cls(tuple(map(squeeze, parts[::2])), tuple(_GAPS[mark] for mark in parts[1::2]))
 
     def last_in(self, squeezed: bytes) -> tuple[int, int] | None:
+        """The start and the end of its last occurrence."""
         if len(self.pieces) == 1:
             start = squeezed.rfind(self.pieces[0])
             return (start, start + len(self.pieces[0])) if start >= 0 else None
@@ -38,6 +42,8 @@ class Phrase(NamedTuple):
 
 
 class Signature(NamedTuple):
+    """The wordings of one error, and what it can mean. data/signatures.toml describes each field."""
+
     phrases: tuple[Phrase, ...]
     causes: tuple[str, ...]
     weight: int
@@ -48,7 +54,22 @@ class Signature(NamedTuple):
     final: bool
 
 
+class Finding(NamedTuple):
+    """A fault that was found in an environment."""
+
+    code: str
+    evidence: str
+    command: str = ""  # the one that mends it, where an install would not
+
+    def with_fix(self, install_command: str) -> Cause:
+        """As a cause, with the command to run."""
+        command = self.command or install_command
+        return Cause(self.code, self.evidence, f"Run: {command}", command=command)
+
+
 class Cause(NamedTuple):
+    """Why something does not work, and what to do about it."""
+
     code: str
     evidence: str
     fix: str
@@ -57,9 +78,11 @@ class Cause(NamedTuple):
 
     @property
     def meaning(self) -> str:
+        """The cause code in words."""
         return usual(self.code, "meaning")
 
     def to_json(self) -> dict[str, Any]:
+        """Its entry among a result's `causes`."""
         return {**self._asdict(), "question": self.question or None, "command": self.command or None}
 
 
@@ -69,11 +92,13 @@ def _data() -> dict[str, Any]:
 
 
 def usual(code: str, field: str) -> str:
+    """What is said of a cause by default: its `meaning`, its `fix`, or what to `ask`."""
     return str(_data()["causes"][code].get(field, ""))
 
 
 @cache
 def signatures() -> tuple[Signature, ...]:
+    """Every error that is known."""
     return tuple(
         Signature(
             tuple(map(Phrase.parse, row["text"])),

@@ -58,19 +58,17 @@ def read_log(path: str) -> Iterator[str]:
     try:
         with nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
             start = file.read(_PIECE)
-            blocks = chain([start], iter(lambda: file.read(_PIECE), b""))
-            for number, piece in enumerate(codecs.iterdecode(blocks, json.detect_encoding(start), "replace")):
-                if number == 0 and _is_binary(piece[:_BLOCK]):
-                    hint = "If it is compressed, unpack it into a pipe."
-                    raise UsageError(f"The log {path} is not a text file.", hint)
-                yield piece
+            encoding = json.detect_encoding(start)
+            if encoding != "utf-16" and _is_binary(start[:_BLOCK]):
+                raise UsageError(f"The log {path} is not a text file.", "If it is compressed, unpack it into a pipe.")
+            yield from codecs.iterdecode(chain([start], iter(lambda: file.read(_PIECE), b"")), encoding, "replace")
     except OSError as error:
         raise UsageError(f"Cannot read the log {path}: {error.strerror}.") from None
 
 
-def _is_binary(text: str) -> bool:
+def _is_binary(data: bytes) -> bool:
     """A terminal's log has a few control characters. Compressed data has many."""
-    return len(re.findall(r"[\x01-\x06\x0e-\x19]", text)) * 20 > len(text)
+    return len(re.findall(rb"[\x01-\x06\x0e-\x19]", data)) * 20 > len(data)
 
 
 def _clean(text: str) -> str:

@@ -13,6 +13,8 @@ from pip_gpu.inputs.options import Options
 
 
 class Parser(argparse.ArgumentParser):
+    """A parser whose errors are pip-gpu's own, so that they come out as JSON too."""
+
     def __init__(self, prog: str, description: str | None, epilog: str, **extra: Any) -> None:
         formatter = argparse.RawDescriptionHelpFormatter
         super().__init__(
@@ -20,10 +22,12 @@ class Parser(argparse.ArgumentParser):
         )
 
     def error(self, message: str) -> NoReturn:
+        """Raise, in place of printing and exiting."""
         raise UsageError(f"{message[0].upper()}{message[1:]}.", f"See `{self.prog} --help`.")
 
 
 def build(name: str, command: ModuleType) -> Parser:
+    """The parser for the command that a module of this package implements."""
     parser = Parser(
         f"pip-gpu {name}", command.__doc__, f"examples:\n{command.EXAMPLES}", usage=f"%(prog)s {command.USAGE}"
     )
@@ -33,6 +37,7 @@ def build(name: str, command: ModuleType) -> Parser:
 
 
 def parse(name: str, command: ModuleType, argv: Sequence[str]) -> argparse.Namespace:
+    """Parse a command's arguments, in any order."""
     # argparse takes time with the square of the number of flags, and a fleet has thousands of these.
     machines, rest, words = [], [], iter(argv)
     for word in words:
@@ -50,6 +55,7 @@ def parse(name: str, command: ModuleType, argv: Sequence[str]) -> argparse.Names
 
 
 def given(args: argparse.Namespace) -> dict[str, Any]:
+    """The options among the arguments. One that was not given is None."""
     return {field.name: getattr(args, field.name, None) for field in fields(Options)}
 
 
@@ -68,10 +74,12 @@ class _Group:
 
 
 def group(parser: argparse.ArgumentParser, title: str) -> _Group:
+    """Start a titled group of flags."""
     return _Group(parser, title)
 
 
 def requirements(parser: argparse.ArgumentParser) -> None:
+    """Add what to install, and how to choose among its builds."""
     parser.add_argument("words", nargs="*", metavar="REQ", help="cupy, 'torch<2.8', any other package, a path or a URL")
     add = group(parser, "requirements")
     add.many("-r --requirement", "FILE", "read requirements from a file")
@@ -86,6 +94,7 @@ def requirements(parser: argparse.ArgumentParser) -> None:
 
 
 def target(parser: argparse.ArgumentParser) -> None:
+    """Add the machines and the environment."""
     add = group(parser, "target (default: this machine)")
     add.many("--gpu", "X", "a name (t4), a capability (8.6) or a cloud type (g5.xlarge); repeatable")
     add.value("--driver", "V", "the NVIDIA driver, as in 535 or 535.230.02")
@@ -100,6 +109,7 @@ def target(parser: argparse.ArgumentParser) -> None:
 
 
 def sources(parser: argparse.ArgumentParser) -> None:
+    """Add where packages come from."""
     add = group(parser, "sources (default: as pip is configured)")
     add.value("-i --index-url", "URL", "the main index")
     add.many("--extra-index-url", "URL", "a further index")
@@ -113,6 +123,7 @@ def sources(parser: argparse.ArgumentParser) -> None:
 
 
 def changing(parser: argparse.ArgumentParser) -> None:
+    """Add how an environment is changed."""
     add = group(parser, "installing")
     add.value("--installer", "auto|pip|uv", "auto is uv, and pip where uv cannot serve")
     add.switch("--dry-run", "list the changes and the download size; change nothing")
@@ -122,12 +133,14 @@ def changing(parser: argparse.ArgumentParser) -> None:
 
 
 def testing(parser: argparse.ArgumentParser) -> None:
+    """Add how the smoke tests run."""
     add = group(parser, "smoke test")
     add.switch("--require-gpu", "fail where there is no GPU to test on")
     add.value("--verify-timeout", "S", "seconds for each framework (default: 300)")
 
 
 def output(parser: argparse.ArgumentParser) -> None:
+    """Add how much is printed, and in which form."""
     add = group(parser, "output")
     add.switch("--json", "print one JSON object; notes go to stderr")
     add.switch("-q --quiet", "print only results and errors")

@@ -41,12 +41,15 @@ def wrap(text: str, first: str = "", rest: str = "") -> str:
 
 
 def coloured(text: str, word: str, stream: TextIO) -> str:
+    """The text with a status word in colour, if the stream is a terminal that wants that."""
     if word not in _COLOURS or not stream.isatty() or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
         return text
     return re.sub(rf"(?i)\b{word}\b", lambda match: f"\x1b[{_COLOURS[word]}m{match[0]}\x1b[0m", text, count=1)
 
 
 class Console(Reporter):
+    """The reporter that prints."""
+
     def __init__(self, json: bool = False, quiet: bool = False, verbose: bool = False) -> None:
         self.json, self._quiet, self._verbose = json, quiet, verbose
         self._progress: Progress | None = None
@@ -58,9 +61,11 @@ class Console(Reporter):
             print(coloured(wrap(text, first, rest), highlight, sys.stdout), flush=True)
 
     def field(self, label: str, text: str) -> None:
+        """A part of the result, beside a label."""
         self.line(text, label.ljust(_LABEL_WIDTH), " " * _LABEL_WIDTH, highlight=label.lower())
 
     def result(self, document: dict[str, Any]) -> None:
+        """The result as JSON, if that was asked for."""
         if self.json:
             import json
 
@@ -73,13 +78,16 @@ class Console(Reporter):
             sys.stdout.buffer.write(text.encode("utf-8"))
 
     def error(self, text: str) -> None:
+        """Why the command failed."""
         self._aside(coloured(wrap(text, "error: "), "error", sys.stderr))
 
     def note(self, text: str) -> None:
+        """Something that the user should see, unless -q."""
         if not self._quiet:
             self._aside(wrap(text))
 
     def detail(self, text: str) -> None:
+        """Something for -v."""
         if self._verbose and text:
             self._aside(redact(text))
 
@@ -87,13 +95,20 @@ class Console(Reporter):
         print(text, file=sys.stderr, flush=True)
 
     def plan(self, plan: Plan) -> None:
+        """The plan that an install is about to carry out."""
         from pip_gpu.cli.plan import show_plan
 
         if self.json:
-            for warning in plan.warnings:
-                self.note(f"warning: {warning}")
+            self.plan_notes(plan)
         elif not self._quiet:
             show_plan(plan, self)
+
+    def plan_notes(self, plan: Plan) -> None:
+        """A plan's departures and warnings, for when stdout is kept for something else."""
+        for departure in plan.departures:
+            self.note(f"note: {departure}")
+        for warning in plan.warnings:
+            self.note(f"warning: {warning}")
 
     @contextmanager
     def step(self, text: str, size: int | None = None) -> Iterator[Callable[[int], None]]:

@@ -6,9 +6,10 @@ import argparse
 
 from pip_gpu.cli import arguments
 from pip_gpu.cli.console import Console
+from pip_gpu.commands.detect import detect
 from pip_gpu.cuda import dotted
 from pip_gpu.inputs.options import Options
-from pip_gpu.job import Job
+from pip_gpu.machines.model import Host
 
 USAGE = "[options]"
 EXAMPLES = """\
@@ -19,31 +20,44 @@ EXAMPLES = """\
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the command's own arguments."""
     arguments.target(parser)
 
 
 def run(args: argparse.Namespace, options: Options, console: Console) -> int:
-    target = Job((), options, console, online=False).detected()
+    """Run the command, and return its exit code."""
+    target = detect(options, console)
     console.result(target.to_json())
-    for host in target.hosts if not console.json else ():
-        how = {fact: f" (from {source})" for fact, source in host.found_by}
+    for host in () if console.json else target.hosts:
         if len(target.hosts) > 1:
             console.field("Machine", host.label)
-        for number, gpu in enumerate(host.gpus):
-            slices = f", {len(gpu.mig)} MIG slices" if gpu.mig else ""
-            console.field(f"GPU {number}", f"{gpu}{slices}{how.get('gpus', '')}")
-        if not host.gpus:
-            console.field("GPU", "unknown" if host.label else "none")
-        console.field("Driver", f"{host.driver}{how.get('driver', '')}" if host.driver else "unknown")
-        compatible = ", through a forward-compatibility library" if host.forward_compatible else ""
-        console.field("CUDA", f"up to {dotted(host.cuda)}{compatible}{how.get('cuda', '')}" if host.cuda else "unknown")
-        if host.problem:
-            console.field("Problem", host.problem.message)
-        for note in host.notes:
-            console.field("Note", note)
+        _show_gpus(host, console)
+        _show_driver(host, console)
     toolkit = target.toolkit
-    console.field(
-        "Toolkit", " at ".join(filter(None, (dotted(toolkit.version), toolkit.path))) if toolkit else "none found"
-    )
+    found = " at ".join(filter(None, (dotted(toolkit.version), toolkit.path))) if toolkit else "none found"
+    console.field("Toolkit", found)
     console.field("System", (target.software() or "unknown") + (", under WSL" if target.hosts[0].wsl else ""))
     return 0
+
+
+def _source(fact: str, host: Host) -> str:
+    source = dict(host.found_by).get(fact)
+    return f" (from {source})" if source else ""
+
+
+def _show_gpus(host: Host, console: Console) -> None:
+    for number, gpu in enumerate(host.gpus):
+        slices = f", {len(gpu.mig)} MIG slices" if gpu.mig else ""
+        console.field(f"GPU {number}", f"{gpu}{slices}{_source('gpus', host)}")
+    if not host.gpus:
+        console.field("GPU", "unknown" if host.label else "none")
+
+
+def _show_driver(host: Host, console: Console) -> None:
+    console.field("Driver", f"{host.driver}{_source('driver', host)}" if host.driver else "unknown")
+    compatible = ", through a forward-compatibility library" if host.forward_compatible else ""
+    console.field("CUDA", f"up to {dotted(host.cuda)}{compatible}{_source('cuda', host)}" if host.cuda else "unknown")
+    if host.problem:
+        console.field("Problem", host.problem.message)
+    for note in host.notes:
+        console.field("Note", note)

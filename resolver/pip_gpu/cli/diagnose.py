@@ -7,13 +7,12 @@ import sys
 from collections.abc import Sequence
 
 from pip_gpu.checks.causes import Cause
-from pip_gpu.checks.diagnose import diagnose
 from pip_gpu.checks.logs import read_log
 from pip_gpu.cli import arguments
 from pip_gpu.cli.console import Console
+from pip_gpu.commands.diagnose import diagnose
 from pip_gpu.errors import UsageError
 from pip_gpu.inputs.options import Options
-from pip_gpu.job import Job
 
 USAGE = "[FILE|-] [options]"
 EXAMPLES = """\
@@ -24,17 +23,19 @@ EXAMPLES = """\
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the command's own arguments."""
     parser.add_argument("log", nargs="?", metavar="FILE", help="the log (default: standard input)")
     arguments.group(parser, "the log").switch("--log-only", "it is from another machine: ignore this one")
     arguments.target(parser)
 
 
 def run(args: argparse.Namespace, options: Options, console: Console) -> int:
+    """Run the command, and return its exit code."""
     if not args.log and sys.stdin.isatty():
         raise UsageError(
             "There is no log to read.", "Name a file, or pipe one in: python train.py 2>&1 | pip-gpu diagnose"
         )
-    diagnosis = diagnose(read_log(args.log or "-"), Job((), options, console, online=False))
+    diagnosis = diagnose(read_log(args.log or "-"), options, console)
     console.result(diagnosis.to_json())
     show_causes(diagnosis.causes, console, "Likeliest", "Or")
     if not diagnosis.causes:
@@ -43,6 +44,7 @@ def run(args: argparse.Namespace, options: Options, console: Console) -> int:
 
 
 def show_causes(causes: Sequence[Cause], console: Console, first: str, later: str) -> None:
+    """Print the causes, labelling the first one and the later ones as given."""
     for position, cause in enumerate(causes):
         if position:
             console.line()

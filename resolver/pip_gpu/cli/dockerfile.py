@@ -9,10 +9,8 @@ from dataclasses import replace
 from pip_gpu.cli import arguments
 from pip_gpu.cli.console import Console
 from pip_gpu.cli.requirements import show_export
+from pip_gpu.commands.dockerfile import write_dockerfile
 from pip_gpu.inputs.options import Options
-from pip_gpu.job import Job
-from pip_gpu.outputs import dockerfile
-from pip_gpu.outputs.requirements import save
 
 USAGE = "REQ... [-r FILE] [-o FILE] [options]"
 EXAMPLES = """\
@@ -22,6 +20,7 @@ EXAMPLES = """\
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the command's own arguments."""
     arguments.requirements(parser)
     add = arguments.group(parser, "the file")
     add.value("-o --output", "FILE", "write here")
@@ -33,10 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, options: Options, console: Console) -> int:
+    """Run the command, and return its exit code."""
     # An `output` in pyproject.toml names the requirements file, which this must not overwrite.
-    options = dockerfile.for_image(replace(options, output="" if args.output == "-" else args.output or ""))
-    export = dockerfile.render(Job(args.words, options, console, exporting=True))
-    if options.output:
-        save(options.output, export.text)
-    show_export(export, options, console)
+    options = replace(options, output="" if args.output == "-" else args.output or "")
+    show_export(write_dockerfile(args.words, options, console), options.output, console)
     return 0

@@ -4,15 +4,14 @@ No framework is imported; `verify` is what runs them."""
 from __future__ import annotations
 
 import argparse
-from dataclasses import replace
+from typing import Any
 
-from pip_gpu.checks.doctor import examine
+from pip_gpu.checks.doctor import Checkup
 from pip_gpu.cli import arguments
 from pip_gpu.cli.console import Console
 from pip_gpu.cli.diagnose import show_causes
-from pip_gpu.environment.venvs import recovered
+from pip_gpu.commands.doctor import Examination, doctor, repair_options
 from pip_gpu.inputs.options import Options
-from pip_gpu.job import Job
 
 USAGE = "[--fix] [--report] [options]"
 EXAMPLES = """\
@@ -23,6 +22,7 @@ EXAMPLES = """\
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the command's own arguments."""
     add = arguments.group(parser, "what to do")
     add.switch("--fix", "make the smallest change that mends it, all or nothing")
     add.switch("--report", "write Markdown for a bug report, without names or credentials")
@@ -31,35 +31,47 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, options: Options, console: Console) -> int:
-    options = replace(options, requirement=(), editable=(), upgrade=False)
-    job = recovered(Job((), options, console, online=False))
-    checkup = examine(job)
-    document = checkup.to_json()
-    if args.report:
-        from pip_gpu.checks.bug_report import markdown
-
-        document = {"schema": 1, "ok": not checkup.causes, "report": markdown(checkup, job)}
-        console.document(str(document["report"]))
-    else:
-        show_causes(checkup.causes, console, "Problem", "Problem")
-    if not checkup.causes and not args.report:
-        checked = ", ".join(map(str, checkup.frameworks.values()))
-        console.line(f"No problems found with {checked}." if checked else "No GPU framework is installed here.")
-        if checked and not job.target.gpus:
-            console.line("There is no GPU, so the builds were not checked against one; name one with --gpu.")
+    """Run the command, and return its exit code."""
+    examination = doctor(options, console)
+    checkup = examination.checkup
+    document = _show_report(examination, console) if args.report else _show_findings(examination, console)
     if args.fix and checkup.repair:
-        from pip_gpu.cli.install import install_and_show
-
-        console.line()
-        done = install_and_show(Job(checkup.repair, replace(options, retarget=True), console), console)
-        found, checkup = checkup.causes, checkup if options.dry_run else examine(job)
-        document = {
-            **checkup.to_json(),
-            "fixed": [c.to_json() for c in found if c not in checkup.causes],
-            "install": done.to_json(),
-        }
-        if checkup.causes and not options.dry_run:
-            console.line()
-            show_causes(checkup.causes, console, "Still", "Still")
+        checkup, document = _fix(checkup, options, console)
     console.result(document)
     return 1 if checkup.causes else 0
+
+
+def _show_report(examination: Examination, console: Console) -> dict[str, Any]:
+    from pip_gpu.checks.bug_report import markdown
+
+    environment, state, checkup = examination
+    report = markdown(checkup, state, environment.prefix)
+    console.document(report)
+    return {"schema": 1, "ok": not checkup.causes, "report": report}
+
+
+def _show_findings(examination: Examination, console: Console) -> dict[str, Any]:
+    checkup = examination.checkup
+    if checkup.causes:
+        show_causes(checkup.causes, console, "Problem", "Problem")
+    elif not checkup.frameworks:
+        console.line("No GPU framework is installed here.")
+    else:
+        console.line(f"No problems found with {', '.join(map(str, checkup.frameworks.values()))}.")
+        if not examination.state.target.gpus:
+            console.line("There is no GPU, so the builds were not checked against one; name one with --gpu.")
+    return checkup.to_json()
+
+
+def _fix(before: Checkup, options: Options, console: Console) -> tuple[Checkup, dict[str, Any]]:
+    """Install the repair, and examine the environment again."""
+    from pip_gpu.cli.install import install_and_show
+
+    console.line()
+    done = install_and_show(before.repair, repair_options(options), console)
+    after = before if options.dry_run else doctor(options, console).checkup
+    if after.causes and not options.dry_run:
+        console.line()
+        show_causes(after.causes, console, "Still", "Still")
+    fixed = [cause.to_json() for cause in before.causes if cause not in after.causes]
+    return after, {**after.to_json(), "fixed": fixed, "install": done.to_json()}

@@ -4,14 +4,16 @@ A remote wheel is read in part, and none of its code is run."""
 from __future__ import annotations
 
 import argparse
+from collections.abc import Sequence
 
 from pip_gpu.cli import arguments
 from pip_gpu.cli.console import Console
-from pip_gpu.commands.inspect import cuda_requirements, inspect
+from pip_gpu.commands.inspect import inspect
+from pip_gpu.compat.facts import Library
+from pip_gpu.compat.verdicts import Verdict
 from pip_gpu.cuda import Code, dotted
 from pip_gpu.files import human_size
 from pip_gpu.inputs.options import Options
-from pip_gpu.job import Job
 
 USAGE = "WHEEL|URL|REQ [options]"
 EXAMPLES = """\
@@ -23,6 +25,7 @@ _MAX_LISTED = 12
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the command's own arguments."""
     parser.add_argument("subject", metavar="WHEEL|URL|REQ", help="a bare name means the installed one, if there is one")
     add = arguments.group(parser, "reading")
     add.switch("--full", "read every library to its end")
@@ -39,27 +42,39 @@ def _targets(code: Code) -> str:
 
 
 def run(args: argparse.Namespace, options: Options, console: Console) -> int:
-    result = inspect(Job([args.subject], options, console), bool(args.full), bool(args.installed))
+    """Run the command, and return its exit code."""
+    result = inspect(args.subject, options, console, full=bool(args.full), only_installed=bool(args.installed))
     console.result(result.to_json())
-    found, size, read, cached = result.reading
+    reading = result.reading
+    facts = reading.scan.facts
     console.field("Wheel", result.source)
-    console.field("CUDA", "none: a CPU build" if found.cpu_only else dotted(found.cuda) or "unknown")
-    shown = found.libraries if options.verbose else found.libraries[:_MAX_LISTED]
-    lines = [
-        f"{one.name}\n  {_targets(one.code)}"
-        + (f"\n  in a few kernels only: {_targets(one.strays)}" if one.strays else "")
-        for one in shown
-    ]
-    lines += [f"and {len(found.libraries) - len(shown)} more (-v lists them)"] * (len(shown) < len(found.libraries))
-    console.field("Code", "\n".join(lines) or "none found")
-    if needs := [*found.needs, *cuda_requirements(found.requires)]:
+    console.field("CUDA", "none: a CPU build" if facts.cpu_only else dotted(facts.cuda) or "unknown")
+    console.field("Code", _listing(facts.libraries, options.verbose) or "none found")
+    if needs := [*facts.needs, *result.cuda_requirements]:
         console.field("Needs", " ".join(needs))
-    extent = "a sample; --full reads everything" if found.sampled else "every library"
-    cost = "from the cache" if cached else f"{human_size(read)} of {human_size(size)}"
+    extent = "a sample; --full reads everything" if facts.sampled else "every library"
+    cost = "from the cache" if reading.cached else f"{human_size(reading.bytes_read)} of {human_size(reading.size)}"
     console.field("Read", f"{cost} ({extent})")
-    for one in result.verdicts:
-        driver = f", driver {one.driver}" if one.driver else ""
-        console.field("Verdict", f"{one.verdict} on {one.gpu}{driver}{f': {one.reason}' if one.reason else ''}")
-    if not result.verdicts:
-        console.field("Verdict", "unknown: there is no GPU to judge by; name one with --gpu")
+    _show_verdicts(result.verdicts, console)
     return 0
+
+
+def _listing(libraries: Sequence[Library], whole: bool) -> str:
+    shown = libraries if whole else libraries[:_MAX_LISTED]
+    lines = []
+    for library in shown:
+        lines += [library.name, f"  {_targets(library.code)}"]
+        if library.strays:
+            lines.append(f"  in a few kernels only: {_targets(library.strays)}")
+    if len(shown) < len(libraries):
+        lines.append(f"and {len(libraries) - len(shown)} more (-v lists them)")
+    return "\n".join(lines)
+
+
+def _show_verdicts(verdicts: Sequence[Verdict], console: Console) -> None:
+    for one in verdicts:
+        driver = f", driver {one.driver}" if one.driver else ""
+        reason = f": {one.reason}" if one.reason else ""
+        console.field("Verdict", f"{one.verdict} on {one.gpu}{driver}{reason}")
+    if not verdicts:
+        console.field("Verdict", "unknown: there is no GPU to judge by; name one with --gpu")

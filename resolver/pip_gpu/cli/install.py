@@ -4,6 +4,7 @@ If anything fails, the environment is left as it was."""
 from __future__ import annotations
 
 import argparse
+from collections.abc import Sequence
 
 from pip_gpu.checks.report import FailedChecks
 from pip_gpu.cli import arguments
@@ -12,7 +13,7 @@ from pip_gpu.cli.verify import show_report
 from pip_gpu.commands.install import Installation, install
 from pip_gpu.files import human_size
 from pip_gpu.inputs.options import Options
-from pip_gpu.job import Job
+from pip_gpu.outputs.changes import Change
 
 USAGE = "REQ... [-r FILE] [options]"
 EXAMPLES = """\
@@ -23,32 +24,38 @@ EXAMPLES = """\
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the command's own arguments."""
     for add in (arguments.requirements, arguments.target, arguments.sources, arguments.changing, arguments.testing):
         add(parser)
 
 
 def run(args: argparse.Namespace, options: Options, console: Console) -> int:
-    console.result(install_and_show(Job(args.words, options, console), console).to_json())
+    """Run the command, and return its exit code."""
+    console.result(install_and_show(args.words, options, console).to_json())
     return 0
 
 
-def install_and_show(job: Job, console: Console) -> Installation:
+def install_and_show(words: Sequence[str], options: Options, console: Console) -> Installation:
+    """Install, and print the changes and the checks, whether or not those pass."""
     try:
-        done = install(job)
+        done = install(words, options, console)
     except FailedChecks as failure:
         show_report(failure.report, console, advice=False)
         raise
-    routine = [
-        change for change in done.changes if change.action == "install" and not (done.dry_run or job.options.verbose)
-    ]
-    lines = [str(change) for change in done.changes if change not in routine]
-    lines += [f"install {len(routine)} new package{'s' * (len(routine) != 1)}"] * bool(routine)
-    console.field("Would" if done.dry_run else "Changes", "\n".join(lines) or "nothing to do")
+    console.field("Would" if done.dry_run else "Changes", _summary(done.changes, done.dry_run or options.verbose))
     if done.dry_run:
         console.field("Download", human_size(done.download_size))
-    if done.verification:
-        show_report(done.verification, console, details=job.options.verbose)
-    elif not done.dry_run and done.plan.choices:
+    elif done.verification:
+        show_report(done.verification, console, details=options.verbose)
+    elif done.plan.choices:
         console.field("Checks", "skipped, as --no-verify asks")
     console.field("Python", str(done.python))
     return done
+
+
+def _summary(changes: Sequence[Change], in_full: bool) -> str:
+    """New packages are only counted, unless all is wanted `in_full`."""
+    lines = [str(change) for change in changes if in_full or change.action != "install"]
+    if new := len(changes) - len(lines):
+        lines.append(f"install {new} new package{'' if new == 1 else 's'}")
+    return "\n".join(lines) or "nothing to do"

@@ -55,6 +55,7 @@ def _usage(argv: Sequence[str], name: str) -> NoReturn:
 
 
 def run(argv: Sequence[str]) -> int:
+    """Run a command line, and return its exit code."""
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")  # the locale may not know a name's accents

@@ -7,10 +7,9 @@ import argparse
 
 from pip_gpu.cli import arguments
 from pip_gpu.cli.console import Console
+from pip_gpu.commands import plan as command
 from pip_gpu.cuda import dotted
 from pip_gpu.inputs.options import Options
-from pip_gpu.job import Job
-from pip_gpu.locking.groups import plan_fleet
 from pip_gpu.selection.model import Choice, Plan
 
 USAGE = "REQ... [-r FILE] [options]"
@@ -24,6 +23,7 @@ _LIBRARIES = {"own": "", "wheels": ", with its libraries as wheels", "system": "
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the command's own arguments."""
     arguments.requirements(parser)
     parser.add_argument("--explain", action="store_true", help="list every better build that was rejected")
     arguments.target(parser)
@@ -31,7 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, options: Options, console: Console) -> int:
-    plan = plan_fleet(Job(args.words, options, console, online=False))
+    """Run the command, and return its exit code."""
+    plan = command.plan(args.words, options, console)
     console.result(plan.to_json())
     show_plan(plan, console, args.explain)
     if plan.others:
@@ -40,12 +41,16 @@ def run(args: argparse.Namespace, options: Options, console: Console) -> int:
 
 
 def _describe(choice: Choice) -> str:
-    where = "already there" if choice.kept else "from PyTorch's index" if choice.build.backend else ""
-    cuda = f" for CUDA {dotted(choice.cuda)}{_LIBRARIES[choice.libraries]}" if choice.cuda else ""
-    return f"{choice.build.label}{cuda}{f' ({where})' if where else ''}"
+    text = choice.build.label
+    if choice.cuda:
+        text += f" for CUDA {dotted(choice.cuda)}{_LIBRARIES[choice.libraries]}"
+    if choice.kept:
+        return f"{text} (already there)"
+    return f"{text} (from PyTorch's index)" if choice.build.backend else text
 
 
 def show_plan(plan: Plan, console: Console, explain: bool = False) -> None:
+    """Print the choice. With `explain`, every better build is listed with why it was rejected."""
     hardware = plan.target.hardware()
     more = [f"and {len(hardware) - _MAX_MACHINES} more kinds"] if len(hardware) > _MAX_MACHINES else []
     console.field("Machine", "\n".join([*hardware[:_MAX_MACHINES], *more, plan.target.software()]))
@@ -53,7 +58,8 @@ def show_plan(plan: Plan, console: Console, explain: bool = False) -> None:
         console.field("Choice", "\n".join(map(_describe, plan.choices)))
     if plan.min_driver:
         console.field("Needs", f"driver {plan.min_driver} or newer")
-    if reasons := plan.rejected if explain else plan.why_not_newest:
-        console.field("Rejected" if explain else "Not newer", "\n".join(map(str, reasons)))
+    label, rejections = ("Rejected", plan.rejected) if explain else ("Not newer", plan.why_not_newest)
+    if reasons := dict.fromkeys([*map(str, rejections), *plan.departures]):
+        console.field(label, "\n".join(reasons))
     for warning in plan.warnings:
         console.field("Warning", warning)

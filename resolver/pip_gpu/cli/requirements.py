@@ -10,14 +10,12 @@ from dataclasses import replace
 
 from pip_gpu.cli import arguments
 from pip_gpu.cli.console import Console
-from pip_gpu.errors import NoFitError, UsageError
+from pip_gpu.commands.requirements import misfits, staleness, write_requirements
+from pip_gpu.errors import UsageError
 from pip_gpu.files import read_text
 from pip_gpu.inputs.options import Options, load_options
-from pip_gpu.job import Job
-from pip_gpu.locking.groups import plan_fleet
-from pip_gpu.outputs import requirements
+from pip_gpu.outputs.export import Export
 from pip_gpu.outputs.header import recorded_command
-from pip_gpu.outputs.requirements import Export
 
 USAGE = "REQ... [-r FILE] [-o FILE] [options]"
 EXAMPLES = """\
@@ -28,6 +26,7 @@ EXAMPLES = """\
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the command's own arguments."""
     arguments.requirements(parser)
     add = arguments.group(parser, "the file")
     add.value("-o --output", "FILE", "write here, keeping the file's pins unless -U")
@@ -39,46 +38,49 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, options: Options, console: Console) -> int:
+    """Run the command, and return its exit code."""
     if options.check:
         return _check(args, options, console)
     options = replace(options, output="" if options.output == "-" else options.output)
-    show_export(requirements.write(Job(args.words, options, console, exporting=True)), options, console)
+    show_export(write_requirements(args.words, options, console), options.output, console)
     return 0
 
 
-def show_export(export: Export, options: Options, console: Console) -> None:
-    for warning in (*export.plan.warnings, *export.notes):
-        console.note(f"warning: {warning}")
-    console.result(export.to_json(options.output))
-    if options.output:
+def show_export(export: Export, path: str, console: Console) -> None:
+    """Print the file, or say that it was written to `path`."""
+    console.plan_notes(export.plan)
+    for note in export.notes:
+        console.note(f"warning: {note}")
+    console.result(export.to_json(path))
+    if path:
         builds = ", ".join(choice.build.label for choice in export.plan.choices)
-        console.note(f"Wrote {options.output}: {builds or 'no GPU packages'}")
+        console.note(f"Wrote {path}: {builds or 'no GPU packages'}")
     else:
         console.document(export.text)
 
 
 def _check(args: argparse.Namespace, options: Options, console: Console) -> int:
+    words, options = _what_to_check(args, options)
+    name = options.output or ", ".join(options.requirement)
+    if not name:
+        raise UsageError("--check needs the file to check.", "Name it with -o FILE.")
+    problems = staleness(words, options, console) if options.output else misfits(words, options, console)
+    console.result({"schema": 1, "ok": not problems, "file": name, "problems": problems})
+    if problems:
+        console.line("\n".join([f"{name} no longer fits its targets:", *problems]))
+        return 1
+    console.line(f"{name} fits its targets.")
+    return 0
+
+
+def _what_to_check(args: argparse.Namespace, options: Options) -> tuple[list[str], Options]:
+    """The file may be named without -o. If no requirements are given, its header tells them."""
     words = args.words
     if not options.output and len(words) == 1 and os.path.isfile(words[0]):
         options, words = replace(options, output=words[0]), []
-    if options.output:
-        if not (words or options.requirement or options.editable):
-            words, options = _as_recorded(args, options.output)
-        problems = requirements.staleness(Job(words, replace(options, upgrade=False), console, exporting=True))
-    elif options.requirement:
-        try:
-            plan_fleet(Job(words, options, console, online=False, exporting=True))
-            problems = []
-        except NoFitError as error:
-            problems = [error.message]
-    else:
-        raise UsageError("--check needs the file to check.", "Name it with -o FILE.")
-    name = options.output or ", ".join(options.requirement)
-    console.result({"schema": 1, "ok": not problems, "file": name, "problems": problems})
-    console.line(
-        "\n".join([f"{name} no longer fits its targets:", *problems]) if problems else f"{name} fits its targets."
-    )
-    return 1 if problems else 0
+    if options.output and not (words or options.requirement or options.editable):
+        return _as_recorded(args, options.output)
+    return words, options
 
 
 def _as_recorded(args: argparse.Namespace, path: str) -> tuple[list[str], Options]:

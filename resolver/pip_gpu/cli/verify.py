@@ -7,12 +7,10 @@ import argparse
 from collections import Counter
 
 from pip_gpu.checks.report import Report
-from pip_gpu.checks.verify import run_checks
 from pip_gpu.cli import arguments
 from pip_gpu.cli.console import Console
-from pip_gpu.environment.venvs import recovered
+from pip_gpu.commands.verify import verify
 from pip_gpu.inputs.options import Options
-from pip_gpu.job import Job
 
 USAGE = "[NAME...] [options]"
 EXAMPLES = """\
@@ -23,39 +21,54 @@ EXAMPLES = """\
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the command's own arguments."""
     parser.add_argument("words", nargs="*", metavar="NAME", help="frameworks to test (default: all that are installed)")
     arguments.testing(parser)
     arguments.target(parser)
 
 
 def run(args: argparse.Namespace, options: Options, console: Console) -> int:
-    report = run_checks(recovered(Job((), options, console, online=False)), args.words)
+    """Run the command, and return its exit code."""
+    report = verify(args.words, options, console)
     console.result(report.to_json())
     show_report(report, console, details=True)
     return 0 if report.ok else 1
 
 
 def show_report(report: Report, console: Console, details: bool = False, advice: bool = True) -> None:
-    """One line for the checks of a package that ended alike."""
-    alike: dict[tuple[str, str, int | None, str], list[str]] = {}
-    for check in report.checks:
-        detail = "" if check.status == "passed" else " ".join(check.detail.split())[:600]
-        alike.setdefault((check.status, check.package, check.device, detail), []).append(check.check)
-    for position, ((status, package, device, detail), names) in enumerate(alike.items()):
-        where = "" if device is None else f" on GPU {device}"
-        text = f"{package}{where}: {', '.join(names)}{f' ({detail})' if detail else ''}"
-        console.line(text, f"{'' if position else 'Checks':<10}{status:<9}", " " * 19, highlight=status)
+    """Print the checks; with `details` also the libraries that were loaded, and with `advice` what to do next."""
+    _show_checks(report, console)
     counts = Counter(check.status for check in report.checks)
     console.field("", ", ".join(f"{counts[status]} {status}" for status in ("passed", "failed", "skipped")))
     if details and report.libraries:
-        folders: dict[str, list[str]] = {}
-        for path in report.libraries:
-            folder, _, name = path.replace("\\", "/").rpartition("/")
-            folders.setdefault(folder, []).append(name)
-        console.field("Loaded", "\n".join(f"{folder}/\n  {' '.join(names)}" for folder, names in folders.items()))
+        console.field("Loaded", _by_folder(report.libraries))
     for cause in report.causes[:1]:
         console.field("Cause", f"{cause.code}: {cause.meaning}")
         if advice:
             console.field("Fix", cause.fix)
     for text in report.advice if advice else ():
         console.field("Next", text)
+
+
+def _show_checks(report: Report, console: Console) -> None:
+    """One line for the checks of a package that ended alike."""
+    alike: dict[tuple[str, str, int | None, str], list[str]] = {}
+    for check in report.checks:
+        detail = "" if check.status == "passed" else " ".join(check.detail.split())[:600]
+        alike.setdefault((check.status, check.package, check.device, detail), []).append(check.check)
+    label = "Checks"
+    for (status, package, device, detail), names in alike.items():
+        where = "" if device is None else f" on GPU {device}"
+        why = f" ({detail})" if detail else ""
+        console.line(
+            f"{package}{where}: {', '.join(names)}{why}", f"{label:<10}{status:<9}", " " * 19, highlight=status
+        )
+        label = ""
+
+
+def _by_folder(paths: tuple[str, ...]) -> str:
+    folders: dict[str, list[str]] = {}
+    for path in paths:
+        folder, _, name = path.replace("\\", "/").rpartition("/")
+        folders.setdefault(folder, []).append(name)
+    return "\n".join(f"{folder}/\n  {' '.join(names)}" for folder, names in folders.items())

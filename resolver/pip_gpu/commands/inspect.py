@@ -4,93 +4,124 @@ from __future__ import annotations
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from packaging.version import Version
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
 
-from pip_gpu.binaries.inspection import Reading, Verdict, arch_names, judge_all, read_wheel, worst
+from pip_gpu.binaries.cache import Reading, read_wheel
 from pip_gpu.binaries.measure import on_platform
-from pip_gpu.binaries.scan import scan_installed
-from pip_gpu.cuda import dotted
-from pip_gpu.environment.distributions import installed
+from pip_gpu.binaries.scan import SAMPLE_BUDGET, Scan, scan_installed
+from pip_gpu.commands.machines import find_environment, load_target
+from pip_gpu.commands.request import request_for, torch_index_root
+from pip_gpu.commands.sources import read_online
+from pip_gpu.compat.verdicts import Verdict, judge, worst
+from pip_gpu.cuda import Code, dotted
+from pip_gpu.environment.distributions import Distribution, installed
+from pip_gpu.environment.interpreter import Environment
+from pip_gpu.environment.state import InstalledState
 from pip_gpu.errors import NoFitError, UsageError
-from pip_gpu.index.listings import File, best_wheel
+from pip_gpu.index.listings import File, Index, best_wheel, file_at
 from pip_gpu.inputs.lines import RequirementLine
-from pip_gpu.job import Job
-from pip_gpu.locking.catalogue import file_at
+from pip_gpu.inputs.options import Options
+from pip_gpu.inputs.requirements_files import WrittenRequest
+from pip_gpu.machines.model import Target
 from pip_gpu.machines.tags import tag_ranks
+from pip_gpu.matrix.load import load_matrix
+from pip_gpu.matrix.model import Matrix
+from pip_gpu.reporter import Reporter
+from pip_gpu.selection.installed import selection_input
+from pip_gpu.selection.offline import plan_offline
 
 
 @dataclass(frozen=True)
 class Inspection:
+    """What a wheel holds, and how it runs on each GPU of the target."""
+
     source: str
     reading: Reading
     verdicts: list[Verdict]
 
+    @property
+    def cuda_requirements(self) -> list[str]:
+        """The library wheels that it asks for."""
+        requires = (
+            line for line in self.reading.scan.metadata.requires if re.match(r"nvidia[-_]|cuda[-_]toolkit", line)
+        )
+        return list(dict.fromkeys(line.partition(";")[0].strip() for line in requires))
+
     def to_json(self) -> dict[str, Any]:
-        found = self.reading.scan
+        """What `inspect --json` prints."""
+        metadata, facts = self.reading.scan
         return {
             "schema": 1,
-            "name": found.name,
-            "version": found.version,
+            "name": metadata.name,
+            "version": metadata.version,
             "source": self.source,
-            "cuda": dotted(found.cuda) or None,
-            **arch_names(found.code()),
+            "cuda": dotted(facts.cuda) or None,
+            **_arch_names(facts.common_code()),
             "verdict": worst(self.verdicts),
             "verdicts": [
-                {
-                    "gpu": v.gpu.name,
-                    "compute_capability": v.gpu.compute_capability,
-                    **dict(list(v._asdict().items())[1:]),
-                }
-                for v in self.verdicts
+                {**one._asdict(), "gpu": one.gpu.name, "compute_capability": one.gpu.compute_capability}
+                for one in self.verdicts
             ],
             "libraries": [
-                {"name": one.name, **arch_names(one.code), "strays": arch_names(one.strays)} for one in found.libraries
+                {"name": one.name, **_arch_names(one.code), "strays": _arch_names(one.strays)}
+                for one in facts.libraries
             ],
-            "needs": list(found.needs),
-            "requires": list(cuda_requirements(found.requires)),
-            "sampled": found.sampled,
-            "unread": list(found.unread),
+            "needs": list(facts.needs),
+            "requires": self.cuda_requirements,
+            "sampled": facts.sampled,
+            "unread": list(facts.unread),
             "cached": self.reading.cached,
             "bytes_read": self.reading.bytes_read,
             "size": self.reading.size,
         }
 
 
-def cuda_requirements(requires: tuple[str, ...]) -> list[str]:
-    lines = (line.partition(";")[0].strip() for line in requires if re.match(r"nvidia[-_]|cuda[-_]toolkit", line))
-    return list(dict.fromkeys(lines))
+def _arch_names(code: Code) -> dict[str, list[str]]:
+    return {"sass": list(map(str, code.sass)), "ptx": list(map(str, code.ptx))}
 
 
-def inspect(job: Job, full: bool, only_installed: bool = False) -> Inspection:
+def inspect(subject: str, options: Options, reporter: Reporter, full: bool, only_installed: bool) -> Inspection:
     """A bare name means what is installed, if it is; with a version, or for another system, it means the index's."""
-    line, foreign = job.written_request.lines[0], False
-    dist = installed(job.environment).get(line.name) if not line.url and job.for_this_environment else None
-    if (
-        dist
-        and line.specifier.contains(dist.version, True)
-        and (only_installed or not (line.specifier or job.options.upgrade))
-    ):
-        found, archive = scan_installed(dist, job.matrix.owner(dist.name), full)
-        source, reading = str(dist.info), Reading(found, sum(archive.costs.values()), archive.bytes_read)
-    elif only_installed:
-        raise UsageError(f"{line.written} is not installed for {job.environment.executable}.")
-    else:
-        file = _linked(line) if line.url else _newest(line, job)
-        # A wheel for another system is judged by its GPU code alone, unless the system was named.
-        foreign = bool(job.options.platform and file.tags and not on_platform([file], job.target.platform or ""))
-        with job.reporter.step(f"Reading {file.filename}"):
-            source, reading = (
-                file.filename,
-                read_wheel(file, job.index.http, job.matrix, full, cache=not job.sources.no_cache),
-            )
-    hosts = [(host, job.target.windows_numbering(host)) for host in job.target.hosts]
-    verdicts = judge_all(reading.scan, hosts, job.matrix)
-    if foreign:
-        verdicts = [one._replace(verdict="none", reason=f"it is not for {job.target.platform}") for one in verdicts]
-    return Inspection(source, reading, verdicts)
+    matrix, environment = load_matrix(options.matrix), find_environment(options)
+    written, sources = read_online([subject], options, environment)
+    line, target = written.lines[0], load_target(options, matrix, environment, reporter)
+    budget = None if full else SAMPLE_BUDGET
+    if only_installed or not (line.specifier or options.upgrade):
+        if dist := _installed(line, environment, target):
+            found, archive = scan_installed(dist.root, dist.record, matrix.owner(dist.name), budget)
+            reading = Reading(found, sum(archive.costs.values()), archive.bytes_read)
+            return Inspection(str(dist.info), reading, _verdicts(found, target, matrix))
+        if only_installed:
+            raise UsageError(f"{line.written} is not installed for {environment.executable}.")
+
+    index = Index(sources)
+    file = (
+        _linked(line) if line.url else _newest(_as_build(line, options, target, matrix), options, index, target, matrix)
+    )
+    with reporter.step(f"Reading {file.filename}"):
+        reading = read_wheel(file, index, matrix.owner(file.project), budget)
+    verdicts = _verdicts(reading.scan, target, matrix)
+    # A wheel for another system is judged by its GPU code alone, unless the system was named.
+    if options.platform and file.tags and not on_platform([file], target.platform or ""):
+        verdicts = [one._replace(verdict="none", reason=f"it is not for {target.platform}") for one in verdicts]
+    return Inspection(file.filename, reading, verdicts)
+
+
+def _verdicts(found: Scan, target: Target, matrix: Matrix) -> list[Verdict]:
+    version = Version("0")
+    with suppress(InvalidVersion):
+        version = Version(found.metadata.version)
+    return judge(canonicalize_name(found.metadata.name), version, found.exact_facts(matrix), target, matrix)
+
+
+def _installed(line: RequirementLine, environment: Environment, target: Target) -> Distribution | None:
+    dist = installed(environment).get(line.name) if not line.url and environment.serves(target) else None
+    return dist if dist and line.specifier.contains(dist.version, prereleases=True) else None
 
 
 def _linked(line: RequirementLine) -> File:
@@ -100,26 +131,34 @@ def _linked(line: RequirementLine) -> File:
     return file_at(line.url) or File("", Version("0"), name, line.url)
 
 
-def _newest(line: RequirementLine, job: Job) -> File:
-    """Plain `cupy` has no wheels, so it stands for the build that a plan would choose."""
-    framework = job.matrix.owner(line.name)
-    if framework and line.name not in framework.distributions:
-        from pip_gpu.locking.offline import plan_offline
+def _as_build(line: RequirementLine, options: Options, target: Target, matrix: Matrix) -> RequirementLine:
+    """A name such as plain `cupy` has no wheels, so it stands for the build that a plan would choose."""
+    framework = matrix.owner(line.name)
+    if not framework or line.name in framework.distributions:
+        return line
+    given = selection_input(
+        request_for(WrittenRequest((line,)), options, target, matrix), InstalledState(target, matrix)
+    )
+    pin = plan_offline(given, torch_index=False).pins[-1]
+    return replace(line, name=pin.name, specifier=pin.specifier)
 
-        pin = plan_offline(job.narrowed(job.machines, online=False)).pins[-1]
-        line = replace(line, name=pin.name, specifier=pin.specifier)
-    backend = (line.pin or "").partition("+")[2] or job.options.backend
-    files = [file for file in job.index.files(line.name) if not backend or file.version.local == backend]
-    if backend and not files and job.torch_index:
-        files = job.index.files_at(f"{job.torch_index}/{backend}/{line.name}/", line.name)
-    files = [file for file in files if line.pin or not file.yanked]
-    ranks = tag_ranks(job.target)
-    versions = line.specifier.filter({file.version for file in files}, prereleases=job.sources.pre or None)
-    for version in sorted(versions, reverse=True):
-        if wheel := best_wheel([file for file in files if file.version == version], ranks):
-            return wheel
+
+def _newest(line: RequirementLine, options: Options, index: Index, target: Target, matrix: Matrix) -> File:
+    files = [file for file in _published(line, options, index, matrix) if line.pin or not file.yanked]
     if not files:
         raise UsageError(f"{line.name} is not installed, and the index does not have it.")
+    versions = line.specifier.filter({file.version for file in files}, prereleases=index.sources.pre or None)
+    for version in sorted(versions, reverse=True):
+        if wheel := best_wheel([file for file in files if file.version == version], tag_ranks(target)):
+            return wheel
     raise NoFitError(
-        f"There is no wheel of {line.written} for {job.target.software()}.", "Try --python-version or --platform."
+        f"There is no wheel of {line.written} for {target.software()}.", "Try --python-version or --platform."
     )
+
+
+def _published(line: RequirementLine, options: Options, index: Index, matrix: Matrix) -> list[File]:
+    """A project's files; for a labelled build that the sources lack, those on PyTorch's index."""
+    backend = (line.pin or "").partition("+")[2] or options.backend
+    files = [file for file in index.files(line.name) if not backend or file.version.local == backend]
+    root = torch_index_root(options, matrix, index.sources.no_index)
+    return index.files_at(f"{root}/{backend}/{line.name}/", line.name) if backend and root and not files else files

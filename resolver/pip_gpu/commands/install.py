@@ -1,51 +1,50 @@
-"""The whole of an install: plan, resolve, fetch, change, verify, and keep or roll back."""
+"""`install`: lock, prepare, apply, verify; then keep it, or roll back and try the next build."""
 
 from __future__ import annotations
 
+import os
+import shlex
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from packaging.version import Version
-
-from pip_gpu.building import helpers
+from pip_gpu.building.source import Builder
 from pip_gpu.checks.report import FailedChecks, Report
-from pip_gpu.checks.verify import run_checks
-from pip_gpu.environment import packages as parcels
-from pip_gpu.environment.distributions import distributions_in, installed
-from pip_gpu.environment.packages import PreparedPackage
-from pip_gpu.environment.state import InstalledState
-from pip_gpu.environment.transaction import check_room, transaction
-from pip_gpu.environment.venvs import check_changeable, create_venv, held
-from pip_gpu.errors import InstallerError, NoFitError, UsageError, redact
-from pip_gpu.files import cache_folder, human_size
-from pip_gpu.index.downloads import Downloads
-from pip_gpu.index.listings import File
-from pip_gpu.job import Job
-from pip_gpu.locking.loop import Resolution, Resolver
-from pip_gpu.outputs.changes import Changes, allowed_hashes, changes_for, settled_plan
-from pip_gpu.outputs.installers import choose_installer
+from pip_gpu.commands.machines import find_environment, load_target
+from pip_gpu.commands.request import is_empty, request_for
+from pip_gpu.commands.sources import open_locker, read_online, with_pip_constraints
+from pip_gpu.commands.verify import verify_environment
+from pip_gpu.compat.incompatibility import Incompatibility, Stated
+from pip_gpu.environment.interpreter import Environment
+from pip_gpu.environment.packages import from_wheel
+from pip_gpu.environment.state import InstalledState, read_installed_state
+from pip_gpu.environment.transaction import transaction
+from pip_gpu.environment.venvs import Access, create_venv, exclusive_access
+from pip_gpu.errors import InstallerError, NoFitError, UsageError
+from pip_gpu.index.listings import Index
+from pip_gpu.index.sources import Sources
+from pip_gpu.inputs.options import Options
+from pip_gpu.inputs.request import Request
+from pip_gpu.locking.loop import Locker
+from pip_gpu.locking.model import Lock
+from pip_gpu.locking.settled import settled_lock
+from pip_gpu.machines.model import Target
+from pip_gpu.matrix.load import load_matrix
+from pip_gpu.outputs.apply import Preparation, applied
+from pip_gpu.outputs.changes import Change, changes_for, require_all_hashes
+from pip_gpu.outputs.installers import Uv, installer_for
+from pip_gpu.reporter import Reporter
 from pip_gpu.selection.model import Plan
 
 MAX_BUILDS = 3  # tried in all, when the smoke test blames the build
 
 
-class Change(NamedTuple):
-    action: str  # install, replace, repair or remove
-    name: str
-    version: str | None
-    old_version: str | None = None
-    reason: str | None = None
-
-    def __str__(self) -> str:
-        versions = " -> ".join(dict.fromkeys(filter(None, (self.old_version, self.version))))
-        return f"{self.action} {self.name} {versions}".strip() + (f" ({self.reason})" if self.reason else "")
-
-
 @dataclass(frozen=True)
 class Installation:
+    """What an install did, or in a dry run would do."""
+
     plan: Plan
     python: Path  # the environment's interpreter
     changes: tuple[Change, ...] = ()
@@ -54,6 +53,7 @@ class Installation:
     dry_run: bool = False
 
     def to_json(self) -> dict[str, Any]:
+        """What `install --json` prints."""
         return {
             **self.plan.to_json(),
             "ok": True,
@@ -65,144 +65,153 @@ class Installation:
         }
 
 
-def install(job: Job) -> Installation:
-    request = job.written_request
-    if not (request.lines or job.options.requirement):
-        raise UsageError("Nothing to install.", "Name a package, as in `pip-gpu install cupy`, or use -r FILE.")
+def install(words: Sequence[str], options: Options, reporter: Reporter) -> Installation:
+    """After any error, the environment is as it was."""
     try:
         with (
-            held(job, create=not job.options.dry_run) as lock,
+            exclusive_access(find_environment(options), options.venv, reporter, create=not options.dry_run) as access,
             tempfile.TemporaryDirectory(prefix="pip-gpu-") as scratch,
         ):
-            check_changeable(job)
-            return _Install(job, Path(scratch), lock).run()
+            return _install(words, options, access, Path(scratch), reporter)
     except BrokenPipeError:  # the reader of our output left, which is no failure of the installer
         raise
     except OSError as error:
         raise InstallerError(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}.") from None
 
 
-class _Install:
-    def __init__(self, job: Job, scratch: Path, lock: tuple[int, ...]) -> None:
-        self._job, self._scratch, self._lock = job, scratch, lock
-        self._reporter = job.reporter
+def _install(words: Sequence[str], options: Options, access: Access, scratch: Path, reporter: Reporter) -> Installation:
+    environment, matrix = access.environment, load_matrix(options.matrix)
+    written, sources = read_online(words, options, environment)
+    if is_empty(written, options):
+        raise UsageError("Nothing to install.", "Name a package, as in `pip-gpu install cupy`, or use -r FILE.")
+    target = load_target(options, matrix, environment, reporter)
+    _check_changeable(environment, target, sources, words, options)
+    request = request_for(with_pip_constraints(written, sources), options, target, matrix)
+    if not environment.site and not options.dry_run:
+        access = _with_new_venv(access, options.venv, sources, scratch, reporter)
+    state = read_installed_state(access.environment, target, matrix, request.lines)
 
-    def run(self) -> Installation:
-        job = self._job
-        history = InstalledState(job, installed(job.environment))
-        if plan := settled_plan(job, history):
-            self._reporter.plan(plan)
-            return Installation(
-                plan, job.environment.executable, verification=self._verify(plan), dry_run=job.options.dry_run
-            )
-        if not job.environment.site and not job.options.dry_run:
-            create_venv(job, self._scratch, self._lock)
-            history = InstalledState(job, installed(job.environment))
-        resolver = Resolver(job, history, self._scratch)
-        resolution = resolver.resolve()
-        notes: list[str] = []
+    index = Index(sources)
+    attempts = _Attempts(request, state, access, index, options, scratch, reporter)
+    settled = settled_lock(request, state)
+    if settled and changes_for(settled, state, access.environment.libraries).is_empty:
+        return attempts.carry_out(settled)
+    return attempts.until_one_passes(open_locker(options, access.environment, state, index, scratch, reporter))
+
+
+@dataclass(frozen=True)
+class _Attempts:
+    """Carries out locks for one request in one environment. One that fails leaves the environment as `state` has it."""
+
+    request: Request
+    state: InstalledState
+    access: Access
+    index: Index
+    options: Options
+    scratch: Path
+    reporter: Reporter
+
+    def until_one_passes(self, locker: Locker) -> Installation:
+        """When the smoke test blames a build, rule that out and lock again."""
+        lock = locker.lock(self.request)
+        failed: list[Incompatibility] = []
         while True:
             try:
-                return self._attempt(resolution, resolver, history, notes)
+                return self.carry_out(lock, list(map(str, failed)))
             except FailedChecks as failure:
-                report = failure.report
-                culprit = next((c for c in resolution.plan.choices if c.build.framework == report.culprit), None)
-                if not culprit or job.options.keep_failed or len(notes) + 1 >= MAX_BUILDS:
+                culprit = _blamed(failure.report, lock.plan)
+                if not culprit or self.options.keep_failed or len(failed) + 1 >= MAX_BUILDS:
                     raise
-                notes.append(f"{culprit.build.label} failed its smoke test: {report.failures[0].summary}")
-                resolver.exclude(culprit, "failed its smoke test")
+                failed.append(culprit)
                 try:
-                    resolution = resolver.resolve()
+                    lock = locker.lock(self.request, failed)
                 except NoFitError:
                     raise failure from None
-                self._reporter.note(f"{notes[-1]}\nTrying the next build ({len(notes) + 1} of at most {MAX_BUILDS}).")
+                self.reporter.note(f"{culprit}\nTrying the next build ({len(failed) + 1} of at most {MAX_BUILDS}).")
 
-    def _attempt(
-        self, resolution: Resolution, resolver: Resolver, history: InstalledState, notes: list[str]
-    ) -> Installation:
-        job = self._job
-        changes = changes_for(resolution, history)
-        hashes = allowed_hashes(job, resolution.plan, changes.install)
-        cache = None if job.sources.no_cache else cache_folder("wheels")
-        downloads = Downloads(job.index.http, cache or self._scratch, self._scratch)
-        with self._reporter.step("Finding the files"):
-            indexed = [item for item in changes.install if not item.direct]
-            choices = zip(indexed, resolver.files_of(indexed))
-            files = downloads.sized([self._pick(found, hashes.get(item.name, ()), resolver) for item, found in choices])
-            doubts = resolver.doubts_about(files)
-        plan = replace(resolution.plan, warnings=(*resolution.plan.warnings, *notes, *changes.warnings, *doubts))
-        size = sum(file.size or 0 for file in files if not downloads.is_here(file))
-        self._reporter.plan(plan)
-        if job.options.dry_run:
-            versions = [(item.name or redact(str(item.direct)), item.version) for item in changes.install]
-            versions += [(helpers.distribution(helper), Version(helpers.VERSION)) for helper in changes.helpers]
-            return Installation(
-                plan, job.environment.executable, _listed(versions, changes, history), size, dry_run=True
-            )
+    def carry_out(self, lock: Lock, warnings: Sequence[str] = ()) -> Installation:
+        """Raises FailedChecks if the result does not pass its smoke test."""
+        environment, options, reporter = self.access.environment, self.options, self.reporter
+        changes = changes_for(lock, self.state, environment.libraries)
+        require_all_hashes(self.request, lock.plan, changes.install)
+        preparation = Preparation(changes, self.index, self.scratch, reporter)
+        plan = replace(lock.plan, warnings=(*lock.plan.warnings, *warnings, *changes.warnings))
+        reporter.plan(plan)
+        done = Installation(plan, environment.executable, (), preparation.download_size, dry_run=options.dry_run)
+        if options.dry_run:
+            return replace(done, changes=changes.listed(changes.expected(), self.state))
 
         for name, reason in changes.remove.items():
-            self._reporter.note(f"Will remove {history.installed[name]}: {reason}.")
-        check_room(cache or self._scratch, size, "the downloads")
-        if size:
-            self._reporter.note(f"Downloading {human_size(size)}")
-        with self._reporter.step("Fetching the files" if size else "Checking the files", size or None) as advance:
-            downloads.fetch_all(files, hashes, advance)
-        with self._reporter.step("Preparing the packages"):
-            incoming = self._prepare([downloads.path(file) for file in files], changes, plan, history)
-        report = self._change(incoming, changes, plan)
-        listed = _listed([(parcel.name, parcel.version) for parcel in incoming], changes, history)
-        return Installation(plan, job.environment.executable, listed, size, report)
-
-    def _pick(self, files: list[File], hashes: Sequence[str], resolver: Resolver) -> File:
-        no_binary = {":all:", files[0].project} & set(self._job.sources.no_binary)
-        files = [file for file in files if not (no_binary and file.tags)] or files
-        best = resolver.catalogue.best([file for file in files if f"sha256:{file.sha256}" in hashes] or files)
-        return best or files[0]
-
-    def _prepare(
-        self, paths: list[Path], changes: Changes, plan: Plan, history: InstalledState
-    ) -> list[PreparedPackage]:
-        job, scratch, constraints = self._job, self._scratch, plan.build_constraints
-        incoming = [
-            parcels.from_wheel(path) if path.suffix == ".whl" else parcels.from_source(path, job, constraints, scratch)
-            for path in (*paths, *(helpers.write_helper(helper, scratch) for helper in changes.helpers))
-        ]
-        for line in (item.direct for item in changes.install if item.direct):
-            parcel, built = parcels.build_direct(line, job, constraints, scratch)
-            if parcel.name not in history.installed or not parcels.same_content(history.installed[parcel.name], built):
-                incoming.append(parcel)
-        return incoming
-
-    def _change(self, incoming: list[PreparedPackage], changes: Changes, plan: Plan) -> Report | None:
-        job = self._job
-        if not incoming and not changes.remove:
-            return self._verify(plan)
-        installer = choose_installer(job, self._scratch, self._lock)
-        leaving = {*changes.remove, *(parcel.name for parcel in incoming)}
-        # Not from the history, which has one version of each name: a damaged environment may hold two.
-        outgoing = [d for folder in job.environment.libraries for d in distributions_in(folder) if d.name in leaving]
-        with transaction(job.environment, outgoing, incoming, self._reporter, job.options.keep_failed):
-            with self._reporter.step(f"Installing {len(incoming)} package{'s' * (len(incoming) != 1)}"):
-                if changes.remove:
-                    installer.uninstall(list(changes.remove))
-                installer.install(incoming, {dist.name for dist in outgoing}, plan.build_constraints)
-            return self._verify(plan)
+            reporter.note(f"Will remove {self.state.distributions[name]}: {reason}.")
+        builder = Builder(environment.executable, self.index.sources, plan.build_constraints, self.scratch)
+        installer = installer_for(options.installer, environment.python)(
+            self.access, self.index.sources, self.scratch, reporter
+        )
+        incoming = preparation.prepare(self.request, self.state, builder)
+        with applied(incoming, changes.remove, installer, builder, reporter, options.keep_failed):
+            report = self._verify(plan)
+        listed = changes.listed([(package.name, package.version) for package in incoming], self.state)
+        return replace(done, changes=listed, verification=report)
 
     def _verify(self, plan: Plan) -> Report | None:
-        job = self._job
-        if job.options.no_verify or job.options.dry_run or not plan.choices:
+        if self.options.no_verify or not plan.choices:
             return None
-        report = run_checks(job, [choice.build.framework for choice in plan.choices], cpu=plan.cpu)
+        names = [choice.build.framework for choice in plan.choices]
+        environment, matrix = self.access.environment, self.state.matrix
+        report = verify_environment(
+            names, environment, plan.target.hosts, matrix, self.options, self.reporter, plan.cpu
+        )
         if not report.ok:
-            raise FailedChecks(report, kept=job.options.keep_failed)
+            raise FailedChecks(report, kept=self.options.keep_failed)
         return report
 
 
-def _listed(versions: Sequence[tuple[str, object]], changes: Changes, history: InstalledState) -> tuple[Change, ...]:
-    had = {name: str(dist.version) for name, dist in history.installed.items()}
-    listed = [Change("remove", name, None, had[name], reason) for name, reason in changes.remove.items()]
-    for name, version in sorted(versions, key=lambda pair: pair[0]):
-        new = str(version) if version else None
-        action = "install" if name not in had else "repair" if had[name] == new else "replace"
-        listed.append(Change(action, name, new, had.get(name)))
-    return tuple(listed)
+def _blamed(report: Report, plan: Plan) -> Incompatibility | None:
+    for choice in plan.choices:
+        if choice.build.framework == report.culprit:
+            cause = report.causes[0].code if report.causes else "arch-mismatch"
+            evidence = Stated(f"failed its smoke test: {report.failures[0].summary}")
+            return Incompatibility((choice.candidate,), cause, evidence)
+    return None
+
+
+def _with_new_venv(access: Access, venv: str, sources: Sources, scratch: Path, reporter: Reporter) -> Access:
+    """With pip in it, as `python -m venv` gives."""
+    with reporter.step(f"Creating {venv}"):
+        environment, pip_wheel = create_venv(access.environment, venv, access.descriptors)
+        access = access._replace(environment=environment)
+        if pip_wheel:
+            packages = [from_wheel(pip_wheel)]
+            with transaction(environment, [], packages, reporter):
+                Uv(access, sources, scratch, reporter).install_wheels(packages)
+    return access
+
+
+def _check_changeable(
+    environment: Environment, target: Target, sources: Sources, words: Sequence[str], options: Options
+) -> None:
+    """Refuse an environment that is not ours to change, or that the target's wheels are not for."""
+    elsewhere = _same_in_a_venv(words, options)
+    if not environment.site and not options.venv:
+        message = "pip-gpu runs from a tool environment, and no other is active."
+        raise UsageError(message, f"Activate one, or run: {elsewhere}")
+    if not environment.serves(target):
+        raise UsageError(
+            f"The target is {target.software()}, but {environment.executable} "
+            f"is Python {environment.python} on {environment.platform}.",
+            "Name another interpreter with --python, or overrule a machine file's with --python-version. "
+            "For another machine, use `pip-gpu requirements`.",
+        )
+    if environment.externally_managed and not sources.break_system_packages:
+        message = f"{environment.executable} is externally managed: its packages belong to the system."
+        raise UsageError(message, f"Run: {elsewhere}")
+    library = next(filter(Path.exists, (environment.libraries[0], *environment.libraries[0].parents)))
+    if environment.site and not options.dry_run and not os.access(library, os.W_OK):
+        raise UsageError(f"{library} is not writable.", f"Run: {elsewhere}")
+
+
+def _same_in_a_venv(words: Sequence[str], options: Options) -> str:
+    command = ["pip-gpu", "install", *words]
+    for flag, paths in (("-r", options.requirement), ("-e", options.editable)):
+        command += [word for path in paths for word in (flag, path)]
+    return shlex.join([*command, "--venv", ".venv"])

@@ -14,7 +14,9 @@ from typing import Any
 from pip_gpu import payloads
 from pip_gpu.cuda import Numbers, numbers
 from pip_gpu.errors import UsageError
-from pip_gpu.machines.model import Python
+from pip_gpu.machines.model import Description, Host, Python, Target
+from pip_gpu.machines.toolkit import find_toolkit
+from pip_gpu.process import own_pip, run
 
 _PROBE_SECONDS = 30
 _MACHINES = {"amd64": "x86_64"}
@@ -23,6 +25,8 @@ _SYSTEMS = {"win32": "windows", "darwin": "macos", "linux2": "linux"}
 
 @dataclass(frozen=True)
 class Environment:
+    """An interpreter, and the folders that its packages go into."""
+
     executable: Path
     python: Python
     platform: str
@@ -36,12 +40,28 @@ class Environment:
     site: tuple[Path, ...]  # where packages are imported from; with system site-packages, more than `libraries`
     bundled_wheels: tuple[Path, ...]
 
+    def serves(self, target: Target) -> bool:
+        """Whether wheels for the target are wheels for this interpreter."""
+        return (target.platform, str(target.python)) == (self.platform, str(self.python))
+
+    def describe(self) -> Description:
+        """The software of this machine, as the environment sees it."""
+        return Description(Host(), self.platform, self.python, self.glibc, find_toolkit(self.prefix))
+
+    def pip(self) -> list[str]:
+        """The words that start the environment's own pip, or ours where it has none."""
+        for folder in self.site:
+            if (folder / "pip" / "__main__.py").exists():
+                return [str(self.executable), str(folder / "pip")]
+        return [*own_pip(), "--python", str(self.executable)]
+
     def emptied(self) -> Environment:
         """What a new virtual environment of this interpreter would be like."""
         return replace(self, site=(), externally_managed=False)
 
 
 def interpreter_in(prefix: Path) -> Path | None:
+    """The Python of the environment at `prefix`, if there is one."""
     names = ("Scripts/python.exe", "python.exe") if os.name == "nt" else ("bin/python", "bin/python3")
     return next((prefix / name for name in names if os.path.exists(prefix / name)), None)
 
@@ -63,19 +83,23 @@ def locate(python: str) -> Path:
 
 def active_interpreter() -> Path | None:
     """The environment that the user is in. None when all there is belongs to a tool."""
-    conda, own = os.environ.get("CONDA_PREFIX"), Path(sys.prefix)
-    if os.environ.get("CONDA_DEFAULT_ENV") == "base" and sys.prefix != sys.base_prefix and not is_tool_environment(own):
-        conda = None  # conda activates its base in every shell, which says little about what the user means
-    for folder in filter(None, (os.environ.get("VIRTUAL_ENV"), conda)):
+    for folder in filter(None, (os.environ.get("VIRTUAL_ENV"), _active_conda())):
         if not is_tool_environment(Path(folder)):
             return locate(folder)
-    if not is_tool_environment(own):
+    if not is_tool_environment(Path(sys.prefix)):
         return Path(sys.executable)
     found = (shutil.which(name, path=folder) for folder in os.get_exec_path() for name in ("python", "python3"))
-    return next((Path(path) for path in found if path and not is_tool_environment(Path(path).parent.parent)), None)
+    return next((Path(path) for path in filter(None, found) if not is_tool_environment(Path(path).parent.parent)), None)
+
+
+def _active_conda() -> str | None:
+    """conda activates its base in every shell, which says less about what the user means than the venv we run from."""
+    in_own_venv = sys.prefix != sys.base_prefix and not is_tool_environment(Path(sys.prefix))
+    return None if os.environ.get("CONDA_DEFAULT_ENV") == "base" and in_own_venv else os.environ.get("CONDA_PREFIX")
 
 
 def inspect_interpreter(executable: Path) -> Environment:
+    """Ask an interpreter about itself. Raises UsageError unless it is a working CPython."""
     if executable == Path(sys.executable):
         from pip_gpu.payloads.interpreter_probe import describe
 
@@ -104,8 +128,6 @@ def inspect_interpreter(executable: Path) -> Environment:
 
 
 def _probe(executable: Path) -> dict[str, Any]:
-    from pip_gpu.process import run
-
     result = run([executable, "-B", "-E", os.path.join(payloads.FOLDER, "interpreter_probe.py")], _PROBE_SECONDS)
     try:
         facts = {key: _from_bytes(value) for key, value in json.loads(result.stdout.splitlines()[-1]).items()}

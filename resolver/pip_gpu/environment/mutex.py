@@ -9,10 +9,12 @@ from contextlib import ExitStack, contextmanager
 
 from pip_gpu.environment.journal import Journal
 
+LOCK_FILE = ".pip-gpu.lock"  # used only where a folder cannot be locked
+
 
 @contextmanager
-def exclusive(prefix: str, waiting: Callable[[], None]) -> Iterator[tuple[int, ...]]:
-    """Hold the environment. Yields descriptors for the installer to inherit.
+def mutex(prefix: str, waiting: Callable[[], None]) -> Iterator[tuple[int, ...]]:
+    """Keep other runs out of the environment at `prefix`. Yields descriptors for the installer to inherit.
 
     The lock is on the folder itself, so it leaves no file behind. An installer that outlives a killed pip-gpu still
     holds it, so the next run does not start its recovery while that installer is writing.
@@ -55,7 +57,7 @@ def _lock_folder(prefix: str, waiting: Callable[[], None]) -> int | None:
 def _lock_file(prefix: str, waiting: Callable[[], None], stack: ExitStack) -> None:
     import filelock
 
-    lock = filelock.FileLock(os.path.join(prefix, ".pip-gpu.lock"))
+    lock = filelock.FileLock(os.path.join(prefix, LOCK_FILE))
     try:
         stack.enter_context(lock.acquire(timeout=0))
     except filelock.Timeout:
@@ -68,6 +70,6 @@ def recover_own_environment() -> bool:
     recovered = False
     for entry in sys.path:
         if entry.endswith("-packages") and (journal := Journal(entry)).exists():
-            with exclusive(sys.prefix, lambda: None):
+            with mutex(sys.prefix, lambda: None):
                 recovered |= journal.roll_back(after_crash=True)
     return recovered

@@ -1,136 +1,99 @@
-"""What an environment already holds, and the part that it takes in a plan."""
+"""What an environment holds, and how its packages depend on and overwrite each other."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from pip_gpu.compat.candidate import Runtime
 from pip_gpu.cuda import Numbers
-from pip_gpu.environment.distributions import Distribution
+from pip_gpu.environment.distributions import Distribution, installed
+from pip_gpu.environment.interpreter import Environment
+from pip_gpu.errors import UsageError
 from pip_gpu.files import read_if_present
-from pip_gpu.inputs.lines import RequirementLine
-from pip_gpu.job import Job
-from pip_gpu.machines import tags
+from pip_gpu.inputs.lines import RequirementLine, holding
+from pip_gpu.machines.model import Target
+from pip_gpu.machines.tags import markers
+from pip_gpu.matrix.framework import Framework
 from pip_gpu.matrix.libraries import is_library
 from pip_gpu.matrix.model import Matrix
-from pip_gpu.matrix.rows import Build
-from pip_gpu.selection.model import FrameworkRequirement, InstalledBuild, SelectionInput
-from pip_gpu.selection.search import Search
+from pip_gpu.matrix.rows import Build, Row, as_version
 
 
+@dataclass(frozen=True)
 class InstalledState:
-    def __init__(self, job: Job, installed: Mapping[str, Distribution]) -> None:
-        self.job, self.installed = job, installed
-        self.matrix = job.matrix
-        self.mislabelled: set[str] = set()  # builds whose version does not tell them from the index's
-        self._markers = tags.markers(job.target)
-        self.frameworks = [dist for dist in installed.values() if job.matrix.is_build(dist.name)]
-        for dist in self.frameworks:
-            self._identify(dist)
-        for line in job.loosened.lines:
-            there = installed.get(line.name)
-            if (
-                there
-                and line.pin
-                and line.url.startswith("file:")
-                and job.matrix.is_build(line.name)
-                and not there.is_from(line.url)
-            ):
-                self.mislabelled.add(line.name)
+    """An environment's packages as they are now. With none, it stands for a machine that is somewhere else."""
 
-    def _identify(self, dist: Distribution) -> None:
-        """Make sure that the matrix has a true row for an installed build, reading its files if need be."""
-        framework = self.matrix.owner(dist.name)
-        if not framework or not framework.measured or dist.name not in framework.distributions:
-            return
-        from pip_gpu.binaries.scan import declared_cuda
+    target: Target
+    matrix: Matrix  # with a true row for each installed framework
+    distributions: Mapping[str, Distribution] = field(default_factory=dict)
+    mislabelled: frozenset[str] = frozenset()  # builds that are not what their name and version say
 
-        build = build_of(dist, self.matrix, self.job.target.platform or "")
-        declared = declared_cuda(read_if_present(dist.root / dist.name / "version.py"))
-        if build and (
-            declared is None or (declared[:1] == build.cuda[:1] and (framework.follows or declared == build.cuda))
-        ):
-            return
-        from pip_gpu.binaries.measure import measure_installed
+    @cached_property
+    def frameworks(self) -> list[Distribution]:
+        """The distributions that are builds of a framework, by the frameworks' priority."""
+        builds = (dist for dist in self.distributions.values() if self.matrix.is_build(dist.name))
+        return sorted(builds, key=lambda dist: self.framework_of(dist).priority)
 
-        row = measure_installed(dist, self.job.target, framework, self.matrix)
-        if build and not row.cuda:  # a CPU build under the name of a CUDA one, as conda makes them
-            self.mislabelled.add(dist.name)
-        elif row.cuda or not build:
-            self.matrix = self.matrix.with_rows(dist.name, row)
+    def framework_of(self, dist: Distribution) -> Framework:
+        """The framework that an installed build belongs to."""
+        return self.matrix.frameworks[self.matrix.family(dist.name)]
 
-    def present(self) -> dict[str, InstalledBuild]:
-        """The builds that stay if they are valid: all of them, less those named under -U."""
-        upgraded = {family(line.name, self.matrix) for line in self.job.loosened.lines if self.job.options.upgrade}
-        found = {}
-        for dist in self.frameworks:
-            name = family(dist.name, self.matrix)
-            as_pinned = self.job.loosened.versions.get(name) in (None, Version(dist.version.public))
-            if name not in upgraded and as_pinned and dist.name not in self.mislabelled:
-                build = build_of(dist, self.matrix, self.job.target.platform or "")
-                found[dist.name] = InstalledBuild(
-                    dist.version, self.nvrtc_version(self.major_of(build)) if build and build.cuda else ()
-                )
-        return found
+    def builds_of(self, dist: Distribution) -> list[Build]:
+        """The matrix's builds for an installed one: the official one, and then any unofficial pairings."""
+        release = dist.name, Version(dist.version.public), dist.version.local or ""
+        builds = self.matrix.builds(self.framework_of(dist), self.target.platform or "")
+        return [build for build in builds if (build.name, build.version, build.backend) == release]
 
-    def major_of(self, build: Build) -> int:
+    def cuda_major(self, build: Build) -> int:
         """The CUDA major that an installed build runs on. One that serves several takes the latest that is there."""
         if not self.matrix.frameworks[build.framework].spans_majors:
             return build.cuda[0]
-        there = [dist.version.major for name, dist in self.installed.items() if name.startswith("nvidia-cuda-nvrtc")]
-        toolkit = self.job.target.toolkit
-        return max(there, default=toolkit.version[0] if toolkit else build.cuda[0])
+        system = self.target.toolkit.version if self.target.toolkit else build.cuda
+        return max((dist.version.major for dist in self.nvrtc_wheels), default=system[0])
 
-    def nvrtc_version(self, major: int) -> Numbers:
-        nvrtc = self.installed.get(self.matrix.library_wheel("nvrtc", major))
+    @property
+    def nvrtc_wheels(self) -> list[Distribution]:
+        """The NVRTC wheels of every CUDA major. Their version is that of the libraries around them."""
+        return [dist for name, dist in self.distributions.items() if name.startswith("nvidia-cuda-nvrtc")]
+
+    def wheels_cuda(self, major: int) -> Numbers:
+        """The CUDA version of the installed library wheels of a major; () if there are none."""
+        nvrtc = self.distributions.get(self.matrix.library_wheel("nvrtc", major))
         return nvrtc.version.release[:2] if nvrtc and nvrtc.version.major == major else ()
 
-    def question(
-        self, matrix: Matrix, lines: Iterable[RequirementLine] = (), constraints: Iterable[RequirementLine] = ()
-    ) -> SelectionInput:
-        """The job's question, joined by the installed frameworks that work or that go with a requested one."""
-        lines, constraints, present = list(lines), list(constraints), self.present()
-        question = self.job.question(matrix, present, lines, constraints)
-        if not question.wishes:
-            return question
-        idle = {f.name: f for d in self.frameworks if (f := matrix.owner(d.name)) and f.name not in question.wishes}
-        if not idle:
-            return question
-        unforced = replace(
-            question, wishes=dict.fromkeys(idle, FrameworkRequirement()), backend="", toolkit=(), library_pins={}
-        )
-        working = {name for name, domain in Search(unforced).domains.items() if domain and domain[0].kept}
-        joining = [
-            RequirementLine(name)
-            for name, framework in idle.items()
-            if framework.needed & set(question.wishes) or (name in working and framework.needed <= working)
-        ]
-        return self.job.question(matrix, present, [*lines, *joining], constraints)
+    def runtime_of(self, build: Build) -> Runtime:
+        """The CUDA libraries that an installed build would load."""
+        framework = self.matrix.frameworks[build.framework]
+        if not framework.libraries or not build.cuda:
+            return Runtime()
+        major = self.cuda_major(build)
+        if cuda := self.wheels_cuda(major):
+            return Runtime("wheels", cuda)
+        system = self.target.toolkit.version if self.target.toolkit else ()
+        usable = system[:1] == (major,) and as_version(system) in framework.distributions[build.name]
+        return Runtime("system", system if usable else ())
 
-    def active(self, dist: Distribution, extras: Iterable[str] = ()) -> Iterator[Requirement]:
-        """Those of its requirements that hold on the target."""
-        for requirement in dist.requires:
-            try:
-                marker = requirement.marker
-                if not marker or any(marker.evaluate({**self._markers, "extra": extra}) for extra in ("", *extras)):
-                    yield requirement
-            except (UndefinedComparison, UndefinedEnvironmentName, ValueError):
-                continue
+    def requirements_of(self, dist: Distribution, extras: Iterable[str] = ()) -> list[Requirement]:
+        """Those of a package's requirements that hold on the target."""
+        return holding(dist.requires, markers(self.target), extras)
 
     def provider(self, name: str) -> Distribution | None:
-        """What is installed under a name; for plain `cupy`, any build of it."""
-        builds = (d for d in self.frameworks if (f := self.matrix.owner(d.name)) and name in (f.name, *f.replaces))
-        return self.installed.get(name) or next(builds, None)
+        """What is installed under a name, or meets a need for it, as any build of CuPy does for plain `cupy`."""
+        if name in self.distributions:
+            return self.distributions[name]
+        frameworks = ((dist, self.framework_of(dist)) for dist in self.frameworks)
+        return next((dist for dist, framework in frameworks if name in (framework.name, *framework.replaces)), None)
 
     def closure(self, requirements: Iterable[Requirement]) -> tuple[set[str], bool]:
-        """The installed names that the requirements reach, and whether all are met."""
+        """The installed names that the requirements reach, and whether all of them are met."""
         pending, seen, met = list(requirements), set(), True
         while pending:
             requirement = pending.pop()
@@ -139,73 +102,100 @@ class InstalledState:
                 met = False
             if dist and (key := (dist.name, frozenset(requirement.extras))) not in seen:
                 seen.add(key)
-                pending += self.active(dist, requirement.extras)
+                pending += self.requirements_of(dist, requirement.extras)
         return {name for name, _ in seen}, met
 
-    @cached_property
-    def requested_closure(self) -> set[str]:
-        return self.closure(line.requirement() for line in self.job.loosened.lines if line.name)[0]
+    def reached_by(self, lines: Iterable[RequirementLine]) -> set[str]:
+        """The installed names that some requested lines reach."""
+        return self.closure(line.requirement() for line in lines if line.name)[0]
 
-    def installed_constraints(self) -> list[RequirementLine]:
+    def installed_constraints(self, requested: Sequence[RequirementLine]) -> list[RequirementLine]:
         """What the packages outside the request need, where they have it now."""
-        bounds = []
-        gpu_requested = any(self.matrix.owner(line.name) for line in self.job.loosened.lines)  # they join the plan then
-        for dist in self.installed.values():
-            framework = self.matrix.owner(dist.name)
-            if dist.name in self.requested_closure or is_library(dist.name) or (framework and gpu_requested):
-                continue
-            for requirement in self.active(dist):
-                needed = self.provider(name := canonicalize_name(requirement.name))
-                if framework and (is_library(name) or self.matrix.owner(name)):
-                    continue  # those belong to its build, which a dependency of the request may yet replace
-                if needed and requirement.specifier and requirement.specifier.contains(needed.version, True):
-                    bounds.append(RequirementLine(name, specifier=requirement.specifier, origin=str(dist)))
-        return bounds
+        inside = self.reached_by(requested)
+        if any(self.matrix.owner(line.name) for line in requested):  # the installed frameworks join the plan then
+            inside |= set(filter(self.matrix.owner, self.distributions))
+        outside = (dist for name, dist in self.distributions.items() if name not in inside and not is_library(name))
+        return [line for dist in outside for line in self._met_bounds(dist)]
+
+    def _met_bounds(self, dist: Distribution) -> Iterator[RequirementLine]:
+        for requirement in self.requirements_of(dist):
+            name = canonicalize_name(requirement.name)
+            if self.matrix.owner(dist.name) and self.is_gpu_package(name):
+                continue  # that belongs to its build, which a dependency of the request may yet replace
+            provider = self.provider(name)
+            if provider and requirement.specifier and requirement.specifier.contains(provider.version, True):
+                yield RequirementLine(name, specifier=requirement.specifier, needed_by=str(dist))
+
+    def is_gpu_package(self, name: str) -> bool:
+        """Whether a name is a framework's or a CUDA library's."""
+        return bool(self.matrix.owner(name)) or is_library(name)
 
     def overlapping(self, names: Iterable[str]) -> dict[str, str]:
-        """Installed distributions that own the same files as one of `names`, each with that name."""
+        """The other installed distributions that own the same files as one of `names`, each with that name."""
         names = set(names)
-        families = {overlap_key(name, self.matrix): name for name in names}
-        return {
-            n: families[kin]
-            for n in self.installed
-            if n not in names and (kin := overlap_key(n, self.matrix)) in families
-        }
+        by_key = {overlap_key(name, self.matrix): name for name in names}
+        others = ((name, overlap_key(name, self.matrix)) for name in self.distributions if name not in names)
+        return {name: by_key[key] for name, key in others if key in by_key}
 
     def damaged(self, names: Iterable[str]) -> set[str]:
-        """The GPU distributions among `names` that have lost files."""
-        gpu = (name for name in names if name in self.installed and (self.matrix.owner(name) or is_library(name)))
-        return {name for name in gpu if self.installed[name].missing_files()}
+        """The GPU packages among `names` that have lost files."""
+        present = (name for name in names if name in self.distributions and self.is_gpu_package(name))
+        return {name for name in present if self.distributions[name].missing_files()}
 
-
-def presence_in(pins: Mapping[str, Version], matrix: Matrix) -> dict[str, InstalledBuild]:
-    """The frameworks among some pinned versions, each with the CUDA of the library wheels pinned beside it."""
-    nvrtc = (version.release[:2] for name, version in pins.items() if re.match(r"cuda-toolkit|nvidia-cuda-nvrtc", name))
-    libraries = next(nvrtc, ())
-    return {name: InstalledBuild(version, libraries) for name, version in pins.items() if matrix.owner(name)}
-
-
-def family(name: str, matrix: Matrix) -> str:
-    """The framework that a name belongs to, or else the name."""
-    return framework.name if (framework := matrix.owner(name)) else name
+    def needing_repair(self, names: set[str]) -> set[str]:
+        """Those of `names` that must be installed again even at the same version."""
+        return {*self.overlapping(names).values(), *self.damaged(names), *(self.mislabelled & names)}
 
 
 def overlap_key(name: str, matrix: Matrix) -> str:
-    """Distributions with one key cannot stand together. The unsuffixed CUDA 13 wheels have folders of their own."""
+    """Distributions with one key overwrite each other. The unsuffixed CUDA 13 wheels have folders of their own."""
     if matrix.is_build(name):
-        return f"build of {family(name, matrix)}"
+        return f"build of {matrix.family(name)}"
     replacing = next((f"build of {f.name}" for f in matrix.frameworks.values() if name in f.replaces), None)
     return replacing or re.sub(r"[-_]cu(da)?[0-9]{2}\b", "-cu*", name)
 
 
-def build_of(dist: Distribution, matrix: Matrix, platform: str) -> Build | None:
-    return next(iter(builds_of(dist, matrix, platform)), None)
+def read_installed_state(
+    environment: Environment, target: Target, matrix: Matrix, requested: Iterable[RequirementLine] = ()
+) -> InstalledState:
+    """Read an environment. A framework's wheel among the `requested` lines must be the very one that is installed."""
+    state = InstalledState(target, matrix, installed(environment))
+    for dist in state.frameworks:
+        state = _with_true_row(state, dist)
+    wheels = (line for line in requested if line.pin and line.url.startswith("file:") and matrix.is_build(line.name))
+    present = state.distributions
+    others = {line.name for line in wheels if line.name in present and not present[line.name].is_from(line.url)}
+    return replace(state, mislabelled=state.mislabelled | others)
 
 
-def builds_of(dist: Distribution, matrix: Matrix, platform: str) -> list[Build]:
-    """A release has a further row for each unofficial pairing."""
-    framework = matrix.owner(dist.name)
-    version = dist.version
-    public, label = Version(version.public), version.local or ""
-    builds = matrix.builds(framework, platform) if framework else ()
-    return [b for b in builds if b.name == dist.name and b.backend == label and b.version == public]
+def _with_true_row(state: InstalledState, dist: Distribution) -> InstalledState:
+    """Where the matrix lacks an installed build, or its files say otherwise than its row, read the files."""
+    framework = state.framework_of(dist)
+    if not framework.measured or dist.name not in framework.distributions:
+        return state
+    builds = state.builds_of(dist)
+    if builds and _is_as_its_row_says(dist, builds[0], framework):
+        return state
+    row = _measure(dist, framework, state)
+    if builds and not row.cuda:  # a CPU build under the name of a CUDA one, as conda makes them
+        return replace(state, mislabelled=state.mislabelled | {dist.name})
+    return replace(state, matrix=state.matrix.with_rows(dist.name, row))
+
+
+def _is_as_its_row_says(dist: Distribution, build: Build, framework: Framework) -> bool:
+    from pip_gpu.binaries.cuda_version import declared_cuda
+
+    declared = declared_cuda(read_if_present(dist.root / dist.name / "version.py"))
+    if declared is None:
+        return True
+    return declared[:1] == build.cuda[:1] if framework.follows else declared == build.cuda
+
+
+def _measure(dist: Distribution, framework: Framework, state: InstalledState) -> Row:
+    from pip_gpu.binaries.measure import row_of
+    from pip_gpu.binaries.scan import scan_installed
+
+    with suppress(UsageError):  # it has no list of its files
+        found = scan_installed(dist.root, dist.record, framework)[0]
+        return row_of(found, dist.version, state.target.platform or "", framework, state.matrix)
+    return Row("measured", "wheel", (Version(dist.version.public),), backends=(dist.version.local or "",))

@@ -19,7 +19,7 @@ from pip_gpu.reporter import Reporter
 
 
 def recover(environment: Environment, reporter: Reporter) -> None:
-    """Undo a run that was killed. The caller holds the environment."""
+    """Undo a run that was killed. The caller has exclusive access to the environment."""
     journal = Journal(str(environment.libraries[0]))
     try:
         if environment.site and journal.exists() and journal.roll_back(after_crash=True):
@@ -30,6 +30,7 @@ def recover(environment: Environment, reporter: Reporter) -> None:
 
 
 def check_room(folder: str | os.PathLike[str], needed: int, purpose: str) -> None:
+    """Raises InstallerError unless the disk under `folder` has `needed` bytes free."""
     free = shutil.disk_usage(folder).free
     if needed > free:
         raise InstallerError(
@@ -48,20 +49,9 @@ def transaction(
     keep_failed: bool = False,
 ) -> Iterator[None]:
     """Whatever ends the block early, the environment goes back. `keep_failed` spares a failed smoke test only."""
-    library, scripts, prefix = (
-        os.path.realpath(p) for p in (environment.libraries[0], environment.scripts, environment.data)
-    )
-    os.makedirs(library, exist_ok=True)
-    check_room(library, sum(parcel.size for parcel in incoming), "the packages")
-    python = "python{}.{}".format(*environment.python.version)
-    places = {"lib": library, "scripts": scripts, "data": prefix, "headers": f"{prefix}/include/site/{python}"}
-    written = [
-        os.path.normpath(os.path.join(places[place], path)) for parcel in incoming for place, path in parcel.paths
-    ]
-    shared = list(dict.fromkeys([*map(os.path.realpath, environment.libraries), scripts]))
-    journal = Journal(library)
+    journal = Journal(str(environment.libraries[0]))
     try:
-        journal.begin(prefix, shared, (path for dist in outgoing for path in _files_of(dist)), written, scripts)
+        _begin(journal, environment, outgoing, incoming)
         yield
     except BaseException as error:
         with _uninterrupted():
@@ -72,6 +62,21 @@ def transaction(
         raise
     with _uninterrupted():
         journal.discard()
+
+
+def _begin(
+    journal: Journal, environment: Environment, outgoing: Sequence[Distribution], incoming: Sequence[PreparedPackage]
+) -> None:
+    library, scripts, prefix = map(os.path.realpath, (environment.libraries[0], environment.scripts, environment.data))
+    os.makedirs(library, exist_ok=True)
+    check_room(library, sum(package.size for package in incoming), "the packages")
+    python = "python{}.{}".format(*environment.python.version)
+    places = {"lib": library, "scripts": scripts, "data": prefix, "headers": f"{prefix}/include/site/{python}"}
+    destinations = (destination for package in incoming for destination in package.destinations)
+    written = [os.path.normpath(os.path.join(places[place], path)) for place, path in destinations]
+    removed = [path for dist in outgoing for path in _files_of(dist)]
+    shared = list(dict.fromkeys([*map(os.path.realpath, environment.libraries), scripts]))
+    journal.begin(prefix, shared, removed, written, scripts)
 
 
 def _files_of(dist: Distribution) -> Iterable[str]:

@@ -28,10 +28,12 @@ class Downloads:
         self._stop = threading.Event()
 
     def path(self, file: File) -> Path:
+        """Where a file is, or will be once it is fetched."""
         key = hashlib.sha256((file.sha256 or file.url).encode()).hexdigest()[:32]
         return local_path(file.url) or (self._cache if file.sha256 else self._scratch) / key / file.filename
 
     def is_here(self, file: File) -> bool:
+        """Whether a file needs no download."""
         path = self.path(file)
         return bool(local_path(file.url)) or (path.is_file() and read_if_present(path.parent / "ok") == _stamp(path))
 
@@ -42,9 +44,8 @@ class Downloads:
             if file.size is not None or self.is_here(file):
                 return file
             with self._http.get(file.url, {"Range": "bytes=0-0", "Accept-Encoding": "identity"}, (416, 501)) as reply:
-                size = reply.headers.get("Content-Range", "").rpartition("/")[2] or reply.headers.get(
-                    "Content-Length", ""
-                )
+                whole = reply.headers.get("Content-Range", "").rpartition("/")[2]
+                size = whole or reply.headers.get("Content-Length", "")
             return replace(file, size=int(size)) if size.isdigit() and reply.ok else file
 
         with ThreadPoolExecutor(8) as pool:
@@ -53,7 +54,7 @@ class Downloads:
     def fetch_all(
         self, files: Sequence[File], hashes: Mapping[str, Sequence[str]], advance: Callable[[int], None]
     ) -> None:
-        """`hashes` are those that the user allows, by project."""
+        """Fetch and check the files. `hashes` are those that the user allows, by project."""
         with ThreadPoolExecutor(_PARALLEL) as pool:
             try:
                 largest_first = sorted(files, key=lambda file: -(file.size or 0))
@@ -64,15 +65,7 @@ class Downloads:
 
     def _fetch(self, file: File, allowed: Sequence[str], advance: Callable[[int], None]) -> None:
         path = self.path(file)
-        for attempts_left in reversed(range(_ATTEMPTS)):
-            if self.is_here(file) or self._stop.is_set():
-                break
-            response = self._http.get(file.url, {"Accept-Encoding": "identity"})
-            try:
-                self._save(file, path, chunks(response), response.headers.get("Content-Length"), advance)
-            except NetworkError:
-                if not attempts_left:
-                    raise
+        self._download(file, path, advance)
         if self._stop.is_set():
             return
         if not path.is_file():
@@ -80,9 +73,18 @@ class Downloads:
         if file.sha256 and local_path(file.url):
             _check(file, [f"sha256:{file.sha256}"], f"sha256:{digest(path, 'sha256')}", "its link")
         if allowed and f"sha256:{file.sha256}" not in allowed:
-            algorithms = sorted({one.partition(":")[0] for one in allowed})
-            actual = [f"{algorithm}:{digest(path, algorithm)}" for algorithm in algorithms]
-            _check(file, allowed, next((one for one in actual if one in allowed), actual[0]), "the requirements")
+            _check_any_algorithm(file, path, allowed)
+
+    def _download(self, file: File, path: Path, advance: Callable[[int], None]) -> None:
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            if self.is_here(file) or self._stop.is_set():
+                return
+            response = self._http.get(file.url, {"Accept-Encoding": "identity"})
+            try:
+                self._save(file, path, chunks(response), response.headers.get("Content-Length"), advance)
+            except NetworkError:
+                if not attempts_left:
+                    raise
 
     def _save(
         self, file: File, path: Path, stream: Iterable[bytes], length: str | None, advance: Callable[[int], None]
@@ -117,11 +119,30 @@ def _stamp(path: Path) -> str:
 
 
 def digest(path: Path, algorithm: str) -> str:
+    """The hash of a file, in hexadecimal."""
     state = hashlib.new(algorithm)
     with open(path, "rb") as file:
         while chunk := file.read(1 << 20):
             state.update(chunk)
     return state.hexdigest()
+
+
+def with_sha256(file: File, http: Http) -> File:
+    """The file with its hash. Only one whose index gives none has to be read."""
+    if file.sha256:
+        return file
+    if path := local_path(file.url):
+        return replace(file, sha256=digest(path, "sha256"))
+    state = hashlib.sha256()
+    for chunk in chunks(http.get(file.url, {"Accept-Encoding": "identity"})):
+        state.update(chunk)
+    return replace(file, sha256=state.hexdigest())
+
+
+def _check_any_algorithm(file: File, path: Path, allowed: Sequence[str]) -> None:
+    algorithms = sorted({one.partition(":")[0] for one in allowed})
+    actual = [f"{algorithm}:{digest(path, algorithm)}" for algorithm in algorithms]
+    _check(file, allowed, next((one for one in actual if one in allowed), actual[0]), "the requirements")
 
 
 def _check(file: File, allowed: Sequence[str], actual: str, promised_by: str) -> None:

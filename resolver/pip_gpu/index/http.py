@@ -33,6 +33,8 @@ def _origin(url: str) -> tuple[str, str]:
 
 
 class Http:
+    """One session for all requests to the user's sources."""
+
     def __init__(self, sources: Sources) -> None:
         self._sources = sources
         self._logins: dict[tuple[str, str], tuple[str, str]] = {}
@@ -84,6 +86,7 @@ class Http:
 
 
 def chunks(response: requests.Response) -> Iterator[bytes]:
+    """A response's content, as it arrives."""
     try:
         with response:
             yield from response.iter_content(_CHUNK)
@@ -92,6 +95,7 @@ def chunks(response: requests.Response) -> Iterator[bytes]:
 
 
 def body(response: requests.Response, limit: int) -> bytes:
+    """A response's content, of at most `limit` bytes."""
     data = bytearray()
     for chunk in chunks(response):
         data += chunk

@@ -2,26 +2,21 @@
 
 from __future__ import annotations
 
-import os
-import warnings
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
-from urllib.parse import urljoin
+from urllib.parse import unquote, urldefrag, urljoin
 
 from mousebender import simple
 from packaging.tags import Tag
 from packaging.utils import parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
-from pip_gpu.errors import NetworkError
-from pip_gpu.files import read_if_present
-from pip_gpu.index.http import Http, body, local_path
+from pip_gpu.index.http import Http
+from pip_gpu.index.pages import Entry, Page, not_an_index, read_page
 from pip_gpu.index.pip_config import default_index_url
 from pip_gpu.index.sources import Sources
-
-_MAX_PAGE_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -53,13 +48,29 @@ class File:
         return cls(project, version, filename, url, **known)
 
 
+def usable(files: Iterable[File], ranks: Mapping[Tag, int]) -> list[File]:
+    """The files that a target can install, best first: wheels as an installer ranks them, then source archives.
+
+    `ranks` numbers the target's tags, best first.
+    """
+
+    def rank(file: File) -> int:
+        return min((ranks[tag] for tag in file.tags if tag in ranks), default=len(ranks))
+
+    fitting = [file for file in files if not file.tags or rank(file) < len(ranks)]
+    return sorted(fitting, key=lambda file: (-rank(file), file.build), reverse=True)
+
+
 def best_wheel(files: Iterable[File], ranks: Mapping[Tag, int]) -> File | None:
-    """The wheel that an installer would take. `ranks` numbers the target's tags, best first."""
-    usable = [(-min(ranks[tag] for tag in f.tags if tag in ranks), f) for f in files if any(t in ranks for t in f.tags)]
-    return max(usable, key=lambda pair: (pair[0], pair[1].build))[1] if usable else None
+    """The wheel that an installer would take."""
+    return next((file for file in usable(files, ranks) if file.tags), None)
 
 
-Entry = Mapping[str, Any]  # a file on a page, in the form of PEP 691
+def file_at(url: str) -> File | None:
+    """The wheel or source archive that a URL names, with the hash in its fragment."""
+    address, fragment = urldefrag(url)
+    digest = re.search(r"sha256=([0-9a-f]+)", fragment)
+    return File.named(unquote(address.partition("?")[0].rpartition("/")[2]), address, sha256=digest and digest[1])
 
 
 class Index:
@@ -68,63 +79,43 @@ class Index:
     def __init__(self, sources: Sources) -> None:
         self.sources = sources
         self.http = Http(sources)
-        self._pages: dict[str, tuple[str, list[Entry]]] = {}
+        self._pages: dict[str, Page] = {}
+
+    def versions(self, project: str) -> set[Version]:
+        """The versions that have a file in any source, for any target."""
+        return {version for page in self._pages_of(project) for version in page.releases(project)}
 
     def files(self, project: str, version: Version | None = None) -> list[File]:
+        """A project's files in all sources; with `version`, those of that release."""
+        return [file for page in self._pages_of(project) for file in _files(page, project, version)]
+
+    def files_at(self, location: str, project: str) -> list[File]:
+        """The files on one project's page, which need not be among the sources."""
+        return _files(self._page(location, project), project, None)
+
+    def _pages_of(self, project: str) -> list[Page]:
         sources = self.sources
         roots = () if sources.no_index else (sources.index_url or default_index_url(), *sources.extra_index_urls)
-        locations = [*sources.find_links, *(simple.create_project_url(root, project) for root in roots)]
-        return [file for location in locations for file in self.files_at(location, project, version)]
+        links = [self._page(location, "") for location in sources.find_links]
+        return links + [self._page(simple.create_project_url(root, project), project) for root in roots]
 
-    def files_at(self, location: str, project: str, version: Version | None = None) -> list[File]:
-        base, entries = self._page(location)
-        # Pages have thousands of files, and parsing their names is the slow part.
-        hint = ".".join(map(str, version.release[:2])).removesuffix(".0") if version else ""
-        start = project[:2].lower() if project[:2].isalnum() else ""
-        try:
-            likely = (e for e in entries if hint in e["filename"] and e["filename"].lower().startswith(start))
-            files = [_file(entry, base) for entry in likely]
-        except (KeyError, TypeError, AttributeError, ValueError) as error:
-            raise NetworkError(f"{location} is not a package index page ({error!r}).") from None
-        return [file for file in files if file and file.project == project and version in (None, file.version)]
-
-    def _page(self, location: str) -> tuple[str, list[Entry]]:
+    def _page(self, location: str, project: str) -> Page:
         if location not in self._pages:
-            path = local_path(location)
-            self._pages[location] = self._remote_page(location) if path is None else _local_page(path)
+            self._pages[location] = read_page(location, project, self.http)
         return self._pages[location]
 
-    def _remote_page(self, url: str) -> tuple[str, list[Entry]]:
-        # Object stores answer 403 for a page that does not exist.
-        response = self.http.get(url, {"Accept": simple.ACCEPT_SUPPORTED}, accept=(403, 404))
-        text = body(response, _MAX_PAGE_BYTES).decode("utf-8", "replace")
-        is_json = "json" in response.headers.get("Content-Type", "")
-        return response.url, _parse(text, is_json, url) if response.ok else []
 
-
-def _local_page(path: Path) -> tuple[str, list[Entry]]:
-    path = path.expanduser().absolute()
-    page = path if path.suffix in (".html", ".htm") else path / "index.html"
-    entries = _parse(read_if_present(page), False, str(page)) if page.is_file() else []
-    for file in [path / name for name in sorted(os.listdir(path))] if path.is_dir() else [path]:
-        if file.is_file():
-            entries.append({"filename": file.name, "url": file.as_uri(), "hashes": {}, "size": file.stat().st_size})
-    return page.as_uri(), entries
-
-
-def _parse(text: str, is_json: bool, location: str) -> list[Entry]:
+def _files(page: Page, project: str, version: Version | None) -> list[File]:
+    releases = page.releases(project)
+    entries = releases.get(version, []) if version else [entry for listed in releases.values() for entry in listed]
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", simple.APIVersionWarning)
-            page = simple.parse_project_details(text, simple.ACCEPT_JSON_V1 if is_json else "text/html", "project")
-        return list(page["files"])
-    except (ValueError, KeyError, TypeError, AssertionError, simple.UnsupportedAPIVersion) as error:
-        raise NetworkError(f"{location} is not a package index page ({error!r}).") from None
+        files = [_file(entry, page.url) for entry in entries]
+    except (KeyError, TypeError, AttributeError, ValueError) as error:
+        raise not_an_index(page.url, repr(error)) from None
+    return [file for file in files if file]
 
 
 def _file(entry: Entry, base: str) -> File | None:
-    if "/" in entry["filename"] or "\\" in entry["filename"]:
-        return None
     return File.named(
         entry["filename"],
         urljoin(base, entry["url"]),

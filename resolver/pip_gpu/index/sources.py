@@ -37,6 +37,14 @@ class Sources:
     no_cache: bool = False
     break_system_packages: bool = False
 
+    def builds_from_source(self, project: str) -> bool:
+        """Whether --no-binary bars a project's wheels."""
+        return not {":all:", project}.isdisjoint(self.no_binary)
+
+    def refuses_source(self, project: str) -> bool:
+        """Whether --only-binary bars a project's source archives."""
+        return not {":all:", project}.isdisjoint(self.only_binary) and project not in self.no_binary
+
     def with_settings(self, settings: Iterable[tuple[str, str]]) -> Sources:
         """Apply options as they stand in a requirements file."""
         changes: dict[str, Any] = {}

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
-from pip_gpu.environment.interpreter import Environment
-from pip_gpu.errors import InstallerError, NetworkError, PipGpuError
+from pip_gpu.errors import InstallerError
 from pip_gpu.index.http import local_path
 from pip_gpu.index.pip_config import without_pip_settings
 from pip_gpu.index.sources import Sources
-from pip_gpu.process import Result, own_pip
+from pip_gpu.process import Result, run
 
 UV_OLDEST_PYTHON = (3, 6)
+TIME_LIMIT = 3600  # seconds; resolving and installing can mean building source packages
 
 # uv's other variables would give it sources or rules that pip and our own downloads do not share.
 _UV_KEPT = (
@@ -27,7 +28,6 @@ _UV_KEPT = (
     "UV_NATIVE_TLS",
     "UV_SYSTEM_CERTS",
 )
-_NETWORK_WORDS = ("Failed to fetch", "Failed to download", "Request failed", "HTTP status", "Retrying (")
 
 
 @cache
@@ -43,6 +43,7 @@ def _uv_program() -> str:
 
 
 def as_url(location: str | Path) -> str:
+    """A URL as it is, and a path as a file: URL."""
     path = local_path(str(location))
     return path.expanduser().absolute().as_uri() if path else str(location)
 
@@ -53,29 +54,53 @@ def _find_links(sources: Sources, folders: Sequence[Path]) -> list[str]:
     return [url for url in urls if not (path := local_path(url)) or path.exists()]
 
 
-def uv_command(
-    sources: Sources, *arguments: str | Path, folders: Sequence[Path] = ()
-) -> tuple[list[str], dict[str, str]]:
-    env = {k: v for k, v in os.environ.items() if not k.startswith("UV_") or k.startswith(_UV_KEPT)}
-    cert = sources.cert or env.get("REQUESTS_CA_BUNDLE") or env.get("CURL_CA_BUNDLE")
+class Invocation(NamedTuple):
+    """A command line, and the variables to run it with."""
+
+    command: list[str]
+    env: dict[str, str]
+
+    def run(self, stdin: str = "", inherit: Sequence[int] = ()) -> Result:
+        """Run it to its end. `inherit` are descriptors for it to keep open."""
+        return run(self.command, TIME_LIMIT, self.env, stdin, inherit)
+
+
+def uv_command(sources: Sources, *arguments: str | Path, folders: Sequence[Path] = ()) -> Invocation:
+    """uv with pip's sources and none of its own configuration. `folders` are further places with wheels."""
+    env = {name: value for name, value in os.environ.items() if not name.startswith("UV_") or name.startswith(_UV_KEPT)}
     settings = {
         "UV_INDEX_URL": sources.index_url and as_url(sources.index_url),
         "UV_EXTRA_INDEX_URL": " ".join(map(as_url, sources.extra_index_urls)),
         "UV_FIND_LINKS": ",".join(url.replace(",", "%2C") for url in _find_links(sources, folders)),
         "UV_INDEX_STRATEGY": "unsafe-best-match",  # pip's way: the best version among all indexes
+        "UV_NO_CACHE": _switch(sources.no_cache or not _uv_cache_is_writable()),
+        "UV_PYTHON_DOWNLOADS": "never",
+        "UV_NO_WRAP": "1",
+        "PYTHONDONTWRITEBYTECODE": "1",
+        **_uv_network_settings(sources),
+    }
+    command = [_uv_program(), "--no-config", "--color=never", "--no-progress", *map(str, arguments)]
+    return Invocation(command, {**env, **_given(settings)})
+
+
+def _uv_network_settings(sources: Sources) -> dict[str, str | None]:
+    cert = sources.cert or os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE")
+    return {
         "UV_INSECURE_HOST": " ".join(sources.trusted_hosts),
         "UV_HTTP_TIMEOUT": str(max(1, round(sources.timeout))),
         "UV_HTTP_RETRIES": str(sources.retries),
-        "UV_NO_CACHE": "1" if sources.no_cache or not _uv_cache_is_writable() else "",
-        "UV_PYTHON_DOWNLOADS": "never",
-        "UV_NO_WRAP": "1",
         "SSL_CERT_DIR" if cert and os.path.isdir(cert) else "SSL_CERT_FILE": cert,
         "SSL_CLIENT_CERT": sources.client_cert,
         **dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"), sources.proxy),
-        "PYTHONDONTWRITEBYTECODE": "1",
     }
-    env.update((key, value) for key, value in settings.items() if value)
-    return [_uv_program(), "--no-config", "--color=never", "--no-progress", *map(str, arguments)], env
+
+
+def _switch(on: bool) -> str:
+    return "1" if on else ""
+
+
+def _given(settings: Mapping[str, str | None]) -> dict[str, str]:
+    return {name: value for name, value in settings.items() if value}
 
 
 @cache
@@ -87,19 +112,15 @@ def _uv_cache_is_writable() -> bool:
 
 
 def pip_command(
-    sources: Sources, environment: Environment, *arguments: str | Path, folders: Sequence[Path] = ()
-) -> tuple[list[str], dict[str, str]]:
-    """The environment's own pip, or ours where it has none."""
-    theirs = next((folder / "pip" for folder in environment.site if (folder / "pip" / "__main__.py").exists()), None)
-    program = (
-        [str(environment.executable), str(theirs)] if theirs else [*own_pip(), "--python", str(environment.executable)]
-    )
+    sources: Sources, pip: Sequence[str], *arguments: str | Path, folders: Sequence[Path] = ()
+) -> Invocation:
+    """The pip that the words in `pip` start, with these sources and no other configuration."""
     settings = {
         "PIP_INDEX_URL": sources.index_url and as_url(sources.index_url),
         "PIP_EXTRA_INDEX_URL": " ".join(map(as_url, sources.extra_index_urls)),
         "PIP_FIND_LINKS": " ".join(_find_links(sources, folders)),
-        "PIP_NO_INDEX": "1" if sources.no_index else "",
-        "PIP_PRE": "1" if sources.pre else "",
+        "PIP_NO_INDEX": _switch(sources.no_index),
+        "PIP_PRE": _switch(sources.pre),
         "PIP_TRUSTED_HOST": " ".join(sources.trusted_hosts),
         "PIP_CERT": sources.cert,
         "PIP_CLIENT_CERT": sources.client_cert,
@@ -107,19 +128,29 @@ def pip_command(
         "PIP_TIMEOUT": str(sources.timeout),
         "PIP_RETRIES": str(sources.retries),
         "PIP_NO_CACHE_DIR": "off" if sources.no_cache else "",
-        "PIP_BREAK_SYSTEM_PACKAGES": "1" if sources.break_system_packages else "",
+        "PIP_BREAK_SYSTEM_PACKAGES": _switch(sources.break_system_packages),
         **dict.fromkeys(("PIP_DISABLE_PIP_VERSION_CHECK", "PIP_NO_INPUT", "PYTHONDONTWRITEBYTECODE"), "1"),
     }
-    env = {**without_pip_settings(), **{key: value for key, value in settings.items() if value}}
-    return [*program, *map(str, arguments)], env
+    return Invocation([*pip, *map(str, arguments)], {**without_pip_settings(), **_given(settings)})
 
 
 def binary_options(sources: Sources, only_binary: Sequence[str] = ()) -> list[str]:
+    """The --only-binary and --no-binary options, for pip and uv alike."""
     options = [f"--only-binary={name}" for name in (*sources.only_binary, *only_binary)]
     return options + [f"--no-binary={name}" for name in sources.no_binary]
 
 
-def failure(doing: str, result: Result) -> PipGpuError:
-    said = "\n".join((result.stderr.strip() or result.stdout.strip()).splitlines()[-30:])
-    kind = NetworkError if any(word in said for word in _NETWORK_WORDS) else InstallerError
-    return kind(f"{doing} failed: the installer {result.ending()}.\n{said}")
+def write_lines(path: Path, lines: Iterable[object]) -> Path:
+    """Write a requirements or constraints file for pip or uv to read."""
+    path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+    return path
+
+
+def last_words(result: Result) -> str:
+    """The end of what a failed pip or uv printed. It is for people to read, and never decides anything."""
+    return "\n".join((result.stderr.strip() or result.stdout.strip()).splitlines()[-30:])
+
+
+def failure(doing: str, result: Result) -> InstallerError:
+    """The error for a pip or uv that failed."""
+    return InstallerError(f"{doing} failed: the installer {result.ending()}.\n{last_words(result)}")

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -24,6 +24,8 @@ _ARCHIVES = (".whl", ".zip", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar")
 
 @dataclass(frozen=True)
 class RequirementLine:
+    """A requirement or a constraint, with where it came from."""
+
     name: str = ""  # canonical; empty for a path or URL that does not tell
     extras: tuple[str, ...] = ()
     specifier: SpecifierSet = field(default_factory=SpecifierSet)  # for a wheel's URL, that wheel's version
@@ -34,6 +36,7 @@ class RequirementLine:
     config_settings: tuple[str, ...] = ()
     written: str = field(default="", repr=False)  # as the user wrote it, with any ${VARIABLE} unexpanded
     origin: str = ""  # the file and line number
+    needed_by: str = ""  # the package that asks for it, where the user did not
 
     def __str__(self) -> str:
         """The requirement for a resolver, which gets only the lines whose markers hold."""
@@ -49,6 +52,11 @@ class RequirementLine:
         return Requirement(str(RequirementLine(self.name, self.extras, self.specifier)))
 
     @property
+    def all_hashes(self) -> tuple[str, ...]:
+        """Those given with --hash, or else the one in its URL."""
+        return self.hashes or tuple(f"sha256:{digest}" for digest in re.findall(r"#sha256=(\w+)", self.url))
+
+    @property
     def pin(self) -> str | None:
         """The one version that it allows, if it allows only one."""
         exact = (spec.version for spec in self.specifier if spec.operator in ("==", "==="))
@@ -56,6 +64,7 @@ class RequirementLine:
 
 
 def parse_line(text: str, origin: str = "", editable: bool = False) -> RequirementLine:
+    """Read one requirement as pip does. `origin` is its file and line number, if it has one."""
     where = f" ({origin})" if origin else ""
     text = text.strip()
     if re.search(r"[\x00-\x08\x0a-\x1f\x7f\x85\u2028\u2029]", text) or len(text) > MAX_LINE:
@@ -63,23 +72,36 @@ def parse_line(text: str, origin: str = "", editable: bool = False) -> Requireme
     if text.startswith("-"):
         raise UsageError(f"{text!r}{where} is an option, not a requirement.")
     try:
-        named = re.match(r"[\w.-]+\s*(\[[^]]*\])?\s*@", text)
-        if not named and (_URL.match(text) or editable or _is_path(text.partition(";")[0].strip())):
-            return _location(text, origin, editable)
-        requirement = Requirement(text)
+        line = _location(text, where) if _is_location(text, editable) else _named(text, where)
     except (InvalidRequirement, InvalidMarker, RecursionError) as error:
-        hint = "A version is pinned with ==, not =." if re.search(r"\w=\d", text) else ""
-        if os.path.isfile(text):
-            hint = f"To read requirements from that file, use -r {text}."
         reason = str(error).partition("\n")[0]
-        raise UsageError(f"{text[:200]!r}{where} is not a valid requirement: {reason}.", hint) from None
+        raise UsageError(f"{text[:200]!r}{where} is not a valid requirement: {reason}.", _hint(text)) from None
+    return replace(line, editable=editable, written=text, origin=origin)
+
+
+def _is_location(text: str, editable: bool) -> bool:
+    """Whether it is a bare URL or path, with no `name @` before it."""
+    if re.match(r"[\w.-]+\s*(\[[^]]*\])?\s*@", text):
+        return False
+    return editable or bool(_URL.match(text)) or _is_path(text.partition(";")[0].strip())
+
+
+def _hint(text: str) -> str:
+    if os.path.isfile(text):
+        return f"To read requirements from that file, use -r {text}."
+    return "A version is pinned with ==, not =." if re.search(r"\w=\d", text) else ""
+
+
+def _named(text: str, where: str) -> RequirementLine:
+    requirement = Requirement(text)
     if text.endswith((".txt", ".in")) and os.path.isfile(text):
         raise UsageError(f"{text}{where} is a file of requirements.", f"Use -r {text}.")
     url = requirement.url or ""
-    url = url if not url or _URL.match(url) else Path(url).absolute().as_uri()
+    if url and not _URL.match(url):
+        url = Path(url).absolute().as_uri()
     specifier = _wheel_identity(url)[1] if url else requirement.specifier
     name, extras = canonicalize_name(requirement.name), tuple(sorted(requirement.extras))
-    return RequirementLine(name, extras, specifier, url, requirement.marker, editable, written=text, origin=origin)
+    return RequirementLine(name, extras, specifier, url, requirement.marker)
 
 
 def parse_requirements(lines: Iterable[str]) -> list[Requirement]:
@@ -88,6 +110,19 @@ def parse_requirements(lines: Iterable[str]) -> list[Requirement]:
     for line in lines:
         with suppress(InvalidRequirement):
             found.append(Requirement(line))
+    return found
+
+
+def holding(
+    requirements: Iterable[Requirement], markers: Mapping[str, str], extras: Iterable[str]
+) -> list[Requirement]:
+    """Those of a package's requirements that hold where `markers` do, when it is installed with `extras`."""
+    environments = [{**markers, "extra": extra} for extra in ("", *extras)]
+    found = []
+    for requirement in requirements:
+        with suppress(ValueError, KeyError):  # a marker that cannot be evaluated
+            if not requirement.marker or any(map(requirement.marker.evaluate, environments)):
+                found.append(requirement)
     return found
 
 
@@ -102,24 +137,25 @@ def _split_extras(text: str) -> tuple[str, tuple[str, ...]]:
     return match[1], tuple(sorted(re.findall(r"[\w.-]+", match[2])))
 
 
-def _location(text: str, origin: str, editable: bool) -> RequirementLine:
+def _location(text: str, where: str) -> RequirementLine:
     place, _, marker = text.partition("; " if _URL.match(text) else ";")
     place, extras = _split_extras(place.strip())
-    if not _URL.match(place):
-        path = Path(os.path.abspath(os.path.expanduser(place)))
-        where = f" ({origin})" if origin else ""
-        if not os.path.exists(path):
-            raise UsageError(f"The requirement {place}{where} looks like a path, but nothing is there.")
-        if path.is_dir() and not any((path / name).exists() for name in ("pyproject.toml", "setup.py")):
-            raise UsageError(f"The folder {place}{where} has neither a pyproject.toml nor a setup.py.")
-        if path.is_file() and not path.name.endswith(_ARCHIVES):
-            raise UsageError(f"{place}{where} is not a wheel or a source archive.", f"For a list, use -r {place}.")
-        place = path.as_uri()
-    name, specifier = _wheel_identity(place)
-    if egg := re.search(r"[#&]egg=([\w.-]+)", place):
+    url = place if _URL.match(place) else _installable_path(place, where).as_uri()
+    name, specifier = _wheel_identity(url)
+    if egg := re.search(r"[#&]egg=([\w.-]+)", url):
         name = canonicalize_name(egg[1])
-    parsed = Marker(marker) if marker.strip() else None
-    return RequirementLine(name, extras, specifier, place, parsed, editable, written=text, origin=origin)
+    return RequirementLine(name, extras, specifier, url, Marker(marker) if marker.strip() else None)
+
+
+def _installable_path(place: str, where: str) -> Path:
+    path = Path(os.path.abspath(os.path.expanduser(place)))
+    if not os.path.exists(path):
+        raise UsageError(f"The requirement {place}{where} looks like a path, but nothing is there.")
+    if path.is_dir() and not any((path / name).exists() for name in ("pyproject.toml", "setup.py")):
+        raise UsageError(f"The folder {place}{where} has neither a pyproject.toml nor a setup.py.")
+    if path.is_file() and not path.name.endswith(_ARCHIVES):
+        raise UsageError(f"{place}{where} is not a wheel or a source archive.", f"For a list, use -r {place}.")
+    return path
 
 
 def _wheel_identity(url: str) -> tuple[str, SpecifierSet]:

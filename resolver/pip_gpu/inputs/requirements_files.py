@@ -25,15 +25,17 @@ _VALUED = (*_SHORT.values(), "--extra-index-url", "--trusted-host", "--only-bina
 _VALUED += ("--use-feature",)
 
 
-@dataclass
-class Request:
-    lines: list[RequirementLine] = field(default_factory=list)
-    constraints: list[RequirementLine] = field(default_factory=list)
-    settings: list[tuple[str, str]] = field(default_factory=list, repr=False)  # index options in files, in order
-    files: list[str] = field(default_factory=list)  # all that were read
-    variables: dict[str, str] = field(default_factory=dict, repr=False)  # those that were expanded
+@dataclass(frozen=True)
+class WrittenRequest:
+    """The requirements as the user wrote them, for any target."""
 
-    def for_target(self, markers: Mapping[str, str]) -> Request:
+    lines: tuple[RequirementLine, ...] = ()
+    constraints: tuple[RequirementLine, ...] = ()
+    settings: tuple[tuple[str, str], ...] = field(default=(), repr=False)  # the index options in files, in order
+    files: tuple[str, ...] = ()  # all that were read
+    variables: Mapping[str, str] = field(default_factory=dict, repr=False)  # those that were expanded
+
+    def for_target(self, markers: Mapping[str, str]) -> WrittenRequest:
         """Only the lines whose markers hold."""
 
         def holds(line: RequirementLine) -> bool:
@@ -42,84 +44,115 @@ class Request:
             except (UndefinedComparison, UndefinedEnvironmentName, KeyError) as error:
                 raise UsageError(f"The marker of {line.written!r} cannot be evaluated: {error}") from None
 
-        return replace(self, lines=list(filter(holds, self.lines)), constraints=list(filter(holds, self.constraints)))
+        return replace(self, lines=tuple(filter(holds, self.lines)), constraints=tuple(filter(holds, self.constraints)))
 
 
-def read_request(
+def read_requirements(
     requirements: Sequence[str] = (),
     editables: Sequence[str] = (),
     files: Sequence[str] = (),
     constraint_files: Sequence[str] = (),
     fetch: Callable[[str], str] | None = None,
-) -> Request:
-    """`fetch` gets the text at a URL; without it, a URL is refused."""
+) -> WrittenRequest:
+    """Read arguments and files as pip does. `fetch` gets the text at a URL; without it, a URL is refused."""
     reader = _Reader(fetch)
-    reader.request.lines += [parse_line(text) for text in requirements]
-    reader.request.lines += [parse_line(text, editable=True) for text in editables]
-    for paths, constraining in ((files, False), (constraint_files, True)):
-        for path in paths:
-            reader.read(path, constraining, ())
-    return reader.request
+    reader.lines += [parse_line(text) for text in requirements]
+    reader.lines += [parse_line(text, editable=True) for text in editables]
+    for path in files:
+        reader.read(path, constraining=False)
+    for path in constraint_files:
+        reader.read(path, constraining=True)
+    lines, constraints, settings = tuple(reader.lines), tuple(reader.constraints), tuple(reader.settings)
+    return WrittenRequest(lines, constraints, settings, tuple(reader.files), reader.variables)
 
 
 class _Reader:
+    """Collects the contents of files, and of those that they name."""
+
     def __init__(self, fetch: Callable[[str], str] | None) -> None:
-        self.request = Request()
+        self.lines: list[RequirementLine] = []
+        self.constraints: list[RequirementLine] = []
+        self.settings: list[tuple[str, str]] = []
+        self.files: list[str] = []
+        self.variables: dict[str, str] = {}
         self._fetch = fetch
         self._seen: set[tuple[str, bool]] = set()
+        self._open: list[str] = []  # the file being read, after those that led to it
 
-    def read(self, path: str, constraining: bool, parents: tuple[str, ...]) -> None:
-        if path.startswith("file:"):
-            from urllib.request import url2pathname
-
-            path = url2pathname(re.sub(r"^file:(//[^/]*)?", "", path))
+    def read(self, path: str, constraining: bool) -> None:
+        path = _without_file_scheme(path)
         identity = path if "://" in path else os.path.realpath(path)
-        if identity in parents:
+        if identity in self._open:
             raise UsageError(f"The requirements file {path} includes itself.")
-        if len(parents) >= MAX_DEPTH:
+        if len(self._open) >= MAX_DEPTH:
             raise UsageError(f"The requirements file {path} is nested deeper than the limit of {MAX_DEPTH}.")
         if (identity, constraining) in self._seen:
             return
         self._seen.add((identity, constraining))
-        if "://" not in path:
-            text = read_text(path, "constraints file" if constraining else "requirements file")
-        elif self._fetch:
-            text = self._fetch(path)
-        else:
-            raise UsageError(f"{path} is a URL, and this command uses no network.", "Download the file first.")
-        self.request.files.append(path)
-        self.request.variables.update(
-            (name, os.environ[name]) for name in _VARIABLE.findall(text) if os.environ.get(name)
-        )
+        text = self._text_of(path, "constraints file" if constraining else "requirements file")
+        self.files.append(path)
+        self.variables.update((name, os.environ[name]) for name in _VARIABLE.findall(text) if os.environ.get(name))
+        self._open.append(identity)
         for number, written in _logical_lines(text):
-            self._line(written, path, f"{path}:{number}", constraining, (*parents, identity))
+            self._take_line(written, path, f"{path}:{number}", constraining)
+        self._open.pop()
 
-    def _line(self, written: str, path: str, origin: str, constraining: bool, parents: tuple[str, ...]) -> None:
-        written, *rest = re.split(r"(?:^|\s)(?=-)", written, maxsplit=1)
+    def _text_of(self, path: str, kind: str) -> str:
+        if "://" not in path:
+            return read_text(path, kind)
+        if not self._fetch:
+            raise UsageError(f"{path} is a URL, and this command uses no network.", "Download the file first.")
+        return self._fetch(path)
+
+    def _take_line(self, text: str, path: str, origin: str, constraining: bool) -> None:
+        requirement, *rest = re.split(r"(?:^|\s)(?=-)", text, maxsplit=1)
         options = list(_options(rest[0], origin)) if rest else []
-        editable = next((value for option, value in options if option == "--editable"), None)
-        if written := editable or written.strip():
-            line = replace(
-                parse_line(_expand(written), origin, bool(editable)),
-                hashes=tuple(value.lower() for option, value in options if option == "--hash"),
-                config_settings=tuple(value for option, value in options if option == "--config-settings"),
-                written=written,
-            )
-            if not all(re.fullmatch(r"sha(256|384|512):[0-9a-f]+", digest) for digest in line.hashes):
-                raise UsageError(f"A hash at {origin} is not of the form sha256:<hex digits>.")
-            if constraining and (not line.name or line.editable):
-                raise UsageError(f"The constraint at {origin} needs a name, and cannot be editable.")
-            (self.request.constraints if constraining else self.request.lines).append(line)
-            return
-        for option, value in ((option, _expand(value)) for option, value in options):
-            nearby = urljoin(path, value) if "://" in path else os.path.join(os.path.dirname(path), value)
-            if option in ("--requirement", "--constraint"):
-                self.read(value if "://" in value else nearby, option == "--constraint", parents)
-            elif option == "--hash":
-                raise UsageError(f"The hash at {origin} has no requirement; end the line before it with a backslash.")
-            else:
-                beside = option == "--find-links" and os.path.exists(nearby)
-                self.request.settings.append((option, nearby if beside else value))
+        line = _requirement(requirement.strip(), options, origin)
+        if not line:
+            for option, value in options:
+                self._take_option(option, _expand(value), path, origin)
+        elif not constraining:
+            self.lines.append(line)
+        elif line.name and not line.editable:
+            self.constraints.append(line)
+        else:
+            raise UsageError(f"The constraint at {origin} needs a name, and cannot be editable.")
+
+    def _take_option(self, option: str, value: str, path: str, origin: str) -> None:
+        beside_file = urljoin(path, value) if "://" in path else os.path.join(os.path.dirname(path), value)
+        if option in ("--requirement", "--constraint"):
+            self.read(value if "://" in value else beside_file, constraining=option == "--constraint")
+        elif option == "--hash":
+            raise UsageError(f"The hash at {origin} has no requirement; end the line before it with a backslash.")
+        elif option == "--find-links" and os.path.exists(beside_file):
+            self.settings.append((option, beside_file))
+        else:
+            self.settings.append((option, value))
+
+
+def _without_file_scheme(path: str) -> str:
+    if not path.startswith("file:"):
+        return path
+    from urllib.request import url2pathname
+
+    return url2pathname(re.sub(r"^file:(//[^/]*)?", "", path))
+
+
+def _requirement(text: str, options: list[tuple[str, str]], origin: str) -> RequirementLine | None:
+    """The requirement on a line, with the options that belong to it. None for a line of options alone."""
+
+    def values(wanted: str) -> tuple[str, ...]:
+        return tuple(value for option, value in options if option == wanted)
+
+    editables = values("--editable")
+    written = editables[0] if editables else text
+    if not written:
+        return None
+    line = parse_line(_expand(written), origin, bool(editables))
+    hashes = tuple(map(str.lower, values("--hash")))
+    if not all(re.fullmatch(r"sha(256|384|512):[0-9a-f]+", digest) for digest in hashes):
+        raise UsageError(f"A hash at {origin} is not of the form sha256:<hex digits>.")
+    return replace(line, hashes=hashes, config_settings=values("--config-settings"), written=written)
 
 
 def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
@@ -139,20 +172,29 @@ def _expand(text: str) -> str:
 
 
 def _options(text: str, origin: str) -> Iterator[tuple[str, str]]:
-    try:
-        plain = not re.search(r"""["'\\]""", text)
-        words = iter(text.split() if plain else shlex.split(text.replace("\\", "\\\\") if os.name == "nt" else text))
-    except ValueError as error:
-        raise UsageError(f"Cannot read the options at {origin}: {error}.") from None
+    """Each option under its long name, with its value."""
+    words = iter(_words(text, origin))
     for word in words:
         given, _, value = word.partition("=") if word.startswith("--") else (word[:2], "", word[2:])
-        given = _SHORT.get(given, given)
-        # pip accepts any unambiguous start of a long option.
-        matches = {given} & {*_SWITCHES, *_VALUED} or {o for o in (*_SWITCHES, *_VALUED) if o.startswith(given)}
-        if len(matches) != 1:
+        option = _long_name(given)
+        if not option:
             raise UsageError(f"{word!r} at {origin} is not an option of requirements files.")
-        option = matches.pop()
-        value = value or ("" if option in _SWITCHES else next(words, ""))
-        if option in _VALUED and not value:
+        if option in _VALUED and not (value := value or next(words, "")):
             raise UsageError(f"{option} at {origin} lacks its value.")
         yield option, value
+
+
+def _words(text: str, origin: str) -> list[str]:
+    if not re.search(r"""["'\\]""", text):  # shlex is slow, and a lock has thousands of hashes
+        return text.split()
+    try:
+        return shlex.split(text.replace("\\", "\\\\") if os.name == "nt" else text)
+    except ValueError as error:
+        raise UsageError(f"Cannot read the options at {origin}: {error}.") from None
+
+
+def _long_name(given: str) -> str | None:
+    """pip accepts any unambiguous start of a long option."""
+    given, known = _SHORT.get(given, given), {*_SWITCHES, *_VALUED}
+    matches = {given} & known or {option for option in known if option.startswith(given)}
+    return matches.pop() if len(matches) == 1 else None

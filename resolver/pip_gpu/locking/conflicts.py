@@ -1,58 +1,156 @@
-"""Reading the solver's conflicts: which build is at fault, and what to ask next."""
+"""When the resolver fails: finding the pins at fault by experiment. Its prose is shown, and never read."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
-from pip_gpu.cuda import Numbers
-from pip_gpu.locking.solvers import Conflict
-from pip_gpu.matrix.model import Matrix
+from pip_gpu.compat.candidate import Candidate
+from pip_gpu.compat.incompatibility import Evidence, Excluded, Incompatibility, MissingDependency, Stated
+from pip_gpu.errors import InstallerError
+from pip_gpu.inputs.lines import RequirementLine
+from pip_gpu.locking.catalogue import Catalogue
+from pip_gpu.locking.demands import demands_on, find_clash, trace
+from pip_gpu.locking.pinning import Part, Pinning, lines_of, release_stubs
+from pip_gpu.locking.solvers import Solution, Solver, SolverInput, Unsolved, uses_uv
 from pip_gpu.matrix.rows import Build
-from pip_gpu.selection.model import Choice, Plan
+from pip_gpu.selection.additions import filled_in
+from pip_gpu.selection.model import Choice
 
-Exclusion = tuple[str, Numbers]  # a build's label and (), or a framework and the CUDA of its library wheels
-
-
-def mentions(conflict: Conflict, requirements: Iterable[str]) -> bool:
-    names = (re.split(r"[^\w{}.-]", text)[0] for text in requirements)
-    return any(re.search(rf"(?<![\w-]){re.escape(name)}(?![\w-])", str(conflict)) for name in names)
+_MAX_QUOTED = 600  # characters of the resolver's explanation in a reason
 
 
-def as_reason(conflict: Conflict) -> str:
-    return f"conflicts with the other requirements: {str(conflict).rstrip('.')}"
+class UnobtainableRequirement(InstallerError):
+    """One requirement cannot be found or built. That says nothing about whether the others go together."""
 
 
-def blame(plan: Plan, conflict: Conflict) -> tuple[Choice, Exclusion] | None:
-    """The last choice that the conflict names, or whose bounds or libraries it names. None if it is not about ours."""
-    choices = plan.choices[::-1]
-    named = [c for c in choices if mentions(conflict, [c.build.name, c.build.framework])]
-    named += [c for c in choices if any(mentions(conflict, rule.constraints + rule.requires) for rule in c.rules)]
-    if named:
-        return named[0], (named[0].build.label, ())
-    supplied = [c for c in choices if c.libraries == "wheels" and mentions(conflict, plan.additions)]
-    return (supplied[0], (supplied[0].build.framework, supplied[0].cuda)) if supplied else None
+class Experiments:
+    """After a failure, asks the resolver again and again, each time with one thing relaxed."""
+
+    def __init__(self, pinning: Pinning, failure: Unsolved, solver: Solver, catalogue: Catalogue) -> None:
+        self._pinning, self._failure, self._solver, self._catalogue = pinning, failure, solver, catalogue
+
+    def blame(self, parts: Sequence[Part]) -> list[Incompatibility]:
+        """What to rule out, given that the parts do not resolve. If no pin is at fault, the failure is raised again."""
+        core, without_last = self._smallest_failing(parts)
+        if not without_last:
+            raise self._failure
+        *partners, suspect = core  # the lowest priority comes last, and is the one to give way
+        others = tuple(part.candidate for part in partners)
+        found = [Incompatibility((suspect.candidate, *others), "library-conflict", self.why(suspect, without_last))]
+        if suspect.choice and uses_uv(self._failure.question.target):
+            also = Stated(f"conflicts with the other requirements, as {suspect.candidate} does")
+            for build in self._failing_too(suspect.choice, partners):
+                found.append(
+                    Incompatibility(
+                        (Candidate(build.name, Version(build.full_version)), *others), "library-conflict", also
+                    )
+                )
+        return found
+
+    def _smallest_failing(self, parts: Sequence[Part]) -> tuple[list[Part], Solution | None]:
+        """The parts that fail together and need all of their number to do so, and the answer without the last."""
+        core, answer = list(parts), None
+        for part in parts:
+            fewer = [other for other in core if other is not part]
+            if solution := self._solver.attempt(self._pinning.question(fewer)):
+                answer = solution
+            else:
+                core = fewer
+        return core, answer
+
+    def why(self, suspect: Part, rest: Solution) -> Evidence:
+        """Why a part does not go with the `rest`, which resolves without it."""
+        alone = self._solver.attempt(self._pinning.alone(suspect))
+        if not alone:
+            return self._why_not_alone(suspect)
+        return self._excluded(suspect, rest) or find_clash(alone, rest, self._catalogue) or _quoted(self._failure)
+
+    def _why_not_alone(self, suspect: Part) -> Evidence:
+        found = trace(self._pinning.alone(suspect), self._catalogue)
+        if found.missing:
+            return MissingDependency(min(found.missing, key=str))
+        if any(need.name == suspect.candidate.name for need in found.built_from_source):
+            raise self._failure  # its build failed, and the next release's would too
+        return _quoted(self._failure)
+
+    def _excluded(self, suspect: Part, rest: Solution) -> Evidence | None:
+        """A demand that shuts out the build itself, under any name that it answers to."""
+        candidate = suspect.candidate
+        for name in (candidate.name, *(stub.name for stub in suspect.stubs if stub.is_alias)) if suspect.choice else ():
+            for demand in demands_on(name, rest, self._catalogue):
+                if not demand.requirement.specifier.contains(candidate.version, prereleases=True):
+                    return Excluded(demand)
+        return None
+
+    def _failing_too(self, choice: Choice, partners: Sequence[Part]) -> Iterator[Build]:
+        """Let the resolver lower the release, to learn at once which others need not be tried one by one."""
+        failed = choice.build
+        builds = [other.build for other in self._pinning.selection.open_choices(failed.framework)]
+        earlier = list({build.label: build for build in builds if build.version <= failed.version}.values())
+        highest = self._highest_release(failed, partners)
+        if highest == failed.version and not failed.backend:
+            # Its version is welcome, so the fault is in its requirements. Only the main index's can be tried in one go.
+            earlier = [b for b in earlier if (b.name, b.backend, b.cuda[:1]) == (failed.name, "", failed.cuda[:1])]
+            highest = self._highest_build(choice, earlier, partners)
+        for build in earlier:
+            if build.label != failed.label and (highest is None or build.version > highest):
+                yield build
+
+    def _highest_release(self, failed: Build, partners: Sequence[Part]) -> Version | None:
+        """The latest release up to the failed one whose version alone suits the other requirements."""
+        line = RequirementLine(failed.framework, specifier=SpecifierSet(f"<={failed.version}"))
+        question = self._pinning.question(partners)
+        return self._resolved_version(replace(question, requirements=(line, *question.requirements)), line.name)
+
+    def _highest_build(self, choice: Choice, builds: Sequence[Build], partners: Sequence[Part]) -> Version | None:
+        """The latest of some real wheels that suits them, with the rules that hold for all of those wheels."""
+        name, releases = choice.build.name, f">={min(build.version for build in builds)},<={choice.build.version}"
+        framework = self._pinning.selection.given.matrix.frameworks[choice.build.framework]
+        rules = [rule for rule in choice.rules if all(map(rule.selects, builds))]
+
+        def widened(effect: str) -> list[str]:
+            templates = (text for rule in rules for text in getattr(rule, effect))
+            return [filled_in(text.replace("=={version}", releases), choice) for text in templates]
+
+        requirements = lines_of(choice.candidate, [f"{name}{releases}", *widened("requires")])
+        # Where the builds have names of their own, a need for the framework's name is still met by a stub.
+        has_alias = name != framework.name and not framework.front_end
+        stubs = release_stubs(self._pinning.selection.given, [framework.name] if has_alias else [])
+        part = Part(choice.candidate, requirements, lines_of(choice.candidate, widened("constraints")), stubs, choice)
+        question = self._pinning.question([part, *partners])
+        wheels_only = (name,) if framework.measured else ()
+        return self._resolved_version(replace(question, only_binary=(*question.only_binary, *wheels_only)), name)
+
+    def _resolved_version(self, question: SolverInput, name: str) -> Version | None:
+        solution = self._solver.attempt(question)
+        package = solution.find(name) if solution else None
+        return Version(package.version.public) if package and package.version else None
 
 
-def releases(build: Build, matrix: Matrix) -> list[Build]:
-    builds = matrix.builds(matrix.frameworks[build.framework], build.platform)
-    return [other for other in builds if other.name == build.name]
+def _quoted(failure: Unsolved) -> Stated:
+    return Stated(f"conflicts with the other requirements ({' '.join(str(failure).split())[:_MAX_QUOTED]})")
 
 
-def lowerable(plan: Plan, matrix: Matrix) -> list[Build]:
-    """The builds after the first whose earlier releases a solver can try by itself."""
-    free = (choice.build for choice in plan.choices[1:] if not choice.kept and not choice.build.backend)
-    return [build for build in free if matrix.frameworks[build.framework].libraries]
+def explain_failure(failure: Unsolved, hint: str, solver: Solver, catalogue: Catalogue) -> InstallerError:
+    """The error for requirements that fail whichever builds are chosen. Raises NetworkError for a bad source."""
+    question = failure.question
+    found = trace(question, catalogue)
+    unlisted = any(not catalogue.index.versions(demand.name) for demand in found.missing)
+    source_lines = [line for line in question.requirements if line.url and not line.pin]
+    source_lines += [RequirementLine(need.name, specifier=need.specifier) for need in found.built_from_source]
+    each_alone = (replace(question, requirements=(line,), constraints=()) for line in source_lines)
+    is_unobtainable = unlisted or failure.is_final or not all(_resolves(one, solver) for one in each_alone)
+    kind = UnobtainableRequirement if is_unobtainable else InstallerError
+    return kind(f"The requirements cannot be met.\n{failure}", hint, unlisted=unlisted)
 
 
-def loosened(plan: Plan, builds: Sequence[Build], matrix: Matrix) -> Plan:
-    """The plan with those builds' pins turned into ranges, in the pins and in the additions that repeat them."""
-    ranges = {b.name: f">={min(other.version for other in releases(b, matrix))},<={b.version}" for b in builds}
-    by_version = {str(build.version): ranges[build.name] for build in builds}
-    pins = (replace(pin, specifier=SpecifierSet(ranges[pin.name])) if pin.name in ranges else pin for pin in plan.pins)
-    parts = ((text, *text.split("==", 1), "")[:3] for text in plan.additions)
-    additions = (name + by_version[version] if version in by_version else text for text, name, version in parts)
-    return replace(plan, pins=tuple(pins), additions=tuple(additions))
+def _resolves(question: SolverInput, solver: Solver) -> bool:
+    try:
+        solver.solve(question)
+    except Unsolved:
+        return False
+    return True

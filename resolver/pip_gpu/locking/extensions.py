@@ -6,36 +6,48 @@ import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from pip_gpu.binaries.inspection import judge_all, read_wheel
+from pip_gpu.binaries.cache import read_wheel
+from pip_gpu.compat.verdicts import judge
+from pip_gpu.environment.state import InstalledState
 from pip_gpu.errors import NetworkError, UsageError
-from pip_gpu.index.listings import File
-from pip_gpu.job import Job
-from pip_gpu.matrix.libraries import is_library
+from pip_gpu.index.listings import File, Index
+from pip_gpu.locking.model import LockedPackage
+from pip_gpu.locking.solvers import Solution
 
 BUDGET = 32 << 20  # bytes read from one wheel
+_PARALLEL = 4
+# Some wheels carry a library for each CUDA or generation and pick one, so `partial` is worded with care.
+_OUTLOOKS = {"none": "will not run", "partial": "may not run"}
 
 
-def doubts(files: Sequence[File], users: set[str], job: Job) -> list[str]:
-    """`users` are the packages that depend on a framework or a CUDA library. Other packages cost nothing."""
-    hosts = [(host, job.target.windows_numbering(host)) for host in job.target.hosts]
+def extension_warnings(
+    packages: Sequence[LockedPackage], solution: Solution, state: InstalledState, index: Index
+) -> list[str]:
+    """Only compiled wheels that depend on a GPU package, or are named like one, are read. Others cost nothing."""
+    users = {name for one in solution.packages if state.is_gpu_package(one.name) for name in one.needed_by}
+    files = (package.files[0] for package in packages if package.files and not state.is_gpu_package(package.name))
+    suspects = [file for file in files if _is_compiled(file) and (file.project in users or _is_named_for_gpus(file))]
+    with ThreadPoolExecutor(_PARALLEL) as pool:
+        warnings = pool.map(lambda file: _warning(file, state, index), suspects if state.target.gpus else [])
+        return list(filter(None, warnings))
 
-    def suspect(file: File) -> bool:
-        compiled = any(tag.platform != "any" for tag in file.tags)
-        gpu_related = file.project in users or re.search(r"cuda|gpu|[-+]cu[0-9]", f"{file.project}-{file.version}")
-        return bool(compiled and gpu_related and not (job.matrix.owner(file.project) or is_library(file.project)))
 
-    def doubt(file: File) -> str | None:
-        try:
-            found = read_wheel(file, job.index.http, job.matrix, budget=BUDGET, cache=not job.sources.no_cache).scan
-        except (NetworkError, UsageError):
-            return None  # the download will say what is wrong with it
-        verdicts = judge_all(found, hosts, job.matrix) if found.libraries else []
-        # Some wheels carry a library for each CUDA or generation and pick one, so `partial` is worded with care.
-        for word, lead in (("none", "will not run"), ("partial", "may not run")):
-            for one in (one for one in verdicts if one.verdict == word):
-                return f"{file.project} {file.version} {lead} on {one.gpu}: {one.reason}."
-        return None
+def _is_compiled(file: File) -> bool:
+    return any(tag.platform != "any" for tag in file.tags)
 
-    suspects = list(filter(suspect, files)) if job.target.gpus else []
-    with ThreadPoolExecutor(4) as pool:
-        return list(filter(None, pool.map(doubt, suspects)))
+
+def _is_named_for_gpus(file: File) -> bool:
+    return bool(re.search(r"cuda|gpu|[-+]cu[0-9]", f"{file.project}-{file.version}"))
+
+
+def _warning(file: File, state: InstalledState, index: Index) -> str | None:
+    try:
+        facts = read_wheel(file, index, None, BUDGET).scan.exact_facts(state.matrix)
+    except (NetworkError, UsageError):
+        return None  # the download will say what is wrong with it
+    verdicts = judge(file.project, file.version, facts, state.target, state.matrix) if facts.libraries else []
+    for word, outlook in _OUTLOOKS.items():
+        for one in verdicts:
+            if one.verdict == word:
+                return f"{file.project} {file.version} {outlook} on {one.gpu}: {one.reason}."
+    return None

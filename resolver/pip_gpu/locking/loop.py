@@ -1,296 +1,191 @@
-"""The best plan whose requirements resolve, and the lock that it resolves to."""
+"""The loop that makes a lock: select, pin, resolve; add what was learned to the input, and go round again."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from pip_gpu.environment.state import InstalledState, family, presence_in
-from pip_gpu.errors import InstallerError, NoFitError, strip_credentials
-from pip_gpu.index.listings import File
-from pip_gpu.inputs.lines import RequirementLine, parse_line
-from pip_gpu.job import Job
-from pip_gpu.locking import conflicts
+from pip_gpu.compat.incompatibility import Incompatibility
+from pip_gpu.environment.state import InstalledState
+from pip_gpu.errors import NoFitError, PipGpuError
+from pip_gpu.index.listings import Index
+from pip_gpu.index.torch_index import TorchIndex
+from pip_gpu.inputs.lines import RequirementLine
+from pip_gpu.inputs.request import Request
 from pip_gpu.locking.catalogue import Catalogue
-from pip_gpu.locking.extensions import doubts
-from pip_gpu.locking.offline import answer
-from pip_gpu.locking.solvers import Conflict, ResolvedPackage, SolverInput, solve, uses_uv
-from pip_gpu.locking.stubs import LABEL, Stubs
-from pip_gpu.matrix.libraries import is_library
-from pip_gpu.selection import no_fit
-from pip_gpu.selection.model import Choice, Plan, SelectionInput
-from pip_gpu.selection.planner import notices
+from pip_gpu.locking.conflicts import explain_failure
+from pip_gpu.locking.demands import check_newer_are_readable
+from pip_gpu.locking.departures import departures
+from pip_gpu.locking.dependencies import frameworks_needed, survey_question
+from pip_gpu.locking.extensions import extension_warnings
+from pip_gpu.locking.model import Lock
+from pip_gpu.locking.new_releases import NewReleases
+from pip_gpu.locking.packages import locked_packages
+from pip_gpu.locking.pinning import pin, preferences
+from pip_gpu.locking.resolution import Conflict, Resolution, resolve
+from pip_gpu.locking.solvers import Solver, Unsolved, uses_uv
+from pip_gpu.reporter import Reporter
+from pip_gpu.selection.freeze import with_lines_explained
+from pip_gpu.selection.installed import selection_input
+from pip_gpu.selection.model import Choice, SelectionInput
+from pip_gpu.selection.no_fit import no_fit_error
+from pip_gpu.selection.plan import make_plan, notices
 from pip_gpu.selection.requirements import is_planned
+from pip_gpu.selection.search import Selection, select
 
-MAX_ATTEMPTS = 60
-
-
-class Locked(NamedTuple):
-    name: str
-    version: Version | None
-    direct: RequirementLine | None = None  # for one that comes from a URL or a folder
-    files: tuple[File, ...] = ()  # known already, and not to be looked up in the sources
-    extras: str = ""
+MAX_ROUNDS = 60  # in which the resolver is asked
 
 
-class Resolution(NamedTuple):
-    plan: Plan
-    lock: tuple[Locked, ...]
-    aliases: tuple[str, ...]  # names such as plain `cupy`, which a dependency asks for and another distribution meets
+class Outcome(NamedTuple):
+    """Where the loop ended."""
+
+    selection: Selection
+    resolution: Resolution | None  # None when no set of builds was left to try
+    warnings: Sequence[str] = ()
 
 
-class Resolver:
+class Locker:
+    """Makes locks for one environment, or for a machine that is somewhere else."""
+
     def __init__(
-        self, job: Job, history: InstalledState, scratch: Path, pins: Mapping[str, Version] | None = None
+        self,
+        state: InstalledState,
+        pins: Mapping[str, Version],
+        index: Index,
+        torch_index: TorchIndex,
+        solver: Solver,
+        reporter: Reporter,
     ) -> None:
-        """`pins` are versions to keep where possible, besides the installed ones."""
-        self._job, self._history, self._scratch = job, history, scratch
-        self._matrix = history.matrix
-        self.catalogue = Catalogue(job, history)
-        self._stand_ins = Stubs(history, self.catalogue, scratch)
-        self._pins = dict(pins or {})
-        self._excluded: dict[conflicts.Exclusion, str] = {}
-        self._indirect: list[RequirementLine] = []  # frameworks that other requirements bring in, with their bounds
-        self._gpu_users: set[str] = set()
+        """`pins` are the versions in a file that is being regenerated. They stay where they can."""
+        self._state, self._pins = state, pins
+        self._index, self._torch_index, self._solver, self._reporter = index, torch_index, solver, reporter
 
-    def exclude(self, choice: Choice, reason: str) -> None:
-        self._excluded[choice.build.label, ()] = reason
+    def lock(self, request: Request, ruled_out: Sequence[Incompatibility] = ()) -> Lock:
+        """The best plan whose requirements resolve, with the files of every package.
 
-    def resolve(self) -> Resolution:
-        """Respect what other installed packages need, and the versions in a retargeted file, if that is possible."""
-        job = self._job
-        kept = job.loosened.versions if uses_uv(job.target) else self._preferences  # old pips know no preferences
-        soft = self._history.installed_constraints()
-        soft += [_bound(name, f"=={version}") for name, version in kept.items() if not self._matrix.owner(name)]
-        if soft:
-            excluded = dict(self._excluded)
-            try:
-                return self._resolve(soft)
-            except (NoFitError, Conflict):
-                self._excluded = excluded
+        Raises NoFitError with advice that has been through this same loop, or the error of the sources or the resolver.
+        """
+        given = replace(selection_input(request, self._state, self._pins), ruled_out=tuple(ruled_out))
         try:
-            return self._resolve([])
-        except Conflict as conflict:
-            _, question = self._plan([])  # if no build fits either, that is the more useful thing to hear
-            unlisted = "was not found in the" in str(conflict)
-            hint = "\n".join(notices(question))
-            raise InstallerError(f"The requirements cannot be met. {conflict}", hint, unlisted=unlisted) from None
+            outcome = self._sparing_the_installed(given) or self._search(self._with_dependencies(given))
+        except Unsolved as failure:
+            raise self._unsolved_error(given, failure) from None
+        if not outcome.resolution:
+            raise self._no_fit_error(outcome.selection)
+        return self._complete(outcome.selection, outcome.resolution, outcome.warnings)
 
-    def _resolve(self, soft: Sequence[RequirementLine]) -> Resolution:
-        self._indirect = []
-        self._indirect = self._survey(soft)
-        for _ in range(MAX_ATTEMPTS):
-            plan, question = self._plan(soft)
-            try:
-                solved, resolution = self._lock(plan, question, soft)
-            except Conflict as conflict:
-                if not self._rebalance(plan, question, conflict, soft):
-                    self._move_on(plan, conflict, soft)
-                continue
-            # A framework's own requirements may bring in another, as cuDF does CuPy.
-            planned = {pin.name for pin in plan.pins} | {choice.build.framework for choice in plan.choices}
-            unplanned = [line for line in self._frameworks_in(solved) if line.name not in planned]
-            if not (unplanned := [line for line in unplanned if line not in self._indirect]):
-                return resolution
-            self._indirect += unplanned
-        raise NoFitError(
-            f"The best {MAX_ATTEMPTS} builds all conflict with the other requirements.",
-            f"The last of them {list(self._excluded.values())[-1]}" if self._excluded else "",
+    def _sparing_the_installed(self, given: SelectionInput) -> Outcome | None:
+        """First try to leave other installed packages what they need, and a retargeted file its versions."""
+        # An old pip knows no preferences, so for it they are constraints too.
+        versions = given.request.preferred if uses_uv(given.target) else preferences(given, self._state, self._pins)
+        constraints = self._state.installed_constraints(given.request.lines)
+        for name, version in versions.items():
+            if not given.matrix.owner(name):
+                constraints.append(RequirementLine(name, specifier=SpecifierSet(f"=={version}")))
+        if not constraints:
+            return None
+        try:
+            outcome = self._search(self._with_dependencies(replace(given, installed_constraints=tuple(constraints))))
+        except Unsolved as failure:
+            if failure.is_final:
+                raise
+            return None
+        return outcome if outcome.resolution else None
+
+    def _with_dependencies(self, given: SelectionInput) -> SelectionInput:
+        """Ask which frameworks the other requirements bring in, before any build is chosen."""
+        if not uses_uv(given.target) or all(is_planned(line, given.matrix) for line in given.request.lines):
+            return given
+        with self._reporter.step("Reading the requirements"):
+            solution = self._solver.solve(survey_question(given, self._state, self._pins))
+            return replace(given, dependencies=tuple(frameworks_needed(solution, given, self._catalogue(given))))
+
+    def _search(self, given: SelectionInput) -> Outcome:
+        catalogue, surveyed = self._catalogue(given), given.dependencies
+        new_releases = NewReleases(catalogue, self._reporter)
+        state = (
+            self._state
+            if given.target.python == self._state.target.python
+            else InstalledState(given.target, given.matrix)
         )
-
-    def _plan(self, soft: Sequence[RequirementLine]) -> tuple[Plan, SelectionInput]:
-        """Plan among what the sources have, reading any wheel that the matrix cannot vouch for."""
-        catalogue = self.catalogue
-        while True:
-            question = self._question(soft)
-            search, choices = no_fit.solve(question)
-            if choices is None or not all(choice.kept for choice in choices):
-                self._matrix = catalogue.explore(question, torch_index=False)
-                first = choices[0] if choices else None
-                has_newest = first and (first.kept or first.build is search.builds[first.build.framework][0])
-                if self._matrix is question.matrix and not has_newest:
-                    self._matrix = catalogue.explore(question, torch_index=True)
-            for build in (choice.build for choice in choices or () if not choice.kept):
-                if build.evidence == "assumed":
-                    self._matrix = catalogue.confirmed(build, question.wishes[build.framework], self._matrix)
-            if self._matrix is not question.matrix:
-                continue
-            if choices and any(choice.libraries == "wheels" for choice in choices):
-                listed = "cuda-toolkit" in self._history.installed or self._job.index.files("cuda-toolkit")
-                question = replace(question, has_cuda_toolkit=bool(listed))
-            plan = answer(self._job, question)
-            return replace(plan, warnings=(*plan.warnings, *catalogue.warnings)), question
-
-    def _question(self, soft: Sequence[RequirementLine]) -> SelectionInput:
-        question = self._history.question(self._matrix, self._indirect, soft)
-        question = replace(question, present={**presence_in(self._pins, self._matrix), **question.present})
-
-        def veto(choice: Choice) -> str | None:
-            excluded = self._excluded
-            reason = excluded.get((choice.build.label, ())) or excluded.get((choice.build.framework, choice.cuda))
-            installed = choice.kept and choice.build.name in self._history.installed
-            return reason or self.catalogue.absence(choice._replace(kept=installed), question)
-
-        return replace(question, veto=veto, without_vetoes="" if self._excluded else "from other sources")
-
-    @cached_property
-    def _preferences(self) -> dict[str, Version]:
-        job = self._job
-        upgraded = {line.name for line in job.loosened.lines if job.options.upgrade}
-        installed = {name: dist.version for name, dist in self._history.installed.items() if name not in upgraded}
-        return {**self._pins, **installed, **job.loosened.versions}
-
-    def _survey(self, soft: Sequence[RequirementLine], bounds: Sequence[RequirementLine] = ()) -> list[RequirementLine]:
-        """Which frameworks the other requirements bring in, and up to which version, if any version would run."""
-        job, matrix = self._job, self._matrix
-        others = [line for line in job.loosened.lines if not is_planned(line, matrix)]
-        if not others or not uses_uv(job.target):
-            return []
-        planned = [line for line in job.loosened.lines if is_planned(line, matrix)]
-        limits = [
-            _unlabelled(line, line.name) if matrix.owner(line.name) else line for line in (*job.constraints, *soft)
-        ]
-        puzzle = SolverInput(
-            [str(line) for line in (*others, *(_unlabelled(line, family(line.name, matrix)) for line in planned))],
-            [str(replace(line, extras=())) for line in (*limits, *bounds)],
-            only_binary=[name for name, framework in matrix.frameworks.items() if framework.measured],
-            preferences={name: version for name, version in self._preferences.items() if not matrix.owner(name)},
-            folders=[self._stand_ins.any_release[0], self._stand_ins.installed],
-        )
-        with job.reporter.step("Reading the requirements"):
-            return self._frameworks_in(solve(puzzle, job, self._scratch), self._stand_ins.any_release[1])
-
-    def _frameworks_in(
-        self, solved: Sequence[ResolvedPackage], newest: Mapping[str, Version] | None = None
-    ) -> list[RequirementLine]:
-        """Each as the bound that the solver's answer implies."""
-        lines = []
-        for one in (one for one in solved if self._matrix.owner(one.name)):
-            if not one.version:
-                lines.append(parse_line(one.direct))
-            elif (
-                newest
-                and one.version.local not in (None, LABEL)
-                and one.version < Version(f"{newest.get(one.name, 0)}+{LABEL}")
-            ):
-                lines.append(_bound(one.name, f"=={one.version}"))  # only a pin makes it prefer a real label
+        for _ in range(MAX_ROUNDS):
+            selection = _select_available(given, catalogue, new_releases)
+            given = selection.given
+            if selection.choices is None:
+                break
+            with self._reporter.step("Resolving dependencies"):
+                result = resolve(pin(selection, state, self._pins, catalogue), state, self._solver, catalogue)
+            if isinstance(result, Conflict):
+                self._reporter.detail(str(result.incompatibilities[0]))
+                # What the failed builds brought in goes with them.
+                given = replace(given, ruled_out=(*given.ruled_out, *result.incompatibilities), dependencies=surveyed)
+            elif unplanned := _unplanned_frameworks(result, selection, catalogue):
+                given = replace(given, dependencies=(*given.dependencies, *unplanned))
             else:
-                unbounded = newest and newest.get(one.name) == Version(one.version.public)
-                lines.append(_bound(one.name, "" if unbounded else f"<={one.version.public}"))
-        return [line for line in lines if is_planned(line, self._matrix)]
+                return Outcome(selection, result, new_releases.warnings)
+        return Outcome(selection, None)
 
-    def _lock(
-        self, plan: Plan, question: SelectionInput, soft: Sequence[RequirementLine]
-    ) -> tuple[list[ResolvedPackage], Resolution]:
-        job, chosen = self._job, self._stand_ins.for_plan(plan, question)
-        # `==2.7.1` would also accept 2.7.1+cpu.
-        pins = [str(replace(pin, url="")).replace("==", "===") for pin in plan.pins]
-        limits = [
-            str(replace(line, extras=())) for line in (*job.constraints, *soft) if not self._matrix.is_build(line.name)
-        ]
-        limits = [text for text in limits if not any(text == f"{alias.split('=')[0]}<0" for alias in chosen.aliases)]
-        puzzle = SolverInput(
-            [*pins, *plan.additions, *map(str, plan.others)],
-            [*limits, *plan.bounds, *chosen.aliases],
-            plan.build_constraints,
-            plan.only_binary,
-            self._preferences,
-            [chosen.folder, *([self._stand_ins.installed] if uses_uv(job.target) else [])],
+    def _complete(self, selection: Selection, resolution: Resolution, warnings: Sequence[str]) -> Lock:
+        solution, catalogue = resolution.solution, self._catalogue(selection.given)
+        with self._reporter.step("Finding the files"):
+            check_newer_are_readable(solution, catalogue)
+            packages = locked_packages(solution, selection.given.request, self._state, catalogue)
+            warnings = [*warnings, *extension_warnings(packages, solution, self._state, self._index)]
+        plan = make_plan(selection, resolution.libraries)
+        plan = replace(
+            plan,
+            warnings=tuple(filter(None, (*plan.warnings, self._torch_index.warning, *warnings))),
+            departures=(*departures(plan, selection, bool(self._torch_index.root)), *resolution.notes),
         )
-        with job.reporter.step("Resolving dependencies"):
-            try:
-                solved = solve(replace(puzzle, constraints=[*puzzle.constraints, *plan.ceilings]), job, self._scratch)
-            except Conflict as conflict:
-                if not conflicts.mentions(conflict, plan.ceilings):
-                    raise
-                solved = solve(puzzle, job, self._scratch)
-        gpu = (one for one in solved if self._matrix.owner(one.name) or is_library(one.name))
-        self._gpu_users = {name for one in gpu for name in one.needed_by}
-        met = tuple(one.name for one in solved if one.version and one.version.local == LABEL)
-        solved = [one for one in solved if one.name not in met]
-        return solved, Resolution(plan, tuple(_locked(one, plan, chosen.real.get(one.name)) for one in solved), met)
+        return Lock(plan, packages, tuple(one.name for one in solution.packages if one.stub and one.stub.is_alias))
 
-    def _rebalance(
-        self, plan: Plan, question: SelectionInput, conflict: Conflict, soft: Sequence[RequirementLine]
-    ) -> bool:
-        """When frameworks conflict with each other, hold the first and let the solver lower the rest. If no releases
-        of theirs would do, it is the first that must move. This spares trying every pair."""
-        builds = conflicts.lowerable(plan, self._matrix)
-        if not builds or not conflicts.mentions(conflict, [plan.choices[0].build.name]):
-            return False
+    def _no_fit_error(self, selection: Selection) -> NoFitError:
+        if selection.choices is not None:
+            message = f"The best {MAX_ROUNDS} sets of builds all conflict with the other requirements."
+            return NoFitError(message, "".join(f"The last: {one}." for one in selection.given.ruled_out[-1:]))
+        with self._reporter.step("Looking for what would fit"):
+            return with_lines_explained(no_fit_error(selection, self._trial), selection)
+
+    def _trial(self, given: SelectionInput) -> list[Choice] | None:
+        """The builds for a changed input, if they resolve. Advice that cannot be checked is not given."""
         try:
-            solved, _ = self._lock(conflicts.loosened(plan, builds, self._matrix), question, soft)
-        except Conflict:
-            self.exclude(plan.choices[0], conflicts.as_reason(conflict))
-            return True
-        versions, before = {one.name: one.version for one in solved}, len(self._excluded)
-        for later in (other for build in builds for other in conflicts.releases(build, self._matrix)):
-            if later.version > (versions.get(later.name) or later.version):
-                self._excluded[later.label, ()] = f"conflicts with the requirements of {plan.choices[0].build.label}"
-        return any((build.label, ()) in self._excluded for build in builds) and len(self._excluded) > before
+            outcome = self._search(given)
+        except (Unsolved, PipGpuError):
+            return None
+        return outcome.selection.choices if outcome.resolution else None
 
-    def _move_on(self, plan: Plan, conflict: Conflict, soft: Sequence[RequirementLine]) -> None:
-        """Rule out the build that the conflict is about. If it is about none, it is not ours to solve."""
-        if not (blamed := conflicts.blame(plan, conflict)):
-            raise conflict
-        culprit, exclusion = blamed
-        self._excluded[exclusion] = conflicts.as_reason(conflict)
-        self._job.reporter.detail(f"{culprit.build.label} {self._excluded[exclusion]}")
-        name, version = culprit.build.framework, culprit.build.version
-        if not culprit.kept and any(line.name == name for line in self._indirect):
-            try:  # learn at once whether any earlier release would do, and which
-                self._indirect += self._survey(soft, [_bound(name, f"<={version}")])
-            except Conflict:
-                self._indirect.append(_bound(name, f">{version}"))
+    def _unsolved_error(self, given: SelectionInput, failure: Unsolved) -> PipGpuError:
+        """If no build fits either, that is the more useful thing to hear."""
+        catalogue = self._catalogue(given)
+        selection = _select_available(given, catalogue, NewReleases(catalogue, self._reporter))
+        if selection.choices is None:
+            return self._no_fit_error(selection)
+        return explain_failure(failure, "\n".join(notices(selection.goal)), self._solver, catalogue)
 
-    def doubts_about(self, files: Sequence[File]) -> list[str]:
-        """Warnings for those files of the latest lock whose own CUDA code does not fit."""
-        return doubts(files, self._gpu_users, self._job)
-
-    def files_of(self, items: Sequence[Locked]) -> list[list[File]]:
-        """For each item, the files on its index that the target can use."""
-
-        def look_up(item: Locked) -> list[File]:
-            if item.files or item.direct:
-                return list(item.files)
-            if files := self.catalogue.usable(index.files(item.name, item.version)):
-                return files
-            raise InstallerError(f"The sources have no file of {item.name} {item.version} for this target.")
-
-        index = self._job.index
-        with ThreadPoolExecutor(8) as pool:
-            return list(pool.map(look_up, items))
+    def _catalogue(self, given: SelectionInput) -> Catalogue:
+        return Catalogue(self._index, self._torch_index, given.target)
 
 
-def _bound(name: str, specifier: str) -> RequirementLine:
-    return RequirementLine(name, specifier=SpecifierSet(specifier))
+def _select_available(given: SelectionInput, catalogue: Catalogue, new_releases: NewReleases) -> Selection:
+    """Select among what the sources have, reading any wheel that the matrix cannot vouch for."""
+    while True:
+        selection = select(given)
+        if absent := catalogue.absent(selection):
+            given = replace(given, ruled_out=(*given.ruled_out, *absent))
+        elif (matrix := new_releases.extended(selection)) is not given.matrix:
+            given = replace(given, matrix=matrix)
+        else:
+            return selection
 
 
-def _unlabelled(line: RequirementLine, name: str) -> RequirementLine:
-    """Its bounds on the release alone. `<0` only keeps plain installers from a source build."""
-    specs = (str(spec).replace("===", "==").partition("+")[0] for spec in line.specifier)
-    return _bound(name, ",".join(spec for spec in specs if spec != "<0"))
-
-
-def _locked(solved: ResolvedPackage, plan: Plan, real: File | None) -> Locked:
-    if file := real or solved.file:
-        return Locked(solved.name, file.version, files=(file,), extras=solved.extras)
-    if not solved.direct:
-        return Locked(solved.name, solved.version, extras=solved.extras)
-
-    def place(line: RequirementLine) -> str:
-        return re.split(r"[#@]", strip_credentials(line.url))[0].rstrip("/")
-
-    # The solver drops credentials and settings from what it prints, so the user's own line is better.
-    printed = parse_line(solved.direct.removeprefix("-e "), editable=solved.direct.startswith("-e "))
-    linked = [line for line in plan.others if line.url]
-    line = next((line for line in linked if line.name == solved.name != "" or place(line) == place(printed)), printed)
-    return Locked(solved.name, None, replace(line, name=solved.name, extras=()))
+def _unplanned_frameworks(resolution: Resolution, selection: Selection, catalogue: Catalogue) -> list[RequirementLine]:
+    """A framework's own requirements may bring in another, as cuDF does CuPy."""
+    given, solution = selection.given, resolution.solution
+    builds = [choice.build for choice in selection.choices or ()]
+    planned = {name for build in builds for name in (build.name, build.framework)}
+    known = planned | {line.name for line in given.dependencies}
+    return frameworks_needed(solution, given, catalogue, known)

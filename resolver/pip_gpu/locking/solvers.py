@@ -13,54 +13,172 @@ from typing import NamedTuple
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from pip_gpu.building.tiny_wheels import write_wheel
 from pip_gpu.cuda import dotted
+from pip_gpu.environment.interpreter import Environment
 from pip_gpu.errors import UsageError
 from pip_gpu.index.listings import File
-from pip_gpu.index.tools import UV_OLDEST_PYTHON, binary_options, failure, pip_command, uv_command
-from pip_gpu.job import Job
+from pip_gpu.index.sources import Sources
+from pip_gpu.index.tools import UV_OLDEST_PYTHON, binary_options, last_words, pip_command, uv_command, write_lines
+from pip_gpu.inputs.lines import RequirementLine
+from pip_gpu.locking.stubs import LABEL, Stub
 from pip_gpu.machines.model import Target
-from pip_gpu.process import run
+from pip_gpu.process import Result
+from pip_gpu.reporter import Reporter
 
-TIME_LIMIT = 3600  # resolving can mean building source packages
 _UV_GLIBCS = (17, 28, *range(31, 41))
-
-
-class Conflict(Exception):
-    """The requirements cannot all be met. Its text is the solver's explanation."""
-
-
-class ResolvedPackage(NamedTuple):
-    name: str  # empty for an editable project, which uv does not name
-    version: Version | None = None
-    direct: str = ""  # its line, when it comes from a URL or a folder
-    file: File | None = None  # when the solver has already fetched it
-    extras: str = ""  # with the brackets
-    needed_by: tuple[str, ...] = ()
+_NO_SOLUTION = 1  # the exit status. Any other means that the resolver could not do its work
 
 
 @dataclass(frozen=True)
 class SolverInput:
-    requirements: Sequence[str]
-    constraints: Sequence[str] = ()
-    build_constraints: Sequence[str] = ()
-    only_binary: Sequence[str] = ()
+    """One question for the resolver."""
+
+    target: Target
+    requirements: tuple[RequirementLine, ...] = ()
+    constraints: tuple[RequirementLine, ...] = ()
+    build_constraints: tuple[str, ...] = ()
+    only_binary: tuple[str, ...] = ()
     preferences: Mapping[str, Version] = field(default_factory=dict)
-    folders: Sequence[Path] = ()  # of stand-in wheels
+    stubs: tuple[Stub, ...] = ()
+
+
+class ResolvedPackage(NamedTuple):
+    """One package of the resolver's answer."""
+
+    name: str  # empty for an editable project, which uv does not name
+    version: Version | None = None
+    direct: str = ""  # its line, when it comes from a URL or a folder
+    file: File | None = None  # when the resolver has already fetched it
+    extras: tuple[str, ...] = ()
+    needed_by: tuple[str, ...] = ()
+    stub: Stub | None = None  # what the resolver saw in its place
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}" if self.version else self.name
+
+
+class Solution(NamedTuple):
+    """A question, and the packages that answer it."""
+
+    question: SolverInput
+    packages: list[ResolvedPackage]
+
+    def find(self, name: str) -> ResolvedPackage | None:
+        """The package of that name, if it is in the answer."""
+        return next((package for package in self.packages if package.name == name), None)
+
+
+class Unsolved(Exception):
+    """The resolver gave no answer. Its text is the resolver's own, for people to read."""
+
+    def __init__(self, question: SolverInput, result: Result) -> None:
+        self.question = question
+        self.is_final = result.returncode != _NO_SOLUTION  # so that other pins would not help
+        super().__init__(last_words(result).replace(f"+{LABEL}", "") or f"The resolver {result.ending()}.")
 
 
 def uses_uv(target: Target) -> bool:
+    """Whether uv can resolve for the target's Python."""
     return bool(target.python and target.python.version >= UV_OLDEST_PYTHON)
 
 
-def solve(puzzle: SolverInput, job: Job, scratch: Path) -> list[ResolvedPackage]:
-    folder = Path(tempfile.mkdtemp(dir=scratch))
-    job.reporter.detail(f"Resolving {' '.join(puzzle.requirements[:40])}")
-    return (_with_uv if uses_uv(job.target) else _with_pip)(puzzle, job, folder)
+class Solver:
+    """Runs the resolver with the user's sources, in a scratch folder."""
+
+    def __init__(self, sources: Sources, environment: Environment, scratch: Path, reporter: Reporter) -> None:
+        """`environment` has the interpreter that builds source packages."""
+        self._sources, self._environment, self._scratch, self._reporter = sources, environment, scratch, reporter
+        self._stub_wheels: dict[tuple[Stub, ...], list[Path]] = {}
+
+    def solve(self, question: SolverInput) -> Solution:
+        """Raises Unsolved."""
+        self._reporter.detail(f"Resolving {' '.join(map(str, question.requirements[:40]))}")
+        resolve = self._with_uv if uses_uv(question.target) else self._with_pip
+        stubs = {(stub.name, stub.wheel_version): stub for stub in question.stubs}
+        packages = []
+        for package in resolve(question, self._new_folder()):
+            stub = stubs.get((package.name, package.version)) if package.version else None
+            packages.append(package._replace(version=stub.version, file=stub.file, stub=stub) if stub else package)
+        return Solution(question, packages)
+
+    def attempt(self, question: SolverInput) -> Solution | None:
+        """For an experiment: None if the question has no solution."""
+        try:
+            return self.solve(question)
+        except Unsolved as failure:
+            if failure.is_final:
+                raise
+            return None
+
+    def _new_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self._scratch))
+
+    def _written(self, stubs: tuple[Stub, ...]) -> list[Path]:
+        """The stubs as wheels, in a folder that holds no others."""
+        if stubs not in self._stub_wheels:
+            folder = self._new_folder()
+            self._stub_wheels[stubs] = [write_wheel(folder, s.name, str(s.wheel_version), s.requires) for s in stubs]
+        return self._stub_wheels[stubs]
+
+    def _with_uv(self, question: SolverInput, folder: Path) -> list[ResolvedPackage]:
+        output = write_lines(folder / "solved.txt", _preferences(question))  # uv keeps what its output file has
+        # uv offers the stubs' folder to build environments too, where an empty torch would do harm.
+        no_stubs = [f"{stub.name}!={stub.wheel_version}" for stub in question.stubs]
+        arguments: list[str | Path] = ["pip", "compile", "-", "-o", output, "--quiet", "--no-header", "--no-sources"]
+        arguments += ["--annotation-style=line", "--no-strip-extras", *self._target_options(question.target)]
+        arguments += ["-c", write_lines(folder / "constraints.txt", question.constraints)]
+        arguments += ["-b", write_lines(folder / "build.txt", [*question.build_constraints, *no_stubs])]
+        arguments += binary_options(self._sources, question.only_binary)
+        if self._sources.no_index:
+            arguments.append("--no-index")
+        if self._sources.pre:
+            arguments.append("--prerelease=allow")
+        folders = [wheel.parent for wheel in self._written(question.stubs)[:1]]
+        result = uv_command(self._sources, *arguments, folders=folders).run("\n".join(map(str, question.requirements)))
+        if not result.ok:
+            raise Unsolved(question, result)
+        return [_read_pin(line) for line in output.read_text(encoding="utf-8").splitlines() if line.strip()]
+
+    def _target_options(self, target: Target) -> list[str | Path]:
+        assert target.python
+        environment = self._environment
+        interpreter = environment.executable if environment.python.version >= UV_OLDEST_PYTHON else sys.executable
+        if environment.serves(target) and target.glibc == (environment.glibc or None):
+            return ["--python", interpreter]
+        version, platform = dotted(target.python.version), _uv_platform(target)
+        return ["--python", interpreter, "--python-version", version, "--python-platform", platform]
+
+    def _with_pip(self, question: SolverInput, folder: Path) -> list[ResolvedPackage]:
+        """Such a pip cannot resolve without downloading, so it builds the whole set of wheels."""
+        self._check_pip_can_resolve(question)
+        # Stubs are named by their paths, since pip would offer a folder of them to build environments too.
+        stubs = {stub.name: path for stub, path in zip(question.stubs, self._written(question.stubs))}
+        extras = {line.name: line.extras for line in question.requirements}
+        requirements = [RequirementLine(extras=extras.get(name, ()), url=path.as_uri()) for name, path in stubs.items()]
+        requirements += [line for line in question.requirements if line.name not in stubs]
+        constraints = [line for line in question.constraints if line.name not in stubs]
+        arguments: list[str | Path] = ["wheel", "-w", folder / "wheels", "--prefer-binary", "--use-pep517"]
+        arguments += ["-r", write_lines(folder / "requirements.txt", requirements)]
+        arguments += ["-c", write_lines(folder / "constraints.txt", constraints)]
+        arguments += binary_options(self._sources, question.only_binary)
+        result = pip_command(self._sources, self._environment.pip(), *arguments).run()
+        if not result.ok:
+            raise Unsolved(question, result)
+        return _wheels_in(folder / "wheels")
+
+    def _check_pip_can_resolve(self, question: SolverInput) -> None:
+        python = question.target.python
+        if not self._environment.serves(question.target) or not self._environment.site:
+            raise UsageError(f"Resolving for Python {python} takes that Python's own pip.", "Name it with --python.")
+        if any(line.editable for line in question.requirements):
+            message = f"An editable install into Python {python} could not be rolled back."
+            raise UsageError(message, "Install it without -e.")
 
 
-def write_lines(path: Path, lines: Sequence[str]) -> Path:
-    path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
-    return path
+def _preferences(question: SolverInput) -> list[str]:
+    stubs = {(stub.name, stub.version): stub.wheel_version for stub in question.stubs}
+    return [f"{name}=={stubs.get((name, version), version)}" for name, version in question.preferences.items()]
 
 
 def _uv_platform(target: Target) -> str:
@@ -72,70 +190,22 @@ def _uv_platform(target: Target) -> str:
     return f"{machine}-manylinux_2_{max((n for n in _UV_GLIBCS if n <= target.glibc[1]), default=17)}"
 
 
-def _with_uv(puzzle: SolverInput, job: Job, folder: Path) -> list[ResolvedPackage]:
-    sources, target, environment = job.sources, job.target, job.environment
-    assert target.python
-    output = write_lines(folder / "solved.txt", [f"{name}=={version}" for name, version in puzzle.preferences.items()])
-    arguments: list[str | Path] = [
-        "pip",
-        "compile",
-        "-",
-        "-o",
-        output,
-        "--no-header",
-        "--annotation-style=line",
-        "--no-sources",
-    ]
-    arguments.append("--no-strip-extras")
-    arguments += [
-        "--python",
-        environment.executable if uses_uv(replace(target, python=environment.python)) else sys.executable,
-    ]
-    if not job.for_this_environment or target.glibc != (environment.glibc or None):
-        arguments += ["--python-version", dotted(target.python.version), "--python-platform", _uv_platform(target)]
-    arguments += ["-c", write_lines(folder / "constraints.txt", puzzle.constraints)]
-    arguments += ["-b", write_lines(folder / "build.txt", puzzle.build_constraints)]
-    arguments += binary_options(sources, puzzle.only_binary)
-    arguments += ["--no-index"] * sources.no_index + ["--prerelease=allow"] * sources.pre
-    command, env = uv_command(sources, *arguments, folders=puzzle.folders)
-    result = run(command, TIME_LIMIT, env, stdin="\n".join(puzzle.requirements))
-    if not result.ok:
-        _, found, explanation = result.stderr.partition("No solution found")
-        if found and not re.search(r"\b40[13]\b.*(Unauthorized|Forbidden)", explanation):
-            raise Conflict(" ".join(re.sub(r"^.*\n\W*(cause:)?", "", explanation).partition("hint:")[0].split()))
-        raise failure("Resolving the requirements", result)
-    lines = (line.partition(" # via ") for line in output.read_text(encoding="utf-8").splitlines() if line.strip())
-    return [_solved(line.strip())._replace(needed_by=tuple(via.split(", "))) for line, _, via in lines]
+def _read_pin(line: str) -> ResolvedPackage:
+    """A line of the file that uv writes: `name[extras]==version  # via one, other`, or a URL or a folder."""
+    requirement, _, via = (part.strip() for part in line.partition(" # via "))
+    needed_by = tuple(name for name in via.split(", ") if re.fullmatch(r"\w[\w.-]*", name))  # and not `-c FILE`
+    if pinned := re.fullmatch(r"([\w.-]+)(\[.*\])?==(\S+)", requirement):
+        extras = tuple(re.findall(r"[\w.-]+", pinned[2] or ""))
+        return ResolvedPackage(canonicalize_name(pinned[1]), Version(pinned[3]), extras=extras, needed_by=needed_by)
+    named = re.match(r"([\w.-]+)(\[.*\])? @ ", requirement)
+    return ResolvedPackage(canonicalize_name(named[1]) if named else "", direct=requirement, needed_by=needed_by)
 
 
-def _solved(line: str) -> ResolvedPackage:
-    if pinned := re.fullmatch(r"([\w.-]+)(\[.*\])?==(\S+)", line):
-        return ResolvedPackage(
-            canonicalize_name(pinned[1]), Version(pinned[3]), extras=(pinned[2] or "").replace(" ", "")
-        )
-    named = re.match(r"([\w.-]+)(\[.*\])? @ ", line)
-    return ResolvedPackage(canonicalize_name(named[1]) if named else "", direct=line)
-
-
-def _with_pip(puzzle: SolverInput, job: Job, folder: Path) -> list[ResolvedPackage]:
-    """Such a pip cannot resolve without downloading, so it builds the whole set of wheels."""
-    python = job.target.python
-    if not job.for_this_environment or not job.environment.site:
-        raise UsageError(f"Resolving for Python {python} takes that Python's own pip.", "Name it with --python.")
-    if any(line.startswith("-e ") for line in puzzle.requirements):
-        raise UsageError(
-            f"An editable install into Python {python} could not be rolled back.", "Install it without -e."
-        )
-    wheels = folder / "wheels"
-    arguments: list[str | Path] = ["wheel", "-w", wheels, "--prefer-binary", "--use-pep517"]
-    arguments += ["-r", write_lines(folder / "requirements.txt", puzzle.requirements)]
-    arguments += ["-c", write_lines(folder / "constraints.txt", puzzle.constraints)]
-    arguments += binary_options(job.sources, puzzle.only_binary)
-    command, env = pip_command(job.sources, job.environment, *arguments, folders=puzzle.folders)
-    result = run(command, TIME_LIMIT, env)
-    if not result.ok:
-        if "Retrying (" not in result.stderr and (missing := re.search(r"No matching distribution.*", result.stderr)):
-            raise Conflict(missing[0])
-        raise failure("Resolving the requirements", result)
-    files = [File.named(path.name, path.as_uri(), size=path.stat().st_size) for path in sorted(wheels.iterdir())]
+def _wheels_in(folder: Path) -> list[ResolvedPackage]:
+    files = [File.named(path.name, path.as_uri(), size=path.stat().st_size) for path in sorted(folder.glob("*.whl"))]
     return [ResolvedPackage(file.project, file.version, file=file) for file in files if file]
+
+
+def as_constraints(lines: Sequence[RequirementLine]) -> tuple[RequirementLine, ...]:
+    """Resolvers refuse a constraint that has extras."""
+    return tuple(replace(line, extras=()) for line in lines)

@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from pip_gpu.cuda import dotted
-from pip_gpu.inputs.options import Options
 from pip_gpu.machines import probes
 from pip_gpu.machines.model import Host, Problem
 from pip_gpu.machines.probes import Answer
@@ -19,9 +18,9 @@ _AFTER_A_HANG = 0.3  # the other probes go through the same driver, so they get 
 _ROOT = Path("/")
 
 
-def probe_machine(matrix: Matrix, options: Options, platform: str, root: Path = _ROOT) -> Host:
-    """The GPUs of every vendor, with one vendor's chosen."""
-    return with_other_vendors(probe_host(matrix, options.probe_timeout, root), options.backend, platform, root)
+def probe_machine(matrix: Matrix, timeout: float, backend: str, platform: str, root: Path = _ROOT) -> Host:
+    """The GPUs of every vendor, with one vendor's chosen: the one that `backend` means, if it is there."""
+    return with_other_vendors(probe_host(matrix, timeout, root), backend, platform, root)
 
 
 def probe_host(matrix: Matrix, timeout: float, root: Path = _ROOT) -> Host:

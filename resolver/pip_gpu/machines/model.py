@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from pip_gpu.cuda import Numbers, dotted, numbers
@@ -13,15 +13,29 @@ def _text(value: Numbers | None) -> str | None:
     return dotted(value) if value else None
 
 
-VENDORS = {  # each with its name, and the word for it in --backend
-    "nvidia": ("NVIDIA", "cuda"),
-    "amd": ("AMD", "rocm"),
-    "intel": ("Intel", "xpu"),
-    "apple": ("Apple", "mps"),
+class Vendor(NamedTuple):
+    """A maker of GPUs."""
+
+    name: str
+    backend: str  # the word for it in --backend
+
+
+VENDORS = {
+    "nvidia": Vendor("NVIDIA", "cuda"),
+    "amd": Vendor("AMD", "rocm"),
+    "intel": Vendor("Intel", "xpu"),
+    "apple": Vendor("Apple", "mps"),
 }
 
 
+def vendor_of(backend: str) -> str:
+    """Whose GPUs a backend such as cu126 is for; empty for `cpu`."""
+    return next((key for key, vendor in VENDORS.items() if backend.lower().startswith(vendor.backend[:2])), "")
+
+
 class Gpu(NamedTuple):
+    """One GPU. None stands for a fact that is not known."""
+
     name: str | None
     capability: Numbers | None
     uuid: str | None = None
@@ -32,9 +46,11 @@ class Gpu(NamedTuple):
 
     @property
     def compute_capability(self) -> str | None:
+        """NVIDIA's number for its generation, as in 8.6."""
         return _text(self.capability)
 
     def to_json(self) -> dict[str, Any]:
+        """Its entry in `detect --json`."""
         known = {"vendor": self.vendor, "gfx": self.gfx or None, "mig_devices": len(self.mig)}
         return {"name": self.name, "compute_capability": self.compute_capability, **known}
 
@@ -57,6 +73,8 @@ class Problem(NamedTuple):
 
 
 class SystemToolkit(NamedTuple):
+    """A CUDA toolkit that is installed outside pip."""
+
     version: Numbers
     path: str | None = None
     has_nvrtc: bool = True  # some installs hold only the compiler or the runtime
@@ -79,12 +97,13 @@ class Host:
     other_gpus: tuple[Gpu, ...] = ()  # of the vendors that were not chosen
 
     def __str__(self) -> str:
-        counts = {name: names.count(name) for names in [list(map(str, self.gpus))] for name in names}
+        counts = Counter(map(str, self.gpus))
         gpus = ", ".join(name if count == 1 else f"{count} x {name}" for name, count in counts.items()) or "no GPU"
         driver = f"driver {self.driver}{' (assumed)' if self.driver_assumed else ''}" if self.driver else ""
         return ", ".join(filter(None, (gpus, driver, f"CUDA {_text(self.cuda)}" if self.cuda else "")))
 
     def to_json(self) -> dict[str, Any]:
+        """Its fields in `detect --json`."""
         return {
             "driver": self.driver,
             "cuda": _text(self.cuda),
@@ -100,6 +119,8 @@ class Host:
 
 
 class Python(NamedTuple):
+    """A CPython version and build."""
+
     version: Numbers  # two parts, or three for a real interpreter
     abi_flags: str = ""
 
@@ -123,6 +144,11 @@ class Description:
     glibc: Numbers | None = None  # () on a Linux without glibc
     toolkit: SystemToolkit | None = None
 
+    @property
+    def windows_numbering(self) -> bool:
+        """Whether its driver's version is in NVIDIA's numbering for Windows, as it is under WSL."""
+        return self.host.wsl or self.platform == "windows-x86_64"
+
 
 @dataclass(frozen=True)
 class Target:
@@ -136,14 +162,22 @@ class Target:
 
     @property
     def gpus(self) -> tuple[Gpu, ...]:
+        """Those of every machine."""
         return tuple(gpu for host in self.hosts for gpu in host.gpus)
 
     @property
     def vendors(self) -> list[str]:
+        """The makers of its GPUs."""
         return sorted({gpu.vendor for gpu in self.gpus})
 
     @property
+    def vendor(self) -> str:
+        """Whose GPUs a plan is for; empty when no GPU is known."""
+        return next(iter(self.vendors), "")
+
+    @property
     def capabilities(self) -> list[Numbers]:
+        """The distinct compute capabilities of its NVIDIA GPUs, oldest first."""
         return sorted({gpu.capability for gpu in self.gpus if gpu.capability})
 
     @property
@@ -153,12 +187,26 @@ class Target:
 
     @property
     def cuda(self) -> str | None:
+        """The newest CUDA that every driver fully supports."""
         return _text(min((host.cuda for host in self.hosts if host.cuda), default=None))
 
     def windows_numbering(self, host: Host) -> bool:
+        """Whether a machine's driver has a version in NVIDIA's numbering for Windows, as under WSL."""
         return host.wsl or self.platform == "windows-x86_64"
 
+    def without_assumed_drivers(self) -> Target:
+        """The target with only the drivers that are known. A guess may steer a choice, but cannot prove a fault."""
+        hosts = (
+            replace(h, driver=None, cuda=None, driver_assumed=False) if h.driver_assumed else h for h in self.hosts
+        )
+        return replace(self, hosts=tuple(hosts))
+
+    def without_gpus(self) -> Target:
+        """The target for CPU builds, which no GPU or driver has a say in."""
+        return replace(self, hosts=(Host(),))
+
     def software(self) -> str:
+        """The platform, the Python and the glibc, on one line."""
         glibc = f"glibc {_text(self.glibc)}" if self.glibc else ""
         return ", ".join(filter(None, (self.platform, self.python and f"Python {self.python}", glibc)))
 
@@ -168,21 +216,27 @@ class Target:
         return [kind if count == 1 else f"{kind} [{count} machines]" for kind, count in kinds.items()]
 
     def to_json(self) -> dict[str, Any]:
-        machines = [host.to_json() for host in self.hosts]
-        fleet = {
-            "driver": self.driver,
-            "cuda": self.cuda,
-            "gpus": [gpu for machine in machines for gpu in machine["gpus"]],
-            "machines": [{"label": host.label, **machine} for host, machine in zip(self.hosts, machines)],
-        }
-        musl = self.glibc == () and (self.platform or "").startswith("linux")
+        """What `detect --json` prints, and a machine file holds."""
         return {
             "schema": 1,
-            **(machines[0] if len(machines) == 1 else fleet),
+            **(self.hosts[0].to_json() if len(self.hosts) == 1 else self._fleet_json()),
             "platform": self.platform,
             "python": str(self.python) if self.python else None,
             "abi_flags": self.python.abi_flags if self.python else None,
             "glibc": _text(self.glibc),
-            "libc": "other" if musl else "glibc" if self.glibc else None,
+            "libc": self._libc(),
             "toolkit": {"version": _text(self.toolkit.version), "path": self.toolkit.path} if self.toolkit else None,
         }
+
+    def _fleet_json(self) -> dict[str, Any]:
+        return {
+            "driver": self.driver,
+            "cuda": self.cuda,
+            "gpus": [gpu.to_json() for gpu in self.gpus],
+            "machines": [{"label": host.label, **host.to_json()} for host in self.hosts],
+        }
+
+    def _libc(self) -> str | None:
+        if self.glibc:
+            return "glibc"
+        return "other" if self.glibc == () and (self.platform or "").startswith("linux") else None

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 from packaging import tags
 
 from pip_gpu.cuda import dotted
-from pip_gpu.machines.model import Target
+from pip_gpu.machines.model import Python, Target
 
 _LEGACY = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 
@@ -25,10 +27,15 @@ def _platform_tags(target: Target) -> list[str]:
 def tag_ranks(target: Target) -> dict[tags.Tag, int]:
     """Every tag that the target can install, numbered from the most preferred."""
     assert target.python
-    version, platforms = target.python.version[:2], _platform_tags(target)
+    return _tag_ranks(target.python, tuple(_platform_tags(target)))
+
+
+@cache
+def _tag_ranks(python: Python, platforms: tuple[str, ...]) -> dict[tags.Tag, int]:
+    version = python.version[:2]
     interpreter = f"cp{version[0]}{version[1]}"
     supported = [
-        *tags.cpython_tags(version, [interpreter + target.python.abi_flags], platforms),
+        *tags.cpython_tags(version, [interpreter + python.abi_flags], platforms),
         *tags.compatible_tags(version, interpreter, platforms),
     ]
     return {tag: rank for rank, tag in reversed(list(enumerate(supported)))}

@@ -1,97 +1,88 @@
-"""From the options and the probes to a target."""
+"""From descriptions of machines to one target: the user's overrides, the defaults, and a driver where none is known."""
 
 from __future__ import annotations
 
-import os
-import sys
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
+from typing import NamedTuple
 
 from pip_gpu.cuda import dotted
-from pip_gpu.environment.interpreter import Environment, active_interpreter, inspect_interpreter, interpreter_in, locate
-from pip_gpu.errors import UsageError
-from pip_gpu.inputs.options import Options
+from pip_gpu.errors import NoFitError, UsageError
 from pip_gpu.machines import spellings
 from pip_gpu.machines.model import VENDORS, Description, Host, Python, Target
-from pip_gpu.machines.toolkit import find_toolkit
 from pip_gpu.matrix.model import Matrix
+from pip_gpu.matrix.rows import PLATFORMS
 
 USUAL_GLIBC = (2, 28)  # of another machine that says nothing: what current GPU wheels ask for
 
 
-def find_environment(options: Options) -> Environment:
-    """The environment that the options mean. A --venv that does not exist yet is described as it would be."""
-    if options.venv and (existing := interpreter_in(Path(os.path.abspath(options.venv)))):
-        return inspect_interpreter(existing)
-    executable = locate(options.python) if options.python else active_interpreter()
-    environment = inspect_interpreter(executable or Path(sys.executable))
-    if options.venv and options.python_version and not options.python:
-        wanted = str(spellings.python(options.python_version, None))
-        environment = environment if wanted == str(environment.python) else inspect_interpreter(locate(wanted))
-    return environment.emptied() if options.venv or not executable else environment
+class Overrides(NamedTuple):
+    """Facts that the user states for every machine, as they were typed."""
+
+    driver: str = ""
+    platform: str = ""
+    python: str = ""
+    glibc: str = ""
 
 
-def describe_machines(options: Options, matrix: Matrix, environment: Environment) -> list[Description]:
-    """Each machine as its source tells it, with the overrides applied and nothing assumed."""
-    found: list[Description] = []
-    if options.gpu:
-        from pip_gpu.machines.names import parse_gpu
-
-        found += map(parse_gpu, options.gpu)
-    if options.machine:
-        from pip_gpu.machines.machine_file import read_machine_file
-
-        found += (one for path in _machine_files(options.machine) for one in read_machine_file(path, matrix))
-    platform = spellings.platform(options.platform) if options.platform else None
-    driver = spellings.driver(options.driver) if options.driver else None
-    glibc = spellings.glibc(options.glibc) if options.glibc else None
-    if not found:
-        from pip_gpu.machines.local import probe_machine
-
-        found = [Description(probe_machine(matrix, options, platform or environment.platform))]
-
-    def overridden(one: Description) -> Description:
-        host = one.host
-        if driver:
-            found_by = {**dict(host.found_by), "driver": "--driver", "cuda": "driver table"}
-            cuda = matrix.cuda_of_driver(
-                driver, host.wsl or (platform or one.platform or environment.platform)[:3] == "win"
-            )
-            host = replace(host, driver=driver, cuda=cuda, forward_compatible=False, found_by=tuple(found_by.items()))
-        python = spellings.python(options.python_version, platform or one.platform) if options.python_version else None
-        return Description(host, platform or one.platform, python or one.python, glibc or one.glibc, one.toolkit)
-
-    return list(map(overridden, found)) if driver or platform or glibc or options.python_version else found
+def overridden(machine: Description, overrides: Overrides, local_platform: str, matrix: Matrix) -> Description:
+    """A machine with the stated facts in place of its own."""
+    if overrides.platform:
+        machine = replace(machine, platform=spellings.platform(overrides.platform))
+    if overrides.python:
+        machine = replace(machine, python=spellings.python(overrides.python, machine.platform))
+    if overrides.glibc:
+        machine = replace(machine, glibc=spellings.glibc(overrides.glibc))
+    if overrides.driver:
+        windows = machine.host.wsl or (machine.platform or local_platform).startswith("windows")
+        host = with_named_driver(machine.host, spellings.driver(overrides.driver), windows, matrix)
+        machine = replace(machine, host=host)
+    return machine
 
 
-def _machine_files(paths: tuple[str, ...]) -> list[str]:
-    """Expand wildcards ourselves: a fleet has more files than a command line has room for."""
-    import glob
-
-    expanded = (sorted(glob.glob(path)) if "*" in path and not os.path.exists(path) else [] for path in paths)
-    return [file for path, files in zip(paths, expanded) for file in files or [path]]
-
-
-def with_defaults(machines: list[Description], environment: Environment, elsewhere: bool) -> list[Description]:
-    """Fill in the software that a description leaves open from the environment at hand."""
-    toolkit = None if elsewhere else find_toolkit(environment.prefix)
-    filled = []
-    for one in machines:
-        remote = bool(one.host.label) and environment.platform.startswith("macos")
-        platform = one.platform or ("linux-x86_64" if remote else environment.platform)
-        here = platform == environment.platform and not elsewhere
-        python = one.python or environment.python
-        if platform != environment.platform and not one.python:
-            python = Python.usual(python.version[:2], "t" in python.abi_flags, platform)
-        glibc = one.glibc if one.glibc is not None else environment.glibc if here else USUAL_GLIBC
-        libc = glibc if platform.startswith("linux") else None
-        filled.append(Description(one.host, platform, python, libc, one.toolkit or (toolkit if here else None)))
-    return filled
+def with_named_driver(host: Host, driver: str, windows: bool, matrix: Matrix) -> Host:
+    """A machine as it would be with the driver that --driver names."""
+    found_by = {**dict(host.found_by), "driver": "--driver", "cuda": "driver table"}
+    cuda = matrix.cuda_of_driver(driver, windows)
+    return replace(host, driver=driver, cuda=cuda, forward_compatible=False, found_by=tuple(found_by.items()))
 
 
-def with_driver(one: Description, matrix: Matrix) -> Description:
+def with_defaults(machine: Description, local: Description, elsewhere: bool) -> Description:
+    """Fill in the software that a description leaves open from the `local` machine.
+
+    A machine that is `elsewhere` takes only the platform and the Python from it.
+    """
+    assert local.platform and local.python
+    described_on_a_mac = machine.host.label and local.platform.startswith("macos")
+    platform = machine.platform or ("linux-x86_64" if described_on_a_mac else local.platform)
+    python = local.python
+    if platform != local.platform:
+        python = Python.usual(python.version[:2], "t" in python.abi_flags, platform)
+    if elsewhere or platform != local.platform:
+        local = Description(local.host, glibc=USUAL_GLIBC)
+    glibc = local.glibc if machine.glibc is None else machine.glibc
+    return Description(
+        machine.host,
+        platform,
+        machine.python or python,
+        glibc if platform.startswith("linux") else None,
+        machine.toolkit or local.toolkit,
+    )
+
+
+def with_driver(machine: Description, matrix: Matrix) -> Description:
     """Make a machine fit for planning: every GPU identified, and a driver assumed where none is known."""
-    host = one.host
+    host = machine.host
+    _require_known_gpus(host)
+    if host.driver or host.cuda or not any(gpu.capability for gpu in host.gpus):
+        return machine
+    driver = _likely_driver(host, machine.windows_numbering, matrix)
+    cuda = matrix.cuda_of_driver(driver, machine.windows_numbering)
+    found_by = (*host.found_by, ("driver", "assumed"), ("cuda", "driver table"))
+    return replace(machine, host=replace(host, driver=driver, cuda=cuda, driver_assumed=True, found_by=found_by))
+
+
+def _require_known_gpus(host: Host) -> None:
     unknown = next((gpu for gpu in host.gpus if gpu.vendor == "nvidia" and not gpu.capability), None)
     if unknown or (host.label and not host.gpus):
         what = f"which GPU {unknown.name!r} is" if unknown and unknown.name else "which GPU it has"
@@ -100,21 +91,23 @@ def with_driver(one: Description, matrix: Matrix) -> Description:
             "Name it with --gpu, or use the output of `nvidia-smi --query-gpu=name,compute_cap,driver_version "
             "--format=csv` from that machine.",
         )
-    if host.driver or host.cuda or not any(gpu.capability for gpu in host.gpus):
-        return one
-    windows = host.wsl or one.platform == "windows-x86_64"
-    ranges = [matrix.driver_range(gpu.capability or (), windows) for gpu in host.gpus]
+
+
+def _likely_driver(host: Host, windows: bool, matrix: Matrix) -> str:
+    """The matrix's usual branch, or the nearest one that supports the GPUs."""
+
+    def branch(version: str) -> int:
+        return int(version.split(".")[0])
+
     usual = matrix.toolkit(matrix.cuda_of_driver(matrix.assumed_driver, False) or ()).driver.pick(windows)
-    branch = max(int(usual.split(".")[0]), *(int(first) for first, _ in ranges))
-    for last in (last for _, last in ranges if last):
-        branch = min(branch, int(matrix.last_toolkit(last).driver.pick(windows).split(".")[0]))
-    cuda = matrix.cuda_of_driver(str(branch), windows)
-    found_by = (*host.found_by, ("driver", "assumed"), ("cuda", "driver table"))
-    return replace(one, host=replace(host, driver=str(branch), cuda=cuda, driver_assumed=True, found_by=found_by))
+    ranges = [matrix.driver_range(gpu.capability or (), windows) for gpu in host.gpus]
+    firsts = [branch(first) for first, _ in ranges]
+    lasts = [branch(matrix.last_toolkit(last).driver.pick(windows)) for _, last in ranges if last]
+    return str(min([max(branch(usual), *firsts), *lasts]))
 
 
-def combine(machines: list[Description]) -> Target:
-    """One target for machines that share a platform and a Python: the oldest glibc, and a toolkit if all have it."""
+def combine(machines: Sequence[Description]) -> Target:
+    """One target for several machines: the oldest glibc, and the platform, Python and toolkit if all agree on it."""
     first = machines[0]
 
     def shared(fact: str) -> bool:
@@ -130,11 +123,31 @@ def combine(machines: list[Description]) -> Target:
     )
 
 
+def single_target(machines: Sequence[Description]) -> Target:
+    """The target to plan for. Raises NoFitError if no one set of wheels could serve the machines."""
+    target = combine(machines)
+    if not target.platform or not target.python:
+        kinds = sorted({f"{one.platform} with Python {one.python}" for one in machines})
+        raise NoFitError(
+            f"One set of wheels cannot serve {' and '.join(kinds)}.",
+            "`pip-gpu requirements -o FILE` writes a file for each group of machines.",
+        )
+    if len(target.vendors) > 1:
+        vendors = " and ".join(VENDORS[vendor].name for vendor in target.vendors)
+        raise NoFitError(f"One set of wheels cannot serve GPUs of {vendors}.")
+    if target.platform not in PLATFORMS:
+        raise NoFitError(f"There are no GPU builds for {target.platform}.", "Name another with --platform.")
+    return target
+
+
 def host_warnings(host: Host, matrix: Matrix) -> list[str]:
+    """What the user should know about how a machine was understood."""
     notes = [host.problem.message] if host.problem and host.gpus else []
-    for other in dict.fromkeys(gpu.vendor for gpu in host.other_gpus):
-        (name, word), chosen = VENDORS[other], VENDORS[host.gpus[0].vendor][0]
-        notes.append(f"This is for the machine's {chosen} GPU. For its {name} one, use --backend {word}.")
+    for other in dict.fromkeys(VENDORS[gpu.vendor] for gpu in host.other_gpus):
+        chosen = VENDORS[host.gpus[0].vendor].name
+        notes.append(
+            f"This is for the machine's {chosen} GPU. For its {other.name} one, use --backend {other.backend}."
+        )
     if host.driver_assumed:
         branch = matrix.toolkit(host.cuda or ()).driver.linux.split(".")[0]
         notes.append(f"No driver was given, so R{branch} (CUDA {dotted(host.cuda or ())}) is assumed; set --driver.")

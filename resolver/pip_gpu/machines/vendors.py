@@ -10,7 +10,7 @@ from pathlib import Path
 from pip_gpu.cuda import dotted, numbers
 from pip_gpu.files import read_if_present
 from pip_gpu.machines import names
-from pip_gpu.machines.model import APPLE, VENDORS, Gpu, Host
+from pip_gpu.machines.model import APPLE, Gpu, Host, vendor_of
 from pip_gpu.machines.visible import visible_gpus
 
 
@@ -95,7 +95,3 @@ def with_other_vendors(host: Host, backend: str, platform: str, root: Path) -> H
     if vendor == "nvidia":
         return replace(host, other_gpus=others)
     return Host(found[vendor], wsl=host.wsl, found_by=(("gpus", "kernel"),), other_gpus=others)
-
-
-def vendor_of(backend: str) -> str:
-    return next((vendor for vendor, (_, word) in VENDORS.items() if backend.lower().startswith(word[:2])), "")

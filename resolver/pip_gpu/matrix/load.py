@@ -22,9 +22,9 @@ SHIPPED = DATA / "compat_matrix.toml"
 MEASURED = "measured"  # the folder beside it, with a generated file for each framework
 
 
-def load_matrix(overlay: str | Path | None = None) -> Matrix:
+def load_matrix(overlay: str | Path = "") -> Matrix:
     """The shipped matrix, with a user's file laid over it if one is named."""
-    return _shipped() if overlay is None else read_matrix(overlay, _shipped())
+    return read_matrix(overlay, _shipped()) if overlay else _shipped()
 
 
 def read_matrix(path: str | Path, base: Matrix | None = None) -> Matrix:

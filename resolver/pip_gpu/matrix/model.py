@@ -94,9 +94,13 @@ class Matrix:
         versions = (t.version for t in reversed(self.toolkits) if driver_at_least(driver, t.driver.pick(windows)))
         return next(versions, None)
 
+    def toolkits_for(self, capability: Numbers) -> list[Toolkit]:
+        """The CUDA releases that can compile for a GPU, oldest first."""
+        return [toolkit for toolkit in self.toolkits if any(arch.capability == capability for arch in toolkit.targets)]
+
     def driver_range(self, capability: Numbers, windows: bool) -> tuple[str, LastDriver | None]:
         """The first driver branch that knows a GPU, and the last where its support has ended."""
-        knowing = [t for t in self.toolkits if any(arch.capability == capability for arch in t.targets)]
+        knowing = self.toolkits_for(capability)
         first = (knowing[0] if knowing else self.toolkits[-1]).driver.pick(windows).split(".")[0]
         return first, next((row for row in self.last_drivers if capability < row.below), None)
 

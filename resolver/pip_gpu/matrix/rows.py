@@ -154,11 +154,15 @@ class Rule(NamedTuple):
 
     def selects(self, build: Build) -> bool:
         """Whether it is about this build. The other conditions are about the target."""
-        if self.vendor and self.vendor != build.vendor:
+        return self.selects_release(build.version, build.platform, build.vendor, build.cuda)
+
+    def selects_release(self, version: Version, platform: str, vendor: str, cuda: Numbers) -> bool:
+        """The same, for a release that may have no row."""
+        if self.vendor not in ("", vendor) or platform not in self.platforms:
             return False
-        if self.cuda and not (build.cuda and as_version(build.cuda) in self.cuda):
+        if self.cuda and not (cuda and as_version(cuda) in self.cuda):
             return False
-        return build.platform in self.platforms and self.releases.contains(build.version, prereleases=True)
+        return not self.releases or as_version(version.release) in self.releases
 
     def holds_on(self, libraries: str, cuda: Numbers) -> bool:
         """Whether it holds for a build that takes its CUDA libraries from there, in that version."""

@@ -7,107 +7,96 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from pip_gpu.environment.packages import PreparedPackage, build_options
+from pip_gpu.building.source import Builder, config_options
+from pip_gpu.environment.packages import PreparedPackage
+from pip_gpu.environment.venvs import Access
 from pip_gpu.errors import UsageError
 from pip_gpu.index.sources import Sources
-from pip_gpu.index.tools import UV_OLDEST_PYTHON, failure, pip_command, uv_command
-from pip_gpu.job import Job
-from pip_gpu.locking.solvers import TIME_LIMIT, write_lines
-from pip_gpu.process import run
+from pip_gpu.index.tools import UV_OLDEST_PYTHON, Invocation, failure, pip_command, uv_command, write_lines
+from pip_gpu.inputs.lines import RequirementLine
+from pip_gpu.machines.model import Python
+from pip_gpu.reporter import Reporter
 
 
 class Installer(ABC):
-    def __init__(self, job: Job, scratch: Path, lock: Sequence[int]) -> None:
-        self._job, self._scratch, self._lock = job, scratch, lock
-        self._sources = job.sources
+    """Changes one environment."""
+
+    def __init__(self, access: Access, sources: Sources, scratch: Path, reporter: Reporter) -> None:
+        self.environment, self._descriptors = access
+        self._sources, self._scratch, self._reporter = sources, scratch, reporter
 
     @abstractmethod
-    def uninstall(self, names: Sequence[str]) -> None: ...
+    def uninstall(self, names: Sequence[str]) -> None:
+        """Remove these packages, and no others."""
 
-    def install(
-        self, parcels: Sequence[PreparedPackage], again: Collection[str] = (), build_constraints: Sequence[str] = ()
-    ) -> None:
-        """`again` names those that are installed in the same version."""
+    def install_wheels(self, packages: Sequence[PreparedPackage], again: Collection[str] = ()) -> None:
+        """`again` names those that are installed already, perhaps in the same version."""
         # Named by version, with their folders as the only source: given by path, `pip freeze` would print the path.
-        if wheels := [parcel for parcel in parcels if parcel.wheel]:
-            folders = list(dict.fromkeys(parcel.wheel.parent for parcel in wheels if parcel.wheel))
-            sources = replace(self._sources, index_url=None, extra_index_urls=(), find_links=(), no_index=True)
-            self._wheels(
-                [f"{p.name}==={p.version}" for p in wheels],
-                sources,
-                folders,
-                [p.name for p in wheels if p.name in again],
-            )
-        for parcel in parcels:
-            if parcel.direct:
-                settings = [f"--config-settings={setting}" for setting in parcel.direct.config_settings]
-                self._direct(str(parcel.direct), parcel.name, settings, build_constraints)
+        folders = list(dict.fromkeys(package.wheel.parent for package in packages if package.wheel))
+        sources = replace(self._sources, index_url=None, extra_index_urls=(), find_links=(), no_index=True)
+        pins = [f"{package.name}==={package.version}" for package in packages]
+        self._install_pins(pins, sources, folders, [package.name for package in packages if package.name in again])
 
     @abstractmethod
-    def _wheels(self, pins: list[str], sources: Sources, folders: list[Path], again: list[str]) -> None: ...
+    def install_direct(self, line: RequirementLine, name: str, builder: Builder) -> None:
+        """Install a URL or a folder, so that the environment records where it came from."""
 
     @abstractmethod
-    def _direct(self, line: str, name: str, settings: list[str], build_constraints: Sequence[str]) -> None: ...
+    def _install_pins(self, pins: list[str], sources: Sources, folders: list[Path], again: list[str]) -> None: ...
 
-    def _run(self, invocation: tuple[list[str], dict[str, str]], stdin: str = "") -> None:
-        result = run(invocation[0], TIME_LIMIT, invocation[1], stdin, self._lock)
-        self._job.reporter.detail((result.stdout + result.stderr).strip())
+    def _run(self, invocation: Invocation, stdin: str = "") -> None:
+        result = invocation.run(stdin, self._descriptors)
+        self._reporter.detail((result.stdout + result.stderr).strip())
         if not result.ok:
             raise failure("Installing", result)
 
 
 class Uv(Installer):
-    def _pip(
-        self, sources: Sources, *arguments: str | Path, folders: Sequence[Path] = ()
-    ) -> tuple[list[str], dict[str, str]]:
-        force = ["--break-system-packages"] * sources.break_system_packages
-        return uv_command(sources, "pip", *arguments, *force, folders=folders)
+    """`uv pip`, for Python 3.6 and later."""
 
     def uninstall(self, names: Sequence[str]) -> None:
-        self._run(self._pip(self._sources, "uninstall", "--python", self._job.environment.executable, *names))
+        """Remove these packages, and no others."""
+        self._run(self._uv_pip(self._sources, "uninstall", "--python", self.environment.executable, *names))
 
-    def _wheels(self, pins: list[str], sources: Sources, folders: list[Path], again: list[str]) -> None:
-        options = [
-            "--python",
-            str(self._job.environment.executable),
-            *(f"--reinstall-package={name}" for name in again),
-        ]
-        self._run(
-            self._pip(sources, "install", "--no-deps", "--no-index", "-r", "-", *options, folders=folders),
-            "\n".join(pins),
-        )
+    def install_direct(self, line: RequirementLine, name: str, builder: Builder) -> None:
+        """Install a URL or a folder, which uv has built and cached by now."""
+        options = [*builder.uv_options(), f"--reinstall-package={name}", *config_options(line)]
+        self._run(self._uv_pip(self._sources, "install", "--no-deps", "-r", "-", *options), str(line))
 
-    def _direct(self, line: str, name: str, settings: list[str], build_constraints: Sequence[str]) -> None:
-        options = [
-            *build_options(self._job, build_constraints, self._scratch),
-            f"--reinstall-package={name}",
-            *settings,
-        ]
-        self._run(self._pip(self._sources, "install", "--no-deps", "-r", "-", *options), line)
+    def _install_pins(self, pins: list[str], sources: Sources, folders: list[Path], again: list[str]) -> None:
+        options = ["--no-deps", "--no-index", "--python", str(self.environment.executable)]
+        options += [f"--reinstall-package={name}" for name in again]
+        self._run(self._uv_pip(sources, "install", "-r", "-", *options, folders=folders), "\n".join(pins))
+
+    def _uv_pip(self, sources: Sources, *arguments: str | Path, folders: Sequence[Path] = ()) -> Invocation:
+        force = ["--break-system-packages"] if sources.break_system_packages else []
+        return uv_command(sources, "pip", *arguments, *force, folders=folders)
 
 
 class Pip(Installer):
-    def _install(
-        self, sources: Sources, *arguments: str | Path, folders: Sequence[Path] = ()
-    ) -> tuple[list[str], dict[str, str]]:
-        options = ("install", "--no-deps", "--force-reinstall")
-        return pip_command(sources, self._job.environment, *options, *arguments, folders=folders)
+    """The environment's own pip, or ours where it has none."""
 
     def uninstall(self, names: Sequence[str]) -> None:
-        self._run(pip_command(self._sources, self._job.environment, "uninstall", "--yes", *names))
+        """Remove these packages, and no others."""
+        self._run(pip_command(self._sources, self.environment.pip(), "uninstall", "--yes", *names))
 
-    def _wheels(self, pins: list[str], sources: Sources, folders: list[Path], again: list[str]) -> None:
-        self._run(self._install(sources, "-r", write_lines(self._scratch / "wheels.txt", pins), folders=folders))
+    def install_direct(self, line: RequirementLine, name: str, builder: Builder) -> None:
+        """Install a URL or a folder, which pip builds for itself."""
+        what = ["-e", str(line).removeprefix("-e ")] if line.editable else [str(line)]
+        self._run(self._pip_install(self._sources, "--use-pep517", *what, *config_options(line)))
 
-    def _direct(self, line: str, name: str, settings: list[str], build_constraints: Sequence[str]) -> None:
-        arguments = ["-e", line[3:]] if line.startswith("-e ") else [line]
-        self._run(self._install(self._sources, "--use-pep517", *arguments, *settings))
+    def _install_pins(self, pins: list[str], sources: Sources, folders: list[Path], again: list[str]) -> None:
+        self._run(self._pip_install(sources, "-r", write_lines(self._scratch / "wheels.txt", pins), folders=folders))
+
+    def _pip_install(self, sources: Sources, *arguments: str | Path, folders: Sequence[Path] = ()) -> Invocation:
+        options = ("install", "--no-deps", "--force-reinstall")
+        return pip_command(sources, self.environment.pip(), *options, *arguments, folders=folders)
 
 
-def choose_installer(job: Job, scratch: Path, lock: Sequence[int]) -> Installer:
-    python = job.environment.python
+def installer_for(name: str, python: Python) -> type[Installer]:
+    """The installer that --installer means for an interpreter."""
     if python.version >= UV_OLDEST_PYTHON:
-        return (Pip if job.options.installer == "pip" else Uv)(job, scratch, lock)
-    if job.options.installer == "uv":
+        return Pip if name == "pip" else Uv
+    if name == "uv":
         raise UsageError(f"uv cannot install into Python {python}.", "Use --installer pip, or leave the option out.")
-    return Pip(job, scratch, lock)
+    return Pip

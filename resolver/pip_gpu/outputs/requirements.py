@@ -1,50 +1,124 @@
-"""Writing, regenerating and checking a requirements file."""
+"""A requirements file in any of its formats: writing it, reading its pins back, and comparing two."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
-from dataclasses import replace
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from packaging.version import Version
+from packaging.version import InvalidVersion, Version
 
-from pip_gpu.errors import NoFitError, UsageError
+from pip_gpu.building.helpers import HELPERS
+from pip_gpu.errors import UsageError
 from pip_gpu.files import read_text, write_atomically
-from pip_gpu.job import Job
-from pip_gpu.locking.groups import split, with_groups
-from pip_gpu.outputs import contents, formats
-from pip_gpu.outputs.header import header, needs
-from pip_gpu.selection.model import Plan
+from pip_gpu.inputs.requirements_files import read_requirements
+from pip_gpu.locking.model import Lock
+from pip_gpu.outputs import formats
+from pip_gpu.outputs.export import Export, ExportContext
+from pip_gpu.outputs.header import header, unhashable_notes
+from pip_gpu.selection.plan import toolkit_advice
+
+FORMATS = ("requirements", "constraints", "pylock")
 
 
-class Export(NamedTuple):
-    text: str
-    plan: Plan
-    notes: list[str]  # what the file alone cannot do
+class RequirementsFile(NamedTuple):
+    """Which file is wanted."""
 
-    def to_json(self, path: str) -> dict[str, Any]:
-        return {**self.plan.to_json(), "text": self.text, "file": path or None, "notes": self.notes}
+    path: str  # empty for standard output
+    format: str
+    hashed: bool  # it pins every package
+
+    def render(self, lock: Lock, context: ExportContext, gaps: Sequence[str] = ()) -> Export:
+        """`gaps` are notes on what the lock lacks."""
+        plan = lock.plan
+        notes = [*_beyond_plain_pip(lock, self.hashed), *gaps]
+        if self.hashed:
+            notes += unhashable_notes(lock)
+        elif any(line.hashes for line in context.request.hashed):
+            notes.append(
+                "The input's hashes are left out, since pip wants them for all lines or none. --lock keeps them."
+            )
+        toolkits = filter(None, (toolkit_advice(choice, plan.target) for choice in plan.choices))
+        lines = [*header(plan, context.command, [*notes, *toolkits]), "", *self._body(lock, context), ""]
+        return Export("\n".join(lines), plan, notes)
+
+    def _body(self, lock: Lock, context: ExportContext) -> list[str]:
+        if self.format == "pylock":
+            from pip_gpu.outputs.pylock import pylock_lines
+
+            return pylock_lines(lock, context, self.path)
+        if self.format == "constraints":
+            return formats.constraint_lines(lock, context, every_package=self.hashed)
+        return formats.hashed_lines(lock, context) if self.hashed else formats.short_lines(lock, context)
+
+    def existing_pins(self) -> dict[str, Version]:
+        """The versions in the file as it is now; none if there is no such file yet."""
+        try:
+            return self._read_pins() if os.path.isfile(self.path) else {}
+        except UsageError as error:
+            raise UsageError(f"Cannot keep the pins of {self.path}. {error.message}", "-U writes it afresh.") from None
+
+    def _read_pins(self) -> dict[str, Version]:
+        if self.format == "pylock":
+            from pip_gpu.outputs.pylock import pinned_versions, read_pylock
+
+            text = read_text(self.path, "lock file")
+            return pinned_versions(read_pylock(text, self.path)) if text.strip() else {}
+        specifiers = (
+            (line.name, spec) for line in read_requirements(files=[self.path]).lines for spec in line.specifier
+        )
+        return as_versions(
+            (name, s.version.removesuffix(".*")) for name, s in specifiers if s.operator.startswith("==")
+        )
+
+    def differences(self, wanted: str) -> list[str]:
+        """The lines that the file has and should not, and those that it lacks. Comments and layout do not count."""
+        have, want = self._substance(read_text(self.path, "requirements file")), self._substance(wanted)
+        changes = (("-", have - want), ("+", want - have))
+        return [f"{sign} {line.partition(' --hash')[0]}" for sign, lines in changes for line in sorted(lines)]
+
+    def _substance(self, text: str) -> set[str]:
+        if self.format == "pylock":
+            from pip_gpu.outputs.pylock import read_pylock, substance
+
+            return set(substance(read_pylock(text, self.path))) if text.strip() else set()
+        lines = re.sub(r"\\\n", " ", text).splitlines()
+        return {" ".join(line.split()) for line in lines if line.strip()[:1] not in ("", "#")}
 
 
-def check_output(job: Job) -> None:
-    """Before any work: the file must be writable, and must not be one of the inputs."""
-    options = job.options
-    if not (job.written_request.lines or options.requirement):
-        raise UsageError("There are no requirements to write.", "Name a package, or use -r FILE.")
-    if not options.output:
-        return
-    if os.path.isdir(options.output) or not os.path.isdir(os.path.dirname(os.path.abspath(options.output))):
-        raise UsageError(f"Cannot write {options.output}: it is a folder, or its folder does not exist.")
-    inputs = (*job.written_request.files, *options.machine)
-    if os.path.exists(options.output) and any(
-        os.path.exists(p) and os.path.samefile(p, options.output) for p in inputs
-    ):
-        raise UsageError(f"{options.output} is an input too, and would be overwritten.", "Give -o another file.")
+def _beyond_plain_pip(lock: Lock, hashed: bool) -> list[str]:
+    """What plain pip or uv cannot do from the file alone."""
+    notes = [HELPERS[name].without_it for name in lock.plan.helpers]
+    if constraints := " ".join(lock.plan.build_constraints):
+        notes.append(f"Building from source needs `--build-constraint FILE`, with {constraints} in FILE.")
+    how = "Install with --no-deps" if hashed else "Use --lock and install with --no-deps"
+    for name in lock.aliases:
+        notes.append(f"A dependency asks for plain `{name}`, which pip and uv would build from source. {how}.")
+    return notes
+
+
+def as_versions(pairs: Iterable[tuple[str, str]]) -> dict[str, Version]:
+    """Names with their versions, less those whose version is not valid."""
+    pins = {}
+    for name, version in pairs:
+        with suppress(InvalidVersion):
+            pins[name] = Version(version)
+    return pins
+
+
+def check_writable(path: str, inputs: Iterable[str]) -> None:
+    """Before any work: the file's folder must exist, and the file must not be one of the inputs."""
+    if os.path.isdir(path) or not os.path.isdir(os.path.dirname(os.path.abspath(path))):
+        raise UsageError(f"Cannot write {path}: it is a folder, or its folder does not exist.")
+    if os.path.exists(path) and any(os.path.exists(one) and os.path.samefile(one, path) for one in inputs):
+        raise UsageError(f"{path} is an input too, and would be overwritten.", "Give -o another file.")
 
 
 def save(path: str, text: str) -> None:
+    """Write an exported file in one step."""
     try:
         if os.path.exists(path) and not os.path.isfile(path):  # a device or a pipe cannot be replaced
             Path(path).write_text(text, encoding="utf-8")
@@ -52,65 +126,3 @@ def save(path: str, text: str) -> None:
             write_atomically(Path(path), text)
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
-
-
-def _kept_pins(job: Job) -> Mapping[str, Version]:
-    options = job.options
-    if options.upgrade or not os.path.isfile(options.output):
-        return {}
-    try:
-        return formats.existing_pins(options.output, options.format)
-    except UsageError as error:
-        raise UsageError(f"Cannot keep the pins of {options.output}. {error.message}", "-U writes it afresh.") from None
-
-
-def render(job: Job) -> Export:
-    options = job.options
-    if options.format not in formats.FORMATS:
-        raise UsageError(f"Unknown format {options.format!r}.", f"Choose from {', '.join(formats.FORMATS)}.")
-    check_output(job)
-    whole = options.lock or options.format == "pylock"
-    found = (contents.locked if whole else contents.short)(job, _kept_pins(job))
-    writers = {"constraints": formats.constraint_lines, "pylock": formats.pylock_lines}
-    lines = writers.get(options.format, formats.lock_lines if whole else formats.short_lines)(job, found)
-    notes = needs(found)
-    if not whole and any(line.hashes for line in job.written_request.lines):
-        notes.append("The input's hashes are left out, since pip wants them for all lines or none. --lock keeps them.")
-    toolkits = [text for text in found.plan.warnings if "needs CUDA toolkit" in text]
-    return Export("\n".join([*header(job, "requirements", found, notes + toolkits), "", *lines, ""]), found.plan, notes)
-
-
-def write(job: Job) -> Export:
-    """Where the machines cannot share a set, each group gets a numbered file, and the error lists them."""
-    try:
-        export = render(job)
-    except NoFitError as error:
-        groups = split(job)
-        for number, group in enumerate(groups if job.options.output else ()):
-            if group.builds:
-                path = Path(job.options.output)
-                # PEP 751 asks for pylock.NAME.toml.
-                name = f"{path.stem}{'.' if job.options.format == 'pylock' else '-'}{number + 1}{path.suffix}"
-                part = job.narrowed(group.machines)
-                part.options = replace(job.options, output=str(path.with_name(name)))
-                save(part.options.output, render(part).text)
-                groups[number] = group._replace(file=part.options.output)
-        raise with_groups(error, groups) from None
-    if job.options.output:
-        save(job.options.output, export.text)
-    return export
-
-
-def staleness(job: Job) -> list[str]:
-    """Why the committed file no longer fits; empty if it does. A newer release is no reason: pins are kept."""
-    if not os.path.exists(job.options.output):
-        return [f"{job.options.output} does not exist."]
-    have = formats.substance(read_text(job.options.output, "requirements file"))
-    try:
-        want = formats.substance(render(job).text)
-    except NoFitError as error:
-        return [error.message]
-    gone, new = set(have) - set(want), set(want) - set(have)
-    return [
-        f"{sign} {line.partition(' --hash')[0]}" for sign, lines in (("-", gone), ("+", new)) for line in sorted(lines)
-    ]

@@ -65,27 +65,27 @@ def loaded_libraries():
     return sorted(path for path in set(paths) if CUDA_LIBRARY.match(os.path.basename(path)))
 
 
-def chosen_checks(order):
+def chosen_checks(request):
     # type: (Dict[str, Any]) -> List[Tuple[str, str, bool, Any]]
     return [
         (package, name, on_gpu, function)
-        for package, name, on_gpu, function in importlib.import_module("smoke_" + order["suite"]).CHECKS
-        if set(package.split("+")) <= set(order["packages"]) and (on_gpu or order["host_checks"])
+        for package, name, on_gpu, function in importlib.import_module("smoke_" + request["suite"]).CHECKS
+        if set(package.split("+")) <= set(request["packages"]) and (on_gpu or request["host_checks"])
     ]
 
 
-def outcomes(order):
+def outcomes(request):
     # type: (Dict[str, Any]) -> Iterator[Dict[str, str]]
     """One for each of the chosen checks."""
     warnings.simplefilter("ignore")
     blocked = {}  # type: Dict[str, str]
-    for package, name, on_gpu, function in chosen_checks(order):
+    for package, name, on_gpu, function in chosen_checks(request):
         try:
             if package in blocked:
                 raise Skip(blocked[package])
-            if on_gpu and order["device"] is None:
-                raise Skip(order["no_gpu"])
-            outcome = {"status": "passed", "detail": function(order) or ""}
+            if on_gpu and request["device"] is None:
+                raise Skip(request["no_gpu"])
+            outcome = {"status": "passed", "detail": function(request) or ""}
         except Skip as reason:
             outcome = {"status": "skipped", "detail": str(reason)}
         except Exception:
@@ -96,21 +96,29 @@ def outcomes(order):
         yield outcome
 
 
-def main(order):
-    # type: (Dict[str, Any]) -> None
-    with open(order["log"], "w") as log:
+def use_fresh_caches(folder):
+    # type: (str) -> None
+    """Make the driver and the frameworks really compile every kernel."""
+    os.environ.update(CUDA_CACHE_DISABLE="1", CUPY_CACHE_DIR=folder)
+
+
+def main(request, folder):
+    # type: (Dict[str, Any], str) -> None
+    """Run a request, and write each event to a file in the scratch `folder`."""
+    use_fresh_caches(folder)
+    with open(os.path.join(folder, "events"), "w") as log:
 
         def emit(event):
             # type: (Dict[str, Any]) -> None
             log.write(json.dumps(event) + "\n")
             log.flush()
 
-        emit({"planned": [check[:3] for check in chosen_checks(order)]})
-        for outcome in outcomes(order):
+        emit({"planned": [check[:3] for check in chosen_checks(request)]})
+        for outcome in outcomes(request):
             emit(outcome)
         emit({"libraries": loaded_libraries()})
 
 
 if __name__ == "__main__":
     sys.modules["smoke"] = sys.modules["__main__"]  # the suites import their helpers from here
-    main(json.loads(sys.stdin.read()))
+    main(json.loads(sys.stdin.read()), sys.argv[1])

@@ -2,12 +2,15 @@
 
 import ctypes
 import json
-import os
 import pkgutil
 import sys
 import tempfile
 
-from smoke import chosen_checks, outcomes
+from smoke import chosen_checks, outcomes, use_fresh_caches
+
+MYPY = False
+if MYPY:
+    from typing import Any, Dict, List, Optional
 
 
 def count_gpus():
@@ -20,24 +23,32 @@ def count_gpus():
     return 0 if cuda.cuInit(0) or cuda.cuDeviceGetCount(ctypes.byref(count)) else count.value
 
 
+def run_suite(request):
+    # type: (Dict[str, Any]) -> bool
+    """Print the outcome of each check. False if any failed."""
+    passed = True
+    for (package, name, on_gpu, _), outcome in zip(chosen_checks(request), outcomes(request)):
+        where = " on GPU %d" % request["device"] if on_gpu and request["device"] is not None else ""
+        sys.stdout.write("%-8s %s %s%s %s\n" % (outcome["status"], package, name, where, outcome["detail"]))
+        passed = passed and outcome["status"] != "failed"
+    return passed
+
+
 def main():
     # type: () -> int
-    order = json.loads((pkgutil.get_data("smoke", "order.json") or b"").decode("utf-8"))
-    wants_gpu = "--no-gpu" not in sys.argv and not order["cpu"]
-    devices = list(range(count_gpus() if order["vendor"] == "nvidia" else 1)) if wants_gpu else []
-    if wants_gpu and not devices:
+    """Run every suite on every GPU, and return the exit code."""
+    request = json.loads((pkgutil.get_data("smoke", "request.json") or b"").decode("utf-8"))
+    use_fresh_caches(tempfile.mkdtemp())
+    devices = [None]  # type: List[Optional[int]]
+    if "--no-gpu" not in sys.argv and not request["cpu"]:
+        devices = list(range(count_gpus() if request["vendor"] == "nvidia" else 1))
+    if not devices:
         sys.stderr.write("There is no usable GPU. Start the container with `docker run --gpus all`.\n")
         return 1
-    os.environ.update(CUDA_CACHE_DISABLE="1", CUPY_CACHE_DIR=tempfile.mkdtemp())
-    failed = False
-    for suite in order["suites"]:
-        for device in devices or [-1]:
-            one = dict(order, suite=suite, device=None if device < 0 else device, host_checks=device <= 0)
-            for (package, name, on_gpu, _), outcome in zip(chosen_checks(one), outcomes(one)):
-                where = " on GPU %d" % device if on_gpu and devices else ""
-                sys.stdout.write("%-8s %s %s%s %s\n" % (outcome["status"], package, name, where, outcome["detail"]))
-                failed = failed or outcome["status"] == "failed"
-    return int(failed)
+    runs = [
+        dict(request, suite=s, device=device, host_checks=not device) for s in request["suites"] for device in devices
+    ]
+    return 0 if all(list(map(run_suite, runs))) else 1
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ if MYPY:
     from typing import Any, Dict, List, Optional
 
 
-def check_import(order):
+def check_import(request):
     # type: (Dict[str, Any]) -> str
     import chainer
 
@@ -43,18 +43,18 @@ def train(device):
     return losses
 
 
-def cpu_step(order):
+def cpu_step(request):
     # type: (Dict[str, Any]) -> None
     train(None)
 
 
-def gpu_step(order):
+def gpu_step(request):
     # type: (Dict[str, Any]) -> str
     import chainer
 
     chainer.cuda.check_cuda_available()  # raises the error that the import of CuPy gave
     expect(chainer.cuda.available, "chainer.cuda.available is false")
-    expect_close(train(order["device"]), train(None))
+    expect_close(train(request["device"]), train(None))
     return "with cuDNN" if chainer.cuda.cudnn_enabled else "without cuDNN"
 
 

@@ -7,11 +7,11 @@ if MYPY:
     from typing import Any, Dict
 
 
-def group_by(order):
+def group_by(request):
     # type: (Dict[str, Any]) -> None
     import cupy
 
-    cupy.cuda.Device(order["device"]).use()
+    cupy.cuda.Device(request["device"]).use()
     import cudf
 
     values = sample(60)

@@ -7,11 +7,11 @@ if MYPY:
     from typing import Any, Dict
 
 
-def regression(order):
+def regression(request):
     # type: (Dict[str, Any]) -> None
     import cupy
 
-    cupy.cuda.Device(order["device"]).use()
+    cupy.cuda.Device(request["device"]).use()
     import cuml
 
     x, weights = sample(50, 3), sample(3)

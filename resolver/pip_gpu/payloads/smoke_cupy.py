@@ -8,7 +8,7 @@ from smoke import Skip, expect, expect_close, loaded_libraries, sample
 
 MYPY = False
 if MYPY:
-    from typing import Any, Dict, List, Tuple
+    from typing import Any, Dict, List, Optional, Tuple
 
 LIBRARIES = ("cublas", "cufft", "curand", "cusolver", "cusparse")
 PLAIN = 'extern "C" __global__ void twice(float* x) { x[threadIdx.x] *= 2; }'
@@ -18,47 +18,51 @@ extern "C" __global__ void twice(float* x) { x[threadIdx.x] = 2 * __half2float(_
 """
 
 
-def without_gpu(order, error):
+def without_gpu(request, error):
     # type: (Dict[str, Any], Exception) -> None
     """Skip what fails only because this machine, which is not the target, has no driver or toolkit."""
-    if order["device"] is None and order["needs_toolkit"]:
-        raise Skip(order["needs_toolkit"])
-    if order["device"] is None and order["vendor"] == "amd":
+    if request["device"] is None and "cupy" in request["missing_toolkits"]:
+        raise Skip(request["missing_toolkits"]["cupy"])
+    if request["device"] is None and request["vendor"] == "amd":
         raise Skip("this CuPy cannot be imported without ROCm")
-    if order["device"] is None and ("libcuda.so" in str(error) or "nvcuda" in str(error)):
+    if request["device"] is None and ("libcuda.so" in str(error) or "nvcuda" in str(error)):
         raise Skip("this CuPy cannot be imported without a driver")
 
 
-def check_import(order):
+def check_import(request):
     # type: (Dict[str, Any]) -> str
     try:
         import cupy
     except ImportError as error:
-        without_gpu(order, error)
+        without_gpu(request, error)
         raise
     return str(cupy.__version__)
 
 
-def binding(library):
-    # type: (str) -> Any
+def cupy_major():
+    # type: () -> int
     import cupy
 
-    package = (
-        "cupy_backends.cuda.libs." if int(cupy.__version__.split(".")[0]) >= 8 and library != "cufft" else "cupy.cuda."
-    )
+    return int(cupy.__version__.split(".")[0])
+
+
+def binding(library):
+    # type: (str) -> Any
+    """CuPy's module for a CUDA library."""
+    package = "cupy_backends.cuda.libs." if cupy_major() >= 8 and library != "cufft" else "cupy.cuda."
     return importlib.import_module(package + library)
 
 
-def load_nvrtc(order):
+def load_nvrtc(request):
     # type: (Dict[str, Any]) -> Tuple[Any, Tuple[int, int]]
     """The NVRTC that CuPy uses, and its version."""
-    if order["vendor"] != "nvidia":
+    if request["vendor"] != "nvidia":
         raise Skip("this build does not use CUDA's libraries")
     try:
         binding("nvrtc").getVersion()
     except Exception as error:
         if "InsufficientDriver" not in str(error):  # cupy-cuda11x asks the driver which NVRTC to load
-            without_gpu(order, error)
+            without_gpu(request, error)
             raise
     loaded = [path for path in loaded_libraries() if "nvrtc" in os.path.basename(path) and "builtins" not in path]
     nvrtc = ctypes.CDLL(loaded[0] if loaded else "nvrtc64_112_0.dll" if os.name == "nt" else "libnvrtc.so.11.2")
@@ -67,16 +71,14 @@ def load_nvrtc(order):
     return nvrtc, (major.value, minor.value)
 
 
-def libraries(order):
+def libraries(request):
     # type: (Dict[str, Any]) -> str
-    import cupy
-
-    version = load_nvrtc(order)[1]
+    version = load_nvrtc(request)[1]
     for name in LIBRARIES:
-        if int(cupy.__version__.split(".")[0]) >= 14:  # it links these only at their first use
+        if cupy_major() >= 14:  # it links these only at their first use
             importlib.import_module("cuda.pathfinder").load_nvidia_dynamic_lib(name)
         binding(name)
-    major = order["cuda_major"]
+    major = request["cuda_majors"].get("cupy")
     expect(major in (None, version[0]), "this CuPy is for CUDA %s, but NVRTC %d.%d was loaded" % ((major,) + version))
     return "NVRTC %d.%d" % version
 
@@ -88,7 +90,7 @@ def header_folders(version):
 
     bundled = os.path.join(os.path.dirname(cupy.__file__), "_core", "include", "cupy", "_cuda")
     folders = [os.path.join(bundled, "cuda-%d" % version[0])] if version < (12, 2) else []
-    if int(cupy.__version__.split(".")[0]) >= 14:  # its own helpers for this change from one minor release to the next
+    if cupy_major() >= 14:  # its own helpers for this change from one minor release to the next
         folders.append(importlib.import_module("cuda.pathfinder").find_nvidia_header_directory("cudart") or "")
     elif hasattr(getattr(cupy, "_environment", None), "_get_include_dir_from_conda_or_wheel"):
         folders += cupy._environment._get_include_dir_from_conda_or_wheel(*version)
@@ -96,85 +98,97 @@ def header_folders(version):
     return [folder for folder in folders + ([os.path.join(root, "include")] if root else []) if os.path.isdir(folder)]
 
 
-def compile_for_target(order):
+def supported_archs(nvrtc, version):
+    # type: (Any, Tuple[int, int]) -> List[int]
+    """Empty before CUDA 11.2, whose NVRTC cannot be asked."""
+    if version < (11, 2):
+        return []
+    count = ctypes.c_int()
+    nvrtc.nvrtcGetNumSupportedArchs(ctypes.byref(count))
+    archs = (ctypes.c_int * count.value)()
+    nvrtc.nvrtcGetSupportedArchs(archs)
+    return list(archs)
+
+
+def compile_errors(nvrtc, source, options):
+    # type: (Any, str, List[str]) -> Optional[str]
+    """NVRTC's log if the source does not compile."""
+    encoded = [option.encode("utf-8") for option in options]
+    program, size = ctypes.c_void_p(), ctypes.c_size_t()
+    nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode("ascii"), b"smoke.cu", 0, None, None)
+    if not nvrtc.nvrtcCompileProgram(program, len(encoded), (ctypes.c_char_p * len(encoded))(*encoded)):
+        return None
+    nvrtc.nvrtcGetProgramLogSize(program, ctypes.byref(size))
+    log = ctypes.create_string_buffer(size.value + 1)
+    nvrtc.nvrtcGetProgramLog(program, log)
+    return log.value.decode("utf-8", "replace")
+
+
+def compile_for_target(request):
     # type: (Dict[str, Any]) -> str
     """NVRTC needs no GPU, so this runs in a Docker build too."""
-    nvrtc, version = load_nvrtc(order)
-    known = []  # type: List[int]
-    if version >= (11, 2):
-        count = ctypes.c_int()
-        nvrtc.nvrtcGetNumSupportedArchs(ctypes.byref(count))
-        archs = (ctypes.c_int * count.value)()
-        nvrtc.nvrtcGetSupportedArchs(archs)
-        known = list(archs)
-    top = max(known) if known else 50
-    source = WITH_HEADERS if known else PLAIN
+    nvrtc, version = load_nvrtc(request)
+    known = supported_archs(nvrtc, version)
+    top, source, kind = (max(known), WITH_HEADERS, "sm") if known else (50, PLAIN, "compute")
     includes = ["-I" + folder for folder in header_folders(version)]
-    wanted = [10 * major + minor for major, minor in order["capabilities"]] or [top]
+    wanted = [10 * major + minor for major, minor in request["capabilities"]] or [top]
     for arch in wanted:
         # Like CuPy, give a later GPU the top target that NVRTC has: PTX for any, a cubin for its own generation.
-        arch = top if arch > top and (not known or top // 10 == arch // 10) else arch
-        options = [
-            option.encode("utf-8") for option in includes + ["-arch=%s_%d" % ("sm" if known else "compute", arch)]
-        ]
-        program, size = ctypes.c_void_p(), ctypes.c_size_t()
-        nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode("ascii"), b"smoke.cu", 0, None, None)
-        if nvrtc.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options)):
-            nvrtc.nvrtcGetProgramLogSize(program, ctypes.byref(size))
-            log = ctypes.create_string_buffer(size.value + 1)
-            nvrtc.nvrtcGetProgramLog(program, log)
-            raise RuntimeError("NVRTC %d.%d, for sm_%d: %s" % (version + (arch, log.value.decode("utf-8", "replace"))))
-    return "for " + ", ".join("sm_%d" % arch for arch in wanted)
+        target = min(arch, top) if not known or top // 10 == arch // 10 else arch
+        errors = compile_errors(nvrtc, source, includes + ["-arch=%s_%d" % (kind, target)])
+        if errors is not None:
+            raise RuntimeError("NVRTC %d.%d, for sm_%d: %s" % (version + (target, errors)))
+    return "for " + ", ".join(map("sm_{}".format, wanted))
 
 
-def on_device(order):
+def on_device(request):
     # type: (Dict[str, Any]) -> Any
     import cupy
 
-    cupy.cuda.Device(order["device"]).use()
+    cupy.cuda.Device(request["device"]).use()
     return cupy
 
 
-def kernel(order):
+def kernel(request):
     # type: (Dict[str, Any]) -> None
-    cupy, x = on_device(order), sample(257).astype("float16")  # half precision needs the toolkit's headers
+    cupy, x = on_device(request), sample(257).astype("float16")  # half precision needs the toolkit's headers
     affine = cupy.ElementwiseKernel("float16 x", "float32 y", "y = 3 * float(x) + 1", "smoke_affine")
     expect_close(affine(cupy.asarray(x)).get(), 3 * x.astype("float32") + 1)
 
 
-def reduction(order):
+def reduction(request):
     # type: (Dict[str, Any]) -> None
     x = sample(33, 65)
-    expect_close(on_device(order).asarray(x).sum(axis=1).get(), x.sum(axis=1))
+    expect_close(on_device(request).asarray(x).sum(axis=1).get(), x.sum(axis=1))
 
 
-def matmul(order):
+def matmul(request):
     # type: (Dict[str, Any]) -> None
     import numpy
 
-    cupy, a, b = on_device(order), sample(4, 16, 24), sample(4, 24, 9)
+    cupy, a, b = on_device(request), sample(4, 16, 24), sample(4, 24, 9)
     expect_close(cupy.matmul(cupy.asarray(a), cupy.asarray(b)).get(), numpy.matmul(a, b))
 
 
-def fft(order):
+def fft(request):
     # type: (Dict[str, Any]) -> None
     import numpy
 
-    cupy, x = on_device(order), sample(128).astype("complex64")
+    cupy, x = on_device(request), sample(128).astype("complex64")
     expect_close(cupy.fft.fft(cupy.asarray(x)).get(), numpy.fft.fft(x))
 
 
-def random(order):
+def random(request):
     # type: (Dict[str, Any]) -> None
-    x = on_device(order).random.RandomState(1).uniform(size=100000).get()
+    x = on_device(request).random.RandomState(1).uniform(size=100000).get()
     expect_close([x.mean(), x.var()], [1 / 2.0, 1 / 12.0], 0.01)
 
 
-def solver(order):
+def solver(request):
     # type: (Dict[str, Any]) -> None
     import numpy
 
-    cupy, b = on_device(order), sample(12)
+    cupy, b = on_device(request), sample(12)
     a = sample(12, 12) + 8 * numpy.eye(12, dtype="float32")
     expect_close(cupy.linalg.solve(cupy.asarray(a), cupy.asarray(b)).get(), numpy.linalg.solve(a, b))
 

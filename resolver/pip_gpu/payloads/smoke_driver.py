@@ -30,7 +30,7 @@ PTX = b"""
 THREADS = 64
 
 
-def kernel(order):
+def kernel(request):
     # type: (Dict[str, Any]) -> None
     cuda = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
 
@@ -47,7 +47,7 @@ def kernel(order):
     result = (ctypes.c_int * THREADS)()
     size = ctypes.c_size_t(ctypes.sizeof(result))
     call("cuInit", 0)
-    call("cuDeviceGet", ctypes.byref(device), order["device"])
+    call("cuDeviceGet", ctypes.byref(device), request["device"])
     call("cuDevicePrimaryCtxRetain", ctypes.byref(context), device)
     call("cuCtxSetCurrent", context)
     call("cuModuleLoadData", ctypes.byref(module), PTX)

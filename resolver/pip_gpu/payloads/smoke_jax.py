@@ -11,44 +11,44 @@ if MYPY:
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # other checks share the GPU
 
 
-def check_import(order):
+def check_import(request):
     # type: (Dict[str, Any]) -> str
     import jax
 
     return str(jax.__version__)
 
 
-def compare(order, function, *inputs):
+def compare(request, function, *inputs):
     # type: (Dict[str, Any], Callable[..., Any], Any) -> None
     """Without a GPU, the same code runs on the CPU twice: that shows it sound, and nothing more."""
     import jax
 
     cpu = jax.devices("cpu")[0]
-    device = cpu if order["device"] is None else jax.devices("gpu")[order["device"]]
+    device = cpu if request["device"] is None else jax.devices("gpu")[request["device"]]
     with jax.default_matmul_precision("highest"):
         results = [jax.jit(function)(*jax.device_put(inputs, place)) for place in (device, cpu)]
     expect(results[0].devices() == {device}, "the result was computed on the CPU")
     expect_close(*results)
 
 
-def kernel(order):
+def kernel(request):
     # type: (Dict[str, Any]) -> None
     import jax
 
-    compare(order, lambda x: jax.numpy.tanh(3 * x).sum(axis=1), sample(33, 65))
+    compare(request, lambda x: jax.numpy.tanh(3 * x).sum(axis=1), sample(33, 65))
 
 
-def matmul(order):
+def matmul(request):
     # type: (Dict[str, Any]) -> None
-    compare(order, lambda a, b: a @ b, sample(4, 16, 24), sample(4, 24, 9))
+    compare(request, lambda a, b: a @ b, sample(4, 16, 24), sample(4, 24, 9))
 
 
-def convolution(order):
+def convolution(request):
     # type: (Dict[str, Any]) -> None
     import jax
 
     gradient = jax.grad(lambda w, x: (jax.lax.conv(x, w, (1, 1), "VALID") ** 2).sum())
-    compare(order, gradient, sample(8, 4, 3, 3), sample(2, 4, 12, 12))
+    compare(request, gradient, sample(8, 4, 3, 3), sample(2, 4, 12, 12))
 
 
 CHECKS = [

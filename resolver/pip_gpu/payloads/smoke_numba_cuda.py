@@ -7,14 +7,14 @@ if MYPY:
     from typing import Any, Dict
 
 
-def check_import(order):
+def check_import(request):
     # type: (Dict[str, Any]) -> str
     import numba.cuda
 
     return str(numba.__version__)
 
 
-def kernel(order):
+def kernel(request):
     # type: (Dict[str, Any]) -> None
     from numba import cuda
 
@@ -24,7 +24,7 @@ def kernel(order):
         if index < values.size:
             values[index] = 3 * values[index] + 1
 
-    cuda.select_device(order["device"])
+    cuda.select_device(request["device"])
     x = sample(257)
     on_gpu = cuda.to_device(x)
     cuda.jit(affine)[3, 128](on_gpu)

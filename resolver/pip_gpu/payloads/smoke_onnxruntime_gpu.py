@@ -9,11 +9,11 @@ if MYPY:
 PROVIDER = "CUDAExecutionProvider"
 
 
-def check_import(order):
+def check_import(request):
     # type: (Dict[str, Any]) -> str
     import onnxruntime
 
-    expect(order["cpu"] or PROVIDER in onnxruntime.get_available_providers(), "this onnxruntime is a CPU build")
+    expect(request["cpu"] or PROVIDER in onnxruntime.get_available_providers(), "this onnxruntime is a CPU build")
     return str(onnxruntime.__version__)
 
 
@@ -33,18 +33,18 @@ def model():
     return b"\x08\x08" + field(7, node, field(2, b"smoke"), *ends) + field(8, b"\x10\x0d")
 
 
-def convolution(order):
+def convolution(request):
     # type: (Dict[str, Any]) -> None
     """Without a GPU, the same code runs on the CPU twice: that shows it sound, and nothing more."""
     import onnxruntime
 
     inputs = {"x": sample(2, 4, 12, 12), "w": sample(8, 4, 3, 3)}
     on_cpu = under_test = onnxruntime.InferenceSession(model(), providers=["CPUExecutionProvider"])
-    if order["device"] is not None:
+    if request["device"] is not None:
         getattr(onnxruntime, "preload_dlls", lambda: None)()
         options = onnxruntime.SessionOptions()
         options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-        under_test = onnxruntime.InferenceSession(model(), options, [(PROVIDER, {"device_id": order["device"]})])
+        under_test = onnxruntime.InferenceSession(model(), options, [(PROVIDER, {"device_id": request["device"]})])
         expect(under_test.get_providers()[0] == PROVIDER, "it fell back to the CPU")
         under_test.disable_fallback()
     expect_close(under_test.run(None, inputs)[0], on_cpu.run(None, inputs)[0], 1e-2)

@@ -11,17 +11,17 @@ if MYPY:
 os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"  # other checks share the GPU
 
 
-def check_import(order):
+def check_import(request):
     # type: (Dict[str, Any]) -> str
     import tensorflow
 
     expect(
-        order["cpu"] or tensorflow.test.is_built_with_cuda(), "tensorflow %s is a CPU build" % tensorflow.__version__
+        request["cpu"] or tensorflow.test.is_built_with_cuda(), "tensorflow %s is a CPU build" % tensorflow.__version__
     )
     return str(tensorflow.__version__)
 
 
-def compare(order, function, *inputs):
+def compare(request, function, *inputs):
     # type: (Dict[str, Any], Callable[..., Any], Any) -> None
     """Without a GPU, the same code runs on the CPU twice: that shows it sound, and nothing more."""
     import tensorflow
@@ -29,7 +29,7 @@ def compare(order, function, *inputs):
     tensorflow.config.set_soft_device_placement(False)
     tensorflow.config.experimental.enable_tensor_float_32_execution(False)
     results = []
-    for place in ("CPU:0" if order["device"] is None else "GPU:%d" % order["device"], "CPU:0"):
+    for place in ("CPU:0" if request["device"] is None else "GPU:%d" % request["device"], "CPU:0"):
         with tensorflow.device(place):
             result = function(tensorflow, *[tensorflow.identity(x) for x in inputs])
         expect(result.device.endswith(place), "the result was computed on %s" % result.device)
@@ -37,19 +37,19 @@ def compare(order, function, *inputs):
     expect_close(*results)
 
 
-def kernel(order):
+def kernel(request):
     # type: (Dict[str, Any]) -> None
-    compare(order, lambda tf, x: tf.reduce_sum(tf.tanh(3 * x), axis=1), sample(33, 65))
+    compare(request, lambda tf, x: tf.reduce_sum(tf.tanh(3 * x), axis=1), sample(33, 65))
 
 
-def matmul(order):
+def matmul(request):
     # type: (Dict[str, Any]) -> None
-    compare(order, lambda tf, a, b: tf.matmul(a, b), sample(4, 16, 24), sample(4, 24, 9))
+    compare(request, lambda tf, a, b: tf.matmul(a, b), sample(4, 16, 24), sample(4, 24, 9))
 
 
-def convolution(order):
+def convolution(request):
     # type: (Dict[str, Any]) -> None
-    compare(order, lambda tf, x, w: tf.nn.conv2d(x, w, 1, "VALID"), sample(2, 12, 12, 4), sample(3, 3, 4, 8))
+    compare(request, lambda tf, x, w: tf.nn.conv2d(x, w, 1, "VALID"), sample(2, 12, 12, 4), sample(3, 3, 4, 8))
 
 
 CHECKS = [

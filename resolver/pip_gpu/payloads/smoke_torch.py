@@ -7,17 +7,18 @@ if MYPY:
     from typing import Any, Dict, Tuple
 
 
-def check_import(order):
+def check_import(request):
     # type: (Dict[str, Any]) -> str
     import torch
 
     expect(
-        order["cpu"] or order["vendor"] != "nvidia" or torch.version.cuda, "torch %s is a CPU build" % torch.__version__
+        request["cpu"] or request["vendor"] != "nvidia" or torch.version.cuda,
+        "torch %s is a CPU build" % torch.__version__,
     )
     return str(torch.__version__)
 
 
-def numpy_bridge(order):
+def numpy_bridge(request):
     # type: (Dict[str, Any]) -> None
     import torch
 
@@ -28,16 +29,16 @@ def numpy_bridge(order):
     expect_close((torch.from_numpy(x) * 2).numpy(), x * 2)
 
 
-def on_device(order):
+def on_device(request):
     # type: (Dict[str, Any]) -> Tuple[Any, Any]
     import torch
 
-    kind = {"intel": "xpu", "apple": "mps"}.get(order["vendor"], "cuda")  # ROCm builds answer to "cuda"
+    kind = {"intel": "xpu", "apple": "mps"}.get(request["vendor"], "cuda")  # ROCm builds answer to "cuda"
     if kind == "cuda":
         torch.cuda.init()  # says why, where is_available() would only say no
     torch.manual_seed(0)
     torch.backends.cudnn.allow_tf32 = False
-    return torch, torch.device(kind, order["device"])
+    return torch, torch.device(kind, request["device"])
 
 
 def expect_same(on_gpu, on_cpu):
@@ -50,25 +51,25 @@ def expect_same(on_gpu, on_cpu):
     )
 
 
-def kernel(order):
+def kernel(request):
     # type: (Dict[str, Any]) -> None
-    torch, device = on_device(order)
+    torch, device = on_device(request)
     x = torch.randn(257)
     expect_same((x.to(device) * 3).tanh(), (x * 3).tanh())
 
 
-def matmul(order):
+def matmul(request):
     # type: (Dict[str, Any]) -> None
-    torch, device = on_device(order)
+    torch, device = on_device(request)
     a, b = torch.randn(64, 48), torch.randn(48, 32)
     expect_same(a.to(device).mm(b.to(device)), a.mm(b))
 
 
-def convolution(order):
+def convolution(request):
     # type: (Dict[str, Any]) -> str
-    torch, device = on_device(order)
+    torch, device = on_device(request)
     images, filters = torch.randn(2, 4, 12, 12), torch.randn(8, 4, 3, 3)
-    nvidia = order["vendor"] == "nvidia"
+    nvidia = request["vendor"] == "nvidia"
     expect(not nvidia or torch.backends.cudnn.is_acceptable(images.to(device)), "torch cannot use cuDNN")
     results = []
     for place in (device, "cpu"):
@@ -81,33 +82,33 @@ def convolution(order):
     return "cuDNN %s" % torch.backends.cudnn.version() if nvidia else "the vendor's own convolution"
 
 
-def import_torchvision(order):
+def import_torchvision(request):
     # type: (Dict[str, Any]) -> str
     import torchvision
 
     return str(torchvision.__version__)
 
 
-def nms(order):
+def nms(request):
     # type: (Dict[str, Any]) -> None
     import torchvision
 
-    torch, device = on_device(order)
+    torch, device = on_device(request)
     boxes = torch.tensor([[0, 0, 10, 10], [1, 1, 11, 11], [20, 20, 30, 30]], dtype=torch.float32)
     scores = torch.tensor([0.8, 0.9, 0.7])
     expect_same(torchvision.ops.nms(boxes.to(device), scores.to(device), 0.5), torchvision.ops.nms(boxes, scores, 0.5))
 
 
-def import_torchaudio(order):
+def import_torchaudio(request):
     # type: (Dict[str, Any]) -> str
     import torchaudio
 
     return str(torchaudio.__version__)
 
 
-def cupy_on_tensor(order):
+def cupy_on_tensor(request):
     # type: (Dict[str, Any]) -> None
-    torch, device = on_device(order)
+    torch, device = on_device(request)
     import cupy
 
     x = torch.randn(64)
@@ -115,7 +116,7 @@ def cupy_on_tensor(order):
     source = 'extern "C" __global__ void twice(float* x) { x[threadIdx.x] *= 2; }'
     torch.cuda.synchronize(device)
     # A kernel belongs to the GPU that is current when it is loaded, whatever GPU the tensor is on.
-    with cupy.cuda.Device(order["device"]) as current:
+    with cupy.cuda.Device(request["device"]) as current:
         if hasattr(cupy, "RawKernel"):
             twice = cupy.RawKernel(source, "twice")
         else:

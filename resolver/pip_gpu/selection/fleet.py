@@ -1,49 +1,83 @@
-"""Many machines: which one holds the rest back, and the fewest groups that can each share a set."""
+"""Many machines: their kinds, which of them hold the rest back, and the fewest groups that can each share a set."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from pip_gpu.machines.model import Host
-from pip_gpu.selection.fit import Kind, kind_of
-from pip_gpu.selection.model import Choice, Plan, SelectionInput
-from pip_gpu.selection.no_fit import solve
+from pip_gpu.cuda import Numbers, driver_at_least
+from pip_gpu.machines.model import Host, Target
+from pip_gpu.matrix.model import Matrix
+from pip_gpu.selection.model import Choice
+from pip_gpu.selection.search import Selection, select
 
 T = TypeVar("T")
 
 _MAX_TRIALS = 400  # plans tried in the search for fewer groups than the greedy answer has
 
 
-def with_holdback(plan: Plan, question: SelectionInput) -> Plan:
-    """Name the machines that keep the others from a newer set."""
-    hosts = question.target.hosts
-    if len(hosts) < 2 or not plan.rejected:
-        return plan
+class Kind(NamedTuple):
+    """Machines of one kind get the same plan. Within a CUDA level, drivers differ only in reaching a floor."""
+
+    capabilities: tuple[Numbers, ...]
+    others: tuple[tuple[str, str], ...]  # each vendor and gfx target
+    cuda: Numbers
+    floors_reached: int
+    windows: bool
+
+
+class Holdback(NamedTuple):
+    """The machines that keep the others from a newer set."""
+
+    hosts: list[Host]
+    better: list[str]  # the builds that the others could have
+
+    def __str__(self) -> str:
+        first, more = self.hosts[0], len(self.hosts) - 1
+        verb = f"and {more} more hold" if more else "holds"
+        return f"{first.label} ({first}) {verb} the rest back; they could have {', '.join(self.better)}."
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The files or --gpu values that described them."""
+        return tuple(host.label for host in self.hosts)
+
+
+def kind_of(host: Host, windows: bool, matrix: Matrix) -> Kind:
+    """`windows` tells the numbering of the machine's driver."""
+    reached = sum(driver_at_least(host.driver, floor.pick(windows)) for floor in matrix.floors) if host.driver else -1
+    others = tuple(sorted({(gpu.vendor, gpu.gfx) for gpu in host.gpus}))
+    return Kind(tuple(sorted({gpu.capability or () for gpu in host.gpus})), others, host.cuda or (), reached, windows)
+
+
+def hosts_by_kind(target: Target, matrix: Matrix) -> list[list[Host]]:
+    """A target's machines, with the oldest GPUs first, and then the oldest drivers."""
     kinds: dict[Kind, list[Host]] = {}
-    for host in hosts:
-        kinds.setdefault(kind_of(host, question.target.windows_numbering(host), question.matrix), []).append(host)
+    for host in target.hosts:
+        kinds.setdefault(kind_of(host, target.windows_numbering(host), matrix), []).append(host)
+    return [kinds[kind] for kind in sorted(kinds)]
+
+
+def holdback(selection: Selection) -> Holdback | None:
+    """Leave out machines, from the oldest or from the newest on, until the answer changes."""
+    given = selection.given
 
     def best_for(groups: Sequence[list[Host]]) -> list[str]:
-        target = replace(question.target, hosts=tuple(group[0] for group in groups))
-        return _labels(solve(replace(question, target=target))[1] or [])
+        target = replace(given.target, hosts=tuple(group[0] for group in groups))
+        return labels_of(select(replace(given, target=target)).choices or [])
 
-    # Oldest GPU first, then oldest driver: drop machines until the answer improves.
-    groups = [kinds[kind] for kind in sorted(kinds)]
-    now = _labels(plan.choices)
-    by_driver = sorted(groups, key=lambda group: group[0].cuda or ())
-    found = [cut for order in (groups, by_driver, groups[::-1]) if (cut := _smallest_cut(order, best_for, now))]
-    if not found:
-        return plan
-    slow, better = min(found, key=lambda cut: sum(map(len, cut[0])))
-    culprits = sorted((host for group in slow for host in group), key=lambda host: host.label)
-    more = f" and {len(culprits) - 1} more hold" if len(culprits) > 1 else " holds"
-    text = f"{culprits[0].label} ({culprits[0]}){more} the rest back; they could have {', '.join(better)}."
-    return replace(plan, warnings=(*plan.warnings, text), held_back_by=tuple(host.label for host in culprits))
+    groups, now = hosts_by_kind(given.target, given.matrix), labels_of(selection.choices or [])
+    orders = (groups, sorted(groups, key=lambda group: group[0].cuda or ()), groups[::-1])
+    cuts = [cut for order in orders if (cut := _smallest_cut(order, best_for, now))]
+    if not cuts:
+        return None
+    slow, better = min(cuts, key=lambda cut: sum(map(len, cut[0])))
+    return Holdback(sorted((host for group in slow for host in group), key=lambda host: host.label), better)
 
 
-def _labels(choices: Sequence[Choice]) -> list[str]:
+def labels_of(choices: Sequence[Choice]) -> list[str]:
+    """The name and the version of each choice."""
     return [choice.build.label for choice in choices]
 
 

@@ -1,81 +1,61 @@
-"""Requirements that were frozen on another machine: what is wrong with each line here, and how to loosen them."""
+"""Requirements that were frozen on another machine: what is wrong with each line here."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
 from packaging.specifiers import SpecifierSet
-from packaging.version import InvalidVersion, Version
 
+from pip_gpu.compat.candidate import library_wheels
+from pip_gpu.compat.check import check_alone
+from pip_gpu.compat.facts import BinaryFacts, Library
+from pip_gpu.compat.profile import TargetProfile
 from pip_gpu.cuda import Code, dotted
+from pip_gpu.errors import NoFitError
 from pip_gpu.inputs.lines import RequirementLine
-from pip_gpu.matrix.libraries import is_library
-from pip_gpu.matrix.model import Matrix
-from pip_gpu.matrix.rows import ANY
-from pip_gpu.selection.fit import Hardware, Unfit
-from pip_gpu.selection.model import SelectionInput
-from pip_gpu.selection.no_fit import binding_limit, solve
-from pip_gpu.selection.requirements import gather_wishes, is_planned, pinned_cuda
+from pip_gpu.matrix.rows import as_version
+from pip_gpu.selection.no_fit import binding_limit
+from pip_gpu.selection.requirements import is_planned, pinned_cuda
+from pip_gpu.selection.search import Selection, select
 
 
-class Retargeted(NamedTuple):
-    lines: list[RequirementLine]
-    versions: dict[str, Version]  # what was pinned, by framework or distribution
-    dropped: list[RequirementLine]
+def with_lines_explained(error: NoFitError, selection: Selection) -> NoFitError:
+    """Where a requirements file stands in the way, the error goes through the file line by line."""
+    request = selection.given.request
+    lines = [line for line in request.lines if line.origin]
+    reasons = [(line, reason) for line in lines for reason in _reasons(line, selection)]
+    if not reasons and not any(line.pin for line in lines):
+        return error
+    listed = "".join(f"\n  {line.origin}: {line.written}: {reason}" for line, reason in reasons)
+    return NoFitError(
+        f"{error.message}\nLines that do not fit here:{listed}" if reasons else error.message,
+        error.hint
+        if request.retargeted
+        else "--retarget keeps the versions where it can, and chooses the builds afresh.",
+        **error.details,
+        lines=[{"line": line.origin, "name": line.name, "reason": reason} for line, reason in reasons],
+    )
 
 
-def retarget(lines: Sequence[RequirementLine], matrix: Matrix) -> Retargeted:
-    """Forget the builds and the CUDA libraries, and turn pinned versions into preferences."""
-    loosened = Retargeted([], {}, [])
-    for line in lines:
-        framework = matrix.owner(line.name)
-        if is_library(line.name):
-            loosened.dropped.append(line)
-            continue
-        if framework:
-            line = replace(line, name=framework.name, url="", editable=False, written=framework.name)
-        if line.pin and not line.url:
-            try:
-                loosened.versions[line.name] = Version(line.pin.partition("+")[0])
-            except InvalidVersion:
-                pass
-            else:
-                line = replace(line, specifier=ANY, hashes=())
-        loosened.lines.append(line)
-    return loosened
+def _reasons(line: RequirementLine, selection: Selection) -> Iterator[str]:
+    """Why a line ties the set to something that the target cannot run: one reason, or none."""
+    given, goal = selection.given, selection.goal
+    if is_planned(line, given.matrix):
+        libraries = tuple(filter(pinned_cuda, goal.others))
+        for lines in [(line,), *([(line, *libraries)] if libraries else [])]:
+            request = replace(given.request, lines=lines, constraints=())
+            alone = select(replace(given, request=request, installed={}, dependencies=(), installed_constraints=()))
+            if alone.choices is None:
+                yield binding_limit(alone)
+                return
+    elif pinned := pinned_cuda(line):
+        yield from _library_reasons(pinned[0], goal.cuda_pins.get(pinned[0], pinned[1]), goal.profile)
 
 
-def explain_lines(lines: Sequence[RequirementLine], question: SelectionInput) -> Iterator[tuple[RequirementLine, str]]:
-    """Each line that ties the set to a build that the target cannot run, with the reason."""
-    matrix = question.matrix
-    hardware = Hardware(question.target, matrix)
-    for line in lines:
-        if is_planned(line, matrix):
-            alone = replace(question, wishes=gather_wishes([line], [], matrix), present={})
-            search, choices = solve(replace(alone, library_pins={}))
-            if choices is not None and question.library_pins:
-                search, choices = solve(alone)
-            if choices is None:
-                yield line, binding_limit(search)
-        elif pinned := pinned_cuda(line):
-            minors = question.library_pins.get(pinned[0], pinned[1])
-            if reason := _library_trouble(pinned[0], minors, matrix, hardware):
-                yield line, reason
-
-
-def _library_trouble(major: int, minors: SpecifierSet, matrix: Matrix, hardware: Hardware) -> str | None:
-    toolkits = [t for t in matrix.toolkits if t.version[0] == major and minors.contains(dotted(t.version))]
-    if not toolkits:
-        return None
-    toolkit = toolkits[-1]
-    name = f"CUDA {dotted(toolkit.version) if minors else major}"
-    for capability, gpu in hardware.gpus.items():
-        if not Code(toolkit.targets).support(capability, toolkit.version):
-            return f"it belongs to {name}, which has no code for {gpu}"
-    try:
-        hardware.check_driver(toolkit.version, full=False)
-    except Unfit as reason:
-        return f"it {reason}"
-    return None
+def _library_reasons(major: int, minors: SpecifierSet, profile: TargetProfile) -> Iterator[str]:
+    toolkits = [t for t in profile.matrix.toolkits if t.version[0] == major and as_version(t.version) in minors]
+    for toolkit in toolkits[-1:]:
+        facts = BinaryFacts("nvidia", cuda=toolkit.version, libraries=(Library("", Code(toolkit.targets)),))
+        if first := next(check_alone(library_wheels(toolkit.version)._replace(facts=facts), profile), None):
+            yield f"it belongs to CUDA {dotted(toolkit.version) if minors else major}, which {first.evidence}"

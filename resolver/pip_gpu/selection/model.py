@@ -1,38 +1,22 @@
-"""What goes into a plan, and what comes out."""
+"""What goes into a selection, and the plan that comes out."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from pip_gpu.compat.candidate import Candidate, library_wheels
+from pip_gpu.compat.incompatibility import Incompatibility
 from pip_gpu.cuda import Numbers, dotted
 from pip_gpu.errors import redact
 from pip_gpu.inputs.lines import RequirementLine
+from pip_gpu.inputs.request import Request
 from pip_gpu.machines.model import Target
 from pip_gpu.matrix.model import Matrix
-from pip_gpu.matrix.rows import ANY, Build, Rule
-
-
-class FrameworkRequirement(NamedTuple):
-    """All that was said about one framework."""
-
-    specifier: SpecifierSet = ANY
-    distribution: str = ""  # as in cupy-cuda12x
-    backend: str | None = None  # the label of a pin such as 2.7.1+cu126; empty after ===2.7.1
-    extras: tuple[str, ...] = ()
-    url: str = ""
-    limits: tuple[tuple[str, SpecifierSet], ...] = ()  # constraints on single distributions
-    major: int = 0  # the CUDA that an extra names, as in jax[cuda12]
-    preferred: Version | None = None  # kept where possible
-    constraint: SpecifierSet = ANY  # the part of `specifier` that was not in the request, and may surprise the user
-
-    @property
-    def pinned(self) -> bool:
-        return any(spec.operator == "==" and "*" not in spec.version for spec in self.specifier)
+from pip_gpu.matrix.rows import Build, Rule
 
 
 class InstalledBuild(NamedTuple):
@@ -40,22 +24,67 @@ class InstalledBuild(NamedTuple):
 
     version: Version  # with its label
     libraries: Numbers = ()  # the CUDA version of the library wheels beside it
+    stays: bool = True  # if it is valid; -U and a wrong label take that away
+    on_disk: bool = True
+
+
+@dataclass(frozen=True)
+class SelectionInput:
+    """Everything that decides a plan. Locking adds to it what it learns, and selects again."""
+
+    request: Request
+    target: Target
+    matrix: Matrix
+    installed: Mapping[str, InstalledBuild] = field(default_factory=dict)  # by distribution
+    installed_libraries: frozenset[Numbers] = frozenset()  # the CUDA releases whose library wheels are installed
+    dependencies: tuple[RequirementLine, ...] = ()  # the frameworks that other packages bring in, with their bounds
+    installed_constraints: tuple[RequirementLine, ...] = ()
+    ruled_out: tuple[Incompatibility, ...] = ()
+    offline: bool = False  # no source will be asked, so only what the matrix vouches for counts
+    torch_index: bool = True  # offline: whether PyTorch's index is switched on
 
 
 class Choice(NamedTuple):
     """A build that runs on the target, with the CUDA libraries that it would run on."""
 
     build: Build
-    rules: tuple[Rule, ...]
+    candidate: Candidate
     cuda: Numbers
-    libraries: str  # "own" (or none needed), "wheels" or "system"
-    jit: bool = False
-    needs_full_driver: bool = False
+    jit: bool = False  # some GPU is reached only through PTX
     kept: bool = False
     warnings: tuple[str, ...] = ()
 
+    @property
+    def libraries(self) -> str:
+        """Where its CUDA libraries come from: "own" (or none needed), "wheels" or "system"."""
+        return self.candidate.runtime.source
+
+    @property
+    def leader(self) -> str:
+        """The framework that it follows, if it is a companion."""
+        return self.candidate.framework.follows if self.candidate.framework else ""
+
+    @property
+    def rules(self) -> tuple[Rule, ...]:
+        """The rules of the matrix that hold for it."""
+        return self.candidate.rules
+
+    @property
+    def needs_full_driver(self) -> bool:
+        """Whether the driver compiles PTX for it, so that minor-version compatibility is not enough."""
+        return self.jit or (bool(self.cuda) and self.candidate.compiles == "ptx")
+
+    @property
+    def keys(self) -> tuple[tuple[str, Version], ...]:
+        """The candidates that it puts into the environment: itself, and any library wheels."""
+        if self.libraries == "wheels":
+            return self.candidate.key, library_wheels(self.cuda).key
+        return (self.candidate.key,)
+
 
 class Rejection(NamedTuple):
+    """A build that was passed over, and why."""
+
     name: str
     version: str
     reason: str
@@ -64,27 +93,9 @@ class Rejection(NamedTuple):
         return f"{self.name} {self.version} {self.reason}"
 
 
-@dataclass(frozen=True)
-class SelectionInput:
-    """Everything that decides a plan."""
-
-    matrix: Matrix
-    target: Target
-    wishes: Mapping[str, FrameworkRequirement]
-    others: tuple[RequirementLine, ...] = ()  # requirements that pass through
-    library_pins: Mapping[int, SpecifierSet] = field(default_factory=dict)  # the CUDA that they allow, by major
-    present: Mapping[str, InstalledBuild] = field(default_factory=dict)  # by distribution
-    backend: str = ""
-    toolkit: Numbers = ()
-    cpu: bool = False
-    vendor: str = "nvidia"
-    has_cuda_toolkit: bool = True  # the distribution that pins a matching set of libraries; a folder may lack it
-    veto: Callable[[Choice], str | None] = lambda choice: None
-    """Why a choice that fits cannot be had. It is asked as late as possible, since it may consult an index."""
-    without_vetoes: str = ""  # the change that would lift the vetoes, as in "with PyTorch's index"
-
-
 class Package(NamedTuple):
+    """A chosen build, in brief."""
+
     name: str
     version: str
     cuda: str | None
@@ -92,12 +103,14 @@ class Package(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
+    """The chosen builds, as requirements for a resolver, with the reasons for the choice."""
+
     target: Target
     choices: tuple[Choice, ...]
     pins: tuple[RequirementLine, ...]  # one for each choice
     additions: tuple[str, ...]  # what the choices need and do not declare
-    others: tuple[RequirementLine, ...]
-    bounds: tuple[str, ...]
+    others: tuple[RequirementLine, ...]  # the requirements that pass through
+    bounds: tuple[str, ...]  # constraints that the choices need
     ceilings: tuple[str, ...]  # constraints that give way if they must
     build_constraints: tuple[str, ...]
     only_binary: tuple[str, ...]
@@ -108,20 +121,25 @@ class Plan:
     why_not_newest: tuple[Rejection, ...]
     cpu: bool
     held_back_by: tuple[str, ...] = ()  # the labels of machines
+    departures: tuple[str, ...] = ()  # in a lock: why it differs from what the matrix alone would give
 
     @property
     def packages(self) -> tuple[Package, ...]:
+        """The chosen builds."""
         return tuple(Package(c.build.name, c.build.full_version, dotted(c.cuda) or None) for c in self.choices)
 
     @property
     def requirements(self) -> tuple[str, ...]:
+        """All that an installer would be given."""
         return tuple(redact(str(line)) for line in (*self.pins, *self.additions, *self.others))
 
     @property
     def constraints(self) -> tuple[str, ...]:
+        """The constraints that go with the requirements."""
         return (*self.bounds, *self.ceilings)
 
     def to_json(self) -> dict[str, Any]:
+        """What `plan --json` prints."""
         return {
             "schema": 1,
             "packages": [
@@ -144,5 +162,6 @@ class Plan:
             "warnings": list(self.warnings),
             "rejected": [rejection._asdict() for rejection in self.rejected],
             "held_back_by": list(self.held_back_by),
+            "departures": list(self.departures),
             "target": {key: value for key, value in self.target.to_json().items() if key != "schema"},
         }

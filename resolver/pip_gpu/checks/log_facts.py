@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -13,7 +14,6 @@ from pip_gpu.machines import names
 from pip_gpu.machines.model import Gpu
 from pip_gpu.machines.pasted import read_pasted
 from pip_gpu.matrix.model import Matrix
-from pip_gpu.matrix.rows import backend_cuda
 
 _GPU_NAME = re.compile(
     r"(?i)\b((?:[GR]TX|GT) ?(?:PRO |A)?\d{3,4}M?(?: Ada)?|Quadro (?:RTX )?[KMP]?\d{3,4}"
@@ -43,6 +43,8 @@ _ALSO_KNOWN_AS = {"pytorch": "torch", "jaxlib": "jax", "onnxruntime": "onnxrunti
 
 @dataclass(frozen=True)
 class Facts:
+    """None, or an empty value, stands for what the log does not say."""
+
     gpu: Gpu | None
     driver: str | None
     driver_cuda: Numbers | None
@@ -56,6 +58,7 @@ class Facts:
 
 
 def read_facts(log: str, matrix: Matrix) -> Facts:
+    """Pick the facts out of a log and of any reports that are pasted in it."""
     flat = " ".join(log.split())
     pasted = read_pasted(log)
     windows = pasted.platform == "windows-x86_64" or bool(re.search(r"\b[A-Z]:\\|\.dll\b", log))
@@ -88,13 +91,18 @@ def _spellings(framework: str) -> list[str]:
 
 def _gpu(flat: str, pasted: tuple[Gpu, ...]) -> Gpu | None:
     """None where the log names GPUs of several kinds and does not say which one failed."""
-    named = [*pasted, *(Gpu(name, names.capability_of(name)) for name in dict.fromkeys(_GPU_NAME.findall(flat)[:50]))]
-    named = [gpu for gpu in named if gpu.capability]
+    mentioned = (Gpu(name, names.capability_of(name)) for name in dict.fromkeys(_GPU_NAME.findall(flat)[:50]))
+    sure = _identified(pasted)
+    named = [*sure, *_identified(mentioned)]
     if match := _CAPABILITY.search(flat):
-        capability = tuple(int(part) for part in match.groups() if part)
+        capability = tuple(map(int, filter(None, match.groups())))
         return next((gpu for gpu in named if gpu.capability == capability), Gpu(None, capability))
-    sure = [gpu for gpu in pasted if gpu.capability] or named
-    return sure[0] if len({gpu.capability for gpu in sure}) == 1 else None
+    gpus = sure or named
+    return gpus[0] if len({gpu.capability for gpu in gpus}) == 1 else None
+
+
+def _identified(gpus: Iterable[Gpu]) -> list[Gpu]:
+    return [gpu for gpu in gpus if gpu.capability]
 
 
 def _built_for(flat: str) -> Code:
@@ -128,24 +136,16 @@ def _versions(flat: str, matrix: Matrix) -> dict[str, Version]:
 
 def known_code(facts: Facts, matrix: Matrix) -> Code:
     """The targets of the build in the log: as stated, else from its row, else all that its CUDA knows."""
-    if facts.built_for:
-        return facts.built_for
-    platform = "windows-x86_64" if facts.windows else "linux-x86_64"
-    torch = facts.versions.get("torch") if facts.frameworks[:1] == ("torch",) else None
-    for build in matrix.builds(matrix.frameworks["torch"], platform) if torch else ():
-        same_cuda = not facts.build_cuda or facts.build_cuda == (backend_cuda(build.backend) or build.cuda)
-        if (
-            torch
-            and build.version.release == torch.release
-            and same_cuda
-            and build.code
-            and build.backend == (torch.local or build.backend)
-        ):
+    code = facts.built_for or _code_of_torch(facts, matrix)
+    return code or Code(matrix.toolkit(facts.build_cuda).targets if facts.build_cuda else ())
+
+
+def _code_of_torch(facts: Facts, matrix: Matrix) -> Code:
+    torch = facts.versions.get("torch")
+    if not torch or facts.frameworks[:1] != ("torch",):
+        return Code()
+    for build in matrix.builds(matrix.frameworks["torch"], "windows-x86_64" if facts.windows else "linux-x86_64"):
+        same_build = facts.build_cuda in (None, build.cuda) and torch.local in (None, build.backend)
+        if build.version.release == torch.release and same_build and build.code:
             return build.code
-    return Code(matrix.toolkit(facts.build_cuda).targets) if facts.build_cuda else Code()
-
-
-def direction(gpu: Numbers, code: Code) -> str:
-    """The cause for a GPU that some code does not serve."""
-    lowest = min(arch.capability for arch in (*code.sass, *code.ptx))
-    return "arch-too-old" if gpu < lowest else "arch-too-new"
+    return Code()

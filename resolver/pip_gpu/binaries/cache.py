@@ -1,0 +1,79 @@
+"""Scans of wheels, cached by the file's hash."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pip_gpu.binaries.metadata import Metadata, open_wheel
+from pip_gpu.binaries.scan import Scan, scan
+from pip_gpu.compat.facts import BinaryFacts, Library
+from pip_gpu.cuda import parse_arch_flags
+from pip_gpu.files import cache_folder, read_if_present, write_atomically
+from pip_gpu.index.http import local_path
+from pip_gpu.index.listings import File, Index
+from pip_gpu.matrix.framework import Framework
+
+_CACHE = "scans-2"  # a new number for each change in what a scan finds
+_SCANNED = ("vendor", "cpu_only", "cuda", "needs", "sampled", "unread")  # the facts that a scan sets, and its libraries
+
+
+class Reading(NamedTuple):
+    """A scan, and what it cost."""
+
+    scan: Scan
+    size: int
+    bytes_read: int
+    cached: bool = False
+
+
+def read_wheel(file: File, index: Index, framework: Framework | None, budget: int | None) -> Reading:
+    """Scan a wheel, unless the cache has a scan of it that was made in the same way."""
+    short_cuts = (framework.flags_in, framework.code_in) if framework else None
+    path = None if index.sources.no_cache else _cache_path(file, (short_cuts, budget))
+    with suppress(ValueError, KeyError, TypeError, AttributeError):  # a damaged entry is a miss
+        return _decode(json.loads(read_if_present(path) if path else ""))
+    with open_wheel(file, index.http) as archive:
+        reading = Reading(scan(archive, framework, budget), archive.size, archive.bytes_read)
+    if path:
+        with suppress(OSError):
+            write_atomically(path, json.dumps(_encode(reading)))
+    return reading
+
+
+def _cache_path(file: File, how: object) -> Path | None:
+    """A local file is known by its place, size and time: hashing it would cost more than the scan."""
+    local = local_path(file.url)
+    identity: object = (file.sha256, file.filename)
+    if local and os.path.isfile(local):
+        status = os.stat(local)
+        identity = file.url, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    elif not file.sha256:
+        return None
+    folder = cache_folder(_CACHE)
+    return folder and folder / f"{hashlib.sha256(repr((identity, how)).encode()).hexdigest()}.json"
+
+
+def _encode(reading: Reading) -> dict[str, Any]:
+    metadata, facts = reading.scan
+    return {
+        "metadata": metadata,
+        "facts": {name: getattr(facts, name) for name in _SCANNED},
+        "libraries": [[one.name, str(one.code), str(one.strays), one.ptx_isa] for one in facts.libraries],
+        "size": reading.size,
+    }
+
+
+def _decode(stored: dict[str, Any]) -> Reading:
+    name, version, requires = stored["metadata"]
+    libraries = tuple(
+        Library(member, parse_arch_flags(code.split()), parse_arch_flags(strays.split()), tuple(isa))
+        for member, code, strays, isa in stored["libraries"]
+    )
+    facts: dict[str, Any] = {key: tuple(v) if isinstance(v, list) else v for key, v in stored["facts"].items()}
+    found = Scan(Metadata(name, version, tuple(requires)), BinaryFacts(libraries=libraries, **facts))
+    return Reading(found, int(stored["size"]), 0, cached=True)

@@ -1,0 +1,69 @@
+"""The check that runs no code: what is in a framework's installed files, held against the target."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from pip_gpu.binaries.scan import scan_installed
+from pip_gpu.checks.candidates import installed_candidate
+from pip_gpu.checks.report import Check
+from pip_gpu.compat.candidate import Candidate, make_candidate
+from pip_gpu.compat.check import check
+from pip_gpu.compat.incompatibility import Incompatibility, OnlyPtx
+from pip_gpu.compat.profile import TargetProfile
+from pip_gpu.cuda import dotted
+from pip_gpu.environment.distributions import Distribution
+from pip_gpu.environment.state import InstalledState
+from pip_gpu.errors import UsageError
+
+
+class StaticCheck(NamedTuple):
+    """A check, and the incompatibility that failed it."""
+
+    check: Check
+    incompatibility: Incompatibility | None = None
+
+
+def check_architectures(dist: Distribution, state: InstalledState, profile: TargetProfile) -> Iterator[StaticCheck]:
+    """One check where a framework's files show its GPU code. For the others, only a fault in the row is told."""
+    framework = state.framework_of(dist)
+    shows_code = framework.measured and not framework.thin and profile.vendor in ("", "nvidia")
+    candidate = installed_candidate(dist, state, profile)
+
+    def outcome(status: str, detail: str, incompatibility: Incompatibility | None = None) -> StaticCheck:
+        return StaticCheck(Check(framework.name, None, "architectures", status, detail), incompatibility)
+
+    if shows_code and not profile.gpus:
+        yield outcome("skipped", "no GPU is known; name one with --gpu")
+        return
+    if shows_code and state.matrix.is_build(dist.name):
+        try:
+            candidate = _as_its_files_say(dist, candidate, state, profile)
+        except UsageError as error:
+            yield outcome("skipped", error.message)
+            return
+    incompatibilities = check([candidate], profile) if candidate else []
+    if certain := next((one for one in incompatibilities if one.certain), None):
+        yield outcome("failed", str(certain), certain)
+    elif shows_code and candidate:
+        yield outcome(*_without_certain_fault(candidate, incompatibilities, profile))
+
+
+def _as_its_files_say(
+    dist: Distribution, by_row: Candidate | None, state: InstalledState, profile: TargetProfile
+) -> Candidate:
+    facts = scan_installed(dist.root, dist.record, state.framework_of(dist))[0].exact_facts(state.matrix)
+    candidate = make_candidate(dist.name, dist.version, facts, profile)
+    return candidate.on(by_row.runtime) if by_row else candidate
+
+
+def _without_certain_fault(
+    candidate: Candidate, doubtful: list[Incompatibility], profile: TargetProfile
+) -> tuple[str, str]:
+    if not candidate.facts.libraries:
+        return "skipped", "no GPU code was found in its files"
+    for incompatibility in doubtful:
+        if not isinstance(incompatibility.evidence, OnlyPtx):
+            return "skipped", f"it may be that {incompatibility}"
+    return "passed", f"has code for {', '.join(map(dotted, profile.gpus))}"

@@ -1,0 +1,42 @@
+"""Which of this machine's GPUs the smoke tests run on."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from pip_gpu.machines.model import Gpu, Host, Problem, Target
+
+_BROKEN_DRIVER = ("driver-mismatch", "driver-unresponsive")
+
+
+class Devices(NamedTuple):
+    """The GPUs to test on, or why there are none."""
+
+    usable: tuple[int, ...] = ()  # as CUDA numbers them
+    why_none: str = ""
+    problem: Problem | None = None
+    is_broken: bool = False  # the target's own driver fails, which is a fault and no reason to skip
+
+
+CPU_ONLY = Devices(why_none="CPU builds were asked for")
+
+
+def devices_for(target: Target, local: Host, is_target: bool) -> Devices:
+    """The `local` machine's GPUs. Unless it `is_target` itself, only those that are like the target's count."""
+    if problem := local.problem:
+        why = problem.message.split(". ")[0].rstrip(".")
+        return Devices((), why[0].lower() + why[1:], problem, is_target and problem.code in _BROKEN_DRIVER)
+    oldest = min((host.cuda[0] for host in target.hosts if host.cuda), default=0)
+    if local.cuda and local.cuda[0] < oldest:
+        return Devices(why_none="this machine's driver is older than the target's")
+    usable = _like(target, local)
+    return Devices(usable) if usable else Devices(why_none="this machine's GPUs are not the target's")
+
+
+def _like(target: Target, local: Host) -> tuple[int, ...]:
+    def kind(gpu: Gpu) -> object:
+        return gpu.vendor, gpu.capability, gpu.gfx
+
+    wanted = set(map(kind, target.gpus))
+    gpus = [gpu for gpu in local.gpus if gpu.mig][:1] or local.gpus  # CUDA offers a process one MIG slice, and no more
+    return tuple(gpu.number or place for place, gpu in enumerate(gpus) if kind(gpu) in wanted)

@@ -1,0 +1,98 @@
+"""The install that would help the machine in a log."""
+
+from __future__ import annotations
+
+import shlex
+from typing import NamedTuple
+
+from packaging.specifiers import SpecifierSet
+
+from pip_gpu.checks.log_facts import Facts
+from pip_gpu.cuda import Numbers, dotted
+from pip_gpu.environment.state import InstalledState
+from pip_gpu.errors import PipGpuError
+from pip_gpu.inputs.lines import RequirementLine
+from pip_gpu.inputs.request import Request
+from pip_gpu.machines.model import Description, Host, Target
+from pip_gpu.machines.names import parse_gpu
+from pip_gpu.machines.target import Overrides, overridden, single_target, with_defaults, with_driver
+from pip_gpu.matrix.model import Matrix
+from pip_gpu.selection.fleet import labels_of
+from pip_gpu.selection.installed import selection_input
+from pip_gpu.selection.no_fit import binding_limit
+from pip_gpu.selection.offline import select_offline
+
+_MAX_FRAMEWORKS = 3
+_VERSION_IS_FINE = ("missing-cuda-library", "companion-mismatch", "arch-mismatch", "library-conflict", "numpy-abi")
+
+
+class Fix(NamedTuple):
+    """What would fit, and the command that installs it. Either may be empty."""
+
+    outlook: str = ""
+    command: str = ""
+
+
+class FixPlanner(NamedTuple):
+    """Plans for a log's machine. What the log leaves open comes from the `overrides`, and then from the `local` one."""
+
+    matrix: Matrix
+    local: Description
+    overrides: Overrides
+    torch_index: bool
+
+    def fix_for(self, cause: str, facts: Facts) -> Fix:
+        """First with the versions in the log, where those are not the fault; then with any."""
+        names = self._frameworks(facts)
+        pinned = [self._pinned(name, cause, facts) for name in names]
+        toolkit = self._system_toolkit(names, facts) if cause in _VERSION_IS_FINE else ()
+        if not names or not (facts.gpu or toolkit):
+            return Fix(command=_command(pinned, ()) if names else "")
+        try:
+            target = self._target(facts)
+            fix = self._plan(pinned, toolkit, target, facts)
+            return fix if fix.command else self._plan(list(map(RequirementLine, names)), toolkit, target, facts)
+        except PipGpuError:  # the log tells of no machine that can be planned for
+            return Fix()
+
+    def _frameworks(self, facts: Facts) -> list[str]:
+        """Those in the log, less any that another of them brings along, as Chainer does CuPy."""
+        frameworks = [self.matrix.frameworks[name] for name in facts.frameworks]
+        brought = {name for framework in frameworks if not framework.follows for name in framework.needed}
+        return [framework.name for framework in frameworks if framework.name not in brought][:_MAX_FRAMEWORKS]
+
+    def _pinned(self, name: str, cause: str, facts: Facts) -> RequirementLine:
+        """A framework that reaches the GPU through another is never itself the build at fault."""
+        framework = self.matrix.frameworks[name]
+        keeps_version = cause in _VERSION_IS_FINE or (framework.needed and not framework.follows)
+        if keeps_version and name in facts.versions:
+            return RequirementLine(name, specifier=SpecifierSet(f"=={facts.versions[name].public}"))
+        return RequirementLine(name)
+
+    def _system_toolkit(self, names: list[str], facts: Facts) -> Numbers:
+        """The CUDA of the build in the log, if that is too old to come as wheels. torch brings its own."""
+        is_old = facts.build_cuda and not self.matrix.toolkit(facts.build_cuda).wheels
+        return facts.build_cuda or () if is_old and "torch" not in names else ()
+
+    def _target(self, facts: Facts) -> Target:
+        machine = parse_gpu(facts.gpu.compute_capability or "") if facts.gpu else Description(Host())
+        branch = facts.driver_cuda and self.matrix.toolkit(facts.driver_cuda).driver.pick(facts.windows).split(".")[0]
+        overrides = self.overrides._replace(
+            driver=(facts.driver or branch or "") if facts.gpu else "",
+            platform="windows" if facts.windows else self.overrides.platform,
+            python=facts.python,
+        )
+        machine = overridden(machine, overrides, self.local.platform or "", self.matrix)
+        return single_target([with_driver(with_defaults(machine, self.local, elsewhere=True), self.matrix)])
+
+    def _plan(self, lines: list[RequirementLine], toolkit: Numbers, target: Target, facts: Facts) -> Fix:
+        request = Request(tuple(lines), toolkit=toolkit, toolkit_is_named=bool(toolkit))
+        selection = select_offline(selection_input(request, InstalledState(target, self.matrix)), self.torch_index)
+        if selection.choices is None:
+            return Fix(f"Nothing fits that machine: {binding_limit(selection)}.")
+        where = " with ".join(filter(None, (str(facts.gpu or ""), f"toolkit {dotted(toolkit)}" if toolkit else "")))
+        return Fix(f"For {where}, that is {' and '.join(labels_of(selection.choices))}.", _command(lines, toolkit))
+
+
+def _command(lines: list[RequirementLine], toolkit: Numbers) -> str:
+    return shlex.join(["pip-gpu", "install", *map(str, lines), *(["--toolkit", dotted(toolkit)] if toolkit else [])])

@@ -1,0 +1,76 @@
+"""Faults among the installed packages themselves: shared files, lost files, and requirements that are not met."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from pip_gpu.checks.causes import Finding
+from pip_gpu.environment.distributions import Distribution
+from pip_gpu.environment.state import InstalledState, overlap_key
+from pip_gpu.matrix.libraries import TOOLKIT_PACKAGE, is_library
+from pip_gpu.matrix.rows import Build
+
+
+def overwritten_files(state: InstalledState) -> Iterator[Finding]:
+    """Packages that overwrite each other's files, and files that were deleted when one of them was uninstalled."""
+    by_key: dict[str, list[Distribution]] = {}
+    for dist in state.distributions.values():
+        by_key.setdefault(overlap_key(dist.name, state.matrix), []).append(dist)
+    for overlapping in (dists for dists in by_key.values() if len(dists) > 1):
+        names = " and ".join(sorted(map(str, overlapping)))
+        yield Finding("duplicate-packages", f"{names} overwrite each other's files.")
+    for name in sorted(state.damaged(state.distributions)):
+        yield _lost_files(state.distributions[name])
+
+
+def _lost_files(dist: Distribution) -> Finding:
+    lost = dist.missing_files()
+    more = f" and {len(lost) - 1} more files" if len(lost) > 1 else ""
+    evidence = f"{dist} has lost {lost[0]}{more}"
+    # An uninstall takes all the files that two packages shared. One or two of a library's went some other way.
+    if is_library(dist.name) and ("nvrtc" in dist.name or len(lost) <= 2):
+        return Finding("missing-cuda-library", f"{evidence}.")
+    return Finding("duplicate-packages", f"{evidence}, as when another package that shared them is uninstalled.")
+
+
+def mismatched_plugins(state: InstalledState) -> Iterator[Finding]:
+    """A front end such as jax needs a plugin of its own version."""
+    for plugin in state.frameworks:
+        framework = state.framework_of(plugin)
+        front = state.distributions.get(framework.name) if framework.front_end else None
+        if front and front.version != plugin.version:
+            yield Finding("companion-mismatch", f"{front} needs a plugin of its own version, and has {plugin}.")
+
+
+def unmet_requirements(dist: Distribution, build: Build | None, state: InstalledState) -> Iterator[Finding]:
+    """NumPy and NVIDIA's libraries, against what a framework declares and against the bounds that the matrix adds."""
+    declared = state.requirements_of(dist)
+    for need in list(declared):
+        if need.name == TOOLKIT_PACKAGE and need.name in state.distributions:
+            declared += state.requirements_of(state.distributions[need.name], need.extras)
+    for need in declared:
+        yield from _unmet(dist, need, state, is_declared=True)
+    for rule in state.framework_of(dist).rules:
+        if build and rule.selects(build) and rule.concerns(state.target.capabilities):
+            for text in rule.constraints:
+                yield from _unmet(dist, Requirement(text), state, is_declared=False)
+
+
+def _unmet(dist: Distribution, need: Requirement, state: InstalledState, is_declared: bool) -> Iterator[Finding]:
+    name = canonicalize_name(need.name)
+    have = state.distributions.get(name)
+    is_nvidia_library = is_library(name) and name.startswith("nvidia-")
+    if not have:
+        if is_nvidia_library and is_declared:
+            yield Finding("missing-cuda-library", f"{dist} needs {name}, which is not installed.")
+    elif need.specifier.contains(have.version, prereleases=True):
+        return
+    elif name == "numpy":
+        yield Finding("numpy-abi", f"{dist} needs numpy{need.specifier}, and {have} is installed.")
+    elif is_nvidia_library and is_declared:
+        yield Finding("library-conflict", f"{dist} needs {name}{need.specifier}, and {have} is installed.")
+    elif is_nvidia_library:  # the matrix bounds a library only for the GPUs that its later releases drop
+        yield Finding("arch-too-old", f"{have} has no code for this GPU; {dist} needs {need} here.")

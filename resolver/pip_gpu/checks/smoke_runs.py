@@ -1,0 +1,88 @@
+"""Running the smoke tests in the environment's interpreter, side by side, and reading what they report."""
+
+from __future__ import annotations
+
+import json
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pip_gpu import payloads
+from pip_gpu.checks.report import Check
+from pip_gpu.cuda import Numbers
+from pip_gpu.files import read_if_present
+from pip_gpu.process import Child, Result
+
+
+class SmokeRequest(NamedTuple):
+    """What one process is to test. The payloads get these fields as JSON."""
+
+    packages: Sequence[str]  # all that are under test, since some checks need two of them
+    vendor: str
+    capabilities: Sequence[Numbers]  # of the target's GPUs, to compile for
+    cpu: bool  # CPU builds will do
+    no_gpu: str  # why the checks that need a GPU are skipped, if they are
+    cuda_majors: Mapping[str, int]  # by framework: the libraries that it must load
+    missing_toolkits: Mapping[str, str]  # by framework: why it cannot load any here
+    suite: str = ""
+    device: int | None = None
+    host_checks: bool = True  # those that need no GPU, which one process of a suite runs for all
+
+
+class SmokeResult(NamedTuple):
+    """What one process found."""
+
+    checks: list[Check]
+    libraries: list[str]  # the CUDA libraries that it loaded
+
+
+@contextmanager
+def running(
+    requests: Sequence[SmokeRequest], python: Path, timeout: float
+) -> Iterator[Callable[[], list[SmokeResult]]]:
+    """Start the tests, and yield a function that waits for them. Leaving the block kills any that still run."""
+    children: list[Child] = []
+    with ThreadPoolExecutor(max(2, os.cpu_count() or 1)) as pool:
+        try:
+            futures = [pool.submit(_run, request, python, timeout, children) for request in requests]
+            yield lambda: [future.result() for future in futures]
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+            for child in children:
+                child.kill()
+
+
+def _run(request: SmokeRequest, python: Path, timeout: float, children: list[Child]) -> SmokeResult:
+    with tempfile.TemporaryDirectory(prefix="pip-gpu-") as folder:
+        env = {**os.environ, "PYTHONDONTWRITEBYTECODE": "1"}  # so that a rollback has no .pyc files to miss
+        env.pop("PYTHONSAFEPATH", None)
+        command = [str(python), os.path.join(payloads.FOLDER, "smoke.py"), folder]
+        child = Child(command, env, json.dumps(request._asdict()))
+        children.append(child)
+        result = child.wait(timeout)
+        lines = read_if_present(Path(folder, "events")).splitlines()
+    return _read_events([json.loads(line) for line in lines if line.endswith("}")], request, result)
+
+
+def _read_events(events: list[dict[str, Any]], request: SmokeRequest, result: Result) -> SmokeResult:
+    """The first event lists the checks, and each later one ends a check. A process that died did so in the next."""
+    stderr = result.stderr.strip()[-4000:]
+    detail = ": ".join([f"the process {result.ending()}", *stderr.splitlines()[-1:]])
+    death = {"status": "failed", "detail": detail, "log": stderr}
+    if not events:
+        return SmokeResult([Check(request.suite, request.device, "start", **death)], [])
+    planned, outcomes = events[0]["planned"], [event for event in events if "status" in event]
+    checks = []
+    for place, (package, name, on_gpu) in enumerate(planned):
+        unreached = (
+            death if place == len(outcomes) else {"status": "skipped", "detail": "an earlier check ended the process"}
+        )
+        outcome = outcomes[place] if place < len(outcomes) else unreached
+        checks.append(Check(package, request.device if on_gpu else None, name, **outcome))
+    if not result.ok and len(outcomes) == len(planned):
+        checks.append(Check(request.suite, request.device, "exit", **death))
+    return SmokeResult(checks, events[-1].get("libraries", []))

@@ -1,0 +1,49 @@
+"""`dockerfile`: an image for other machines."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pip_gpu.commands.exporting import Contents, Exporter, Pins
+from pip_gpu.errors import NetworkError, UsageError
+from pip_gpu.inputs.options import Options
+from pip_gpu.locking.conflicts import UnobtainableRequirement
+from pip_gpu.locking.solvers import uses_uv
+from pip_gpu.machines.model import Target
+from pip_gpu.machines.target import single_target
+from pip_gpu.outputs.dockerfile import Dockerfile, python_of_image
+from pip_gpu.outputs.export import Export
+from pip_gpu.outputs.requirements import save
+from pip_gpu.reporter import Reporter
+
+
+def write_dockerfile(words: Sequence[str], options: Options, reporter: Reporter) -> Export:
+    """The image is Linux, whatever builds it, and its base settles the Python."""
+    image_python = python_of_image(options.base)
+    options = replace(options, python_version=options.python_version or image_python, format="requirements")
+    exporter = Exporter.open(words, options, reporter)
+    target = single_target(exporter.machines(linux_only=not options.platform))
+    if not (target.platform or "").startswith("linux") or target.vendor == "apple":
+        raise UsageError(
+            "Only Linux containers can use a GPU, and not a Mac's.",
+            "Name the server's with --gpu, and leave out --platform.",
+        )
+    file = Dockerfile(options.output, options.base, options.step)
+    lock, hashed, gaps = _contents(exporter, target, {} if options.upgrade else file.existing_pins())
+    export = file.render(lock, exporter.context("dockerfile", target), hashed, gaps)
+    if options.output:
+        save(options.output, export.text)
+    return export
+
+
+def _contents(exporter: Exporter, target: Target, pins: Pins) -> Contents:
+    """A hashed lock where one can be had; with --lock, nothing less."""
+    if exporter.options.lock:
+        return exporter.hashed(target, pins)
+    if not uses_uv(target):
+        return exporter.short(target, pins)
+    try:
+        return exporter.hashed(target, pins)
+    except (NetworkError, UnobtainableRequirement) as error:
+        return exporter.frameworks_only(target, pins, error)

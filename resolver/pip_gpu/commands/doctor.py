@@ -1,0 +1,44 @@
+"""`doctor`: examining an environment."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from pip_gpu.checks.doctor import Checkup, examine
+from pip_gpu.commands.machines import find_environment, load_target
+from pip_gpu.environment.interpreter import Environment
+from pip_gpu.environment.state import InstalledState, read_installed_state
+from pip_gpu.environment.venvs import require_whole
+from pip_gpu.inputs.options import Options
+from pip_gpu.matrix.load import load_matrix
+from pip_gpu.reporter import Reporter
+
+
+class Examination(NamedTuple):
+    """An environment, and what was found in it."""
+
+    environment: Environment
+    state: InstalledState
+    checkup: Checkup
+
+
+def doctor(options: Options, reporter: Reporter) -> Examination:
+    """Examine the environment that the options mean, for their target."""
+    matrix, environment = load_matrix(options.matrix), find_environment(options)
+    require_whole(environment, options.venv, reporter)
+    state = read_installed_state(environment, load_target(options, matrix, environment, reporter), matrix)
+    return Examination(environment, state, examine_environment(state, environment, options))
+
+
+def examine_environment(state: InstalledState, environment: Environment, options: Options) -> Checkup:
+    """The command in its fixes names the same environment and the same target."""
+    flags = ["--python", str(environment.executable)]
+    for flag, values in (("--gpu", options.gpu), ("--driver", [options.driver]), ("--machine", options.machine)):
+        flags += [word for value in values if value for word in (flag, value)]
+    return examine(state, environment.prefix, flags)
+
+
+def repair_options(options: Options) -> Options:
+    """The options under which an install of a checkup's `repair` makes the smallest change."""
+    return replace(options, requirement=(), editable=(), upgrade=False, retarget=True)

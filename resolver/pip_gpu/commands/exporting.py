@@ -1,0 +1,141 @@
+"""What `requirements` and `dockerfile` share: the lock for machines that are somewhere else."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from packaging.version import Version
+
+from pip_gpu.commands.machines import describe_machines, find_environment, ready_to_plan
+from pip_gpu.commands.regenerating import regenerating_command
+from pip_gpu.commands.request import is_empty, offline_torch_index, request_for
+from pip_gpu.commands.sources import named_sources, open_locker, read_online, with_pip_constraints
+from pip_gpu.environment.interpreter import Environment
+from pip_gpu.environment.state import InstalledState
+from pip_gpu.errors import NetworkError, PipGpuError, UsageError
+from pip_gpu.index.listings import Index
+from pip_gpu.inputs.options import Options
+from pip_gpu.inputs.request import Request
+from pip_gpu.inputs.requirements_files import WrittenRequest
+from pip_gpu.locking.conflicts import UnobtainableRequirement
+from pip_gpu.locking.model import Lock
+from pip_gpu.locking.solvers import uses_uv
+from pip_gpu.machines.model import Description, Target
+from pip_gpu.matrix.load import load_matrix
+from pip_gpu.matrix.model import Matrix
+from pip_gpu.outputs.export import ExportContext, with_hashes
+from pip_gpu.outputs.requirements import check_writable
+from pip_gpu.reporter import Reporter
+from pip_gpu.selection.goal import read_goal
+from pip_gpu.selection.installed import selection_input
+from pip_gpu.selection.offline import plan_offline
+
+Pins = Mapping[str, Version]  # the versions in the file that is being written again
+
+
+class Contents(NamedTuple):
+    """The lock for a file, and notes on what it lacks."""
+
+    lock: Lock
+    hashed: bool = False
+    gaps: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Exporter:
+    """One command's inputs, from which a lock can be made for any target."""
+
+    words: Sequence[str]
+    options: Options
+    written: WrittenRequest
+    environment: Environment
+    matrix: Matrix
+    index: Index
+    reporter: Reporter
+
+    @classmethod
+    def open(cls, words: Sequence[str], options: Options, reporter: Reporter) -> Exporter:
+        """Read the inputs. Before any work, the output must be a file that can be written."""
+        environment = find_environment(options)
+        written, sources = read_online(words, options, environment)
+        if is_empty(written, options):
+            raise UsageError("There are no requirements to write.", "Name a package, or use -r FILE.")
+        if options.output:
+            check_writable(options.output, (*written.files, *options.machine))
+        return cls(words, options, written, environment, load_matrix(options.matrix), Index(sources), reporter)
+
+    def machines(self, linux_only: bool = False) -> list[Description]:
+        """A described machine takes nothing from this one but its Python and its platform."""
+        machines = describe_machines(self.options, self.matrix, self.environment, self.reporter)
+        if linux_only:
+            machines = [_on_linux(machine, self.environment.platform) for machine in machines]
+        return ready_to_plan(machines, self.matrix, self.environment, bool(self.options.gpu or self.options.machine))
+
+    def context(self, command: str, target: Target) -> ExportContext:
+        """What the file needs to know besides its lock."""
+        in_files = [pair for pair in self.written.settings if pair[0] not in ("--require-hashes", "--use-feature")]
+        return ExportContext(
+            self._request(target),
+            self.matrix,
+            regenerating_command(command, self.words, self.options, target),
+            [*named_sources(self.options), *in_files],
+            offline_torch_index(self.written, self.options, self.matrix),
+            self.written.variables,
+        )
+
+    def hashed(self, target: Target, pins: Pins) -> Contents:
+        """Every package, with the hashes of its files."""
+        if not uses_uv(target):
+            raise UsageError(f"A lock needs Python 3.6 or later, not {target.python}.", "Leave out --lock.")
+        lock = with_hashes(self._lock(target, pins), self._request(target), self.index.http, self.reporter)
+        return Contents(lock, hashed=True)
+
+    def short(self, target: Target, pins: Pins) -> Contents:
+        """From the matrix alone, unless sources are named, or other packages may bring frameworks in."""
+        options = self.options
+        names_sources = options.index_url or options.find_links or options.no_index or self.written.settings
+        given = selection_input(self._request(target), InstalledState(target, self.matrix))
+        if not uses_uv(target) or not (names_sources or read_goal(given).others):
+            return Contents(self.offline(target, pins))
+        try:
+            return Contents(self._lock(target, pins))
+        except (NetworkError, UnobtainableRequirement) as error:
+            return self.frameworks_only(target, pins, error)
+
+    def offline(self, target: Target, pins: Pins) -> Lock:
+        """The plan alone, as `plan` would give it for a machine with nothing installed."""
+        given = selection_input(self._request(target), InstalledState(target, self.matrix), pins)
+        return Lock(plan_offline(given, bool(offline_torch_index(self.written, self.options, self.matrix))))
+
+    def frameworks_only(self, target: Target, pins: Pins, error: PipGpuError) -> Contents:
+        """Where the rest cannot be had, pin the named frameworks alone; but never over a file that knows more."""
+        lock = self.offline(target, pins)
+        if pins or not lock.plan.choices:
+            raise error
+        why = " ".join(error.message.split())[:300]
+        return Contents(
+            lock, gaps=(f"Only the named frameworks are pinned, since the rest could not be resolved. {why}",)
+        )
+
+    def writing_to(self, path: str) -> Exporter:
+        """The same inputs, for another file."""
+        return replace(self, options=replace(self.options, output=path))
+
+    def _request(self, target: Target) -> Request:
+        return request_for(self.written, self.options, target, self.matrix)
+
+    def _lock(self, target: Target, pins: Pins) -> Lock:
+        request = request_for(with_pip_constraints(self.written, self.index.sources), self.options, target, self.matrix)
+        state = InstalledState(target, self.matrix)
+        with tempfile.TemporaryDirectory(prefix="pip-gpu-") as scratch:
+            locker = open_locker(self.options, self.environment, state, self.index, Path(scratch), self.reporter, pins)
+            return locker.lock(request)
+
+
+def _on_linux(machine: Description, local_platform: str) -> Description:
+    is_linux = (machine.platform or local_platform).startswith("linux")
+    return machine if is_linux else replace(machine, platform="linux-x86_64")

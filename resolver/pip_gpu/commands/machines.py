@@ -1,0 +1,90 @@
+"""From the options to the environment and the target."""
+
+from __future__ import annotations
+
+import glob
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from pip_gpu.environment.interpreter import Environment, active_interpreter, inspect_interpreter, interpreter_in, locate
+from pip_gpu.inputs.options import Options
+from pip_gpu.machines import spellings
+from pip_gpu.machines.model import Description, Host, Target
+from pip_gpu.machines.target import Overrides, overridden, single_target, with_defaults, with_driver
+from pip_gpu.matrix.model import Matrix
+from pip_gpu.reporter import Reporter
+
+
+def find_environment(options: Options) -> Environment:
+    """The environment that the options mean. A --venv that does not exist yet is described as it would be."""
+    if options.venv and (existing := interpreter_in(Path(os.path.abspath(options.venv)))):
+        return inspect_interpreter(existing)
+    executable = locate(options.python) if options.python else active_interpreter()
+    environment = inspect_interpreter(executable or Path(sys.executable))
+    if options.venv and not options.python:
+        environment = _with_version(environment, options.python_version)
+    return environment.emptied() if options.venv or not executable else environment
+
+
+def _with_version(environment: Environment, version: str) -> Environment:
+    """The interpreter for a new --venv, where --python-version asks for another than this one."""
+    wanted = str(spellings.python(version, None) if version else environment.python)
+    return environment if wanted == str(environment.python) else inspect_interpreter(locate(wanted))
+
+
+def overrides_of(options: Options) -> Overrides:
+    """The facts that the options state for every machine."""
+    return Overrides(options.driver, options.platform, options.python_version, options.glibc)
+
+
+def describe_machines(
+    options: Options, matrix: Matrix, environment: Environment, reporter: Reporter
+) -> list[Description]:
+    """Each machine as its source tells it, with the overrides applied and nothing assumed."""
+    with reporter.step("Looking at the machine"):
+        machines = _named_machines(options, matrix) or [Description(probe_this_machine(options, matrix, environment))]
+        return [overridden(machine, overrides_of(options), environment.platform, matrix) for machine in machines]
+
+
+def _named_machines(options: Options, matrix: Matrix) -> list[Description]:
+    machines: list[Description] = []
+    if options.gpu:
+        from pip_gpu.machines.names import parse_gpu
+
+        machines += map(parse_gpu, options.gpu)
+    for pattern in options.machine:
+        from pip_gpu.machines.machine_file import read_machine_file
+
+        # Wildcards are expanded here, since a fleet has more files than a command line has room for.
+        matches = sorted(glob.glob(pattern)) if "*" in pattern and not os.path.exists(pattern) else []
+        machines += (machine for path in matches or [pattern] for machine in read_machine_file(path, matrix))
+    return machines
+
+
+def probe_this_machine(options: Options, matrix: Matrix, environment: Environment) -> Host:
+    """The GPUs and the driver that are really here."""
+    from pip_gpu.machines.local import probe_machine
+
+    platform = spellings.platform(options.platform) if options.platform else environment.platform
+    return probe_machine(matrix, options.probe_timeout, options.backend, platform)
+
+
+def ready_to_plan(
+    machines: Sequence[Description], matrix: Matrix, environment: Environment, elsewhere: bool
+) -> list[Description]:
+    """The machines with every gap filled. One that is `elsewhere` takes only the Python and the platform from here."""
+    local = environment.describe()
+    return [with_driver(with_defaults(machine, local, elsewhere), matrix) for machine in machines]
+
+
+def load_machines(options: Options, matrix: Matrix, environment: Environment, reporter: Reporter) -> list[Description]:
+    """The machines to plan for. --gpu describes this one, and a machine file another."""
+    machines = describe_machines(options, matrix, environment, reporter)
+    return ready_to_plan(machines, matrix, environment, elsewhere=bool(options.machine))
+
+
+def load_target(options: Options, matrix: Matrix, environment: Environment, reporter: Reporter) -> Target:
+    """The one target that those machines make."""
+    return single_target(load_machines(options, matrix, environment, reporter))

@@ -1,0 +1,73 @@
+"""The command that writes an exported file again."""
+
+from __future__ import annotations
+
+import glob
+import os
+from collections.abc import Iterable, Iterator, Sequence
+
+from pip_gpu.cuda import dotted
+from pip_gpu.inputs.options import Options
+from pip_gpu.machines.model import VENDORS, Target
+
+_MAX_PATHS = 6  # of machine files that are listed one by one
+_CHOICE_OPTIONS = ("toolkit", "backend", "allow_cpu", "retarget", "torch_index", "index_url", "no_index", "pre")
+_FILE_OPTIONS = ("lock", "step", "base")
+_LISTS = ("extra_index_url", "find_links", "trusted_host")
+
+
+def regenerating_command(command: str, words: Sequence[str], options: Options, target: Target) -> list[str]:
+    """It names the target in full, so it gives the same file on any machine. It leaves out --check and -U."""
+    flags: list[tuple[str, Iterable[str | bool]]] = [
+        ("-r", map(_portable, options.requirement)),
+        ("-c", map(_portable, options.constraint)),
+        ("-e", map(_portable, options.editable)),
+        *(_described_machines(options, target) if options.gpu or options.machine else _detected_machine(target)),
+        ("--platform", [target.platform or ""]),
+        ("--python-version", [str(target.python)]),
+        ("--glibc", [dotted(target.glibc or ())]),
+        *((_flag(name), [getattr(options, name)]) for name in (*_CHOICE_OPTIONS, *_FILE_OPTIONS)),
+        *((_flag(name), getattr(options, name)) for name in _LISTS),
+        ("--matrix", [_portable(options.matrix)]),
+        ("--format", [] if options.format == "requirements" else [options.format]),
+        ("-o", [_portable(options.output)]),
+    ]
+    return ["pip-gpu", command, *sorted(words), *_spelled(flags)]
+
+
+def _flag(option: str) -> str:
+    return f"--{option.replace('_', '-')}"
+
+
+def _spelled(flags: Iterable[tuple[str, Iterable[str | bool]]]) -> Iterator[str]:
+    for flag, values in flags:
+        for value in filter(None, values):
+            yield flag
+            if isinstance(value, str):
+                yield value
+
+
+def _described_machines(options: Options, target: Target) -> list[tuple[str, list[str]]]:
+    """Only those in the target, which may be one group of a fleet."""
+    labels = {host.label.rpartition(" (")[0] or host.label for host in target.hosts}
+    gpus, files = labels & set(options.gpu), labels - set(options.gpu)
+    return [("--gpu", sorted(gpus)), ("--machine", _machine_files(sorted(files))), ("--driver", [options.driver])]
+
+
+def _detected_machine(target: Target) -> list[tuple[str, list[str]]]:
+    gpus = {gpu.compute_capability or gpu.gfx or VENDORS[gpu.vendor].backend for gpu in target.gpus}
+    return [("--gpu", sorted(gpus)), ("--driver", [target.driver or ""] if target.capabilities else [])]
+
+
+def _machine_files(paths: list[str]) -> list[str]:
+    """Many files become one pattern, if that matches exactly them."""
+    if len(paths) > _MAX_PATHS:
+        pattern = os.path.join(glob.escape(os.path.dirname(paths[0])), f"*{os.path.splitext(paths[0])[1]}")
+        if sorted(glob.glob(pattern)) == paths:
+            return [_portable(pattern)]
+    return list(map(_portable, paths))
+
+
+def _portable(path: str) -> str:
+    """Paths from pyproject.toml are absolute, which would differ from one checkout to the next."""
+    return os.path.relpath(path) if path.startswith(os.getcwd() + os.sep) else path

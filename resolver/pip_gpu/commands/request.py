@@ -1,0 +1,74 @@
+"""From the arguments and the options to a request."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Sequence
+
+from pip_gpu.cuda import Numbers
+from pip_gpu.errors import UsageError
+from pip_gpu.inputs.options import Options
+from pip_gpu.inputs.request import Request, retarget
+from pip_gpu.inputs.requirements_files import WrittenRequest, read_requirements
+from pip_gpu.machines import spellings
+from pip_gpu.machines.model import Target
+from pip_gpu.machines.tags import markers
+from pip_gpu.matrix.model import Matrix
+
+
+def read_request(words: Sequence[str], options: Options, fetch: Callable[[str], str] | None = None) -> WrittenRequest:
+    """The arguments, and the files that -r and -c name. `fetch` gets the text at a URL."""
+    return read_requirements(words, options.editable, options.requirement, options.constraint, fetch)
+
+
+def is_empty(written: WrittenRequest, options: Options) -> bool:
+    """Whether nothing was asked for. An empty file is a request, as it is for pip."""
+    return not (written.lines or options.requirement)
+
+
+def request_for(written: WrittenRequest, options: Options, target: Target, matrix: Matrix) -> Request:
+    """The requirements that hold on the target, after any --retarget."""
+    holding = written.for_target(markers(target))
+    require_hashes = any(line.hashes for line in holding.lines) or ("--require-hashes", "") in written.settings
+    request = Request(
+        lines=holding.lines,
+        constraints=holding.constraints,
+        upgrade=options.upgrade,
+        backend=_backend(options.backend),
+        toolkit=_toolkit(options.toolkit, target),
+        toolkit_is_named=options.toolkit.lower() not in ("", "system"),
+        allow_cpu=options.allow_cpu,
+        hashed=tuple(line for line in (*holding.constraints, *holding.lines) if require_hashes and line.all_hashes),
+        require_hashes=require_hashes,
+    )
+    return retarget(request, matrix) if options.retarget else request
+
+
+def _backend(text: str) -> str:
+    if text and not re.fullmatch(r"cpu|cuda|cu[0-9]{2,3}|rocm[0-9.]*|xpu|mps", text.lower()):
+        raise UsageError(f"Unknown backend {text!r}.", "Write it as PyTorch does: cu126, rocm7.2, xpu or cpu.")
+    return text.lower()
+
+
+def _toolkit(text: str, target: Target) -> Numbers:
+    if text.lower() != "system":
+        return spellings.cuda(text) if text else ()
+    if not target.toolkit:
+        raise UsageError("No system CUDA toolkit was found.", "Set CUDA_PATH, or give its version: --toolkit 11.8.")
+    return target.toolkit.version
+
+
+def torch_index_root(options: Options, matrix: Matrix, no_index: bool) -> str | None:
+    """The root of PyTorch's index, or None where it is not to be used."""
+    given = options.torch_index
+    if given.lower() == "none":
+        return None
+    if given and "://" not in given and not os.path.isdir(given):
+        raise UsageError(f"--torch-index takes a URL, a folder or `none`, not {given!r}.")
+    return None if no_index else (given or matrix.torch_index).rstrip("/")
+
+
+def offline_torch_index(written: WrittenRequest, options: Options, matrix: Matrix) -> str | None:
+    """The same, for a command that does not read pip's configuration."""
+    return torch_index_root(options, matrix, options.no_index or ("--no-index", "") in written.settings)

@@ -1,0 +1,1 @@
+"""Can this run? One answer, from `check`, for every command."""

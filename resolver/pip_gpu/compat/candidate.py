@@ -1,0 +1,83 @@
+"""A package that might be installed, in the form that `check` judges."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import NamedTuple
+
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+from pip_gpu.compat.facts import BinaryFacts
+from pip_gpu.compat.profile import TargetProfile
+from pip_gpu.cuda import Numbers, dotted
+from pip_gpu.matrix.framework import Framework
+from pip_gpu.matrix.libraries import TOOLKIT_PACKAGE
+from pip_gpu.matrix.rows import Rule, as_version
+
+
+class Runtime(NamedTuple):
+    """The CUDA libraries that a package runs on."""
+
+    source: str = "own"  # "own" where it brings them or needs none; else "wheels" or "system"
+    cuda: Numbers = ()  # the version of those wheels or of that toolkit, if it is known
+
+
+class Candidate(NamedTuple):
+    """One release of a framework or of any other package."""
+
+    name: str
+    version: Version  # with its label
+    facts: BinaryFacts = BinaryFacts()
+    requirements: tuple[Requirement, ...] = ()  # as far as they are known without asking a resolver
+    framework: Framework | None = None
+    rules: tuple[Rule, ...] = ()  # those of its framework that concern it and the target
+    runtime: Runtime = Runtime()
+
+    def __str__(self) -> str:
+        if self.name == TOOLKIT_PACKAGE:
+            return f"the set of CUDA {self.version} libraries"
+        return f"{self.name} {self.version}"
+
+    @property
+    def key(self) -> tuple[str, Version]:
+        """What tells it from every other release."""
+        return self.name, self.version
+
+    @property
+    def cuda(self) -> Numbers:
+        """The CUDA that it runs on."""
+        return self.runtime.cuda or self.facts.cuda
+
+    @property
+    def compiles(self) -> str:
+        """What it compiles its kernels to at run time, `ptx` or `cubin`; empty if they are compiled already."""
+        return next((rule.compiles for rule in reversed(self.rules) if rule.compiles), "")
+
+    def on(self, runtime: Runtime) -> Candidate:
+        """The same release on those libraries, with only the rules that hold there."""
+        return self._replace(runtime=runtime, rules=tuple(rule for rule in self.rules if rule.holds_on(*runtime)))
+
+
+def make_candidate(name: str, version: Version, facts: BinaryFacts, profile: TargetProfile) -> Candidate:
+    """A candidate with the rules that the matrix has for it on this target."""
+    framework = profile.matrix.owner(name)
+    if not framework:
+        return Candidate(name, version, facts)
+    target = profile.target
+    assert target.platform and target.python
+    python = as_version(target.python.version[:2])
+    rules = tuple(
+        rule
+        for rule in framework.rules
+        if rule.selects_release(version, target.platform, facts.vendor, facts.cuda)
+        and rule.concerns(profile.gpus)
+        and (not rule.python or python in rule.python)
+    )
+    return Candidate(name, version, facts, framework=framework, rules=rules)
+
+
+@cache
+def library_wheels(cuda: Numbers) -> Candidate:
+    """The library wheels of one CUDA release, taken together."""
+    return Candidate(TOOLKIT_PACKAGE, Version(dotted(cuda)))

@@ -1,0 +1,152 @@
+"""The hard rules. Every command asks here whether packages can run, so no two of them can disagree."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import combinations
+
+from packaging.requirements import Requirement
+
+from pip_gpu.compat import incompatibility as found
+from pip_gpu.compat.candidate import Candidate
+from pip_gpu.compat.gpu_code import check_compiled_code, check_driver, check_runtime
+from pip_gpu.compat.incompatibility import Incompatibility
+from pip_gpu.compat.profile import TargetProfile
+from pip_gpu.cuda import driver_at_least
+from pip_gpu.machines.model import Gpu, Host
+from pip_gpu.matrix.rows import as_version
+
+
+def check(candidates: Sequence[Candidate], profile: TargetProfile) -> list[Incompatibility]:
+    """Every reason why these packages, installed together, will not run on the target, or may not.
+
+    A search asks the three parts one by one, so that it need not repeat them for each combination.
+    """
+    incompatibilities = list(check_target(profile)) if candidates else []
+    for candidate in candidates:
+        incompatibilities += check_alone(candidate, profile)
+    for earlier, later in combinations(candidates, 2):
+        incompatibilities += check_pair(later, earlier)
+    return incompatibilities
+
+
+def check_target(profile: TargetProfile) -> Iterator[Incompatibility]:
+    """A driver that the user named may be one that cannot drive the GPUs at all."""
+    named = (host for host in profile.target.hosts if ("driver", "--driver") in host.found_by)
+    seats = {(gpu, host.driver, host.wsl): host for host in named for gpu in host.gpus if gpu.capability}
+    for gpu, driver, wsl in sorted(seats if profile.vendor else (), key=str):
+        yield from _check_driver_range(gpu, seats[gpu, driver, wsl], profile)
+
+
+def _check_driver_range(gpu: Gpu, host: Host, profile: TargetProfile) -> Iterator[Incompatibility]:
+    assert gpu.capability and host.driver
+    matrix = profile.matrix
+    first, last = matrix.driver_range(gpu.capability, profile.target.windows_numbering(host))
+    if matrix.toolkits_for(gpu.capability) and not driver_at_least(host.driver, first):
+        reason = f"{gpu} needs driver {first} or newer, and the target has driver {host.driver}"
+        yield Incompatibility((), "driver-too-old", found.Stated(reason))
+    elif last and (host.cuda or ()) > matrix.last_toolkit(last).version:
+        reason = f"driver {host.driver} does not support {gpu}: {last.generation} ends with driver {last.branch}"
+        yield Incompatibility((), "driver-not-loaded", found.Stated(reason))
+
+
+def check_alone(candidate: Candidate, profile: TargetProfile) -> Iterator[Incompatibility]:
+    """One package against the target's system, GPUs and drivers."""
+    yield from _check_system(candidate, profile)
+    yield from _check_rules(candidate, profile)
+    facts = candidate.facts
+    if not profile.vendor:
+        return
+    if facts.cpu_only or facts.vendor not in ("", profile.vendor):
+        yield Incompatibility((candidate,), "cpu-only-build", found.WrongVendor(facts.vendor, profile.vendor))
+    elif facts.vendor == "nvidia":
+        yield from _check_jetson(candidate, profile)
+        yield from check_compiled_code(candidate, profile)
+        yield from check_runtime(candidate, profile)
+        yield from check_driver(candidate, profile)
+    elif facts.gfx:
+        yield from _check_amd_code(candidate, profile)
+
+
+def _check_system(candidate: Candidate, profile: TargetProfile) -> Iterator[Incompatibility]:
+    facts, target = candidate.facts, profile.target
+    assert target.python
+    if isinstance(facts.pythons, tuple):
+        has_wheel = str(target.python) in facts.pythons
+    else:
+        has_wheel = as_version((*target.python.version, 99)[:3]) in facts.pythons  # 3.12 means its latest patch
+    if not has_wheel:
+        yield Incompatibility((candidate,), "no-wheel", found.WrongPython(target.python, facts.pythons))
+    if facts.glibc > (target.glibc or ()):
+        yield Incompatibility((candidate,), "no-wheel", found.OldGlibc(facts.glibc, target.glibc))
+
+
+def _check_rules(candidate: Candidate, profile: TargetProfile) -> Iterator[Incompatibility]:
+    """The limits that the matrix states. One that is only assumed is never certain."""
+    for rule in candidate.rules:
+        certain = rule.evidence != "assumed"
+        if rule.refuse:
+            yield Incompatibility((candidate,), "no-wheel", found.Stated(rule.refuse), certain)
+        for capability, gpu in profile.gpus.items():
+            if profile.vendor and not rule.serves(capability):
+                cause = "arch-too-old" if capability < rule.min_capability else "arch-too-new"
+                yield Incompatibility((candidate,), cause, found.GpuLimit(gpu, rule.because), certain)
+
+
+def _check_jetson(candidate: Candidate, profile: TargetProfile) -> Iterator[Incompatibility]:
+    """A framework that brings NVIDIA's ordinary libraries fails on a Jetson. JetPack's have code for its chip."""
+    gpu = profile.jetson
+    if not gpu or not candidate.framework or candidate.framework.libraries:
+        return
+    if not any(arch.capability == gpu.capability for arch in candidate.facts.common_code().sass):
+        yield Incompatibility((candidate,), "arch-mismatch", found.NeedsJetPack(gpu))
+
+
+def _check_amd_code(candidate: Candidate, profile: TargetProfile) -> Iterator[Incompatibility]:
+    for gpu in sorted(set(profile.target.gpus), key=str):
+        if gpu.gfx not in candidate.facts.gfx:
+            yield Incompatibility((candidate,), "arch-mismatch", found.NoAmdCode(gpu, candidate.facts.gfx))
+
+
+def check_pair(one: Candidate, other: Candidate) -> Iterator[Incompatibility]:
+    """Two packages against each other."""
+    for needer, partner in ((one, other), (other, one)):
+        tie = needer.facts.tied_to
+        if tie and partner.framework and tie.name == partner.framework.name:
+            yield from _check_tie(needer, tie, partner)
+    if _leads(one) and _leads(other) and one.cuda[0] != other.cuda[0]:  # a process has one CUDA major
+        yield Incompatibility((one, other), "library-conflict", found.OtherCuda(one.cuda, other))
+    yield from _check_dependencies(one, other)
+
+
+def _leads(candidate: Candidate) -> bool:
+    """Whether it decides which CUDA libraries are loaded. A companion takes its leader's."""
+    return bool(candidate.cuda and candidate.framework and not candidate.framework.follows)
+
+
+def _check_tie(needer: Candidate, tie: Requirement, partner: Candidate) -> Iterator[Incompatibility]:
+    evidence: found.Evidence
+    backends = {needer.version.local, partner.version.local}
+    if not tie.specifier.contains(partner.version, prereleases=True):
+        evidence = found.WrongPartner(tie, partner)
+    elif needer.facts.libraries and partner.cuda and needer.cuda[:1] != partner.cuda[:1]:
+        evidence = found.OtherCuda(needer.cuda, partner)
+    elif "cpu" in backends and len(backends) > 1 and (needer.cuda or partner.cuda):
+        evidence = found.OtherBackend(partner)
+    else:
+        return
+    yield Incompatibility((needer, partner), "companion-mismatch", evidence)
+
+
+def _check_dependencies(one: Candidate, other: Candidate) -> Iterator[Incompatibility]:
+    for ours in one.requirements:
+        for theirs in other.requirements:
+            if ours.name == theirs.name and _exclude_each_other(ours, theirs):
+                clash = found.DependencyClash(found.Demand(str(one), ours), found.Demand(str(other), theirs))
+                yield Incompatibility((one, other), "library-conflict", clash)
+
+
+@cache
+def _exclude_each_other(one: Requirement, other: Requirement) -> bool:
+    return (one.specifier & other.specifier).is_unsatisfiable()

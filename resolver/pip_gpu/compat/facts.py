@@ -1,0 +1,65 @@
+"""What is known about the compiled code in a package, wherever that knowledge comes from."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+
+from pip_gpu.cuda import Code, Numbers, Support
+from pip_gpu.matrix.framework import Framework
+from pip_gpu.matrix.rows import ANY, Build
+
+
+class Library(NamedTuple):
+    """The GPU code in one file. A row of the matrix has one that stands for all of a wheel's, and has no name."""
+
+    name: str
+    code: Code
+    strays: Code = Code()  # the targets that only a few of its kernels have
+    ptx_isa: Numbers = ()
+
+
+class BinaryFacts(NamedTuple):
+    """A package's compiled code, from a row of the matrix, a wheel or installed files."""
+
+    vendor: str = ""  # whose GPUs it is for; empty where it shows no GPU code
+    cpu_only: bool = False  # it is known to be built without GPU support
+    cuda: Numbers = ()  # (12, 8), or (12,) when only the major shows
+    libraries: tuple[Library, ...] = ()  # those with NVIDIA code
+    gfx: tuple[str, ...] = ()  # AMD's targets
+    needs: tuple[str, ...] = ()  # the shared CUDA libraries that it names and does not carry
+    tied_to: Requirement | None = None  # the framework that it is built against
+    pythons: tuple[str, ...] | SpecifierSet = ANY
+    glibc: Numbers = ()
+    sampled: bool = False  # only a part of its code was read
+    unread: tuple[str, ...] = ()  # the files that may hold GPU code and were not read to their end
+
+    def common_code(self) -> Code:
+        """The targets that every library serves. A union would let one library vouch for the others."""
+        codes = [library.code for library in self.libraries]
+
+        def all_native(gpu: Numbers) -> bool:
+            return all(code.support(gpu, self.cuda) is Support.NATIVE for code in codes)
+
+        def all_by_ptx(gpu: Numbers) -> bool:
+            return all(Code(ptx=code.ptx).support(gpu) for code in codes)
+
+        sass = {arch for code in codes for arch in code.sass if all_native(arch.capability)}
+        ptx = {arch for code in codes for arch in code.ptx if all_by_ptx(arch.capability)}
+        return Code(tuple(sorted(sass)), tuple(sorted(ptx)))
+
+
+def facts_of_build(build: Build, framework: Framework) -> BinaryFacts:
+    """The facts in a row. A package that reaches the GPU through another framework is never a CPU build itself."""
+    return BinaryFacts(
+        vendor=build.vendor,
+        cpu_only=not build.vendor and not framework.needed,
+        cuda=build.cuda,
+        libraries=(Library("", build.code),) if build.code else (),
+        gfx=build.gfx,
+        tied_to=build.needs,
+        pythons=build.pythons,
+        glibc=build.glibc,
+    )

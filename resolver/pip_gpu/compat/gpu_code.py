@@ -1,0 +1,108 @@
+"""The part of `check` that holds a package's NVIDIA code against the target's GPUs and drivers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from pip_gpu.compat import incompatibility as found
+from pip_gpu.compat.candidate import Candidate
+from pip_gpu.compat.facts import Library
+from pip_gpu.compat.incompatibility import Incompatibility, arch_cause
+from pip_gpu.compat.profile import TargetProfile
+from pip_gpu.cuda import Code, Numbers, Support, nvrtc_support
+from pip_gpu.machines.model import Gpu
+from pip_gpu.matrix.model import Matrix
+
+
+def check_compiled_code(candidate: Candidate, profile: TargetProfile) -> Iterator[Incompatibility]:
+    """Each library must have code for each GPU: compiled, or PTX that the driver can read."""
+    for capability, gpu in profile.gpus.items():
+        yield from _check_libraries_on(gpu, capability, candidate, profile)
+
+
+def _check_libraries_on(
+    gpu: Gpu, capability: Numbers, candidate: Candidate, profile: TargetProfile
+) -> Iterator[Incompatibility]:
+    facts = candidate.facts
+    by_support: dict[Support, list[Library]] = {support: [] for support in Support}
+    for library in facts.libraries:
+        by_support[library.code.support(capability, facts.cuda)].append(library)
+    lacking, by_ptx = by_support[Support.NONE], by_support[Support.JIT]
+    old_driver = _ptx_shortfall(by_ptx, capability, facts.cuda, profile)
+
+    # A framework needs all of its libraries. Another package may carry one for each generation, and pick.
+    unusable = len(lacking) + (len(old_driver.libraries) if old_driver else 0)
+    whole_read = unusable == len(facts.libraries) and not facts.sampled
+    if lacking:
+        cause, evidence = arch_cause(capability, lacking[0].code), found.NoCode(gpu, tuple(lacking))
+        yield Incompatibility((candidate,), cause, evidence, whole_read or bool(candidate.framework))
+    if old_driver:
+        certain = whole_read or bool(candidate.framework and not facts.sampled)
+        yield Incompatibility((candidate,), "driver-too-old", old_driver, certain)
+    elif by_ptx:
+        yield Incompatibility((candidate,), "arch-too-new", found.OnlyPtx(gpu), certain=False)
+
+
+def _ptx_shortfall(
+    libraries: list[Library], capability: Numbers, built_with: Numbers, profile: TargetProfile
+) -> found.OldDriver | None:
+    """The libraries whose PTX is too new for a driver above such a GPU."""
+    needs = {library: _ptx_cuda(library, built_with, profile.matrix) for library in libraries}
+    unreadable = tuple(library for library, cuda in needs.items() if profile.shortfall(cuda, True, capability))
+    cuda = max((needs[library] for library in unreadable), default=())
+    shortfall = profile.shortfall(cuda, True, capability)
+    return found.OldDriver(*shortfall, cuda, ptx=True, libraries=unreadable) if shortfall else None
+
+
+def _ptx_cuda(library: Library, built_with: Numbers, matrix: Matrix) -> Numbers:
+    """The CUDA that a driver must have to read a library's PTX."""
+    if not library.ptx_isa:
+        return built_with
+    next_major = (matrix.toolkits[-1].version[0] + 1, 0)
+    return next((toolkit.version for toolkit in matrix.toolkits if toolkit.ptx >= library.ptx_isa), next_major)
+
+
+def check_runtime(candidate: Candidate, profile: TargetProfile) -> Iterator[Incompatibility]:
+    """The CUDA libraries that a package does not bring itself, NVRTC and cuBLAS among them, must know every GPU."""
+    cuda, newest = candidate.runtime.cuda, profile.matrix.toolkits[-1]
+    if not cuda:
+        return
+    targets = profile.matrix.toolkit(cuda).targets
+    for capability, gpu in profile.gpus.items():
+        if candidate.compiles:
+            support = nvrtc_support(targets, capability, emits_cubin=candidate.compiles == "cubin")
+        else:
+            support = Code(targets, targets).support(capability, cuda)
+        if support is Support.NONE and cuda[0] >= newest.version[0] and capability > max(newest.targets).capability:
+            yield Incompatibility((candidate,), "arch-too-new", found.UnknownGpu(gpu), certain=False)
+            support = Support.JIT
+        if support is Support.NONE:
+            yield Incompatibility((candidate,), arch_cause(capability, Code(targets)), found.CannotCompile(gpu, cuda))
+        elif support is Support.JIT:
+            yield _through_ptx(candidate, gpu, capability, profile)
+
+
+def _through_ptx(candidate: Candidate, gpu: Gpu, capability: Numbers, profile: TargetProfile) -> Incompatibility:
+    if shortfall := profile.shortfall(candidate.cuda, True, capability):
+        return Incompatibility((candidate,), "driver-too-old", found.OldDriver(*shortfall, candidate.cuda, ptx=True))
+    return Incompatibility((candidate,), "arch-too-new", found.OnlyPtx(gpu), certain=False)
+
+
+def check_driver(candidate: Candidate, profile: TargetProfile) -> Iterator[Incompatibility]:
+    """Every driver must run the CUDA under a package, and meet any minimum that a rule states."""
+    for rule in candidate.rules:
+        old = next(
+            (driver for driver in profile.drivers if rule.min_driver and driver.is_older_than(rule.min_driver)), None
+        )
+        if old:
+            certain = rule.evidence != "assumed"
+            yield Incompatibility((candidate,), "driver-too-old", found.OldDriver(old, rule.min_driver), certain)
+    cuda, emits_ptx = _oldest_possible_cuda(candidate), candidate.compiles == "ptx"
+    if shortfall := profile.shortfall(cuda, full=emits_ptx):
+        yield Incompatibility((candidate,), "driver-too-old", found.OldDriver(*shortfall, cuda, emits_ptx))
+
+
+def _oldest_possible_cuda(candidate: Candidate) -> Numbers:
+    """From CUDA 11 on, a package whose libraries are not chosen yet may get any release of its major."""
+    open_choice = candidate.framework and candidate.framework.libraries and not candidate.runtime.cuda
+    return (candidate.cuda[0], 0) if open_choice and candidate.cuda >= (11,) else candidate.cuda

@@ -1,0 +1,258 @@
+"""Why packages cannot run on a target, or cannot go together.
+
+Evidence is data. It becomes words only when it is shown, and those words continue a sentence that starts with the
+package's name.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple, Union
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+from pip_gpu.compat.candidate import Candidate
+from pip_gpu.compat.facts import Library
+from pip_gpu.compat.profile import Driver
+from pip_gpu.cuda import Code, Numbers, dotted
+from pip_gpu.machines.model import VENDORS, Gpu, Python
+
+_JETSON_BUILDS = "https://docs.nvidia.com/deeplearning/frameworks/install-pytorch-jetson-platform/"
+
+
+class WrongPython(NamedTuple):
+    """It has no wheel for the target's Python."""
+
+    python: Python
+    supported: tuple[str, ...] | SpecifierSet
+
+    def __str__(self) -> str:
+        if not isinstance(self.supported, tuple):
+            return f"needs Python {self.supported}, not {self.python}"
+        plain = [python for python in self.supported if not python.endswith("t")] or self.supported
+        return f"has no wheel for Python {self.python} (it has {' to '.join(dict.fromkeys((plain[0], plain[-1])))})"
+
+
+class OldGlibc(NamedTuple):
+    """The target's C library is too old for it."""
+
+    needed: Numbers
+    present: Numbers | None
+
+    def __str__(self) -> str:
+        present = f"glibc {dotted(self.present)}" if self.present else "another C library"
+        return f"needs glibc {dotted(self.needed)}, and the target has {present}"
+
+
+class WrongVendor(NamedTuple):
+    """It is built for another vendor's GPUs, or for none."""
+
+    built_for: str  # empty for a CPU build
+    wanted: str
+
+    def __str__(self) -> str:
+        if not self.built_for:
+            return "is a CPU build"
+        return f"is a build for {VENDORS[self.built_for].name} GPUs, and the target's are {VENDORS[self.wanted].name}'s"
+
+
+class NeedsJetPack(NamedTuple):
+    """It is an ordinary aarch64 build, and the GPU is a Jetson's."""
+
+    gpu: Gpu
+
+    def __str__(self) -> str:
+        return f"cannot run on {self.gpu}, which needs builds made for JetPack: {_JETSON_BUILDS}"
+
+
+class NoCode(NamedTuple):
+    """Some of its libraries have no code that a GPU can run."""
+
+    gpu: Gpu
+    libraries: tuple[Library, ...]
+
+    def __str__(self) -> str:
+        return f"has no code for {self.gpu}; it is built for {self.libraries[0].code}"
+
+
+class NoAmdCode(NamedTuple):
+    """It has no code for an AMD GPU."""
+
+    gpu: Gpu
+    built_for: tuple[str, ...]
+
+    def __str__(self) -> str:
+        # A Radeon often runs the code for the first chip of its family: gfx1030 on a gfx1031.
+        first = f"{self.gpu.gfx[:-1]}0"
+        has_override = first in self.built_for and len(first) == len("gfx1030")
+        override = f" (HSA_OVERRIDE_GFX_VERSION={first[3:5]}.{first[5]}.0 often works)" if has_override else ""
+        return f"has no code for {self.gpu}{override}; it is built for {' '.join(self.built_for)}"
+
+
+class OnlyPtx(NamedTuple):
+    """The driver would have to compile its code for a GPU."""
+
+    gpu: Gpu
+
+    def __str__(self) -> str:
+        return f"reaches {self.gpu} only through PTX: first runs are slow, and a library may still fail"
+
+
+class CannotCompile(NamedTuple):
+    """The CUDA libraries under it do not know a GPU."""
+
+    gpu: Gpu
+    cuda: Numbers
+
+    def __str__(self) -> str:
+        return f"runs on CUDA {dotted(self.cuda)}, which cannot compile for {self.gpu}"
+
+
+class UnknownGpu(NamedTuple):
+    """The matrix knows nothing of a GPU."""
+
+    gpu: Gpu
+
+    def __str__(self) -> str:
+        return f"may not know {self.gpu}, which is newer than any CUDA in the matrix"
+
+
+class GpuLimit(NamedTuple):
+    """A rule of the matrix shuts out a GPU."""
+
+    gpu: Gpu
+    because: str
+
+    def __str__(self) -> str:
+        return f"cannot run on {self.gpu}: {self.because}"
+
+
+class OldDriver(NamedTuple):
+    """A driver is too old for it."""
+
+    driver: Driver
+    needed: str
+    cuda: Numbers = ()  # the CUDA that needs that driver, unless a rule does
+    ptx: bool = False  # compiled code would have run
+    libraries: tuple[Library, ...] = ()  # where only these need it
+
+    def __str__(self) -> str:
+        ptx = " PTX" if self.ptx and self.cuda >= (11,) else ""
+        why = f" (CUDA {dotted(self.cuda)}{ptx})" if self.cuda else ""
+        return f"needs driver {self.needed} or newer{why}, and the target has {self.driver}"
+
+
+class WrongPartner(NamedTuple):
+    """It is built against another release of a framework."""
+
+    needed: Requirement
+    partner: Candidate
+
+    def __str__(self) -> str:
+        return f"needs {self.needed}, and not {self.partner}"
+
+
+class OtherBackend(NamedTuple):
+    """A companion and its leader are built for different backends."""
+
+    partner: Candidate
+
+    def __str__(self) -> str:
+        return f"has another backend than {self.partner}"
+
+
+class OtherCuda(NamedTuple):
+    """It cannot share its CUDA libraries with another package."""
+
+    cuda: Numbers
+    partner: Candidate
+
+    def __str__(self) -> str:
+        return f"is for CUDA {dotted(self.cuda)}, and {self.partner} for CUDA {dotted(self.partner.cuda)}"
+
+
+class Demand(NamedTuple):
+    """One party's bound on a dependency."""
+
+    by: str  # a package and its version, a file and line, or "the request"
+    requirement: Requirement
+
+    @property
+    def name(self) -> str:
+        """The dependency's canonical name."""
+        return canonicalize_name(self.requirement.name)
+
+    def __str__(self) -> str:
+        return f"{self.by} needs {self.name}{self.requirement.specifier}"
+
+
+class DependencyClash(NamedTuple):
+    """No version of a dependency meets two demands."""
+
+    one: Demand
+    other: Demand
+
+    def __str__(self) -> str:
+        return f"conflicts over {self.one.name}: {self.one}, and {self.other}"
+
+
+class Excluded(NamedTuple):
+    """Another package does not accept its version."""
+
+    demand: Demand
+
+    def __str__(self) -> str:
+        return f"does not match {self.demand.name}{self.demand.requirement.specifier}, which {self.demand.by} needs"
+
+
+class MissingDependency(NamedTuple):
+    """The sources have nothing that meets a demand."""
+
+    demand: Demand
+
+    def __str__(self) -> str:
+        return f"cannot be installed: {self.demand}, which the sources lack"
+
+
+class Unavailable(NamedTuple):
+    """The sources that are in use do not have it."""
+
+    reason: str
+
+    def __str__(self) -> str:
+        return self.reason
+
+
+class Stated(NamedTuple):
+    """A reason that comes as words: from a rule of the matrix, a smoke test or the resolver."""
+
+    reason: str
+
+    def __str__(self) -> str:
+        return self.reason
+
+
+Evidence = Union[
+    WrongPython, OldGlibc, WrongVendor, NeedsJetPack, NoCode, NoAmdCode, OnlyPtx, CannotCompile, UnknownGpu, GpuLimit,
+    OldDriver, WrongPartner, OtherBackend, OtherCuda, DependencyClash, Excluded, MissingDependency, Unavailable,
+    Stated,
+]  # fmt: skip
+
+
+class Incompatibility(NamedTuple):
+    """These candidates, taken together, will not run on the target; or may not, unless it is `certain`."""
+
+    candidates: tuple[Candidate, ...]  # the evidence is about the first. With none, it is about the target itself
+    cause: str  # one of the cause codes in docs/diagnose.md
+    evidence: Evidence
+    certain: bool = True
+
+    def __str__(self) -> str:
+        return f"{self.candidates[0]} {self.evidence}" if self.candidates else str(self.evidence)
+
+
+def arch_cause(gpu: Numbers, code: Code) -> str:
+    """The cause code for a GPU that some code does not serve."""
+    lowest = min(arch.capability for arch in (*code.sass, *code.ptx))
+    return "arch-too-old" if gpu < lowest else "arch-too-new"

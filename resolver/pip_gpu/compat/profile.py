@@ -1,0 +1,96 @@
+"""A target, reduced to what decides whether code runs on it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from pip_gpu.cuda import Numbers, dotted, driver_at_least, needs_jetson_builds
+from pip_gpu.machines.model import Gpu, Host, Target
+from pip_gpu.matrix.model import Matrix
+
+
+class Driver(NamedTuple):
+    """One NVIDIA driver, as far as it is known."""
+
+    version: str | None
+    cuda: Numbers  # the newest CUDA that it fully supports
+    windows: bool  # its version is in the numbering for Windows
+    forward_compatible: bool
+
+    def __str__(self) -> str:
+        return f"driver {self.version}" if self.version else f"a CUDA {dotted(self.cuda)} driver"
+
+    def is_older_than(self, needed: str) -> bool:
+        """Whether its version is known to fall short. A forward-compatibility library makes up for that."""
+        return bool(self.version and not self.forward_compatible and not driver_at_least(self.version, needed))
+
+    def shortfall(self, cuda: Numbers, matrix: Matrix, full: bool) -> str | None:
+        """The driver that it would take to run code built with `cuda`; None if this one does.
+
+        Compiled code runs on any driver of the same CUDA major from a floor on. PTX needs `full` support.
+        """
+        if self.cuda >= cuda:
+            return None
+        toolkit = matrix.toolkit(cuda)
+        needs_own_driver = full or toolkit.floor == toolkit.driver
+        needed = (toolkit.driver if needs_own_driver else toolkit.floor).pick(self.windows)
+        if not needs_own_driver and self.cuda[:1] == cuda[:1] and not self.is_older_than(needed):
+            return None
+        return needed if cuda[0] <= matrix.toolkits[-1].version[0] else f"for CUDA {cuda[0]}"
+
+
+@dataclass(frozen=True)
+class TargetProfile:
+    """The distinct GPUs and drivers of a target. Ten thousand machines have few."""
+
+    target: Target
+    matrix: Matrix
+    vendor: str  # whose GPUs the code must use; empty when a CPU will do
+    gpus: dict[Numbers, Gpu]  # one NVIDIA GPU for each capability, oldest first
+    drivers: dict[Driver, frozenset[Numbers]]  # oldest first, each with the capabilities of the GPUs under it
+    _shortfalls: dict[object, tuple[Driver, str] | None] = field(default_factory=dict, compare=False)
+
+    @classmethod
+    def of(cls, target: Target, matrix: Matrix, vendor: str | None = None) -> TargetProfile:
+        """`vendor` overrules that of the target's GPUs."""
+        drivers: dict[Driver, frozenset[Numbers]] = {}
+        for host in target.hosts:
+            if host.driver or host.cuda:
+                driver = Driver(host.driver, host.cuda or (), target.windows_numbering(host), host.forward_compatible)
+                drivers[driver] = drivers.get(driver, frozenset()) | _capabilities(host)
+        by_name = sorted(set(target.gpus), key=str, reverse=True)
+        gpus = {gpu.capability: gpu for gpu in by_name if gpu.capability}
+        return cls(
+            target,
+            matrix,
+            target.vendor if vendor is None else vendor,
+            dict(sorted(gpus.items())),
+            dict(sorted(drivers.items(), key=lambda item: (item[0].cuda, item[0].version or ""))),
+        )
+
+    @property
+    def cuda(self) -> Numbers:
+        """The newest CUDA that every driver fully supports."""
+        return next(iter(self.drivers)).cuda if self.drivers else self.matrix.toolkits[-1].version
+
+    @property
+    def jetson(self) -> Gpu | None:
+        """A GPU on which ordinary CUDA wheels cannot run."""
+        return next((gpu for capability, gpu in self.gpus.items() if needs_jetson_builds(capability, self.cuda)), None)
+
+    def shortfall(self, cuda: Numbers, full: bool, under: Numbers = ()) -> tuple[Driver, str] | None:
+        """The oldest driver that cannot run code built with `cuda`, and the one that it would take.
+
+        `under` narrows the question to the machines that have a GPU of that capability.
+        """
+        key = cuda, full, under
+        if key not in self._shortfalls:
+            drivers = (driver for driver, gpus in self.drivers.items() if not under or under in gpus)
+            needs = ((driver, driver.shortfall(cuda, self.matrix, full)) for driver in drivers)
+            self._shortfalls[key] = next(((driver, needed) for driver, needed in needs if needed), None)
+        return self._shortfalls[key]
+
+
+def _capabilities(host: Host) -> frozenset[Numbers]:
+    return frozenset(gpu.capability for gpu in host.gpus if gpu.capability)

@@ -1,0 +1,82 @@
+"""What the user asks for, as it holds on one target."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from packaging.version import InvalidVersion, Version
+
+from pip_gpu.cuda import Numbers
+from pip_gpu.inputs.lines import RequirementLine
+from pip_gpu.matrix.libraries import is_library
+from pip_gpu.matrix.model import Matrix
+from pip_gpu.matrix.rows import ANY
+
+
+class Retargeted(NamedTuple):
+    """What --retarget took out of a frozen file."""
+
+    versions: Mapping[str, Version]  # what was pinned, by framework or distribution; kept where possible
+    dropped: tuple[RequirementLine, ...]  # the CUDA libraries, which belonged to the old builds
+
+
+@dataclass(frozen=True)
+class Request:
+    """The requirements whose markers hold on the target, and the options that steer the choice among builds."""
+
+    lines: tuple[RequirementLine, ...]
+    constraints: tuple[RequirementLine, ...] = ()
+    upgrade: bool = False
+    backend: str = ""  # as --backend gives it: cu126, or only a vendor's word
+    toolkit: Numbers = ()  # a system toolkit to use in place of library wheels
+    toolkit_is_named: bool = False  # it was given by its version, and not found on the machine
+    allow_cpu: bool = False
+    retargeted: Retargeted | None = None
+    hashed: tuple[RequirementLine, ...] = field(default=(), repr=False)  # the lines and constraints that have hashes
+    require_hashes: bool = False
+
+    @property
+    def preferred(self) -> Mapping[str, Version]:
+        """The versions to keep where possible."""
+        return self.retargeted.versions if self.retargeted else {}
+
+    @property
+    def upgraded(self) -> set[str]:
+        """The names that -U frees from their installed versions."""
+        return {line.name for line in self.lines} if self.upgrade else set()
+
+    def hashes_for(self, name: str, version: Version | None) -> tuple[str, ...]:
+        """The hashes that the user allows for a release; empty if any will do."""
+        lines = [line for line in self.hashed if line.name == name]
+        if self.retargeted:  # they hold only for a release that stayed exactly as it was
+            lines = [line for line in lines if not line.url and line.pin == str(version)]
+        return lines[-1].all_hashes if lines else ()
+
+
+def retarget(request: Request, matrix: Matrix) -> Request:
+    """Forget the builds and the CUDA libraries, and turn pinned versions into preferences."""
+    lines, versions = [], {}
+    for line in _without_builds(request.lines, matrix):
+        if version := _pinned_release(line):
+            versions[line.name] = version
+            line = replace(line, specifier=ANY, hashes=())
+        lines.append(line)
+    dropped = tuple(line for line in request.lines if is_library(line.name))
+    return replace(request, lines=tuple(lines), retargeted=Retargeted(versions, dropped))
+
+
+def _without_builds(lines: Iterable[RequirementLine], matrix: Matrix) -> Iterable[RequirementLine]:
+    for line in lines:
+        if framework := matrix.owner(line.name):
+            yield replace(line, name=framework.name, url="", editable=False, written=framework.name)
+        elif not is_library(line.name):
+            yield line
+
+
+def _pinned_release(line: RequirementLine) -> Version | None:
+    try:
+        return Version(line.pin.partition("+")[0]) if line.pin and not line.url else None
+    except InvalidVersion:
+        return None

@@ -1,0 +1,89 @@
+"""The frameworks that other packages bring in, and the bounds that those packages set on them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from pip_gpu.environment.state import InstalledState
+from pip_gpu.inputs.lines import RequirementLine, parse_line
+from pip_gpu.locking.catalogue import Catalogue
+from pip_gpu.locking.demands import demands_on
+from pip_gpu.locking.pinning import preferences, release_stubs
+from pip_gpu.locking.solvers import ResolvedPackage, Solution, SolverInput, as_constraints
+from pip_gpu.locking.stubs import installed_stubs
+from pip_gpu.selection.model import SelectionInput
+from pip_gpu.selection.requirements import is_planned, releases_of
+
+
+def survey_question(given: SelectionInput, state: InstalledState, pins: Mapping[str, Version]) -> SolverInput:
+    """The request with every release of every framework on offer, as if all of them could run."""
+    matrix, request = given.matrix, given.request
+    others = [line for line in request.lines if not is_planned(line, matrix)]
+    frameworks = [_any_build(line, matrix.family(line.name)) for line in request.lines if is_planned(line, matrix)]
+    limits = (*request.constraints, *given.installed_constraints)
+    return SolverInput(
+        target=given.target,
+        requirements=(*others, *frameworks),
+        constraints=as_constraints(
+            [_any_build(line, line.name) if matrix.owner(line.name) else line for line in limits]
+        ),
+        only_binary=tuple(name for name, framework in matrix.frameworks.items() if framework.measured),
+        preferences={
+            name: version for name, version in preferences(given, state, pins).items() if not matrix.owner(name)
+        },
+        stubs=tuple(
+            {
+                (s.name, s.version): s for s in (*installed_stubs(state), *release_stubs(given, matrix.frameworks))
+            }.values()
+        ),
+    )
+
+
+def _any_build(line: RequirementLine, name: str) -> RequirementLine:
+    """Its bounds on the release alone. `<0` only keeps plain installers from a source build."""
+    releases = SpecifierSet() if str(line.specifier) == "<0" else releases_of(line)
+    return RequirementLine(name, specifier=releases, origin=line.origin, needed_by=line.needed_by)
+
+
+def frameworks_needed(
+    solution: Solution, given: SelectionInput, catalogue: Catalogue, known: Collection[str] = ()
+) -> list[RequirementLine]:
+    """The frameworks that packages in an answer depend on, less those `known`, each with the bound that it implies."""
+    needed = (package for package in solution.packages if package.needed_by and given.matrix.owner(package.name))
+    lines = [_as_bound(package, solution, given, catalogue) for package in needed if package.name not in known]
+    return [line for line in lines if is_planned(line, given.matrix)]
+
+
+def _as_bound(
+    package: ResolvedPackage, solution: Solution, given: SelectionInput, catalogue: Catalogue
+) -> RequirementLine:
+    needer = str(solution.find(package.needed_by[0]) or package.needed_by[0])
+    if not package.version:
+        return replace(parse_line(package.direct), needed_by=needer)
+    release, ceiling = Version(package.version.public), _ceiling(package.name, solution.question, given)
+    if package.version.local and release <= ceiling:  # only a pin makes the resolver prefer a labelled build
+        specifier = SpecifierSet(f"=={package.version}")
+    elif release < ceiling:
+        specifier = SpecifierSet(f"<={release}")
+    else:
+        return RequirementLine(package.name, needed_by=needer)
+    for demand in demands_on(package.name, solution, catalogue):
+        if not demand.requirement.specifier.contains(ceiling, prereleases=True):
+            written = f"{package.name}{demand.requirement.specifier}"
+            return RequirementLine(package.name, specifier=specifier, written=written, needed_by=demand.by)
+    return RequirementLine(package.name, specifier=specifier, needed_by=needer)
+
+
+def _ceiling(name: str, question: SolverInput, given: SelectionInput) -> Version:
+    """The newest release that the question itself allows. An answer below it was lowered by some package."""
+    framework = given.matrix.frameworks[given.matrix.family(name)]
+    builds = given.matrix.builds(framework, given.target.platform or "")
+    versions = {build.version for build in builds if name in (build.name, framework.name)}
+    for line in (*question.requirements, *question.constraints):
+        if line.name == name:
+            versions = set(line.specifier.filter(versions, prereleases=True))
+    return max(versions, default=Version("0"))

@@ -1,0 +1,42 @@
+"""A lock: what every output is made from."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from packaging.version import Version
+
+from pip_gpu.index.listings import File
+from pip_gpu.inputs.lines import RequirementLine
+from pip_gpu.selection.model import Plan
+
+
+class LockedPackage(NamedTuple):
+    """One package, and exactly where it comes from."""
+
+    name: str  # empty for an editable project, whose name is known only once it is built
+    version: Version | None  # None for a folder or a repository, for the same reason
+    files: tuple[File, ...] = ()  # those that the target can use; the first is the one to install
+    direct: RequirementLine | None = None  # the URL or folder that it was asked for by
+    by_url: bool = False  # its file is on none of the indexes that an installer is given
+    extras: tuple[str, ...] = ()
+
+    @property
+    def is_installed(self) -> bool:
+        """Whether the environment has it already, whole and in this version, so that it needs no file."""
+        return not self.files and not self.direct
+
+
+@dataclass(frozen=True)
+class Lock:
+    """The plan, and every package that goes with it. Where no resolver was asked, it has the plan alone."""
+
+    plan: Plan
+    packages: tuple[LockedPackage, ...] = ()
+    aliases: tuple[str, ...] = ()  # names such as plain `cupy`, which a dependency asks for and a chosen build meets
+
+    @property
+    def versions(self) -> dict[str, Version]:
+        """The version of each package that has one."""
+        return {package.name: package.version for package in self.packages if package.version}

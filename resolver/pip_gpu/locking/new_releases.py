@@ -1,0 +1,164 @@
+"""Rows for the builds that the matrix does not know, or only assumes, read from their wheels."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from packaging.version import Version
+
+from pip_gpu.binaries.measure import measure, on_platform, pythons_of
+from pip_gpu.errors import UsageError
+from pip_gpu.index.listings import File, file_at
+from pip_gpu.locking.catalogue import Catalogue
+from pip_gpu.matrix.framework import Framework
+from pip_gpu.matrix.model import Matrix
+from pip_gpu.matrix.rows import Build, Row, backend_cuda
+from pip_gpu.reporter import Reporter
+from pip_gpu.selection.requirements import FrameworkRequirement
+from pip_gpu.selection.search import Selection
+
+_MAX_NEW = 4  # unknown releases read for one distribution and backend
+_RECENT_BACKENDS = 5
+
+
+class NewReleases:
+    """Looks at each framework's pages once, and keeps a warning for each wheel that tells too little."""
+
+    def __init__(self, catalogue: Catalogue, reporter: Reporter) -> None:
+        self.warnings: list[str] = []
+        self._catalogue, self._reporter = catalogue, reporter
+        self._platform = catalogue.target.platform or ""
+        self._explored: set[tuple[str, bool]] = set()
+
+    def extended(self, selection: Selection) -> Matrix:
+        """The selection's matrix, with any rows that could change its outcome; the same object if there are none."""
+        matrix, choices = selection.given.matrix, selection.choices
+        if choices is not None and all(choice.kept for choice in choices):
+            return matrix
+        grown = self._explore(selection, on_torch_index=False)
+        if grown is matrix and not _leads_with_newest(selection):
+            grown = self._explore(selection, on_torch_index=True)
+        for choice in choices or ():
+            if choice.build.evidence == "assumed" and not choice.kept:
+                grown = grown.with_rows(choice.build.name, self._confirm(choice.build, selection))
+        return grown
+
+    def _confirm(self, build: Build, selection: Selection) -> Row:
+        """The row of an assumed build. If its wheel shows no code, it exists, and what it holds is still assumed."""
+        location, matrix = self._catalogue.locate(build, selection), selection.given.matrix
+        assert location
+        row = self._measure(location.file, matrix.frameworks[build.framework], matrix)
+        if row and (row.sass or row.ptx):
+            return row._replace(python=build.pythons)
+        return Row(
+            evidence="documented",
+            source="index",
+            versions=(build.version,),
+            platforms=(self._platform,),
+            backends=(build.backend,),
+            cuda=build.cuda,
+            sass=build.code.sass,
+            ptx=build.code.ptx,
+            needs=build.needs,
+            brings=build.brings,
+        )
+
+    def _explore(self, selection: Selection, on_torch_index: bool) -> Matrix:
+        matrix, goal = selection.given.matrix, selection.goal
+        for name, asked in goal.frameworks.items():
+            framework = matrix.frameworks[name]
+            readable = framework.measured and self._platform in framework.measured_on
+            if not readable or goal.profile.vendor not in ("", "nvidia") or (name, on_torch_index) in self._explored:
+                continue
+            self._explored.add((name, on_torch_index))
+            for listing in self._listings(framework, selection, on_torch_index):
+                for wheels in self._unknown(listing, framework, selection, on_torch_index):
+                    if row := self._new_row(wheels, framework, asked, matrix):
+                        matrix = matrix.with_rows(wheels[0].project, row)
+        return matrix
+
+    def _listings(self, framework: Framework, selection: Selection, on_torch_index: bool) -> Iterator[list[File]]:
+        """The files of each distribution, or of each backend, that may have new releases."""
+        asked, matrix = selection.goal.frameworks[framework.name], selection.given.matrix
+        if asked.url:
+            yield [file for file in [file_at(asked.url)] if file and not on_torch_index]
+        elif on_torch_index:
+            leader = matrix.frameworks[framework.follows or framework.name]
+            for backend in self._backends(leader, asked.backend or selection.goal.backend):
+                files = self._catalogue.torch_index.files(framework.name, backend)
+                yield [file for file in files if file.version.local == backend]
+        else:
+            for name in [asked.distribution] if asked.distribution else _live_distributions(framework, self._platform):
+                yield self._catalogue.index.files(name)
+
+    def _backends(self, leader: Framework, forced: str) -> list[str]:
+        """The backends that may get new releases: the latest known, and any later ones on the index's front page."""
+        known = {build.backend for build in leader.own_builds(self._platform) if backend_cuda(build.backend)}
+        if not known or forced:
+            return [forced] if known else []
+        recent = sorted(known, key=backend_cuda)[-_RECENT_BACKENDS:]
+        listed = self._catalogue.torch_index.cuda_backends
+        return sorted({*recent, *(backend for backend in listed if backend_cuda(backend) > backend_cuda(recent[0]))})
+
+    def _unknown(
+        self, files: list[File], framework: Framework, selection: Selection, on_torch_index: bool
+    ) -> list[list[File]]:
+        """The wheels of the latest releases that could be chosen and have no row, each with the one to read first."""
+        asked = selection.goal.frameworks[framework.name]
+        builds = selection.given.matrix.builds(framework, self._platform)
+        known = {(build.name, build.full_version) for build in builds}
+        newest = max((build.version for build in builds), default=Version("0"))
+        unknown: dict[Version, list[File]] = {}
+        for file in files:
+            version = file.version
+            in_own_folder = version.local and not on_torch_index  # the user put it there, however old it is
+            is_recent = asked.pinned or in_own_folder or Version(version.public) >= newest
+            if is_recent and not file.yanked and (file.project, str(version)) not in known:
+                unknown.setdefault(version, []).append(file)
+        releases = [self._readable(unknown[version], framework, asked) for version in sorted(unknown)]
+        return list(filter(None, releases))[-_MAX_NEW:]
+
+    def _readable(self, files: list[File], framework: Framework, asked: FrameworkRequirement) -> list[File]:
+        """A pinned release is read even if its wheels are for other Pythons, so that the advice can name one."""
+        prereleases = self._catalogue.index.sources.pre or asked.pinned
+        if not asked.specifier(framework.name).contains(files[0].version.public, prereleases=prereleases):
+            return []
+        wheels = on_platform(files, self._platform)
+        fitting = self._catalogue.usable(wheels)
+        return [*fitting, *wheels] if fitting or asked.pinned else []
+
+    def _new_row(
+        self, wheels: list[File], framework: Framework, asked: FrameworkRequirement, matrix: Matrix
+    ) -> Row | None:
+        self._reporter.note(f"Reading {wheels[0].filename}, which the matrix does not know")
+        row = self._measure(wheels[0], framework, matrix)
+        if not row:
+            return None
+        if row.cuda and not (row.sass or row.ptx or framework.follows or framework.thin):
+            self.warnings.append(f"Cannot tell which GPUs {wheels[0].filename} supports.")
+            if not asked.pinned:
+                return None
+        return row._replace(python=pythons_of(wheels))
+
+    def _measure(self, file: File, framework: Framework, matrix: Matrix) -> Row | None:
+        try:
+            return measure([file], self._platform, framework, matrix, self._catalogue.index.http)
+        except UsageError as error:
+            self.warnings.append(f"{file.filename} was passed over. {error.message}")
+            return None
+
+
+def _leads_with_newest(selection: Selection) -> bool:
+    """Whether the first framework got its very best build, so that PyTorch's index can have nothing better."""
+    if not selection.choices:
+        return False
+    first = selection.choices[0]
+    return first.kept or first.build is selection.rankings[first.build.framework].builds[0]
+
+
+def _live_distributions(framework: Framework, platform: str) -> list[str]:
+    """Those that still get releases: cupy-cuda12x, and not cupy-cuda80."""
+    builds = framework.own_builds(platform)
+    newest_major = max((build.version.major for build in builds), default=0)
+    live = {build.name for build in builds if build.version.major == newest_major and build.vendor != "amd"}
+    return sorted(live or framework.distributions)

@@ -1,0 +1,78 @@
+"""From the resolver's answer to the packages of a lock. Here, and nowhere else, their files are chosen."""
+
+from __future__ import annotations
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from packaging.version import Version
+
+from pip_gpu.environment.state import InstalledState
+from pip_gpu.errors import InstallerError, strip_credentials
+from pip_gpu.index.listings import File, file_at
+from pip_gpu.inputs.lines import RequirementLine, parse_line
+from pip_gpu.inputs.request import Request
+from pip_gpu.locking.catalogue import Catalogue
+from pip_gpu.locking.model import LockedPackage
+from pip_gpu.locking.solvers import ResolvedPackage, Solution
+
+_PARALLEL = 8
+
+
+def locked_packages(
+    solution: Solution, request: Request, state: InstalledState, catalogue: Catalogue
+) -> tuple[LockedPackage, ...]:
+    """Every package of the answer that is more than an alias, by name."""
+    packages = [package for package in solution.packages if not (package.stub and package.stub.is_alias)]
+    broken = state.needing_repair({package.name for package in packages})
+
+    def locked(package: ResolvedPackage) -> LockedPackage:
+        name, version = package.name, package.version
+        if not version:
+            return _direct(package, request)
+        present = state.distributions.get(name)
+        if present and present.version == version and name not in broken:
+            return LockedPackage(name, version, extras=package.extras)
+        if package.file:
+            return LockedPackage(name, version, (package.file,), by_url=True, extras=package.extras)
+        return _from_sources(name, version, request, catalogue)._replace(extras=package.extras)
+
+    with ThreadPoolExecutor(_PARALLEL) as pool:
+        return tuple(sorted(pool.map(locked, packages), key=lambda package: package.name))
+
+
+def _from_sources(name: str, version: Version, request: Request, catalogue: Catalogue) -> LockedPackage:
+    if files := catalogue.files(name, version):
+        from_source = catalogue.index.sources.builds_from_source(name)
+        return LockedPackage(name, version, _preferred(files, request.hashes_for(name, version), from_source))
+    if file := catalogue.on_torch_index(name, version):  # an installed build that has to be repaired
+        return LockedPackage(name, version, (file,), by_url=True)
+    raise InstallerError(f"The sources have no file of {name} {version} for this target.")
+
+
+def _preferred(files: list[File], hashes: tuple[str, ...], from_source: bool) -> tuple[File, ...]:
+    """Those that the user's hashes may allow; and of them the wheels, unless there are none or --no-binary objects."""
+    allowed = [file for file in files if not file.sha256 or f"sha256:{file.sha256}" in hashes]
+    files = sorted(allowed, key=lambda file: not file.sha256) if hashes and allowed else files
+    if from_source:
+        return tuple(sorted(files, key=lambda file: bool(file.tags)))
+    return tuple([file for file in files if file.tags] or files)
+
+
+def _direct(package: ResolvedPackage, request: Request) -> LockedPackage:
+    """The resolver drops credentials and settings from what it prints, so the user's own line is better."""
+    printed = parse_line(package.direct.removeprefix("-e "), editable=package.direct.startswith("-e "))
+    same = (line for line in request.lines if line.url and _is_same(line, package.name, printed))
+    line = replace(next(same, printed), name=package.name, extras=())
+    file = None if line.editable else file_at(line.url)
+    if not file:
+        return LockedPackage(package.name, None, direct=line)
+    return LockedPackage(package.name or file.project, file.version, (file,), line, by_url=True)
+
+
+def _is_same(line: RequirementLine, name: str, printed: RequirementLine) -> bool:
+    def place(url: str) -> str:
+        return re.split(r"[#@]", strip_credentials(url))[0].rstrip("/")
+
+    return line.name == name != "" or place(line.url) == place(printed.url)

@@ -1,0 +1,134 @@
+"""A selection as a question for the resolver, in parts that an experiment can leave out one by one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from pip_gpu.compat.candidate import Candidate, library_wheels
+from pip_gpu.environment.state import InstalledState
+from pip_gpu.inputs.lines import RequirementLine, parse_line
+from pip_gpu.locking.catalogue import Catalogue
+from pip_gpu.locking.solvers import SolverInput, as_constraints, uses_uv
+from pip_gpu.locking.stubs import Stub, alias_stubs, any_release_stubs, file_stubs, installed_stubs
+from pip_gpu.selection.additions import LibraryPins, from_rules
+from pip_gpu.selection.model import Choice, SelectionInput
+from pip_gpu.selection.plan import front_end_extras, pin_of
+from pip_gpu.selection.search import Selection
+
+
+class Part(NamedTuple):
+    """All that one candidate adds to the question."""
+
+    candidate: Candidate
+    requirements: tuple[RequirementLine, ...]
+    constraints: tuple[RequirementLine, ...] = ()
+    stubs: tuple[Stub, ...] = ()
+    choice: Choice | None = None  # None for the library wheels
+
+
+@dataclass(frozen=True)
+class Pinning:
+    """The chosen builds, and the rest of the request."""
+
+    selection: Selection
+    rest: SolverInput
+    builds: tuple[Part, ...]
+
+    def question(self, parts: Sequence[Part]) -> SolverInput:
+        """The rest of the request with some parts. A framework that is left out may then have any release."""
+        given = self.selection.given
+        present = {part.choice.build.framework for part in parts if part.choice}
+        relaxed = [name for name in self.selection.rankings if name not in present and uses_uv(given.target)]
+        question = with_parts(self.rest, parts)
+        return replace(question, stubs=(*question.stubs, *release_stubs(given, relaxed)))
+
+    def alone(self, part: Part) -> SolverInput:
+        """One part with nothing that the user asked for beside it."""
+        return replace(self, rest=replace(self.rest, requirements=(), constraints=())).question([part])
+
+
+def with_parts(question: SolverInput, parts: Sequence[Part]) -> SolverInput:
+    """The parts' requirements go first, since the resolver favours those that it meets first."""
+    stubs = [stub for part in parts for stub in part.stubs]
+    return replace(
+        question,
+        requirements=(*(line for part in parts for line in part.requirements), *question.requirements),
+        constraints=(*question.constraints, *(line for part in parts for line in part.constraints)),
+        stubs=tuple({(stub.name, stub.version): stub for stub in (*question.stubs, *stubs)}.values()),
+    )
+
+
+def release_stubs(given: SelectionInput, frameworks: Iterable[str]) -> tuple[Stub, ...]:
+    """Stubs for every release of some frameworks."""
+    matrix, platform = given.matrix, given.target.platform or ""
+    return tuple(stub for name in frameworks for stub in any_release_stubs(matrix.frameworks[name], matrix, platform))
+
+
+def preferences(given: SelectionInput, state: InstalledState, pins: Mapping[str, Version]) -> dict[str, Version]:
+    """The versions that the resolver should keep where it can: a regenerated file's, the installed, the retargeted."""
+    upgraded = given.request.upgraded
+    installed = {name: dist.version for name, dist in state.distributions.items() if name not in upgraded}
+    return {**pins, **installed, **given.request.preferred}
+
+
+def pin(selection: Selection, state: InstalledState, pins: Mapping[str, Version], catalogue: Catalogue) -> Pinning:
+    """Turn the chosen builds into requirements. `pins` are the versions in a file that is being regenerated."""
+    given, choices = selection.given, selection.choices or []
+    builds = tuple(_build_part(choice, selection, state, catalogue) for choice in choices)
+    chosen = {choice.build.name for choice in choices}
+    aliases = {stub.name for part in builds for stub in part.stubs if stub.is_alias}
+    # The selection has met the constraints on builds. `cupy<0` bars the source build, and must not bar the alias.
+    constraints = [
+        line
+        for line in (*given.request.constraints, *given.installed_constraints)
+        if not given.matrix.is_build(line.name) and not (line.name in aliases and str(line.specifier) == "<0")
+    ]
+    rest = SolverInput(
+        target=given.target,
+        requirements=tuple(sorted(selection.goal.others, key=str)),
+        constraints=as_constraints(constraints),
+        build_constraints=from_rules(choices, "build_constraints"),
+        only_binary=from_rules(choices, "only_binary"),
+        preferences={name: version for name, version in preferences(given, state, pins).items() if name not in chosen},
+        stubs=installed_stubs(state) if uses_uv(given.target) else (),
+    )
+    return Pinning(selection, rest, builds)
+
+
+def _build_part(choice: Choice, selection: Selection, state: InstalledState, catalogue: Catalogue) -> Part:
+    build, goal = choice.build, selection.goal
+    stubs = _build_stubs(choice, selection, state, catalogue)
+    # `==2.7.1` accepts any label. That lets a stub in, which is then preferred; without one it would let 2.7.1+cpu in.
+    operator = "==" if stubs else "==="
+    exact = replace(pin_of(choice, goal), url="", specifier=SpecifierSet(f"{operator}{build.full_version}"))
+    added = lines_of(choice.candidate, (*from_rules([choice], "requires"), *front_end_extras([choice], goal)))
+    aliases = alias_stubs(build, goal.profile.matrix.frameworks[build.framework])
+    constraints = [*from_rules([choice], "constraints"), *(f"{stub.name}=={stub.wheel_version}" for stub in aliases)]
+    return Part(choice.candidate, (exact, *added), lines_of(choice.candidate, constraints), (*stubs, *aliases), choice)
+
+
+def _build_stubs(choice: Choice, selection: Selection, state: InstalledState, catalogue: Catalogue) -> list[Stub]:
+    """A build needs a stub unless the resolver will find it in the sources."""
+    if selection.is_on_disk(choice):
+        dist = state.distributions[choice.build.name]
+        return [Stub(dist.name, dist.version, tuple(map(str, dist.requires)))]
+    location = catalogue.locate(choice.build, selection)
+    return list(file_stubs(location.file, choice.build.backend, catalogue)) if location and location.outside else []
+
+
+def library_parts(libraries: LibraryPins) -> list[Part]:
+    """The part for the CUDA library wheels; none if no wheels are needed."""
+    if not libraries.cuda:
+        return []
+    candidate = library_wheels(libraries.cuda)
+    return [Part(candidate, lines_of(candidate, libraries.requirements), lines_of(candidate, libraries.ceilings))]
+
+
+def lines_of(candidate: Candidate, texts: Iterable[str]) -> tuple[RequirementLine, ...]:
+    """Requirements that pip-gpu adds for a candidate."""
+    return tuple(replace(parse_line(text), needed_by=str(candidate)) for text in texts)

@@ -1,0 +1,147 @@
+"""When nothing fits: the smallest changes that might lift the limit, each as the input to try."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from pip_gpu.compat.check import check_target
+from pip_gpu.compat.incompatibility import Unavailable
+from pip_gpu.compat.profile import TargetProfile
+from pip_gpu.cuda import dotted, numbers
+from pip_gpu.inputs.lines import RequirementLine
+from pip_gpu.machines.model import Host, Python, Target
+from pip_gpu.machines.target import with_named_driver
+from pip_gpu.matrix.rows import ANY
+from pip_gpu.selection.goal import Goal
+from pip_gpu.selection.model import SelectionInput
+from pip_gpu.selection.requirements import is_planned, pinned_cuda, releases_of
+
+MAX_GPU_KINDS = 8  # that get advice of their own
+_LATER_GLIBCS = ((2, 17), (2, 28), (2, 35))
+
+
+class Proposal(NamedTuple):
+    """One change, in words and as an input."""
+
+    change: str
+    given: SelectionInput
+
+
+def proposals(given: SelectionInput, goal: Goal) -> Iterator[Iterator[Proposal]]:
+    """For each kind of change, the proposals from the smallest up. Those that keep the user's versions come first."""
+    yield _without_forcing(given, goal)
+    yield _other_drivers(given, goal)
+    yield _other_pythons(given, goal)
+    yield _later_glibcs(given)
+    yield _other_sources(given)
+    yield _other_builds(given)
+
+
+def for_each_gpu(given: SelectionInput) -> Iterator[Proposal]:
+    """The same request for each kind of GPU alone."""
+    target = given.target
+    for capability in target.capabilities[:MAX_GPU_KINDS] if len(target.capabilities) > 1 else ():
+        narrowed = (replace(h, gpus=tuple(g for g in h.gpus if g.capability == capability)) for h in target.hosts)
+        hosts = tuple(host for host in narrowed if host.gpus)
+        name = min(str(host.gpus[0]) for host in hosts)
+        yield Proposal(f"for {name} alone", replace(given, target=replace(target, hosts=hosts)))
+
+
+def _without_forcing(given: SelectionInput, goal: Goal) -> Iterator[Proposal]:
+    forced = {"--backend": goal.backend, "--toolkit": goal.toolkit, "the pins on CUDA libraries": goal.cuda_pins}
+    names = [name for name, value in forced.items() if value]
+    if names and given.target.gpus:
+        lines = tuple(line for line in given.request.lines if not pinned_cuda(line))
+        request = replace(given.request, lines=lines, backend="", toolkit=())
+        yield Proposal(f"without {' and '.join(names)}", replace(given, request=request))
+
+
+def _other_drivers(given: SelectionInput, goal: Goal) -> Iterator[Proposal]:
+    """Later drivers; and earlier ones, where the named driver has dropped a GPU."""
+    target, matrix = given.target, given.matrix
+    if goal.cpu or not target.driver:
+        return
+    windows = all(map(target.windows_numbering, target.hosts))
+    now = numbers(target.driver)[0]
+    branches = sorted({numbers(driver.pick(windows))[0] for t in matrix.toolkits for driver in (t.driver, t.floor)})
+    later = [branch for branch in branches if branch >= now]
+    earlier = branches[: len(branches) - len(later)] if any(check_target(goal.profile)) else []
+
+    def moved(host: Host, branch: int) -> Host:
+        is_newer_already = numbers(host.driver or "0")[0] > branch >= now
+        return host if is_newer_already else with_named_driver(host, str(branch), windows, matrix)
+
+    for branch in [*later, *reversed(earlier)]:
+        changed = replace(target, hosts=tuple(moved(host, branch) for host in target.hosts))
+        if not any(check_target(TargetProfile.of(changed, matrix))):
+            yield Proposal(f"with driver {branch}", replace(given, target=changed))
+
+
+def _other_pythons(given: SelectionInput, goal: Goal) -> Iterator[Proposal]:
+    """The Pythons that the frameworks have wheels for, nearest first."""
+    target = given.target
+    assert target.python and target.platform
+    builds = (build for name in goal.frameworks for build in given.matrix.frameworks[name].own_builds(target.platform))
+    listed = {text for build in builds if isinstance(build.pythons, tuple) for text in build.pythons}
+    versions = {numbers(text) for text in listed - {str(target.python)} if not text.endswith("t")}
+    now = target.python.version[1] if target.python.version[0] == 3 else 4
+    for version in sorted((v for v in versions if v >= (3, 5)), key=lambda v: (abs(v[1] - now), -v[1])):
+        python = Python.usual(version, False, target.platform)
+        yield Proposal(f"with Python {python}", _on_other_system(given, replace(target, python=python)))
+
+
+def _later_glibcs(given: SelectionInput) -> Iterator[Proposal]:
+    target = given.target
+    for glibc in _LATER_GLIBCS if (target.platform or "").startswith("linux") else ():
+        if glibc > (target.glibc or ()):
+            yield Proposal(f"with glibc {dotted(glibc)}", _on_other_system(given, replace(target, glibc=glibc)))
+
+
+def _on_other_system(given: SelectionInput, target: Target) -> SelectionInput:
+    """Another system has nothing installed, and the sources may have other wheels for it."""
+    ruled_out = tuple(one for one in given.ruled_out if not isinstance(one.evidence, Unavailable))
+    return SelectionInput(
+        given.request,
+        target,
+        given.matrix,
+        dependencies=given.dependencies,
+        ruled_out=ruled_out,
+        offline=given.offline,
+        torch_index=given.torch_index,
+    )
+
+
+def _other_sources(given: SelectionInput) -> Iterator[Proposal]:
+    """Only the matrix can speak for sources that are not in use, so this is tried offline."""
+    elsewhere = replace(given, offline=True, torch_index=True)
+    if given.offline and not given.torch_index:
+        yield Proposal("with PyTorch's index", elsewhere)
+    elif given.ruled_out and all(isinstance(one.evidence, Unavailable) for one in given.ruled_out):
+        yield Proposal("from other sources", elsewhere)
+
+
+def _other_builds(given: SelectionInput) -> Iterator[Proposal]:
+    """Free one framework from what the user said about it, and then all: first its build, and then its version."""
+    request, matrix = given.request, given.matrix
+    said = [line for line in (*request.lines, *request.constraints) if is_planned(line, matrix)]
+    narrowing = [line for line in said if line.specifier or line.extras or line.name not in matrix.frameworks]
+    names = sorted({matrix.family(line.name) for line in narrowing})
+    for freed in [*([name] for name in names), *([names] if len(names) > 1 else [])]:
+        for keep_versions in (True, False):
+            yield Proposal(f"another build of {' and '.join(freed)}", _freed(given, freed, keep_versions))
+
+
+def _freed(given: SelectionInput, frameworks: Collection[str], keep_versions: bool) -> SelectionInput:
+    def freed(line: RequirementLine) -> RequirementLine:
+        name = given.matrix.family(line.name)
+        if name not in frameworks:
+            return line
+        return RequirementLine(name, specifier=releases_of(line) if keep_versions else ANY)
+
+    request = given.request
+    constraints = tuple(
+        line for line in request.constraints if keep_versions or given.matrix.family(line.name) not in frameworks
+    )
+    return replace(given, request=replace(request, lines=tuple(map(freed, request.lines)), constraints=constraints))

@@ -1,0 +1,143 @@
+"""The ways to run one build: it must be what was asked for, and pass `check` on some CUDA libraries."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cache
+
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+from pip_gpu.compat.candidate import Candidate, Runtime, make_candidate
+from pip_gpu.compat.check import check_alone
+from pip_gpu.compat.facts import facts_of_build
+from pip_gpu.compat.incompatibility import Evidence, Incompatibility, OnlyPtx, Stated, UnknownGpu
+from pip_gpu.cuda import Numbers, dotted
+from pip_gpu.matrix.libraries import is_library
+from pip_gpu.matrix.rows import Build, as_version, backend_cuda
+from pip_gpu.selection.additions import filled_in
+from pip_gpu.selection.goal import Goal
+from pip_gpu.selection.model import Choice
+from pip_gpu.selection.runtimes import runtimes_for
+
+
+class Unfit(Exception):
+    """A build cannot be chosen."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        self.evidence = evidence
+
+
+def ways_to_run(build: Build, goal: Goal) -> list[Choice]:
+    """A choice for each set of libraries that the build can run on, best first. Raises Unfit if there is none."""
+    framework = goal.profile.matrix.frameworks[build.framework]
+    _refuse(goal.frameworks[framework.name].mismatch(build))
+    candidate = make_candidate(build.name, Version(build.full_version), facts_of_build(build, framework), goal.profile)
+    bare = _checked(build, candidate.on(Runtime()), goal)
+    if goal.cpu:
+        _refuse(_not_for_cpu(build, goal))
+        return [bare._replace(cuda=())]
+    if not (build.cuda and framework.libraries):
+        _refuse(_not_the_forced_backend(build, goal))
+        return [bare]
+
+    ways, failures = [], []
+    for runtime in runtimes_for(candidate, goal):
+        try:
+            _refuse(_not_the_forced_cuda(runtime.cuda, goal))
+            ways.append(_checked(build, candidate.on(runtime), goal))
+        except Unfit as failure:
+            failures.append(failure)
+    if not ways:
+        raise failures[0] if failures else Unfit(Stated(_no_runtime(build, goal)))
+    return ways
+
+
+def _refuse(reason: str | None) -> None:
+    if reason:
+        raise Unfit(Stated(reason))
+
+
+def _checked(build: Build, candidate: Candidate, goal: Goal) -> Choice:
+    """The choice, with a warning for all that is less than certain."""
+    uncertain = []
+    for incompatibility in check_alone(candidate, goal.profile):
+        if incompatibility.certain:
+            raise Unfit(incompatibility.evidence)
+        uncertain.append(incompatibility)
+    warnings = [*(rule.warning for rule in candidate.rules if rule.warning), *map(_warning, uncertain)]
+    jit = any(isinstance(one.evidence, OnlyPtx) for one in uncertain)
+    return Choice(build, candidate, candidate.cuda, jit, warnings=tuple(warnings))
+
+
+def _warning(incompatibility: Incompatibility) -> str:
+    evidence, framework = incompatibility.evidence, incompatibility.candidates[0].framework
+    if isinstance(evidence, UnknownGpu) and framework:
+        return f"{incompatibility}. {framework.unknown_gpu_advice}".strip()
+    if isinstance(evidence, OnlyPtx):
+        return f"{incompatibility}."
+    return f"It may be that the chosen build {evidence}."
+
+
+def _not_for_cpu(build: Build, goal: Goal) -> str | None:
+    framework = goal.profile.matrix.frameworks[build.framework]
+    if not framework.runs_on_cpu:
+        return "runs on GPUs only"
+    return "is not a CPU build" if goal.backend and build.cuda and not framework.follows else None
+
+
+def _not_the_forced_backend(build: Build, goal: Goal) -> str | None:
+    """For a build that brings its own libraries. A companion is held to its leader instead."""
+    if build.backend == "cpu":
+        return "is a CPU build"
+    if not build.cuda:
+        return (
+            f"is not for --backend {goal.backend}" if goal.backend and build.backend not in ("", goal.backend) else None
+        )
+    if goal.profile.matrix.frameworks[build.framework].follows:
+        return None
+    if goal.backend and build.cuda != backend_cuda(goal.backend):
+        return f"is for CUDA {dotted(build.cuda)}, not for --backend {goal.backend}"
+    return _not_the_forced_cuda(build.cuda, goal)
+
+
+def _not_the_forced_cuda(cuda: Numbers, goal: Goal) -> str | None:
+    if goal.backend and cuda[:1] != backend_cuda(goal.backend)[:1]:
+        return f"is for CUDA {dotted(cuda)}, not for --backend {goal.backend}"
+    pins = goal.cuda_pins
+    if pins and not (cuda[0] in pins and as_version(cuda) in pins[cuda[0]]):
+        pinned = " and ".join(str(minors).lstrip("=") or str(major) for major, minors in sorted(pins.items()))
+        return f"is for CUDA {dotted(cuda)}, and the requested libraries are for CUDA {pinned}"
+    return None
+
+
+def _no_runtime(build: Build, goal: Goal) -> str:
+    major = goal.frameworks[build.framework].major
+    if major not in (0, build.cuda[0]):
+        return f"is not for CUDA {major}"
+    if goal.profile.jetson:
+        return f"does not work with this Jetson's CUDA {dotted(goal.profile.cuda)}"
+    return f"does not work with CUDA toolkit {dotted(goal.toolkit)}"
+
+
+def with_requirements(choice: Choice, trust_row: bool) -> Choice:
+    """The choice with the requirements that the matrix knows it to have, so that `check` can see a clash.
+
+    The rules' are added by the plan, so they always hold. The row's only foretell what a resolver would read.
+    """
+    requirements = list(_added_requirements(choice))
+    if trust_row:
+        requirements += [
+            need for need in choice.build.depends if choice.libraries != "system" or not is_library(need.name)
+        ]
+    return choice._replace(candidate=choice.candidate._replace(requirements=tuple(requirements)))
+
+
+def _added_requirements(choice: Choice) -> Iterator[Requirement]:
+    for rule in choice.rules:
+        for template in (*rule.requires, *rule.constraints):
+            if "{version}" not in template:  # that is the build itself
+                yield _parsed(filled_in(template, choice))
+
+
+_parsed = cache(Requirement)

@@ -1,0 +1,24 @@
+"""Planning from the matrix alone."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from pip_gpu.selection.freeze import with_lines_explained
+from pip_gpu.selection.model import Plan, SelectionInput
+from pip_gpu.selection.no_fit import by_the_matrix, no_fit_error
+from pip_gpu.selection.plan import make_plan
+from pip_gpu.selection.search import Selection, select
+
+
+def select_offline(given: SelectionInput, torch_index: bool) -> Selection:
+    """Select among the builds that the matrix vouches for. `torch_index` tells whether PyTorch's index is on."""
+    return select(replace(given, offline=True, torch_index=torch_index))
+
+
+def plan_offline(given: SelectionInput, torch_index: bool) -> Plan:
+    """The plan for that selection. Raises NoFitError, with the binding limit and the changes that would fit."""
+    selection = select_offline(given, torch_index)
+    if selection.choices is None:
+        raise with_lines_explained(no_fit_error(selection, by_the_matrix), selection)
+    return make_plan(selection)

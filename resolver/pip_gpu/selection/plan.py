@@ -1,0 +1,158 @@
+"""From the chosen builds to a plan: their requirements, the driver that they need, and what to tell the user."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+
+from packaging.specifiers import SpecifierSet
+
+from pip_gpu.cuda import JETSONS, dotted, numbers
+from pip_gpu.inputs.lines import RequirementLine
+from pip_gpu.machines.model import Target
+from pip_gpu.machines.target import host_warnings
+from pip_gpu.selection.additions import LibraryPins, from_rules, library_pins
+from pip_gpu.selection.fleet import holdback
+from pip_gpu.selection.goal import Goal
+from pip_gpu.selection.model import Choice, Plan, Rejection
+from pip_gpu.selection.search import Selection
+
+
+def make_plan(selection: Selection, libraries: LibraryPins | None = None) -> Plan:
+    """The plan for a selection that found a set. `libraries` replace the usual pins of the CUDA library wheels."""
+    assert selection.choices is not None
+    goal, choices = selection.goal, _with_leaders_cuda(selection.choices)
+    libraries = libraries or library_pins(choices, goal)
+    passed_over = [_passed_over(selection, choice) for choice in selection.choices]
+    held_back = holdback(selection) if any(passed_over) else None
+    return Plan(
+        target=selection.given.target,
+        choices=tuple(choices),
+        pins=tuple(pin_of(choice, goal) for choice in choices),
+        additions=(*libraries.requirements, *from_rules(choices, "requires"), *front_end_extras(choices, goal)),
+        others=tuple(sorted(goal.others, key=str)),
+        bounds=from_rules(choices, "constraints"),
+        ceilings=libraries.ceilings,
+        build_constraints=from_rules(choices, "build_constraints"),
+        only_binary=from_rules(choices, "only_binary"),
+        helpers=_helpers(choices),
+        min_driver=_min_driver(choices, goal),
+        warnings=tuple(dict.fromkeys([*_warnings(selection), *([str(held_back)] if held_back else [])])),
+        rejected=tuple(rejection for some in passed_over for rejection in some),
+        why_not_newest=tuple(_why_not_newest(choices, passed_over)),
+        cpu=goal.cpu,
+        held_back_by=held_back.labels if held_back else (),
+    )
+
+
+def _with_leaders_cuda(choices: Sequence[Choice]) -> list[Choice]:
+    """A companion runs on the CUDA of its leader, whatever it was built with."""
+    cuda_of = {choice.build.framework: choice.cuda for choice in choices}
+    return [choice._replace(cuda=cuda_of.get(choice.leader, choice.cuda)) for choice in choices]
+
+
+def _helpers(choices: Sequence[Choice]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(rule.helper for choice in choices for rule in choice.rules if rule.helper))
+
+
+def pin_of(choice: Choice, goal: Goal) -> RequirementLine:
+    """The requirement for exactly that build."""
+    build, asked = choice.build, goal.frameworks[choice.build.framework]
+    extras = () if goal.profile.matrix.frameworks[build.framework].front_end else asked.extras
+    return RequirementLine(build.name, extras, SpecifierSet(f"=={build.full_version}"), asked.url)
+
+
+def front_end_extras(choices: Sequence[Choice], goal: Goal) -> list[str]:
+    """Extras such as jax[k8s] belong to the front end, and not to the plugin that is pinned."""
+    names = sorted(choice.build.framework for choice in choices)
+    front_ends = [name for name in names if goal.profile.matrix.frameworks[name].front_end]
+    return [
+        str(RequirementLine(name, goal.frameworks[name].extras)) for name in front_ends if goal.frameworks[name].extras
+    ]
+
+
+def _min_driver(choices: Sequence[Choice], goal: Goal) -> str | None:
+    matrix, target = goal.profile.matrix, goal.profile.target
+    windows = all(map(target.windows_numbering, target.hosts))
+    needed = []
+    for choice in (choice for choice in choices if choice.cuda):
+        toolkit = matrix.toolkit(max(choice.cuda, choice.build.cuda) if choice.jit else choice.cuda)
+        needed.append((toolkit.driver if choice.needs_full_driver else toolkit.floor).pick(windows))
+        needed += filter(None, (rule.min_driver for rule in choice.rules))
+    if needed and goal.profile.gpus:  # and the least that any of the GPUs needs
+        needed.append(min((matrix.driver_range(gpu, windows)[0] for gpu in goal.profile.gpus), key=numbers))
+    return max(needed, key=numbers, default=None)
+
+
+def _passed_over(selection: Selection, choice: Choice) -> list[Rejection]:
+    """The builds that would have come before the choice."""
+    reasons = selection.reasons(choice.build.framework, selection.choices or ())
+    return [
+        Rejection(build.name, build.full_version, str(evidence))
+        for build, evidence in takewhile(lambda pair: pair[0] is not choice.build, reasons)
+        if build.backend != "cpu" and build.label != choice.build.label
+    ]
+
+
+def _why_not_newest(choices: Sequence[Choice], passed_over: Sequence[list[Rejection]]) -> Iterator[Rejection]:
+    for choice, rejections in zip(choices, passed_over):
+        chosen_release = choice.build.name, str(choice.build.version)
+        for best in [] if choice.leader else rejections[:1]:
+            if (best.name, best.version.partition("+")[0]) != chosen_release:
+                yield best
+
+
+def _warnings(selection: Selection) -> Iterator[str]:
+    goal, target, choices = selection.goal, selection.given.target, selection.choices or []
+    yield from sorted({text for host in target.hosts for text in host_warnings(host, goal.profile.matrix)})
+    if goal.cpu:
+        yield "These builds are for the CPU; nothing here will use a GPU."
+    elif choices and not target.gpus:
+        yield "No GPU is known, so the builds were not checked against one; set --gpu."
+    for choice in choices:
+        yield from filter(None, (*choice.warnings, choice.build.unofficial, toolkit_advice(choice, target)))
+    yield from _source_builds(goal)
+    yield from notices(goal)
+    yield from _retargeting_notes(selection)
+
+
+def _source_builds(goal: Goal) -> Iterator[str]:
+    for line in goal.others:
+        if line.url and goal.profile.matrix.owner(line.name):
+            yield f"{line.name} is built from source, so it was not checked against the GPU."
+
+
+def _retargeting_notes(selection: Selection) -> Iterator[str]:
+    retargeted = selection.given.request.retargeted
+    if not retargeted:
+        return
+    for build in (choice.build for choice in selection.choices or ()):
+        wanted = retargeted.versions.get(build.framework, build.version)
+        if wanted != build.version:
+            yield f"{build.framework} {wanted} does not fit, so it moves to {build.version}."
+    if dropped := sorted({line.name for line in retargeted.dropped}):
+        yield f"The pins of {', '.join(dropped)} belonged to the old builds; the new ones bring what they need."
+
+
+def notices(goal: Goal) -> Iterator[str]:
+    """What the matrix has to say about requested packages that have no builds: for each GPU, the first that applies."""
+    gpus = {capability: str(gpu) for capability, gpu in goal.profile.gpus.items()} or {(99,): "any later GPU"}
+    for name in sorted({line.name for line in goal.others}):
+        about = [notice for notice in goal.profile.matrix.notices if notice.name == name]
+        for capability, gpu in gpus.items():
+            applying = (notice for notice in about if not notice.below or capability < notice.below)
+            if notice := next(applying, None):
+                yield notice.text.replace("{gpu}", gpu)
+
+
+def toolkit_advice(choice: Choice, target: Target) -> str:
+    """How to get the system toolkit that a choice needs; empty if it needs none, or the target has it."""
+    has_it = target.toolkit and target.toolkit.version == choice.cuda
+    if choice.libraries != "system" or has_it or JETSONS & set(target.capabilities):  # a Jetson's comes with it
+        return ""
+    version = dotted(choice.cuda)
+    conda = f"with `conda install -c conda-forge cudatoolkit={version}`, or " if (9, 2) <= choice.cuda < (12,) else ""
+    return (
+        f"{choice.build.label} needs CUDA toolkit {version} on the system. Get it {conda}from "
+        "https://developer.nvidia.com/cuda-toolkit-archive, and put its lib64 folder on LD_LIBRARY_PATH."
+    )
