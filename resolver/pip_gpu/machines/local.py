@@ -1,4 +1,4 @@
-"""This machine: the probes in order, and what their answers mean together."""
+"""Detecting this machine's GPUs and driver: which probes to try, and what their answers mean together."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from pip_gpu.cuda import dotted
+from pip_gpu.cuda import Numbers, dotted
 from pip_gpu.machines import probes
 from pip_gpu.machines.model import Host, Problem
 from pip_gpu.machines.probes import Answer
@@ -14,79 +14,129 @@ from pip_gpu.machines.vendors import with_other_vendors
 from pip_gpu.machines.visible import visible_gpus
 from pip_gpu.matrix.model import Matrix
 
-_AFTER_A_HANG = 0.3  # the other probes go through the same driver, so they get this share of the time
+# The share of the timeout that a probe gets once another has hung. They all go through the same driver.
+_AFTER_A_HANG = 0.3
 _ROOT = Path("/")
 
 
 def probe_machine(matrix: Matrix, timeout: float, backend: str, platform: str, root: Path = _ROOT) -> Host:
-    """The GPUs of every vendor, with one vendor's chosen: the one that `backend` means, if it is there."""
+    """Detect the GPUs of every vendor. Those that `backend` is for become the host's, if there are any."""
     return with_other_vendors(probe_host(matrix, timeout, root), backend, platform, root)
 
 
 def probe_host(matrix: Matrix, timeout: float, root: Path = _ROOT) -> Host:
+    """Detect the NVIDIA GPUs and driver, with the first probe that lists a GPU. If none does, say why."""
     wsl = probes.is_wsl(root)
     answers: dict[str, Answer] = {}
-    for name in ("nvml", "nvidia-smi", "libcuda"):
-        limit = timeout * (_AFTER_A_HANG if any(a.unresponsive for a in answers.values()) else 1)
-        answers[name] = probes.ask_nvidia_smi(limit) if name == "nvidia-smi" else probes.ask_library(name, limit)
-        if answers[name].gpus:
-            host = _working(name, answers[name], matrix, wsl, timeout, root)
+    limit = timeout
+    for probe in ("nvml", "nvidia-smi", "libcuda"):
+        answer = _ask(probe, limit)
+        answers[probe] = answer
+        if answer.gpus:
+            host = _working_host(probe, answer, matrix, wsl, timeout, root)
             break
+        if answer.unresponsive:
+            limit = timeout * _AFTER_A_HANG
     else:
-        host = _not_working(answers, matrix, wsl, root)
-    misses = tuple(f"{name}: {answer.failure}" for name, answer in answers.items() if answer.failure)
-    return replace(host, notes=misses + host.notes)
+        host = _unusable_host(answers, matrix, wsl, root)
+    failures = tuple(f"{probe}: {answer.failure}" for probe, answer in answers.items() if answer.failure)
+    return replace(host, notes=failures + host.notes)
 
 
-def _working(probe: str, answer: Answer, matrix: Matrix, wsl: bool, timeout: float, root: Path) -> Host:
+def _ask(probe: str, timeout: float) -> Answer:
+    if probe == "nvidia-smi":
+        return probes.ask_nvidia_smi(timeout)
+    return probes.ask_library(probe, timeout)
+
+
+def _working_host(probe: str, answer: Answer, matrix: Matrix, wsl: bool, timeout: float, root: Path) -> Host:
+    """The host, from the answer of a probe that listed GPUs."""
+    windows_driver = wsl or os.name == "nt"
     driver = answer.driver or probes.ask_kernel(root).driver
-    own_cuda = matrix.cuda_of_driver(driver, wsl or os.name == "nt") if driver else None
-    found_by = {"gpus": probe, "driver": probe if answer.driver else "kernel"}
-    found_by["cuda"] = probe if answer.cuda else "driver table"
-    host = Host(answer.gpus, driver, answer.cuda or own_cuda, wsl=wsl, found_by=tuple(found_by.items()))
+    driver_cuda = matrix.cuda_of_driver(driver, windows_driver) if driver else None
+    host = Host(answer.gpus, driver, answer.cuda or driver_cuda, wsl=wsl, found_by=_found_by(probe, answer))
 
-    # A libcuda from a later release than the kernel driver is a forward-compatibility library. Only cuInit tells
-    # whether it works on this GPU.
-    if own_cuda and answer.cuda and matrix.released_between(own_cuda, answer.cuda) and not wsl and os.name != "nt":
-        check = answer if probe == "libcuda" else probes.ask_library("libcuda", timeout)
-        if check.mismatch:
-            message = (
-                f"The libcuda for CUDA {dotted(answer.cuda or ())} does not work with driver {driver} on this GPU "
-                f"({check.failure}). Take the cuda-compat folder off the library path, or update the driver."
-            )
-            host = replace(host, cuda=own_cuda, problem=Problem("driver-mismatch", message))
-        else:
-            host = replace(host, forward_compatible=True)
-
-    setting = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if probe == "libcuda" or setting is None:
+    # A libcuda from a later release than the kernel driver is a forward-compatibility library.
+    if driver_cuda and answer.cuda and matrix.released_between(driver_cuda, answer.cuda) and not windows_driver:
+        host = _check_forward_compatibility(host, driver_cuda, probe, timeout)
+    if probe == "libcuda":  # it has applied CUDA_VISIBLE_DEVICES itself
         return host
-    gpus = visible_gpus(answer.gpus, setting)
-    mixed = len({gpu.capability for gpu in answer.gpus}) > 1
-    if gpus and mixed and setting.strip()[:1].isdigit() and os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
-        gpus = probes.ask_library("libcuda", timeout).gpus or gpus  # CUDA counts from the fastest GPU; NVML does not
-    hidden = Problem("gpus-hidden", f"CUDA_VISIBLE_DEVICES={setting!r} hides every GPU of this machine.")
-    note = f"CUDA_VISIBLE_DEVICES leaves {len(gpus)} of {len(answer.gpus)} GPUs"
-    return replace(host, gpus=gpus, problem=host.problem if gpus else hidden, notes=(note,))
+    return _apply_visible_devices(host, timeout)
 
 
-def _not_working(answers: dict[str, Answer], matrix: Matrix, wsl: bool, root: Path) -> Host:
+def _found_by(probe: str, answer: Answer) -> tuple[tuple[str, str], ...]:
+    return (
+        ("gpus", probe),
+        ("driver", probe if answer.driver else "kernel"),
+        ("cuda", probe if answer.cuda else "driver table"),
+    )
+
+
+def _check_forward_compatibility(host: Host, driver_cuda: Numbers, probe: str, timeout: float) -> Host:
+    """Only initialising a forward-compatibility libcuda tells whether it works on this GPU."""
+    if probe == "libcuda":  # it has just listed the GPUs
+        return replace(host, forward_compatible=True)
+    answer = probes.ask_library("libcuda", timeout)
+    if not answer.mismatch:
+        return replace(host, forward_compatible=True)
+    message = (
+        f"The libcuda for CUDA {dotted(host.cuda or ())} does not work with driver {host.driver} on this GPU "
+        f"({answer.failure}). Take the cuda-compat folder off the library path, or update the driver."
+    )
+    return replace(host, cuda=driver_cuda, problem=Problem("driver-mismatch", message))
+
+
+def _apply_visible_devices(host: Host, timeout: float) -> Host:
+    """Keep only the GPUs that CUDA_VISIBLE_DEVICES selects."""
+    setting = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if setting is None:
+        return host
+    gpus = visible_gpus(host.gpus, setting)
+    problem = host.problem
+    if not gpus:
+        problem = Problem("gpus-hidden", f"CUDA_VISIBLE_DEVICES={setting!r} hides every GPU of this machine.")
+    elif _numbering_may_differ(host, setting):
+        gpus = probes.ask_library("libcuda", timeout).gpus or gpus
+    note = f"CUDA_VISIBLE_DEVICES leaves {len(gpus)} of {len(host.gpus)} GPUs"
+    return replace(host, gpus=gpus, problem=problem, notes=(note,))
+
+
+def _numbering_may_differ(host: Host, setting: str) -> bool:
+    """By default CUDA numbers GPUs from the fastest, and NVML by PCI bus. It matters if they differ in capability."""
+    mixed = len({gpu.capability for gpu in host.gpus}) > 1
+    by_number = setting.strip()[:1].isdigit()
+    return mixed and by_number and os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID"
+
+
+def _unusable_host(answers: dict[str, Answer], matrix: Matrix, wsl: bool, root: Path) -> Host:
+    """The host as far as the kernel shows it, when no probe listed a GPU."""
     kernel = probes.ask_kernel(root)
     driver = kernel.driver or answers["nvml"].driver
-    if any(answer.mismatch for answer in answers.values()):
-        code = "driver-mismatch"
-        message = "The loaded NVIDIA driver and its libraries differ in version. Reboot; if that fails, reinstall it."
-    elif stuck := [f"{name} {answer.failure}" for name, answer in answers.items() if answer.unresponsive]:
-        code, message = "driver-unresponsive", f"The NVIDIA driver does not answer: {stuck[0]}. Try a reboot."
-    elif (driver or kernel.gpus) and probes.is_container(root):
-        code = "no-gpu-access"
-        message = "The host has an NVIDIA GPU or driver, but this container was given no GPU (docker run --gpus all)."
-    elif kernel.gpus:
-        code, message = "no-driver", "There is an NVIDIA GPU, but no working driver. Install NVIDIA's, and reboot."
-    else:
-        code, message = "no-gpu", "No NVIDIA GPU was found."
+    problem = _problem(answers, kernel, driver, root)
     gpus = visible_gpus(kernel.gpus, os.environ.get("CUDA_VISIBLE_DEVICES"))
     cuda = matrix.cuda_of_driver(driver, wsl) if driver else None
-    facts = (("gpus", "kernel", gpus), ("driver", "kernel", driver), ("cuda", "driver table", cuda))
-    found_by = tuple((fact, how) for fact, how, value in facts if value)
-    return Host(gpus, driver, cuda, wsl=wsl, problem=Problem(code, message), found_by=found_by)
+    found_by = []
+    if gpus:
+        found_by.append(("gpus", "kernel"))
+    if driver:
+        found_by.append(("driver", "kernel"))
+    if cuda:
+        found_by.append(("cuda", "driver table"))
+    return Host(gpus, driver, cuda, wsl=wsl, problem=problem, found_by=tuple(found_by))
+
+
+def _problem(answers: dict[str, Answer], kernel: Answer, driver: str | None, root: Path) -> Problem:
+    """Why no probe listed a GPU."""
+    if any(answer.mismatch for answer in answers.values()):
+        message = "The loaded NVIDIA driver and its libraries differ in version. Reboot; if that fails, reinstall it."
+        return Problem("driver-mismatch", message)
+    for probe, answer in answers.items():
+        if answer.unresponsive:
+            message = f"The NVIDIA driver does not answer: {probe} {answer.failure}. Try a reboot."
+            return Problem("driver-unresponsive", message)
+    if (driver or kernel.gpus) and probes.is_container(root):
+        message = "The host has an NVIDIA GPU or driver, but this container was given no GPU (docker run --gpus all)."
+        return Problem("no-gpu-access", message)
+    if kernel.gpus:
+        return Problem("no-driver", "There is an NVIDIA GPU, but no working driver. Install NVIDIA's, and reboot.")
+    return Problem("no-gpu", "No NVIDIA GPU was found.")

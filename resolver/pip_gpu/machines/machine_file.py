@@ -7,69 +7,77 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from pip_gpu.cuda import numbers
+from pip_gpu.cuda import Numbers, numbers
 from pip_gpu.errors import UsageError
 from pip_gpu.files import read_text
 from pip_gpu.machines import names, spellings
-from pip_gpu.machines.model import VENDORS, Description, Gpu, Host, SystemToolkit
+from pip_gpu.machines.model import VENDORS, Description, Gpu, Host, Python, SystemToolkit
 from pip_gpu.machines.pasted import read_pasted
 from pip_gpu.matrix.model import Matrix
 
 _EXPECTED = "Give it the output of `pip-gpu detect --json`, nvidia-smi, collect_env or cupy.show_config()."
+_FACTS = ("gpus", "driver", "cuda")
+_FORWARD_COMPATIBILITY_NOTE = (
+    "the text shows a later CUDA than its driver has: a forward-compatibility library, which may not work"
+)
 
 
 def read_machine_file(path: str, matrix: Matrix) -> list[Description]:
+    """Describe each machine in a --machine file. Its label is the path, with a number if there are several."""
     text = read_text(path, "machine file")
     # Notes on stderr, a prompt or a Markdown fence may have been saved around the JSON.
     if start := re.search(r'(?m)^[ \t]*(\{)\s*"', text):
-        found = [_with_cuda(one, matrix) for one in _from_json(text[start.start(1) :], path)]
+        json_text = text[start.start(1) :]
+        machines = [_with_cuda(machine, matrix) for machine in _from_json(json_text, path)]
     else:
-        found = [_from_text(text, path, matrix)]
-    labels = [path] if len(found) == 1 else [f"{path} ({number})" for number in range(1, len(found) + 1)]
-    return [replace(one, host=replace(one.host, label=label)) for one, label in zip(found, labels)]
+        machines = [_from_text(text, path, matrix)]
+    if len(machines) == 1:
+        return [_with_label(machines[0], path)]
+    return [_with_label(machine, f"{path} ({number})") for number, machine in enumerate(machines, start=1)]
 
 
-def _with_cuda(one: Description, matrix: Matrix) -> Description:
-    host = one.host
+def _with_label(machine: Description, label: str) -> Description:
+    return replace(machine, host=replace(machine.host, label=label))
+
+
+def _cuda_of_driver(machine: Description, matrix: Matrix) -> Numbers | None:
+    if not machine.host.driver:
+        return None
+    windows_driver = machine.host.wsl or machine.platform == "windows-x86_64"
+    return matrix.cuda_of_driver(machine.host.driver, windows_driver)
+
+
+def _with_cuda(machine: Description, matrix: Matrix) -> Description:
+    """Fill in a missing CUDA version from the driver's."""
+    host = machine.host
     if host.cuda or not host.driver:
-        return one
-    cuda = matrix.cuda_of_driver(host.driver, host.wsl or one.platform == "windows-x86_64")
-    return replace(one, host=replace(host, cuda=cuda, found_by=(*host.found_by, ("cuda", "driver table"))))
+        return machine
+    found_by = (*host.found_by, ("cuda", "driver table"))
+    return replace(machine, host=replace(host, cuda=_cuda_of_driver(machine, matrix), found_by=found_by))
 
 
 def _from_text(text: str, path: str, matrix: Matrix) -> Description:
-    found = read_pasted(text)
-    host = found.host
-    if not (host.gpus or host.driver or host.cuda):
+    machine = read_pasted(text)
+    host = machine.host
+    found_by = {fact: "text" for fact in _FACTS if getattr(host, fact)}
+    if not found_by:
         raise UsageError(f"The machine file {path} names no GPU and no driver.", _EXPECTED)
-    found_by = {fact: "text" for fact in ("gpus", "driver", "cuda") if getattr(host, fact)}
-    # Jetson drivers have a numbering of their own.
-    if host.driver and "nvgpu" not in text:
-        own = matrix.cuda_of_driver(host.driver, host.wsl or found.platform == "windows-x86_64")
-        if own and (not host.cuda or matrix.released_between(own, host.cuda)):
-            note = (
-                "the text shows a later CUDA than its driver has: a forward-compatibility library, which may not work"
-            )
-            host = replace(host, cuda=own, notes=(note,) if host.cuda else ())
+    is_jetson = "nvgpu" in text  # Jetson drivers have a numbering of their own
+    if not is_jetson and (driver_cuda := _cuda_of_driver(machine, matrix)):
+        if not host.cuda:
+            host = replace(host, cuda=driver_cuda)
             found_by["cuda"] = "driver table"
-    return replace(found, host=replace(host, found_by=tuple(found_by.items())))
+        elif matrix.released_between(driver_cuda, host.cuda):
+            host = replace(host, cuda=driver_cuda, notes=(_FORWARD_COMPATIBILITY_NOTE,))
+            found_by["cuda"] = "driver table"
+    return replace(machine, host=replace(host, found_by=tuple(found_by.items())))
 
 
 def _from_json(text: str, path: str) -> list[Description]:
+    """Read the JSON object at the start of `text`. Anything wrong with it is reported as a UsageError."""
     try:
         document, _ = json.JSONDecoder().raw_decode(text)
-        if document.get("schema", 1) != 1:
-            raise ValueError(f"it has schema {document['schema']!r}, and this pip-gpu reads schema 1")
-        platform = spellings.platform(document["platform"]) if document.get("platform") else None
-        python = spellings.python(document["python"], platform) if document.get("python") else None
-        if python and isinstance(document.get("abi_flags"), str):
-            python = python._replace(abi_flags=re.sub("[^dmtu]", "", document["abi_flags"]))
-        glibc = spellings.glibc(document["glibc"]) if document.get("glibc") else None
-        toolkit = document.get("toolkit") and SystemToolkit(spellings.cuda(document["toolkit"]["version"]))
-        return [
-            Description(_host(machine), platform, python, () if document.get("libc") == "other" else glibc, toolkit)
-            for machine in document.get("machines") or [document]
-        ]
+        return _read_document(document)
     except KeyError as error:
         raise UsageError(f"The machine file {path} lacks the field {error}.", _EXPECTED) from None
     except UsageError as error:
@@ -78,26 +86,81 @@ def _from_json(text: str, path: str) -> list[Description]:
         raise UsageError(f"The machine file {path} is not what `detect --json` writes: {error}.", _EXPECTED) from None
 
 
+def _read_document(document: dict[str, Any]) -> list[Description]:
+    """A document describes one machine, or lists several that share a platform, Python, glibc and toolkit."""
+    if document.get("schema", 1) != 1:
+        raise ValueError(f"it has schema {document['schema']!r}, and this pip-gpu reads schema 1")
+    platform = None
+    if document.get("platform"):
+        platform = spellings.platform(document["platform"])
+    python = _python(document, platform)
+    glibc = _glibc(document)
+    toolkit = document.get("toolkit")
+    if toolkit:
+        toolkit = SystemToolkit(spellings.cuda(toolkit["version"]))
+    machines = document.get("machines") or [document]
+    return [Description(_host(machine), platform, python, glibc, toolkit) for machine in machines]
+
+
+def _python(document: dict[str, Any], platform: str | None) -> Python | None:
+    if not document.get("python"):
+        return None
+    python = spellings.python(document["python"], platform)
+    abi_flags = document.get("abi_flags")
+    if isinstance(abi_flags, str):
+        return python._replace(abi_flags=re.sub("[^dmtu]", "", abi_flags))
+    return python
+
+
+def _glibc(document: dict[str, Any]) -> Numbers | None:
+    """The glibc version: None if it is not stated, and empty if the machine has another C library."""
+    glibc = None
+    if document.get("glibc"):
+        glibc = spellings.glibc(document["glibc"])
+    if document.get("libc") == "other":
+        return ()
+    return glibc
+
+
 def _host(machine: dict[str, Any]) -> Host:
     if not isinstance(machine["gpus"], list):
         raise ValueError('"gpus" is not a list')
-    gpus = []
-    for gpu in machine["gpus"]:
-        name, stated = gpu.get("name"), gpu.get("compute_capability")
-        name = name and " ".join(re.sub(r"[\x00-\x1f\x7f]", " ", name).split())
-        capability = numbers(str(stated)) if stated else names.capability_of(name or "")
-        if capability and len(capability) != 2:
-            raise ValueError(f"{stated!r} is not a compute capability such as 8.6")
-        vendor, gfx = gpu.get("vendor") or "nvidia", gpu.get("gfx") or ""
-        if vendor not in VENDORS or not re.fullmatch("(gfx[0-9a-f]+)?", gfx):
-            raise ValueError(f"it has a GPU of an unknown kind, {vendor!r} {gfx!r}")
-        gpus.append(Gpu(name, capability if vendor == "nvidia" else None, vendor=vendor, gfx=gfx))
-    assumed = bool(machine.get("driver_assumed"))
+    gpus = tuple(_gpu(entry) for entry in machine["gpus"])
+    driver = cuda = None
+    if not machine.get("driver_assumed"):
+        if machine.get("driver"):
+            driver = spellings.driver(str(machine["driver"]))
+        if machine.get("cuda"):
+            cuda = spellings.cuda(machine["cuda"])
     return Host(
-        tuple(gpus),
-        spellings.driver(str(machine["driver"])) if machine.get("driver") and not assumed else None,
-        spellings.cuda(machine["cuda"]) if machine.get("cuda") and not assumed else None,
+        gpus,
+        driver,
+        cuda,
         wsl=bool(machine.get("wsl")),
         forward_compatible=bool(machine.get("forward_compatible")),
-        found_by=tuple((fact, "file") for fact in ("gpus", "driver", "cuda") if machine.get(fact)),
+        found_by=tuple((fact, "file") for fact in _FACTS if machine.get(fact)),
     )
+
+
+def _gpu(entry: dict[str, Any]) -> Gpu:
+    name = entry.get("name")
+    if name:
+        printable = re.sub(r"[\x00-\x1f\x7f]", " ", name)
+        name = " ".join(printable.split())
+    capability = _capability(entry.get("compute_capability"), name)
+    vendor = entry.get("vendor") or "nvidia"
+    gfx = entry.get("gfx") or ""
+    if vendor not in VENDORS or not re.fullmatch("(gfx[0-9a-f]+)?", gfx):
+        raise ValueError(f"it has a GPU of an unknown kind, {vendor!r} {gfx!r}")
+    if vendor != "nvidia":
+        capability = None
+    return Gpu(name, capability, vendor=vendor, gfx=gfx)
+
+
+def _capability(stated: object, name: str | None) -> Numbers | None:
+    if not stated:
+        return names.capability_of(name or "")
+    capability = numbers(str(stated))
+    if capability and len(capability) != 2:
+        raise ValueError(f"{stated!r} is not a compute capability such as 8.6")
+    return capability

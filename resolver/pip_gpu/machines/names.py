@@ -11,6 +11,7 @@ from pip_gpu.errors import UsageError
 from pip_gpu.files import read_data
 from pip_gpu.machines.model import APPLE, Description, Gpu, Host
 
+# Words that people join to the model number, as in rtx3080ti.
 _GLUED = re.compile(r"^(nvidia|geforce|tesla|quadro|jetson|titan|gtx|rtx|gt(?=\d)|pro(?=\d))(?=.)")
 _GLUED_SUFFIX = re.compile(r"(?<=\d)(tisuper|ti|super|ada|nvl|sxm\d?|pcie)$")
 # Words that never change the chip.
@@ -18,8 +19,16 @@ _NOISE = re.compile(
     r"nvidia|geforce|tesla|ti|super|tisuper|laptop|mobile|gpu|with|max|q|design|generation|server|workstation|edition"
     r"|sxm\d?|pcie?|nvl\d*|hbm\d\w?|\d+gb?|gb|\d{1,2}[abcq]|dgxs|fhhl|ls|sff|nvgpu|d|v2|3e|ac|oem|lhr|ceo|pascal|pg\d+"
 )
+# How a typed word is shown. Any other word is shown in capitals.
 _SPELLING = {"nvidia": "", "geforce": "", "ti": "Ti", "quadro": "Quadro", "ada": "Ada", "tesla": ""}
 _CAPABILITY = re.compile(r"(?:sm|compute|cc)[_ -]?([0-9]{1,2})\.?([0-9])[af]?|([0-9]{1,2})\.([0-9])[af]?")
+# Model numbers with letters that do not change the chip: K40c, K20Xm, 4090D.
+_VARIANT = re.compile(r"^(k[0-9]+)[a-z]{1,2}$|^([45]090)d$")
+_AMD_TARGET = re.compile(r"(gfx[0-9]{1,2}[0-9a-f]{2})(:.*)?")
+_APPLE_NAME = re.compile(r"mps|apple([ -]?silicon)?|(apple[ -]?)?m[1-9]([ -]?(pro|max|ultra))?")
+_INTEL_NAME = re.compile(
+    r"xpu|(intel[ -]?)?(arc([ -]?(pro[ -]?)?[ab]?[0-9]{2,3}[a-z]?)?|(data center gpu )?max[ -]?1[0-9]{3})"
+)
 
 
 @cache
@@ -28,10 +37,12 @@ def _data() -> dict[str, Any]:
 
 
 def table(name: str) -> dict[str, Any]:
+    """A copy of one table of gpus.toml."""
     return dict(_data()[name])
 
 
 def _words(name: str) -> list[str]:
+    """Split a name into lower-case words: RTX3080Ti gives rtx, 3080 and ti."""
     words = []
     for word in re.findall(r"[a-z0-9]+", name.lower()):
         while match := _GLUED.match(word):
@@ -42,98 +53,187 @@ def _words(name: str) -> list[str]:
 
 
 @cache
-def _table() -> list[tuple[frozenset[str], Gpu]]:
-    gpus = [Gpu(name, numbers(capability)) for capability, names in _data()["names"].items() for name in names]
-    return [(frozenset(_words(gpu.name or "")), gpu) for gpu in gpus]
+def _known_gpus() -> list[tuple[frozenset[str], Gpu]]:
+    """Each NVIDIA GPU of gpus.toml, with the words of its name."""
+    known = []
+    for capability, names in _data()["names"].items():
+        for name in names:
+            known.append((frozenset(_words(name)), Gpu(name, numbers(capability))))
+    return known
 
 
 @cache
 def _candidates(name: str) -> list[Gpu]:
-    """The table's GPUs that a name can mean. nvidia-smi cuts long names with `...`."""
-    cut, uncut = name.endswith("..."), name.rstrip(".")
-    words = _words(re.sub(r"(?i)\bMIG \d.*", "", uncut))
-    stump = words.pop() if cut and words and uncut[-1].isalnum() else ""
-    wanted = frozenset(word for word in words if not _NOISE.fullmatch(word))
-    if wanted != {"grid", "k520"}:
-        wanted -= {"grid"}  # virtual GPUs carry the name of the real one
-    if "titan" not in wanted and not any(word[-1].isdigit() or word[0].isdigit() for word in wanted) and stump:
-        return [gpu for key, gpu in _table() if wanted <= key and any(word.startswith(stump) for word in key - wanted)]
-    plain = frozenset(re.sub(r"^(k[0-9]+)[a-z]{1,2}$|^([45]090)d$", r"\1\2", word) for word in wanted)  # K40c, K20Xm
-    exact = [gpu for key, gpu in _table() if key == plain]
-    return exact if exact and not cut else [gpu for key, gpu in _table() if plain and plain <= key]
+    """The known GPUs that a name can mean. nvidia-smi truncates long names with `...`."""
+    truncated = name.endswith("...")
+    name = name.rstrip(".")
+    words = _words(re.sub(r"(?i)\bMIG \d.*", "", name))
+    partial_word = ""
+    if truncated and words and name[-1].isalnum():
+        partial_word = words.pop()
+    wanted = _significant(words)
+    if partial_word and not _names_a_model(wanted):
+        return _completions(wanted, partial_word)
+    return _matches(wanted, truncated)
+
+
+def _significant(words: list[str]) -> frozenset[str]:
+    """The words that tell one chip from another."""
+    significant = frozenset(word for word in words if not _NOISE.fullmatch(word))
+    if significant == {"grid", "k520"}:  # a real card
+        return significant
+    return significant - {"grid"}  # a virtual GPU is named GRID, followed by the name of the real one
+
+
+def _names_a_model(words: frozenset[str]) -> bool:
+    return "titan" in words or any(word[0].isdigit() or word[-1].isdigit() for word in words)
+
+
+def _completions(wanted: frozenset[str], partial_word: str) -> list[Gpu]:
+    """The GPUs whose names have all the wanted words, and another that starts with `partial_word`."""
+    gpus = []
+    for words, gpu in _known_gpus():
+        if wanted <= words and any(word.startswith(partial_word) for word in words - wanted):
+            gpus.append(gpu)
+    return gpus
+
+
+def _matches(wanted: frozenset[str], truncated: bool) -> list[Gpu]:
+    """The GPUs with exactly these words. If there is none, or the name was truncated, those with more words too."""
+    wanted = frozenset(_VARIANT.sub(r"\1\2", word) for word in wanted)
+    if not wanted:
+        return []
+    exact = [gpu for words, gpu in _known_gpus() if words == wanted]
+    if exact and not truncated:
+        return exact
+    return [gpu for words, gpu in _known_gpus() if wanted <= words]
 
 
 def capability_of(name: str) -> Numbers | None:
-    """None when the name is unknown, or fits GPUs of several capabilities."""
+    """The compute capability of a GPU name. None if it is unknown, or fits GPUs of several capabilities."""
     capabilities = {gpu.capability for gpu in _candidates(name)}
     return capabilities.pop() if len(capabilities) == 1 else None
 
 
 def by_pci_id(device: str) -> Gpu:
-    name = next((name for name, ids in _data()["pci"].items() if device in ids.split()), None)
-    return Gpu(name, capability_of(name)) if name else Gpu(f"NVIDIA device 10de:{device}", None)
+    """The NVIDIA GPU that has a PCI device id, given as four hexadecimal digits."""
+    for name, ids in _data()["pci"].items():
+        if device in ids.split():
+            return Gpu(name, capability_of(name))
+    return Gpu(f"NVIDIA device 10de:{device}", None)
 
 
 def parse_gpu(text: str) -> Description:
     """Read a --gpu value: a capability, a cloud instance type or a name."""
-    spelled = text.strip().lower()
-    platform = None
     if not text.isprintable():
         raise UsageError(f"The GPU name {text!r} has a control character.")
+    spelled = text.strip().lower()
+    platform = None
     if match := _CAPABILITY.fullmatch(spelled):
-        gpu = Gpu(None, (int(match[1] or match[3]), int(match[2] or match[4])))
-        if gpu.capability and gpu.capability < (2,):
-            raise UsageError(f"{text} is not a compute capability that CUDA 7.5 or later supports.")
+        gpu = _by_capability(match, text)
     elif other := _other_vendor(spelled):
-        gpu, platform = other, "macos-arm64" if other.vendor == "apple" else None
-    elif (instance := _cloud(spelled)) is not None:
-        if not instance:
-            raise UsageError(f"The instance type {text} comes with several GPUs.", "Name the GPU, as in --gpu t4.")
-        gpu, platform = Gpu(instance[0], capability_of(instance[0])), (*instance[1:], None)[0]
+        gpu = other
+    elif (instance := _cloud_instance(spelled)) is not None:
+        gpu, platform = _by_instance(instance, text)
     else:
-        gpu = _named(text)
-    if gpu.capability in JETSONS:
+        gpu = _by_name(text)
+    if gpu.vendor == "apple":
+        platform = "macos-arm64"
+    elif gpu.capability in JETSONS:
         platform = "linux-aarch64"
     return Description(Host((gpu,), label=text, found_by=(("gpus", "--gpu"),)), platform)
 
 
+def _by_capability(match: re.Match[str], text: str) -> Gpu:
+    major = int(match[1] or match[3])
+    minor = int(match[2] or match[4])
+    if major < 2:
+        raise UsageError(f"{text} is not a compute capability that CUDA 7.5 or later supports.")
+    return Gpu(None, (major, minor))
+
+
 def _other_vendor(spelled: str) -> Gpu | None:
-    if match := re.fullmatch(r"(gfx[0-9]{1,2}[0-9a-f]{2})(:.*)?", spelled):
+    """The AMD, Apple or Intel GPU that a lower-case name means, if any."""
+    if match := _AMD_TARGET.fullmatch(spelled):
         return Gpu(None, None, vendor="amd", gfx=match[1])
-    if re.fullmatch(r"mps|apple([ -]?silicon)?|(apple[ -]?)?m[1-9]([ -]?(pro|max|ultra))?", spelled):
+    if _APPLE_NAME.fullmatch(spelled):
         return APPLE
-    if re.fullmatch(
-        r"xpu|(intel[ -]?)?(arc([ -]?(pro[ -]?)?[ab]?[0-9]{2,3}[a-z]?)?|(data center gpu )?max[ -]?1[0-9]{3})", spelled
-    ):
-        return Gpu(f"Intel {spelled.removeprefix('intel').strip(' -').title()}", None, vendor="intel")
+    if _INTEL_NAME.fullmatch(spelled):
+        model = spelled.removeprefix("intel").strip(" -").title()
+        return Gpu(f"Intel {model}", None, vendor="intel")
+    return _amd_by_name(spelled)
+
+
+def _amd_by_name(spelled: str) -> Gpu | None:
     model = re.sub(r"amd|instinct|radeon|pro|rx|xtx?|gre|[ _-]", "", spelled)
-    for gfx, listed in _data()["amd"].items():
-        for name in (name for name in listed if model == re.sub(r"radeon|rx| ", "", name.lower())):
-            return Gpu(name, None, vendor="amd", gfx=gfx)
+    for gfx, names in _data()["amd"].items():
+        for name in names:
+            if model == re.sub(r"radeon|rx| ", "", name.lower()):
+                return Gpu(name, None, vendor="amd", gfx=gfx)
     return None
 
 
-def _cloud(spelled: str) -> list[str] | None:
-    if spelled.isalnum() and _candidates(spelled):
+def _cloud_instance(spelled: str) -> list[str] | None:
+    """The entry of gpus.toml for a cloud instance type, or None if this is not one."""
+    if spelled.isalnum() and _candidates(spelled):  # a word that also names a GPU means the GPU
         return None
-    spelled = spelled.removeprefix("ml.")
-    return next((value for pattern, value in _data()["cloud"].items() if re.fullmatch(pattern, spelled)), None)
+    instance_type = spelled.removeprefix("ml.")  # SageMaker's prefix
+    for pattern, instance in _data()["cloud"].items():
+        if re.fullmatch(pattern, instance_type):
+            return list(instance)
+    return None
 
 
-def _named(text: str) -> Gpu:
-    found = _candidates(text)
-    if capability := capability_of(text):
-        typed = " ".join(filter(None, (_SPELLING.get(word, word.upper()) for word in _words(text))))
-        listed = found[0].name or ""
-        return Gpu(listed if len(found) == 1 and len(listed) >= len(typed) else typed, capability)
-    if found:
-        digits = re.findall(r"[0-9]{4}", text)  # "RTX 6000" may also mean the RTX A6000
-        found = [*found, *(gpu for key, gpu in _table() if digits and {"rtx", f"a{digits[0]}"} == key)]
-        choices = ", ".join(f'"{gpu.name}" ({dotted(gpu.capability or ())})' for gpu in found[:8])
-        raise UsageError(f"The GPU name {text!r} is ambiguous.", f"Give --gpu one of these, or its number: {choices}.")
+def _by_instance(instance: list[str], text: str) -> tuple[Gpu, str | None]:
+    """An instance type's entry has its GPU's name, and may have a platform. It is empty if the GPU varies."""
+    if not instance:
+        raise UsageError(f"The instance type {text} comes with several GPUs.", "Name the GPU, as in --gpu t4.")
+    name = instance[0]
+    platform = instance[1] if len(instance) > 1 else None
+    return Gpu(name, capability_of(name)), platform
+
+
+def _by_name(text: str) -> Gpu:
+    candidates = _candidates(text)
+    if not candidates:
+        hint = f"{_did_you_mean(text)}Any GPU can be given by its target: --gpu 8.6, --gpu gfx1100."
+        raise UsageError(f"Unknown GPU {text!r}.", hint)
+    capability = capability_of(text)
+    if not capability:
+        hint = f"Give --gpu one of these, or its number: {_choices(text, candidates)}."
+        raise UsageError(f"The GPU name {text!r} is ambiguous.", hint)
+    return Gpu(_display_name(text, candidates), capability)
+
+
+def _display_name(text: str, candidates: list[Gpu]) -> str:
+    """The name in gpus.toml, unless several fit or the user's own says more."""
+    words = [_SPELLING.get(word, word.upper()) for word in _words(text)]
+    typed = " ".join(filter(None, words))
+    listed = candidates[0].name or ""
+    if len(candidates) == 1 and len(listed) >= len(typed):
+        return listed
+    return typed
+
+
+def _choices(text: str, candidates: list[Gpu]) -> str:
+    """List the GPUs that an ambiguous name may mean, each with its capability."""
+    gpus = list(candidates)
+    if model := re.search(r"[0-9]{4}", text):  # "RTX 6000" may also mean the RTX A6000
+        gpus += [gpu for words, gpu in _known_gpus() if words == {"rtx", f"a{model[0]}"}]
+    return ", ".join(f'"{gpu.name}" ({dotted(gpu.capability or ())})' for gpu in gpus[:8])
+
+
+def _did_you_mean(text: str) -> str:
+    """A sentence that suggests similar names, or nothing if there are none."""
     import difflib
 
-    names = {"".join(sorted(key, key=_words(gpu.name or "").index)): gpu.name for key, gpu in _table()}
-    close = difflib.get_close_matches("".join(_words(text))[:60], names, 3, 0.5)
-    guess = f"Did you mean {' or '.join(repr(names[key]) for key in close)}? " if close else ""
-    raise UsageError(f"Unknown GPU {text!r}.", f"{guess}Any GPU can be given by its target: --gpu 8.6, --gpu gfx1100.")
+    names = {}
+    for _, gpu in _known_gpus():
+        distinct_words = dict.fromkeys(_words(gpu.name or ""))
+        names["".join(distinct_words)] = gpu.name
+    typed = "".join(_words(text))[:60]
+    close = difflib.get_close_matches(typed, names, n=3, cutoff=0.5)
+    if not close:
+        return ""
+    suggestions = " or ".join(repr(names[key]) for key in close)
+    return f"Did you mean {suggestions}? "

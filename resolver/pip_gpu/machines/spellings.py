@@ -1,4 +1,4 @@
-"""Loosely written drivers, platforms and versions."""
+"""Reading drivers, platforms and versions as people write them. What cannot be read raises a UsageError."""
 
 from __future__ import annotations
 
@@ -19,11 +19,13 @@ _PLATFORM_WORDS = {
 
 
 def driver(text: str) -> str:
+    """Read a driver version such as 535, R535 or nvidia-driver-535. A CUDA version is refused with a hint."""
     spelled = re.sub(r"^(r|v|nvidia-driver-)", "", text.strip().lower())
     if re.fullmatch(r"[1-9][0-9]{2,3}(\.[0-9]{1,3}){0,2}", spelled):
         return spelled
     if match := re.fullmatch(r"(?:cu(?:da)?[ -]?)?([0-9]{1,2})(?:\.([0-9])(?:\.[0-9]+)?)?", spelled):
-        branch = load_matrix().toolkit((int(match[1]), int(match[2] or 0))).driver.linux.split(".")[0]
+        toolkit = load_matrix().toolkit((int(match[1]), int(match[2] or 0)))
+        branch = toolkit.driver.linux.split(".")[0]
         raise UsageError(
             f"{text} is a CUDA version, not a driver version.",
             f"The driver that comes with it is --driver {branch}. For a system toolkit, use --toolkit.",
@@ -32,6 +34,7 @@ def driver(text: str) -> str:
 
 
 def cuda(text: object) -> Numbers:
+    """Read a CUDA version such as 11.8 or cuda-11.8.0, and return its major and minor numbers."""
     match = re.fullmatch(r"(?:cuda[ -]?)?([0-9]{1,2}\.[0-9]{1,2})(\.[0-9]+)?", str(text).strip().lower())
     if not match:
         raise UsageError(f"{text!r} is not a CUDA version such as 11.8.")
@@ -39,6 +42,7 @@ def cuda(text: object) -> Numbers:
 
 
 def platform(text: str) -> str:
+    """Read a platform such as linux/amd64 or win64, and return pip-gpu's name for it."""
     for name, pattern in _PLATFORM_WORDS.items():
         if re.fullmatch(pattern, text.strip().lower()):
             return name
@@ -46,16 +50,19 @@ def platform(text: str) -> str:
 
 
 def python(text: str, on: str | None) -> Python:
+    """Read a Python version such as 3.12, cp312 or 3.13t, and return its usual build on the platform `on`."""
     match = re.fullmatch(r"(?:python|py|cp)?([23])\.?([0-9]{1,2})(?:\.([0-9]{1,2}))?(t?)", text.strip().lower())
     if not match:
         raise UsageError(f"{text!r} is not a Python version such as 3.12 or 3.13t.")
     version = tuple(int(part) for part in match.groups()[:3] if part)
     if version < (3, 5) and version[:2] != (2, 7):
         raise UsageError(f"Python {dotted(version)} is not supported.", "pip-gpu installs for Python 2.7, and 3.5 on.")
-    return Python.usual(version, bool(match[4]), on)
+    free_threaded = bool(match[4])
+    return Python.usual(version, free_threaded, on)
 
 
 def glibc(text: object) -> Numbers:
+    """Read a glibc version such as 2.28."""
     if not re.fullmatch(r"2\.[0-9]{1,2}", str(text).strip()):
         raise UsageError(f"{text!r} is not a glibc version such as 2.28.")
     return numbers(str(text).strip())

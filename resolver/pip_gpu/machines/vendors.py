@@ -7,78 +7,114 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from pip_gpu.cuda import dotted, numbers
+from pip_gpu.cuda import Numbers, dotted, numbers
 from pip_gpu.files import read_if_present
 from pip_gpu.machines import names
 from pip_gpu.machines.model import APPLE, Gpu, Host, vendor_of
 from pip_gpu.machines.visible import visible_gpus
 
 
-def _gfx(major: int, minor: int, step: int) -> Gpu:
-    return Gpu(None, None, vendor="amd", gfx=f"gfx{major}{minor:x}{step:x}")
+def _gfx(major: int, minor: int, step: int) -> str:
+    """AMD's name for an architecture: 9.0.10 is gfx90a."""
+    return f"gfx{major}{minor:x}{step:x}"
 
 
 def amd_gpus(root: Path) -> tuple[Gpu, ...]:
-    """From the kernel's topology. Beside a discrete GPU, an integrated one would only hold the choice back."""
-    gpus = []
-    for node in sorted(
-        root.glob("sys/class/kfd/kfd/topology/nodes/[0-9]*"), key=lambda path: (len(path.name), path.name)
-    ):
-        match = re.search(r"^gfx_target_version ([1-9][0-9]*)$", read_if_present(node / "properties"), re.MULTILINE)
-        if match:  # a CPU's node has 0
-            gpus.append(_gfx(int(match[1]) // 10000, int(match[1]) // 100 % 100, int(match[1]) % 100))
+    """The AMD GPUs that ROCm would use.
+
+    An integrated GPU is left out if there is a discrete one, because it would only narrow the choice of builds.
+    """
+    gpus = _kernel_amd_gpus(root)
     if not gpus:
         return ()
-    chosen = visible_gpus(gpus, os.environ.get("ROCR_VISIBLE_DEVICES"))
-    chosen = visible_gpus(chosen, os.environ.get("HIP_VISIBLE_DEVICES", os.environ.get("CUDA_VISIBLE_DEVICES")))
+    visible = visible_gpus(gpus, os.environ.get("ROCR_VISIBLE_DEVICES"))
+    visible = visible_gpus(visible, os.environ.get("HIP_VISIBLE_DEVICES", os.environ.get("CUDA_VISIBLE_DEVICES")))
+    numbered = [gpu._replace(number=index) for index, gpu in enumerate(visible)]
     integrated = names.table("integrated")["amd"].split()
-    numbered = [gpu._replace(number=index) for index, gpu in enumerate(chosen)]
-    numbered = [gpu for gpu in numbered if gpu.gfx not in integrated] or numbered
-    if override := re.fullmatch(
-        r"([0-9]{1,2})\.([0-9]{1,2})\.([0-9]{1,2})", os.environ.get("HSA_OVERRIDE_GFX_VERSION", "")
-    ):
-        return tuple(gpu._replace(gfx=_gfx(*map(int, override.groups())).gfx) for gpu in numbered)
-    return tuple(numbered)
+    discrete = [gpu for gpu in numbered if gpu.gfx not in integrated]
+    chosen = discrete or numbered
+    if gfx := _gfx_override():
+        return tuple(gpu._replace(gfx=gfx) for gpu in chosen)
+    return tuple(chosen)
+
+
+def _kernel_amd_gpus(root: Path) -> list[Gpu]:
+    """The GPUs among the nodes of the kernel's topology. A CPU's node has the target version 0."""
+    nodes = root.glob("sys/class/kfd/kfd/topology/nodes/[0-9]*")
+    gpus = []
+    for node in sorted(nodes, key=lambda path: (len(path.name), path.name)):  # in numeric order
+        properties = read_if_present(node / "properties")
+        if match := re.search(r"^gfx_target_version ([1-9][0-9]*)$", properties, re.MULTILINE):
+            version = int(match[1])  # 90010 is 9.0.10
+            gfx = _gfx(version // 10000, version // 100 % 100, version % 100)
+            gpus.append(Gpu(None, None, vendor="amd", gfx=gfx))
+    return gpus
+
+
+def _gfx_override() -> str | None:
+    """The architecture that the user told ROCm to assume for every GPU, if any."""
+    setting = os.environ.get("HSA_OVERRIDE_GFX_VERSION", "")
+    if match := re.fullmatch(r"([0-9]{1,2})\.([0-9]{1,2})\.([0-9]{1,2})", setting):
+        return _gfx(int(match[1]), int(match[2]), int(match[3]))
+    return None
 
 
 def intel_gpus(root: Path) -> tuple[Gpu, ...]:
-    devices = [
-        read_if_present(device / "device")[2:]
-        for device in sorted(root.glob("sys/bus/pci/devices/*"))
-        if read_if_present(device / "class").startswith("0x03") and read_if_present(device / "vendor") == "0x8086"
-    ]
-    supported = names.table("intel").items() if devices else ()
-    return tuple(
-        Gpu(name, None, vendor="intel")
-        for one in devices
-        for name, ids in supported
-        if one.startswith(tuple(ids.split()))
-    )
+    """The Intel GPUs on the PCI bus that gpus.toml lists as supported."""
+    gpus = []
+    for device in sorted(root.glob("sys/bus/pci/devices/*")):
+        is_display = read_if_present(device / "class").startswith("0x03")
+        if not is_display or read_if_present(device / "vendor") != "0x8086":
+            continue
+        device_id = read_if_present(device / "device")[2:]
+        for name, ids in names.table("intel").items():
+            if device_id.startswith(tuple(ids.split())):
+                gpus.append(Gpu(name, None, vendor="intel"))
+    return tuple(gpus)
 
 
 def as_jetson(host: Host, root: Path) -> Host:
-    """A Jetson's CUDA comes with its L4T release. Grace servers are Tegra chips too, but have no such release."""
+    """If this machine is a Jetson, fill in its GPU and CUDA version. Any other host is returned unchanged.
+
+    A Jetson's CUDA comes with its release of Linux for Tegra (L4T). Grace servers are Tegra chips too, but have no L4T.
+    """
     release = re.search(r"R([0-9]+) .*REVISION: ([0-9]+)", read_if_present(root / "etc/nv_tegra_release"))
     compatible = read_if_present(root / "proc/device-tree/compatible")
     if not release and "tegra" not in compatible:
         return host
-    jetson = names.table("jetson")
-    name = next((name for chip, name in jetson["chips"].items() if chip in compatible), None)
-    gpus = (
-        host.gpus
-        if host.gpus and host.gpus[0].capability
-        else (Gpu(name or "Jetson", names.capability_of(name or "")),)
-    )
+    name = _jetson_name(compatible)
+    if not release and not name:
+        return host
+
+    host = replace(host, problem=None)
+    if not (host.gpus and host.gpus[0].capability):
+        gpu = Gpu(name or "Jetson", names.capability_of(name))
+        host = replace(host, gpus=(gpu,))
     if not release:
-        return replace(host, gpus=gpus, problem=None) if name else host
+        return host
     l4t = int(release[1]), int(release[2])
-    cuda = max((numbers(cuda) for first, cuda in jetson["cuda"].items() if numbers(first) <= l4t), default=None)
     found_by = {**dict(host.found_by), "cuda": f"L4T {dotted(l4t)}"}
-    return replace(host, gpus=gpus, cuda=cuda, problem=None, forward_compatible=False, found_by=tuple(found_by.items()))
+    return replace(host, cuda=_cuda_of_l4t(l4t), forward_compatible=False, found_by=tuple(found_by.items()))
+
+
+def _jetson_name(compatible: str) -> str:
+    """The Jetson whose chip the device tree names; empty if there is none."""
+    for chip, name in names.table("jetson")["chips"].items():
+        if chip in compatible:
+            return str(name)
+    return ""
+
+
+def _cuda_of_l4t(l4t: Numbers) -> Numbers | None:
+    cuda_since = names.table("jetson")["cuda"]
+    return max((numbers(cuda) for first, cuda in cuda_since.items() if numbers(first) <= l4t), default=None)
 
 
 def with_other_vendors(host: Host, backend: str, platform: str, root: Path) -> Host:
-    """One vendor's GPUs make the target: the one that --backend means, or else the first of NVIDIA, AMD and Intel."""
+    """Add the other vendors' GPUs to what the NVIDIA probes found, and make one vendor's GPUs the host's.
+
+    That is the vendor that --backend is for, if it has a GPU here, or else the first of NVIDIA, AMD, Intel and Apple.
+    """
     host = as_jetson(host, root)
     found = {
         "nvidia": host.gpus,
@@ -87,11 +123,18 @@ def with_other_vendors(host: Host, backend: str, platform: str, root: Path) -> H
         "apple": (APPLE,) if platform == "macos-arm64" else (),
     }
     present = [vendor for vendor, gpus in found.items() if gpus]
-    present.sort(key=lambda vendor: vendor == "nvidia" and bool(host.problem))  # one that works comes first
     if not present:
         return host
-    vendor = vendor_of(backend) if vendor_of(backend) in present else present[0]
-    others = tuple(gpu for other in present if other != vendor for gpu in found[other])
-    if vendor == "nvidia":
+    if host.problem:  # NVIDIA's GPUs cannot be used, so they come last
+        present.sort(key=lambda vendor: vendor == "nvidia")
+    chosen = vendor_of(backend)
+    if chosen not in present:
+        chosen = present[0]
+
+    others: tuple[Gpu, ...] = ()
+    for vendor in present:
+        if vendor != chosen:
+            others += found[vendor]
+    if chosen == "nvidia":
         return replace(host, other_gpus=others)
-    return Host(found[vendor], wsl=host.wsl, found_by=(("gpus", "kernel"),), other_gpus=others)
+    return Host(found[chosen], wsl=host.wsl, found_by=(("gpus", "kernel"),), other_gpus=others)
