@@ -64,4 +64,28 @@ int cuDeviceGetAttribute(int *out, int attribute, int device) {
     return 0;
 }
 int cuGetErrorName(int error, const char **out) { *out = "CUDA_ERROR_FROM_THE_STAND_IN"; return 0; }
+
+/* Runs a kernel in which thread i writes a * i + b, with a and b read from its PTX.
+ * With FAKE_FAULT, the last number is wrong on the GPU that FAKE_FAULT_ON names. */
+static long current = 0;
+static int factor, offset;
+int cuDevicePrimaryCtxRetain(long *out, int device) { *out = device + 1; return 0; }
+int cuCtxSetCurrent(long context) { current = context; return 0; }
+int cuModuleLoadData(const char **out, const char *ptx) {
+    const char *at = strstr(*out = ptx, "mad.lo.s32");
+    return at && sscanf(at, "mad.lo.s32 %*[^,], %*[^,], %d, %d;", &factor, &offset) == 2 ? 0 : 218;
+}
+int cuModuleGetFunction(const char **out, const char *module, const char *name) {
+    return (*out = strstr(module, name)) ? 0 : 500;
+}
+int cuMemAlloc_v2(void **out, size_t size) { return (*out = calloc(1, size)) ? 0 : 2; }
+int cuLaunchKernel(void *function, int grid_x, int grid_y, int grid_z, int threads, int block_y, int block_z,
+                   int shared, void *stream, void **parameters, void **extra) {
+    int i, *out = *(int **)parameters[0];
+    if (!current) return 201;
+    for (i = 0; i < threads; i++) out[i] = factor * i + offset;
+    if (getenv("FAKE_FAULT") && atoi(setting("FAKE_FAULT_ON", "0")) == current - 1) out[threads - 1]++;
+    return 0;
+}
+int cuMemcpyDtoH_v2(void *out, const void *memory, size_t size) { memcpy(out, memory, size); return 0; }
 #endif
