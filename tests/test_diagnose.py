@@ -123,19 +123,22 @@ def test_a_large_log_takes_constant_memory_and_a_message_may_straddle_pieces():
     assert peak(10) < 1.5 * peak(1)
 
 
-def test_every_phrase_finds_its_own_cause():
-    for signature in signatures():
-        assert all(usual(code, "meaning") for code in signature.causes)
-        for phrase in signature.phrases:
-            assert phrase.last_in(b"x".join(phrase.pieces))
-            assert len(b"".join(phrase.pieces)) >= 9
+@pytest.mark.parametrize("signature", signatures(), ids=lambda signature: signature.phrases[0].pieces[0].decode())
+def test_every_phrase_finds_its_own_cause(signature):
+    assert all(usual(code, "meaning") for code in signature.causes)
+    for phrase in signature.phrases:
+        assert len(b"".join(phrase.pieces)) >= 9
+        log = b"\n".join([*signature.needs[:1], b" x ".join(phrase.pieces)]).decode()
+        assert set(signature.causes) & {cause.code for cause in causes(log)}, log
 
 
 @settings(max_examples=100)
 @given(st.sampled_from(sorted(CASES)), st.integers(0, 400), st.text(max_size=20))
 def test_any_text_can_be_diagnosed(name, at, insert):
     log = CASES[name]["log"]
-    assert all(cause.evidence and cause.fix for cause in causes(log[:at] + insert + log[at:] + "\nCUDA out of memory"))
+    found = causes(f"{log[:at]}{insert}{log[at:]}\n{log}")
+    assert found
+    assert all(cause.evidence and cause.fix for cause in found)
 
 
 @pytest.mark.parametrize(

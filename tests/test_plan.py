@@ -1,6 +1,6 @@
+from random import Random
+
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from packaging.requirements import Requirement
 
 import pip_gpu
@@ -169,41 +169,53 @@ REQUESTS = [
 ]
 
 
-@settings(max_examples=60)
-@given(
-    request=st.lists(st.sampled_from(REQUESTS), min_size=1, max_size=3, unique=True),
-    gpus=st.lists(
-        st.sampled_from(
-            ["3.5", "3.7", "5.0", "5.2", "6.0", "6.1", "7.0", "7.5", "8.0", "8.6", "8.9", "9.0", "10.0", "10.3", "12.0"]
-        ),
-        min_size=1,
-        max_size=2,
-    ),
-    driver=st.sampled_from(sorted(DRIVERS, reverse=True)),
-    platform=st.sampled_from(["linux-x86_64", "linux-aarch64", "windows-x86_64"]),
-    python=st.sampled_from(["3.12", "3.11", "3.8", "3.6", "3.14"]),
-    glibc=st.sampled_from([35, 28, 17]),
-)
-def test_no_plan_breaks_a_hard_rule_and_order_changes_nothing(request, gpus, driver, platform, python, glibc):
+# Each generation of GPUs, with the drivers and Pythons of its years, so that most of what is drawn has an answer.
+ERAS = [
+    (["3.5", "3.7", "5.0", "5.2", "6.0", "6.1", "7.0"], [418, 442, 461, 472], ["3.6", "3.8"]),
+    (["5.0", "5.2", "6.0", "6.1", "7.0", "7.5", "8.0", "8.6"], [472, 517, 529, 537, 552, 572], ["3.8", "3.10"]),
+    (["7.0", "7.5", "8.0", "8.6", "8.9", "9.0"], [529, 537, 552, 572, 577], ["3.10", "3.11", "3.12"]),
+    (["7.5", "8.6", "9.0", "10.0", "10.3", "12.0"], [577, 581, 596, 700], ["3.11", "3.12", "3.14"]),
+]
+
+
+def draw_case(random):
+    """A request and a machine. One in five machines mixes the eras, and so mostly has no answer."""
+    one_era = random.random() < 0.8
+    eras = [random.choice(ERAS)] * 3 if one_era else random.choices(ERAS, k=3)
+    options = {
+        "driver": random.choice(eras[1][1]),
+        "python_version": random.choice(eras[2][2]),
+        "platform": random.choices(["linux-x86_64", "windows-x86_64", "linux-aarch64"], [5, 3, 1])[0],
+        "glibc": random.choices(["2.35", "2.28", "2.17"], [3, 2, 1])[0],
+    }
+    request = random.sample(REQUESTS, random.choice([1, 1, 2, 2, 3]))
+    return request, random.sample(eras[0][0], random.randint(1, 2)), options
+
+
+def outcome(request, gpus, options):
+    try:
+        return plan(" ".join(request), gpu=gpus, **options)
+    except NoFitError as error:
+        return str(error)
+
+
+def test_no_plan_breaks_a_hard_rule_and_order_changes_nothing():
+    random, judged = Random(0), 0
+    for _ in range(60):
+        request, gpus, options = draw_case(random)
+        found, mirrored = outcome(request, gpus, options), outcome(request[::-1], gpus[::-1], options)
+        if isinstance(found, str):
+            assert found == mirrored
+            continue
+        assert (found.packages, found.requirements) == (mirrored.packages, mirrored.requirements)
+        assert found.constraints == mirrored.constraints
+        assert_hard_rules(found, request, gpus, **options)
+        judged += any(choice.build.framework in ("torch", "cupy") for choice in found.choices)
+    assert judged >= 40, "too few examples reach the rules"
+
+
+def assert_hard_rules(found, request, gpus, driver, python_version, platform, glibc):
     """The rules are written out again here, on purpose, from the matrix's rows."""
-    options = {"driver": driver, "platform": platform, "python_version": python, "glibc": f"2.{glibc}"}
-
-    def outcome(request, gpus):
-        try:
-            return plan(" ".join(request), gpu=gpus, **options)
-        except NoFitError as error:
-            return str(error)
-
-    found, mirrored = outcome(request, gpus), outcome(request[::-1], gpus[::-1])
-    if isinstance(found, str):
-        assert found == mirrored
-        return
-    assert (found.packages, found.requirements, found.constraints) == (
-        mirrored.packages,
-        mirrored.requirements,
-        mirrored.constraints,
-    )
-
     builds = {choice.build.framework: choice.build for choice in found.choices}
     for wanted in map(Requirement, set(request) - {"six"}):
         build = builds[wanted.name.split("-")[0]]
@@ -212,7 +224,9 @@ def test_no_plan_breaks_a_hard_rule_and_order_changes_nothing(request, gpus, dri
     assert len({choice.cuda[0] for choice in found.choices if choice.cuda}) <= 1
     for choice in found.choices:
         build = choice.build
-        assert (build.platform, python in build.pythons, build.glibc <= (2, glibc)) == (platform, True, True)
+        assert build.platform == platform
+        assert python_version in build.pythons
+        assert build.glibc <= (2, int(glibc[2:]))
         assert build.evidence != "assumed"
         if build.needs:
             assert builds[build.needs.name].version in build.needs.specifier
