@@ -59,11 +59,11 @@ def _as_its_files_say(
 
 
 def _without_certain_fault(
-    candidate: Candidate, doubtful: list[Incompatibility], profile: TargetProfile
+    candidate: Candidate, uncertain: list[Incompatibility], profile: TargetProfile
 ) -> tuple[str, str]:
     if not candidate.facts.libraries:
         return "skipped", "no GPU code was found in its files"
-    for incompatibility in doubtful:
+    for incompatibility in uncertain:
         if not isinstance(incompatibility.evidence, OnlyPtx):
             return "skipped", f"it may be that {incompatibility}"
     return "passed", f"has code for {', '.join(map(dotted, profile.gpus))}"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pip_gpu.compat.incompatibility import Unavailable
+from pip_gpu.compat.incompatibility import OtherCuda, Unavailable
 from pip_gpu.cuda import dotted
 from pip_gpu.selection.model import Choice, Plan
 from pip_gpu.selection.offline import select_offline
@@ -39,5 +39,6 @@ def _other_libraries(planned: Choice, selection: Selection) -> Iterator[str]:
     chosen = selection.choices or []
     if any(choice.build.label == planned.build.label and choice.cuda != planned.cuda for choice in chosen):
         others = [choice for choice in chosen if choice.build.framework != planned.build.framework]
-        if obstacle := selection.obstacle(planned, others):
+        obstacle = selection.obstacle(planned, others)
+        if obstacle and not isinstance(obstacle, OtherCuda):  # then it follows another build, which has its own line
             yield f"{planned.build.label} on CUDA {dotted(planned.cuda)} {obstacle}"
