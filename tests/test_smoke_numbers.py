@@ -105,7 +105,9 @@ def test_one_wrong_operation_fails_the_check_that_uses_it(smoke, suite, operatio
 
 
 def test_a_wrong_shape_fails_even_if_it_broadcasts(smoke):
-    assert_rejected(smoke("cupy", fault="nested"), ON_GPU["cupy"] - {"random"}, "the GPU's result has shape (1, ")
+    said = "the GPU's result has shape (1, "
+    assert_rejected(smoke("cupy", fault="nested"), ON_GPU["cupy"] - {"random"}, said)
+    assert_rejected(smoke("torch", fault="nested", fault_in="matmul"), {"matmul"}, said)
 
 
 def test_a_torch_that_misreads_numpy_arrays_fails(smoke):

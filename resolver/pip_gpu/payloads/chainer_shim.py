@@ -30,5 +30,6 @@ class _Finder:
 
 
 def activate() -> None:
+    """Called from a .pth file when the interpreter starts."""
     if not any(isinstance(finder, _Finder) for finder in sys.meta_path):
         sys.meta_path.append(_Finder())

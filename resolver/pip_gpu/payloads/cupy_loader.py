@@ -60,5 +60,6 @@ class _Finder:
 
 
 def activate() -> None:
+    """Called from a .pth file when the interpreter starts."""
     if not any(isinstance(finder, _Finder) for finder in sys.meta_path):
         sys.meta_path.insert(0, _Finder())

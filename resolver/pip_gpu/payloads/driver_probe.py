@@ -11,6 +11,7 @@ from typing import Any
 
 
 def load(linux: str, windows: str) -> ctypes.CDLL | None:
+    """One of the driver's libraries, by its name on each system; None if it is not there."""
     for name in [windows] if os.name == "nt" else [linux, "/usr/lib/wsl/lib/" + linux]:
         try:
             return ctypes.CDLL(name)
@@ -20,6 +21,7 @@ def load(linux: str, windows: str) -> ctypes.CDLL | None:
 
 
 def ask_nvml() -> dict[str, Any]:
+    """The driver and every GPU, whatever CUDA_VISIBLE_DEVICES says; or NVML's error."""
     load("libnvidia-ml.so.1", "nvml.dll")  # pynvml finds it by name once it is loaded
     import pynvml
 
@@ -55,6 +57,7 @@ def ask_nvml() -> dict[str, Any]:
 
 
 def libcuda_version() -> int | None:
+    """The newest CUDA that the driver supports, with 12040 for 12.4."""
     libcuda, version = load("libcuda.so.1", "nvcuda.dll"), ctypes.c_int()
     if libcuda is None or not hasattr(libcuda, "cuDriverGetVersion"):
         return None
@@ -63,6 +66,7 @@ def libcuda_version() -> int | None:
 
 
 def ask_libcuda() -> dict[str, Any]:
+    """The GPUs that a CUDA program would see; or the error that it would get."""
     libcuda = load("libcuda.so.1", "nvcuda.dll")
     if libcuda is None:
         return {"error": None, "message": "not found"}

@@ -13,28 +13,41 @@ if MYPY:
 CS_GNU_LIBC_VERSION = 2  # Python 2.7 does not know the name
 
 
-def describe():
-    # type: () -> Dict[str, Any]
-    paths = sysconfig.get_paths()
-    base = getattr(sys, "real_prefix", getattr(sys, "base_prefix", sys.prefix))
+def glibc_version():
+    # type: () -> str
+    """Empty with another C library."""
     try:
         libc = os.confstr(CS_GNU_LIBC_VERSION) or ""
     except (AttributeError, OSError, ValueError):
-        libc = ""
+        return ""
+    return libc.partition("glibc ")[2]
+
+
+def abi_flags():
+    # type: () -> str
+    """The letters after the version in its ABI tag. Python 2.7 does not tell them, nor does Windows."""
     flags = getattr(sys, "abiflags", None)
-    if flags is None and sys.version_info < (3, 8):
-        flags = "mu" if sys.version_info < (3,) and sys.maxunicode > 0xFFFF else "m"
-    elif flags is None:
-        flags = "t" if sysconfig.get_config_var("Py_GIL_DISABLED") else ""
+    if flags is not None:
+        return str(flags)
+    if sys.version_info < (3, 8):
+        return "mu" if sys.version_info < (3,) and sys.maxunicode > 0xFFFF else "m"
+    return "t" if sysconfig.get_config_var("Py_GIL_DISABLED") else ""
+
+
+def describe():
+    # type: () -> Dict[str, Any]
+    """What decides which wheels it can use, and where they go."""
+    paths = sysconfig.get_paths()
+    base = getattr(sys, "real_prefix", getattr(sys, "base_prefix", sys.prefix))
     bundled = [os.path.join(paths["stdlib"], "ensurepip", "_bundled"), sysconfig.get_config_var("WHEEL_PKG_DIR")]
     return {
         "executable": sys.executable,
         "version": list(sys.version_info[:3]),
         "implementation": platform.python_implementation(),
-        "abi_flags": flags,
+        "abi_flags": abi_flags(),
         "system": sys.platform,
         "machine": platform.machine() if sys.maxsize > 2**32 else "32-bit",
-        "glibc": libc.partition("glibc ")[2],
+        "glibc": glibc_version(),
         "prefix": sys.prefix,
         "virtual": base != sys.prefix,
         "purelib": paths["purelib"],

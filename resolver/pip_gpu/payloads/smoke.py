@@ -23,6 +23,7 @@ class Skip(Exception):
 
 def expect(condition, message):
     # type: (Any, str) -> None
+    """Fail the check with `message` unless the condition holds."""
     if not condition:
         raise AssertionError(message)
 
@@ -42,6 +43,7 @@ def expect_close(actual, wanted, tolerance=1e-3):
 
 def sample(*shape):
     # type: (int) -> Any
+    """An array of floats between -1 and 1, the same on every run."""
     import numpy
 
     return numpy.random.RandomState(sum(shape)).uniform(-1, 1, shape).astype("float32")
@@ -49,6 +51,7 @@ def sample(*shape):
 
 def loaded_libraries():
     # type: () -> List[str]
+    """The paths of the CUDA libraries that this process has loaded."""
     paths = []  # type: List[str]
     if sys.platform == "win32":
         import ctypes
@@ -67,6 +70,7 @@ def loaded_libraries():
 
 def chosen_checks(request):
     # type: (Dict[str, Any]) -> List[Tuple[str, str, bool, Any]]
+    """Those of the suite's checks that the request asks for: package, name, whether it needs a GPU, and function."""
     return [
         (package, name, on_gpu, function)
         for package, name, on_gpu, function in importlib.import_module("smoke_" + request["suite"]).CHECKS

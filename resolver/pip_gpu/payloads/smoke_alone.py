@@ -15,6 +15,7 @@ if MYPY:
 
 def count_gpus():
     # type: () -> int
+    """Zero where the container has no driver."""
     count = ctypes.c_int()
     try:
         cuda = ctypes.CDLL("libcuda.so.1")

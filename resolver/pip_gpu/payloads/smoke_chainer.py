@@ -9,6 +9,7 @@ if MYPY:
 
 def check_import(request):
     # type: (Dict[str, Any]) -> str
+    """It can be imported. The detail is its version."""
     import chainer
 
     return str(chainer.__version__)
@@ -45,11 +46,13 @@ def train(device):
 
 def cpu_step(request):
     # type: (Dict[str, Any]) -> None
+    """Training works at all, with this NumPy and this Python."""
     train(None)
 
 
 def gpu_step(request):
     # type: (Dict[str, Any]) -> str
+    """Training on the GPU gives the CPU's losses."""
     import chainer
 
     chainer.cuda.check_cuda_available()  # raises the error that the import of CuPy gave

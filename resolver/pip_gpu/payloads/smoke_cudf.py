@@ -9,6 +9,7 @@ if MYPY:
 
 def group_by(request):
     # type: (Dict[str, Any]) -> None
+    """The sums of three groups are NumPy's."""
     import cupy
 
     cupy.cuda.Device(request["device"]).use()

@@ -32,6 +32,7 @@ THREADS = 64
 
 def kernel(request):
     # type: (Dict[str, Any]) -> None
+    """The driver compiles the PTX, runs it, and gives back what it wrote."""
     cuda = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
 
     def call(function, *arguments):

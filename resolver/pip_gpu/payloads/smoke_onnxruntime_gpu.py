@@ -11,6 +11,7 @@ PROVIDER = "CUDAExecutionProvider"
 
 def check_import(request):
     # type: (Dict[str, Any]) -> str
+    """It can be imported, and is no CPU build. The detail is its version."""
     import onnxruntime
 
     expect(request["cpu"] or PROVIDER in onnxruntime.get_available_providers(), "this onnxruntime is a CPU build")

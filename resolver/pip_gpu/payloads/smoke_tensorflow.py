@@ -13,6 +13,7 @@ os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"  # other checks share the GPU
 
 def check_import(request):
     # type: (Dict[str, Any]) -> str
+    """It can be imported, and is no CPU build. The detail is its version."""
     import tensorflow
 
     expect(
@@ -39,16 +40,19 @@ def compare(request, function, *inputs):
 
 def kernel(request):
     # type: (Dict[str, Any]) -> None
+    """Kernels from the wheel itself."""
     compare(request, lambda tf, x: tf.reduce_sum(tf.tanh(3 * x), axis=1), sample(33, 65))
 
 
 def matmul(request):
     # type: (Dict[str, Any]) -> None
+    """A batched product, through cuBLAS."""
     compare(request, lambda tf, a, b: tf.matmul(a, b), sample(4, 16, 24), sample(4, 24, 9))
 
 
 def convolution(request):
     # type: (Dict[str, Any]) -> None
+    """A convolution, through cuDNN."""
     compare(request, lambda tf, x, w: tf.nn.conv2d(x, w, 1, "VALID"), sample(2, 12, 12, 4), sample(3, 3, 4, 8))
 
 

@@ -9,6 +9,7 @@ if MYPY:
 
 def check_import(request):
     # type: (Dict[str, Any]) -> str
+    """It can be imported, and is no CPU build. The detail is its version."""
     import torch
 
     expect(
@@ -20,6 +21,7 @@ def check_import(request):
 
 def numpy_bridge(request):
     # type: (Dict[str, Any]) -> None
+    """Arrays pass to torch and back, which fails when torch was built for another NumPy."""
     import torch
 
     try:
@@ -31,6 +33,7 @@ def numpy_bridge(request):
 
 def on_device(request):
     # type: (Dict[str, Any]) -> Tuple[Any, Any]
+    """The torch module, and the request's GPU as its device."""
     import torch
 
     kind = {"intel": "xpu", "apple": "mps"}.get(request["vendor"], "cuda")  # ROCm builds answer to "cuda"
@@ -43,7 +46,10 @@ def on_device(request):
 
 def expect_same(on_gpu, on_cpu):
     # type: (Any, Any) -> None
+    """Compare two tensors without NumPy, which torch does not need."""
     expect(on_gpu.device.type != "cpu", "the result was computed on the CPU")
+    shapes = tuple(on_gpu.shape), tuple(on_cpu.shape)
+    expect(shapes[0] == shapes[1], "the GPU's result has shape %s, the CPU's %s" % shapes)
     error = (on_gpu.cpu().double() - on_cpu.double()).abs().max().item()
     expect(
         error <= 1e-2 * max(1.0, on_cpu.double().abs().max().item()),
@@ -53,6 +59,7 @@ def expect_same(on_gpu, on_cpu):
 
 def kernel(request):
     # type: (Dict[str, Any]) -> None
+    """Kernels from the wheel itself."""
     torch, device = on_device(request)
     x = torch.randn(257)
     expect_same((x.to(device) * 3).tanh(), (x * 3).tanh())
@@ -60,6 +67,7 @@ def kernel(request):
 
 def matmul(request):
     # type: (Dict[str, Any]) -> None
+    """A product, through cuBLAS."""
     torch, device = on_device(request)
     a, b = torch.randn(64, 48), torch.randn(48, 32)
     expect_same(a.to(device).mm(b.to(device)), a.mm(b))
@@ -67,6 +75,7 @@ def matmul(request):
 
 def convolution(request):
     # type: (Dict[str, Any]) -> str
+    """A convolution and both of its gradients, through cuDNN."""
     torch, device = on_device(request)
     images, filters = torch.randn(2, 4, 12, 12), torch.randn(8, 4, 3, 3)
     nvidia = request["vendor"] == "nvidia"
@@ -84,6 +93,7 @@ def convolution(request):
 
 def import_torchvision(request):
     # type: (Dict[str, Any]) -> str
+    """It can be imported. The detail is its version."""
     import torchvision
 
     return str(torchvision.__version__)
@@ -91,6 +101,7 @@ def import_torchvision(request):
 
 def nms(request):
     # type: (Dict[str, Any]) -> None
+    """One of torchvision's own kernels."""
     import torchvision
 
     torch, device = on_device(request)
@@ -101,6 +112,7 @@ def nms(request):
 
 def import_torchaudio(request):
     # type: (Dict[str, Any]) -> str
+    """It can be imported. The detail is its version."""
     import torchaudio
 
     return str(torchaudio.__version__)
@@ -108,6 +120,7 @@ def import_torchaudio(request):
 
 def cupy_on_tensor(request):
     # type: (Dict[str, Any]) -> None
+    """A CuPy kernel changes a tensor in place, so the two work in one process."""
     torch, device = on_device(request)
     import cupy
 

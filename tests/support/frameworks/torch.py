@@ -19,6 +19,10 @@ class Tensor(Array):
     mm = Array.__matmul__
 
     @property
+    def shape(self):
+        return self.values.shape
+
+    @property
     def device(self):
         return device("cpu", None) if self.place == CPU else device("cuda", self.place)
 
