@@ -48,14 +48,14 @@ def _is_of_interest(name: str, state: InstalledState) -> bool:
 def anonymous(text: str, prefix: str) -> str:
     """The text without credentials, GPU ids, user and host names, or the path of the environment at `prefix`."""
     text = redact(text)
-    for path, stand_in in ((prefix, "<env>"), (os.path.expanduser("~"), "~")):
-        text = text.replace(path, stand_in) if len(path) > len("/usr") else text
+    for path, placeholder in ((prefix, "<env>"), (os.path.expanduser("~"), "~")):
+        text = text.replace(path, placeholder) if len(path) > len("/usr") else text
     text = re.sub(r"(?i)(/home/|/Users/|\\Users\\)[^/\\\s:`]+", r"\1<user>", text)
     text = re.sub(r"\b(GPU|MIG)-[0-9a-fA-F][0-9a-fA-F-]{3,}", r"\1-<id>", text)
     names = {platform.node(): "<host>", platform.node().partition(".")[0]: "<host>"}
     with suppress(KeyError, OSError):
         names[getpass.getuser()] = "<user>"
-    for name, stand_in in names.items():
+    for name, placeholder in names.items():
         if len(name) > 1 and name.lower() not in _TOO_COMMON:
-            text = re.sub(rf"(?i)(?<![a-z0-9]){re.escape(name)}(?![a-z0-9])", stand_in, text)
+            text = re.sub(rf"(?i)(?<![a-z0-9]){re.escape(name)}(?![a-z0-9])", placeholder, text)
     return text

@@ -131,9 +131,10 @@ def _decide(hit: Hit, hits: Sequence[Hit], votes: Sequence[str], facts: Facts) -
     usual_meaning = signature.causes[0]
     meanings = {*signature.causes, *(_ARCH if "arch-mismatch" in signature.causes else ())}
     names_its_cause = signature.weight >= 3 and not signature.ask and usual_meaning != "arch-mismatch"
-    for vote in [] if names_its_cause else [*votes, *_votes_of_clearer_hits(hit, hits)]:
-        if vote in meanings and vote != "arch-mismatch":
-            return vote, ""
+    if not names_its_cause:
+        for vote in (*votes, *_votes_of_clearer_hits(hit, hits)):
+            if vote in meanings and vote != "arch-mismatch":
+                return vote, ""
     return usual_meaning, "" if len(meanings) == 1 else _question(hit, facts)
 
 

@@ -28,7 +28,9 @@ def run(args: argparse.Namespace, options: Options, console: Console) -> int:
     """Run the command, and return its exit code."""
     target = detect(options, console)
     console.result(target.to_json())
-    for host in () if console.json else target.hosts:
+    if console.json:
+        return 0
+    for host in target.hosts:
         if len(target.hosts) > 1:
             console.field("Machine", host.label)
         _show_gpus(host, console)

@@ -46,8 +46,9 @@ def show_report(report: Report, console: Console, details: bool = False, advice:
         console.field("Cause", f"{cause.code}: {cause.meaning}")
         if advice:
             console.field("Fix", cause.fix)
-    for text in report.advice if advice else ():
-        console.field("Next", text)
+    if advice:
+        for text in report.advice:
+            console.field("Next", text)
 
 
 def _show_checks(report: Report, console: Console) -> None:

@@ -100,9 +100,11 @@ def inspect(subject: str, options: Options, reporter: Reporter, full: bool, only
             raise UsageError(f"{line.written} is not installed for {environment.executable}.")
 
     index = Index(sources)
-    file = (
-        _linked(line) if line.url else _newest(_as_build(line, options, target, matrix), options, index, target, matrix)
-    )
+    if line.url:
+        file = _linked(line)
+    else:
+        build = _as_build(line, options, target, matrix)
+        file = _newest(build, options, index, target, matrix)
     with reporter.step(f"Reading {file.filename}"):
         reading = read_wheel(file, index, matrix.owner(file.project), budget)
     verdicts = _verdicts(reading.scan, target, matrix)

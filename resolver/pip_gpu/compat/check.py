@@ -33,10 +33,12 @@ def check(candidates: Sequence[Candidate], profile: TargetProfile) -> list[Incom
 
 def check_target(profile: TargetProfile) -> Iterator[Incompatibility]:
     """A driver that the user named may be one that cannot drive the GPUs at all."""
+    if not profile.vendor:
+        return
     named = (host for host in profile.target.hosts if ("driver", "--driver") in host.found_by)
-    seats = {(gpu, host.driver, host.wsl): host for host in named for gpu in host.gpus if gpu.capability}
-    for gpu, driver, wsl in sorted(seats if profile.vendor else (), key=str):
-        yield from _check_driver_range(gpu, seats[gpu, driver, wsl], profile)
+    distinct = {(gpu, host.driver, host.wsl): host for host in named for gpu in host.gpus if gpu.capability}
+    for gpu, driver, wsl in sorted(distinct, key=str):
+        yield from _check_driver_range(gpu, distinct[gpu, driver, wsl], profile)
 
 
 def _check_driver_range(gpu: Gpu, host: Host, profile: TargetProfile) -> Iterator[Incompatibility]:

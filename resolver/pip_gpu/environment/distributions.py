@@ -99,8 +99,10 @@ def _read_record(text: str) -> dict[str, str]:
 
 def distributions_in(folder: Path) -> list[Distribution]:
     """The packages in a folder, known by the names of their metadata folders. A damaged one may have a name twice."""
+    if not folder.is_dir():
+        return []
     found = []
-    for entry in sorted(os.listdir(folder)) if folder.is_dir() else ():
+    for entry in sorted(os.listdir(folder)):
         if match := _METADATA_FOLDER.fullmatch(entry):
             try:
                 version = Version(re.sub(r"_(?=cu|cpu|rocm)", "+", match[2]))

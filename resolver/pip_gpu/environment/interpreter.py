@@ -32,7 +32,6 @@ class Environment:
     platform: str
     glibc: Numbers
     prefix: Path
-    virtual: bool
     externally_managed: bool
     libraries: tuple[Path, ...]  # where packages are installed
     scripts: Path
@@ -117,7 +116,6 @@ def inspect_interpreter(executable: Path) -> Environment:
         platform=f"{_SYSTEMS.get(facts['system'], facts['system'])}-{_MACHINES.get(machine, machine)}",
         glibc=numbers(glibc[0]) if glibc else (),
         prefix=Path(facts["prefix"]),
-        virtual=facts["virtual"],
         externally_managed=facts["managed"] and not facts["virtual"],
         libraries=libraries,
         scripts=Path(facts["scripts"]),

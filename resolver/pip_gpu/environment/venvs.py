@@ -41,9 +41,8 @@ def exclusive_access(environment: Environment, venv: str, reporter: Reporter, cr
         return
     prefix = Path(os.path.abspath(venv)) if venv else environment.prefix
     new_folders = [folder for folder in (prefix, *prefix.parents) if not folder.exists()]
-    with mutex(
-        str(prefix), lambda: reporter.note(f"Waiting for another pip-gpu that is using {prefix}")
-    ) as descriptors:
+    waiting = f"Waiting for another pip-gpu that is using {prefix}"
+    with mutex(str(prefix), lambda: reporter.note(waiting)) as descriptors:
         was_empty = not set(os.listdir(prefix)) - {LOCK_FILE}
         if venv:
             environment = _as_it_is_now(environment, venv, was_empty)

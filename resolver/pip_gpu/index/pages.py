@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import warnings
 from collections.abc import Mapping, Sequence
@@ -82,7 +81,8 @@ def _local_page(path: Path) -> Page:
     path = path.expanduser().absolute()
     page = path if path.suffix in (".html", ".htm") else path / "index.html"
     entries = _parse(read_if_present(page), False, str(page)) if page.is_file() else []
-    for file in [path / name for name in sorted(os.listdir(path))] if path.is_dir() else [path]:
+    files = sorted(path.iterdir()) if path.is_dir() else [path]
+    for file in files:
         if file.is_file():
             entries.append({"filename": file.name, "url": file.as_uri(), "hashes": {}, "size": file.stat().st_size})
     return Page(page.as_uri(), entries)

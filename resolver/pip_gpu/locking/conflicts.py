@@ -44,11 +44,8 @@ class Experiments:
         if suspect.choice and uses_uv(self._failure.question.target):
             also = Stated(f"conflicts with the other requirements, as {suspect.candidate} does")
             for build in self._failing_too(suspect.choice, partners):
-                found.append(
-                    Incompatibility(
-                        (Candidate(build.name, Version(build.full_version)), *others), "library-conflict", also
-                    )
-                )
+                candidate = Candidate(build.name, Version(build.full_version))
+                found.append(Incompatibility((candidate, *others), "library-conflict", also))
         return found
 
     def _smallest_failing(self, parts: Sequence[Part]) -> tuple[list[Part], Solution | None]:
@@ -79,8 +76,11 @@ class Experiments:
 
     def _excluded(self, suspect: Part, rest: Solution) -> Evidence | None:
         """A demand that shuts out the build itself, under any name that it answers to."""
+        if not suspect.choice:
+            return None
         candidate = suspect.candidate
-        for name in (candidate.name, *(stub.name for stub in suspect.stubs if stub.is_alias)) if suspect.choice else ():
+        aliases = [stub.name for stub in suspect.stubs if stub.is_alias]
+        for name in (candidate.name, *aliases):
             for demand in demands_on(name, rest, self._catalogue):
                 if not demand.requirement.specifier.contains(candidate.version, prereleases=True):
                     return Excluded(demand)

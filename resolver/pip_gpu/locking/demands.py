@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from typing import NamedTuple
 
 from packaging.requirements import Requirement
@@ -36,7 +37,8 @@ def demands_on(name: str, solution: Solution, catalogue: Catalogue) -> list[Dema
     """The bounds on a package in an answer: from the packages that need it, and from the question itself."""
     package, question = solution.find(name), solution.question
     demands = []
-    for needer in filter(None, map(solution.find, package.needed_by if package else ())):
+    needers = package.needed_by if package else ()
+    for needer in filter(None, map(solution.find, needers)):
         requirements = _requirements_of(needer, catalogue)
         demands += [Demand(str(needer), need) for need in requirements if canonicalize_name(need.name) == name]
     demands += [demand_of(line) for line in question.requirements if line.name == name]
@@ -102,9 +104,8 @@ def trace(question: SolverInput, catalogue: Catalogue) -> Trace:
         while pending and len(seen) < _MAX_TRACED:
             level = list({_key(demand): demand for demand in pending if _key(demand) not in seen}.values())
             seen.update(map(_key, level))
-            pending = [
-                d for more in pool.map(lambda one: _follow(one, question, catalogue, found), level) for d in more
-            ]
+            followed = pool.map(lambda demand: _follow(demand, question, catalogue, found), level)
+            pending = list(chain.from_iterable(followed))
     return found
 
 

@@ -14,7 +14,7 @@ from pip_gpu.locking.catalogue import Catalogue
 from pip_gpu.locking.demands import demands_on
 from pip_gpu.locking.pinning import preferences, release_stubs
 from pip_gpu.locking.solvers import ResolvedPackage, Solution, SolverInput, as_constraints
-from pip_gpu.locking.stubs import installed_stubs
+from pip_gpu.locking.stubs import installed_stubs, one_for_each_release
 from pip_gpu.selection.model import SelectionInput
 from pip_gpu.selection.requirements import is_planned, releases_of
 
@@ -25,21 +25,15 @@ def survey_question(given: SelectionInput, state: InstalledState, pins: Mapping[
     others = [line for line in request.lines if not is_planned(line, matrix)]
     frameworks = [_any_build(line, matrix.family(line.name)) for line in request.lines if is_planned(line, matrix)]
     limits = (*request.constraints, *given.installed_constraints)
+    constraints = [_any_build(line, line.name) if matrix.owner(line.name) else line for line in limits]
+    preferred = preferences(given, state, pins)
     return SolverInput(
         target=given.target,
         requirements=(*others, *frameworks),
-        constraints=as_constraints(
-            [_any_build(line, line.name) if matrix.owner(line.name) else line for line in limits]
-        ),
+        constraints=as_constraints(constraints),
         only_binary=tuple(name for name, framework in matrix.frameworks.items() if framework.measured),
-        preferences={
-            name: version for name, version in preferences(given, state, pins).items() if not matrix.owner(name)
-        },
-        stubs=tuple(
-            {
-                (s.name, s.version): s for s in (*installed_stubs(state), *release_stubs(given, matrix.frameworks))
-            }.values()
-        ),
+        preferences={name: version for name, version in preferred.items() if not matrix.owner(name)},
+        stubs=one_for_each_release([*installed_stubs(state), *release_stubs(given, matrix.frameworks)]),
     )
 
 

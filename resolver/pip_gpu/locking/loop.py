@@ -107,11 +107,9 @@ class Locker:
     def _search(self, given: SelectionInput) -> Outcome:
         catalogue, surveyed = self._catalogue(given), given.dependencies
         new_releases = NewReleases(catalogue, self._reporter)
-        state = (
-            self._state
-            if given.target.python == self._state.target.python
-            else InstalledState(given.target, given.matrix)
-        )
+        state = self._state
+        if given.target.python != state.target.python:  # advice to use another Python is tried in an empty environment
+            state = InstalledState(given.target, given.matrix)
         for _ in range(MAX_ROUNDS):
             selection = _select_available(given, catalogue, new_releases)
             given = selection.given

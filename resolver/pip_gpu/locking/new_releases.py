@@ -87,8 +87,10 @@ class NewReleases:
             for backend in self._backends(leader, asked.backend or selection.goal.backend):
                 files = self._catalogue.torch_index.files(framework.name, backend)
                 yield [file for file in files if file.version.local == backend]
+        elif asked.distribution:
+            yield self._catalogue.index.files(asked.distribution)
         else:
-            for name in [asked.distribution] if asked.distribution else _live_distributions(framework, self._platform):
+            for name in _live_distributions(framework, self._platform):
                 yield self._catalogue.index.files(name)
 
     def _backends(self, leader: Framework, forced: str) -> list[str]:

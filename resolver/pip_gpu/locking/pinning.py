@@ -14,7 +14,14 @@ from pip_gpu.environment.state import InstalledState
 from pip_gpu.inputs.lines import RequirementLine, parse_line
 from pip_gpu.locking.catalogue import Catalogue
 from pip_gpu.locking.solvers import SolverInput, as_constraints, uses_uv
-from pip_gpu.locking.stubs import Stub, alias_stubs, any_release_stubs, file_stubs, installed_stubs
+from pip_gpu.locking.stubs import (
+    Stub,
+    alias_stubs,
+    any_release_stubs,
+    file_stubs,
+    installed_stubs,
+    one_for_each_release,
+)
 from pip_gpu.selection.additions import LibraryPins, from_rules
 from pip_gpu.selection.model import Choice, SelectionInput
 from pip_gpu.selection.plan import front_end_extras, pin_of
@@ -59,7 +66,7 @@ def with_parts(question: SolverInput, parts: Sequence[Part]) -> SolverInput:
         question,
         requirements=(*(line for part in parts for line in part.requirements), *question.requirements),
         constraints=(*question.constraints, *(line for part in parts for line in part.constraints)),
-        stubs=tuple({(stub.name, stub.version): stub for stub in (*question.stubs, *stubs)}.values()),
+        stubs=one_for_each_release([*question.stubs, *stubs]),
     )
 
 
@@ -81,23 +88,28 @@ def pin(selection: Selection, state: InstalledState, pins: Mapping[str, Version]
     given, choices = selection.given, selection.choices or []
     builds = tuple(_build_part(choice, selection, state, catalogue) for choice in choices)
     chosen = {choice.build.name for choice in choices}
-    aliases = {stub.name for part in builds for stub in part.stubs if stub.is_alias}
-    # The selection has met the constraints on builds. `cupy<0` bars the source build, and must not bar the alias.
-    constraints = [
-        line
-        for line in (*given.request.constraints, *given.installed_constraints)
-        if not given.matrix.is_build(line.name) and not (line.name in aliases and str(line.specifier) == "<0")
-    ]
     rest = SolverInput(
         target=given.target,
         requirements=tuple(sorted(selection.goal.others, key=str)),
-        constraints=as_constraints(constraints),
+        constraints=as_constraints(_open_constraints(given, builds)),
         build_constraints=from_rules(choices, "build_constraints"),
         only_binary=from_rules(choices, "only_binary"),
         preferences={name: version for name, version in preferences(given, state, pins).items() if name not in chosen},
         stubs=installed_stubs(state) if uses_uv(given.target) else (),
     )
     return Pinning(selection, rest, builds)
+
+
+def _open_constraints(given: SelectionInput, builds: Sequence[Part]) -> list[RequirementLine]:
+    """The constraints that are left for the resolver. The selection has met those on builds."""
+    aliases = {stub.name for part in builds for stub in part.stubs if stub.is_alias}
+    constraints = []
+    for line in (*given.request.constraints, *given.installed_constraints):
+        # `cupy<0` is meant to bar the source build, and must not bar the alias.
+        bars_an_alias = line.name in aliases and str(line.specifier) == "<0"
+        if not given.matrix.is_build(line.name) and not bars_an_alias:
+            constraints.append(line)
+    return constraints
 
 
 def _build_part(choice: Choice, selection: Selection, state: InstalledState, catalogue: Catalogue) -> Part:

@@ -8,7 +8,7 @@ is installed, which then need not be on any index.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
@@ -69,3 +69,8 @@ def file_stubs(file: File, backend: str, catalogue: Catalogue) -> Iterator[Stub]
         found = _ONLY_ON_TORCH_INDEX.fullmatch(name) and catalogue.newest_on_torch_index(name, need.specifier, backend)
         if found:
             yield from file_stubs(found, backend, catalogue)
+
+
+def one_for_each_release(stubs: Iterable[Stub]) -> tuple[Stub, ...]:
+    """A later stub replaces an earlier one of the same name and version."""
+    return tuple({(stub.name, stub.version): stub for stub in stubs}.values())

@@ -103,7 +103,9 @@ def _later_nvrtc(plan: Plan, locked: set[str], state: InstalledState) -> Iterato
     for choice in plan.choices:
         if choice.libraries == "wheels" and state.matrix.frameworks[choice.build.framework].loads_newest_nvrtc:
             later = {dist.name for dist in state.nvrtc_wheels if dist.version.major > choice.cuda[0]} - locked
-            for name in sorted(later - _needed_by_others(locked, state) if later else ()):
+            if not later:
+                continue
+            for name in sorted(later - _needed_by_others(locked, state)):
                 yield name, f"{choice.build.framework} would load it in place of NVRTC {choice.cuda[0]}"
 
 
@@ -118,9 +120,11 @@ def _broken_needs(
     install: Sequence[LockedPackage], remove: Collection[str], locked: set[str], state: InstalledState
 ) -> Iterator[str]:
     new = {package.name: package.version for package in install if package.version}
+    if not new and not remove:
+        return
     unaffected = {*locked, *remove}
     others = [dist for name, dist in state.distributions.items() if name not in unaffected and not is_library(name)]
-    for dist in others if new or remove else ():
+    for dist in others:
         for need in state.requirements_of(dist):
             name = canonicalize_name(need.name)
             if name in remove or (name in new and not need.specifier.contains(new[name], prereleases=True)):

@@ -31,8 +31,9 @@ class ExportContext:
 
     def public(self, text: str) -> str:
         """Without credentials. A ${VARIABLE} that held them is put back, for pip and uv to expand."""
-        for name, value in self.variables.items() if "://" in text else ():
-            text = re.sub(rf"(?<![\w{{]){re.escape(value)}(?!\w)", f"${{{name}}}", text)
+        if "://" in text:
+            for name, value in self.variables.items():
+                text = re.sub(rf"(?<![\w{{]){re.escape(value)}(?!\w)", f"${{{name}}}", text)
         return without_secrets(text)
 
 

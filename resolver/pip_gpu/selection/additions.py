@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from pip_gpu.cuda import Numbers, dotted
 from pip_gpu.matrix.libraries import TOOLKIT_PACKAGE
+from pip_gpu.matrix.model import Matrix
 from pip_gpu.selection.goal import Goal
 from pip_gpu.selection.model import Choice
 
@@ -41,20 +42,29 @@ def library_pins(choices: Sequence[Choice], goal: Goal, as_a_set: bool = True) -
     if not supplied:
         return LibraryPins()
     matrix, cuda = goal.profile.matrix, supplied[0].cuda
-    needed = sorted({name for choice in supplied for name in matrix.frameworks[choice.build.framework].libraries})
     brought, brought_cuda = _brought(choices)
-    one_by_one = [name for name in needed if name in brought or not as_a_set]
-    requirements = [
-        matrix.library_wheel(name, cuda[0]) + _same_minor(name, brought_cuda or cuda) for name in one_by_one
-    ]
     requested = {line.name for line in goal.others}
-    rest = [name for name in needed if name not in one_by_one and matrix.library_wheel(name, cuda[0]) not in requested]
-    if rest:
-        requirements.insert(0, f"{TOOLKIT_PACKAGE}[{','.join(rest)}]=={dotted(cuda)}.*")
-    # cuSOLVER and cuSPARSE ask for any nvJitLink, which would be the newest.
-    floats = cuda >= (12,) and "nvjitlink" not in brought
-    ceilings = (f"{matrix.library_wheel('nvjitlink', cuda[0])}=={dotted(cuda)}.*",) if floats else ()
-    return LibraryPins(cuda, tuple(requirements), ceilings)
+    requirements, in_the_set = [], []
+    for name in _needed(supplied, matrix):
+        wheel = matrix.library_wheel(name, cuda[0])
+        if name in brought or not as_a_set:
+            requirements.append(wheel + _same_minor(name, brought_cuda or cuda))
+        elif wheel not in requested:
+            in_the_set.append(name)
+    if in_the_set:
+        requirements.insert(0, f"{TOOLKIT_PACKAGE}[{','.join(in_the_set)}]=={dotted(cuda)}.*")
+    return LibraryPins(cuda, tuple(requirements), _ceilings(cuda, brought, matrix))
+
+
+def _needed(choices: Sequence[Choice], matrix: Matrix) -> list[str]:
+    return sorted({name for choice in choices for name in matrix.frameworks[choice.build.framework].libraries})
+
+
+def _ceilings(cuda: Numbers, brought: set[str], matrix: Matrix) -> tuple[str, ...]:
+    """cuSOLVER and cuSPARSE ask for any nvJitLink, which would be the newest."""
+    if cuda < (12,) or "nvjitlink" in brought:
+        return ()
+    return (f"{matrix.library_wheel('nvjitlink', cuda[0])}=={dotted(cuda)}.*",)
 
 
 def _brought(choices: Sequence[Choice]) -> tuple[set[str], Numbers]:

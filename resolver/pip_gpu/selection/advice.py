@@ -42,7 +42,9 @@ def proposals(given: SelectionInput, goal: Goal) -> Iterator[Iterator[Proposal]]
 def for_each_gpu(given: SelectionInput) -> Iterator[Proposal]:
     """The same request for each kind of GPU alone."""
     target = given.target
-    for capability in target.capabilities[:MAX_GPU_KINDS] if len(target.capabilities) > 1 else ():
+    if len(target.capabilities) < 2:
+        return
+    for capability in target.capabilities[:MAX_GPU_KINDS]:
         narrowed = (replace(h, gpus=tuple(g for g in h.gpus if g.capability == capability)) for h in target.hosts)
         hosts = tuple(host for host in narrowed if host.gpus)
         name = min(str(host.gpus[0]) for host in hosts)
@@ -94,7 +96,9 @@ def _other_pythons(given: SelectionInput, goal: Goal) -> Iterator[Proposal]:
 
 def _later_glibcs(given: SelectionInput) -> Iterator[Proposal]:
     target = given.target
-    for glibc in _LATER_GLIBCS if (target.platform or "").startswith("linux") else ():
+    if not (target.platform or "").startswith("linux"):
+        return
+    for glibc in _LATER_GLIBCS:
         if glibc > (target.glibc or ()):
             yield Proposal(f"with glibc {dotted(glibc)}", _on_other_system(given, replace(target, glibc=glibc)))
 
@@ -128,7 +132,10 @@ def _other_builds(given: SelectionInput) -> Iterator[Proposal]:
     said = [line for line in (*request.lines, *request.constraints) if is_planned(line, matrix)]
     narrowing = [line for line in said if line.specifier or line.extras or line.name not in matrix.frameworks]
     names = sorted({matrix.family(line.name) for line in narrowing})
-    for freed in [*([name] for name in names), *([names] if len(names) > 1 else [])]:
+    groups = [[name] for name in names]
+    if len(names) > 1:
+        groups.append(names)
+    for freed in groups:
         for keep_versions in (True, False):
             yield Proposal(f"another build of {' and '.join(freed)}", _freed(given, freed, keep_versions))
 

@@ -91,9 +91,8 @@ def _not_the_forced_backend(build: Build, goal: Goal) -> str | None:
     if build.backend == "cpu":
         return "is a CPU build"
     if not build.cuda:
-        return (
-            f"is not for --backend {goal.backend}" if goal.backend and build.backend not in ("", goal.backend) else None
-        )
+        is_other_backend = goal.backend and build.backend not in ("", goal.backend)
+        return f"is not for --backend {goal.backend}" if is_other_backend else None
     if goal.profile.matrix.frameworks[build.framework].follows:
         return None
     if goal.backend and build.cuda != backend_cuda(goal.backend):

@@ -27,15 +27,16 @@ def with_lines_explained(error: NoFitError, selection: Selection) -> NoFitError:
     reasons = [(line, reason) for line in lines for reason in _reasons(line, selection)]
     if not reasons and not any(line.pin for line in lines):
         return error
-    listed = "".join(f"\n  {line.origin}: {line.written}: {reason}" for line, reason in reasons)
-    return NoFitError(
-        f"{error.message}\nLines that do not fit here:{listed}" if reasons else error.message,
-        error.hint
-        if request.retargeted
-        else "--retarget keeps the versions where it can, and chooses the builds afresh.",
-        **error.details,
-        lines=[{"line": line.origin, "name": line.name, "reason": reason} for line, reason in reasons],
-    )
+    message, hint = error.message, error.hint
+    if reasons:
+        message += "\nLines that do not fit here:"
+    entries = []
+    for line, reason in reasons:
+        message += f"\n  {line.origin}: {line.written}: {reason}"
+        entries.append({"line": line.origin, "name": line.name, "reason": reason})
+    if not request.retargeted:
+        hint = "--retarget keeps the versions where it can, and chooses the builds afresh."
+    return NoFitError(message, hint, **error.details, lines=entries)
 
 
 def _reasons(line: RequirementLine, selection: Selection) -> Iterator[str]:
@@ -43,7 +44,8 @@ def _reasons(line: RequirementLine, selection: Selection) -> Iterator[str]:
     given, goal = selection.given, selection.goal
     if is_planned(line, given.matrix):
         libraries = tuple(filter(pinned_cuda, goal.others))
-        for lines in [(line,), *([(line, *libraries)] if libraries else [])]:
+        trials = [(line,), (line, *libraries)] if libraries else [(line,)]
+        for lines in trials:
             request = replace(given.request, lines=lines, constraints=())
             alone = select(replace(given, request=request, installed={}, dependencies=(), installed_constraints=()))
             if alone.choices is None:

@@ -41,8 +41,10 @@ def split(
         choices = select_for([kind[0] for kind in kinds]).choices
         return [] if choices is None else labels_of(choices) or ["the requirements as given"]
 
+    if len(machines) < 2:
+        return []
     groups, hopeless = [], []
-    for kinds in _kinds_by_system(machines, matrix) if len(machines) > 1 else ():
+    for kinds in _kinds_by_system(machines, matrix):
         fitting = []
         for kind in kinds:
             if builds([kind]):

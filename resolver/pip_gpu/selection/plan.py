@@ -96,10 +96,11 @@ def _passed_over(selection: Selection, choice: Choice) -> list[Rejection]:
 
 def _why_not_newest(choices: Sequence[Choice], passed_over: Sequence[list[Rejection]]) -> Iterator[Rejection]:
     for choice, rejections in zip(choices, passed_over):
-        chosen_release = choice.build.name, str(choice.build.version)
-        for best in [] if choice.leader else rejections[:1]:
-            if (best.name, best.version.partition("+")[0]) != chosen_release:
-                yield best
+        if choice.leader or not rejections:
+            continue
+        best = rejections[0]
+        if (best.name, best.version.partition("+")[0]) != (choice.build.name, str(choice.build.version)):
+            yield best
 
 
 def _warnings(selection: Selection) -> Iterator[str]:

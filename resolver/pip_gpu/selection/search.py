@@ -158,7 +158,8 @@ def _works(framework: Framework, given: SelectionInput, goal: Goal) -> bool:
 def _rank(framework: Framework, goal: Goal, given: SelectionInput) -> Ranking:
     # Another vendor's builds are not worth a rejection each.
     vendors = ("", "apple", "nvidia") if goal.cpu else ("", goal.profile.vendor)
-    builds = [b for b in given.matrix.builds(framework, given.target.platform or "") if b.vendor in vendors]
+    on_platform = given.matrix.builds(framework, given.target.platform or "")
+    builds = [build for build in on_platform if build.vendor in vendors]
     builds.sort(key=lambda build: _merit(build, framework, goal), reverse=True)
     foretell = given.offline and len(goal.frameworks) > 1
     choices, unfit = [], {}
