@@ -18,12 +18,15 @@ from pip_gpu.checks.causes import Phrase, Signature, signatures, squeeze
 from pip_gpu.errors import UsageError
 
 _PIECE = 1 << 20
-_OVERLAP = 2000
+_LONG_PIECE = _PIECE // 4  # a first piece shorter than this is kept whole
+_OVERLAP = 2000  # the end of a piece is searched again with the next, since a message may span both
 _CONTEXT = 20_000  # kept on each side of a hit, and at both ends of the log, to read facts from
 _MAX_REPORTS = 8  # pasted machine reports kept
+_MAX_EXCERPTS = 60  # once this many are kept, a new hit adds none
 _BLOCK = 4096
 
 _COLOUR = re.compile(r"(?:\x1b|\\x1b|\\u001b|\\033|\^\[|\u241b)\[[0-9;]{0,20}[A-Za-z]")
+# What loggers put before a line: a time, a process, a rank, a Docker step, a service or a level.
 _PREFIX = re.compile(
     r"\n(?:(?:\[?\d{4}-\d\d-\d\d[T ][\d:.,]+Z?\]?|\([\w ]{1,40} pid=\d+[^)\n]{0,40}\)"
     r"|\[rank\d+\]:|#\d+ [\d.]+|[\w-]{1,40} +\||\[?(?:INFO|ERROR|DEBUG)\]?:?) )+"
@@ -33,7 +36,7 @@ _FAILURE = re.compile(
     r"(?:Error|Exception)\b(?!\))|Traceback|ERROR\b|\bfatal\b|Aborted"
     r"|(?<![\w-])[EF](?:\d{4})? (?:\d\d:|tensorflow|external)"
 )
-# A phrase is looked for only in pieces that have all of these that it has. Most of a large log has few.
+# A quick filter: a phrase is searched for only if the piece has each of these words that the phrase has.
 _STEMS = re.findall(
     rb"\w+",
     b"error cuda not lib driver version device found nvidia fail cudnn cublas torch cupy gpu kernel module numpy "
@@ -42,13 +45,17 @@ _STEMS = re.findall(
 
 
 class Hit(NamedTuple):
+    """The last place where one of a signature's phrases occurs in the log."""
+
     signature: Signature
-    evidence: str
-    position: int
-    warning: bool
+    evidence: str  # the line to show
+    position: int  # larger for later hits
+    warning: bool  # whether that line is part of a warning
 
 
 class Findings(NamedTuple):
+    """What a search of a log found."""
+
     hits: list[Hit]
     context: str  # the parts of the log that may hold facts; all of a short one
 
@@ -61,7 +68,8 @@ def read_log(path: str) -> Iterator[str]:
             encoding = json.detect_encoding(start)
             if encoding != "utf-16" and _is_binary(start[:_BLOCK]):
                 raise UsageError(f"The log {path} is not a text file.", "If it is compressed, unpack it into a pipe.")
-            yield from codecs.iterdecode(chain([start], iter(lambda: file.read(_PIECE), b"")), encoding, "replace")
+            rest = iter(lambda: file.read(_PIECE), b"")
+            yield from codecs.iterdecode(chain([start], rest), encoding, "replace")
     except OSError as error:
         raise UsageError(f"Cannot read the log {path}: {error.strerror}.") from None
 
@@ -72,68 +80,119 @@ def _is_binary(data: bytes) -> bool:
 
 
 def _clean(text: str) -> str:
-    text = _COLOUR.sub("", text) if "[" in text else text
-    text = html.unescape(text) if "&#" in text or "&quot;" in text or "&gt;" in text else text
-    return _PREFIX.sub("\n", text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", ""))
+    """Remove colour codes, HTML escapes and line prefixes, and make all line ends alike."""
+    if "[" in text:
+        text = _COLOUR.sub("", text)
+    if "&#" in text or "&quot;" in text or "&gt;" in text:
+        text = html.unescape(text)
+    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "")
+    return _PREFIX.sub("\n", text)
 
 
 @cache
 def _phrases() -> list[tuple[Signature, Phrase, frozenset[bytes]]]:
-    return [
-        (signature, phrase, frozenset(stem for stem in _STEMS if any(stem in piece for piece in phrase.pieces)))
-        for signature in signatures()
-        for phrase in signature.phrases
-    ]
+    """Every phrase, with its signature and the stems that it contains."""
+    phrases = []
+    for signature in signatures():
+        for phrase in signature.phrases:
+            stems = frozenset(stem for stem in _STEMS if any(stem in piece for piece in phrase.pieces))
+            phrases.append((signature, phrase, stems))
+    return phrases
+
+
+def _matches(squeezed: bytes) -> Iterator[tuple[Signature, Phrase, tuple[int, int]]]:
+    """Each phrase that occurs in squeezed text, with the span of its last occurrence."""
+    present = {stem for stem in _STEMS if stem in squeezed}
+    for signature, phrase, stems in _phrases():
+        if stems <= present and (span := phrase.last_in(squeezed)):
+            yield signature, phrase, span
 
 
 def search(pieces: Iterable[str]) -> Findings:
-    hits: dict[Phrase, dict[Signature, Hit]] = {}
-    kept: list[str] = []
-    tail, offset, reports = "\n", 0, 0
+    """Find the known error messages in a log, which is given as consecutive pieces of text."""
+    scanner = _Scanner()
     for piece in pieces:
-        text = _clean(tail + piece)
+        scanner.feed(piece)
+    return scanner.findings()
+
+
+class _Scanner:
+    """Collects hits, and the excerpts that facts may be read from, as the pieces of a log go by."""
+
+    def __init__(self) -> None:
+        self._hits: dict[Phrase, dict[Signature, Hit]] = {}
+        self._excerpts: list[str] = []
+        self._reports = 0  # how many of the excerpts are nvidia-smi reports
+        self._tail = "\n"  # the end of what was fed so far
+        self._offset = 0  # how much squeezed text was searched so far
+
+    def feed(self, piece: str) -> None:
+        """Search the next piece."""
+        text = _clean(self._tail + piece)
+        is_first = self._offset == 0
+        kept_whole = is_first and len(piece) < _LONG_PIECE
+        if kept_whole:
+            self._excerpts.append(text)
+        elif is_first:
+            self._excerpts.append(text[: 10 * _CONTEXT])
+        else:
+            self._keep_report(text)
+
         squeezed = squeeze(text)
-        present = {stem for stem in _STEMS if stem in squeezed}
-        if not offset:
-            kept.append(text if len(piece) < _PIECE // 4 else text[: 10 * _CONTEXT])
-        elif reports < _MAX_REPORTS and (at := text.find("NVIDIA-SMI")) >= 0:
-            reports += 1
-            kept.append(text[at : at + _CONTEXT])
-        for signature, phrase, stems in _phrases():
-            if stems <= present and (span := phrase.last_in(squeezed)):
-                known = hits.setdefault(phrase, {}).get(signature)
-                if known and not known.warning:
-                    hits[phrase][signature] = known._replace(position=offset + span[0])
-                    continue
-                start, end = _unsqueezed(text, span)
-                hits[phrase][signature] = Hit(
-                    signature, _evidence(text, start, end), offset + span[0], _is_warning(text, start)
-                )
-                if not known and len(kept) < 60 and (offset or len(piece) >= _PIECE // 4):
-                    kept.append(text[max(0, start - _CONTEXT) : end + _CONTEXT])
-        offset += max(1, len(squeezed))
-        tail = (tail + piece)[-_OVERLAP:]
-    return Findings(
-        [hit for by_signature in hits.values() for hit in by_signature.values()],
-        "\n".join([*kept, _clean(tail)] if offset > _PIECE // 8 else kept),
-    )
+        for signature, phrase, span in _matches(squeezed):
+            self._record(signature, phrase, span, text, keep_context=not kept_whole)
+        self._offset += max(1, len(squeezed))
+        self._tail = (self._tail + piece)[-_OVERLAP:]
+
+    def _keep_report(self, text: str) -> None:
+        if self._reports >= _MAX_REPORTS:
+            return
+        start = text.find("NVIDIA-SMI")
+        if start >= 0:
+            self._reports += 1
+            self._excerpts.append(text[start : start + _CONTEXT])
+
+    def _record(
+        self, signature: Signature, phrase: Phrase, span: tuple[int, int], text: str, keep_context: bool
+    ) -> None:
+        hits = self._hits.setdefault(phrase, {})
+        earlier = hits.get(signature)
+        position = self._offset + span[0]
+        if earlier and not earlier.warning:  # an error keeps its evidence, and only moves to the later position
+            hits[signature] = earlier._replace(position=position)
+            return
+        start, end = _unsqueezed(text, span)
+        hits[signature] = Hit(signature, _evidence(text, start, end), position, _is_warning(text, start))
+        if keep_context and not earlier and len(self._excerpts) < _MAX_EXCERPTS:
+            self._excerpts.append(text[max(0, start - _CONTEXT) : end + _CONTEXT])
+
+    def findings(self) -> Findings:
+        """The hits and the excerpts so far, with the end of the log if it is long."""
+        hits = [hit for by_signature in self._hits.values() for hit in by_signature.values()]
+        excerpts = list(self._excerpts)
+        if self._offset > _PIECE // 8:
+            excerpts.append(_clean(self._tail))
+        return Findings(hits, "\n".join(excerpts))
 
 
 def _unsqueezed(text: str, span: tuple[int, int]) -> tuple[int, int]:
-    ends = list(accumulate(len(squeeze(text[at : at + _BLOCK])) for at in range(0, len(text), _BLOCK)))
+    """Turn a span of `squeeze(text)` into the span of `text` that it came from."""
+    blocks = [text[start : start + _BLOCK] for start in range(0, len(text), _BLOCK)]
+    squeezed_starts = [0, *accumulate(len(squeeze(block)) for block in blocks)]
 
-    def place(wanted: int) -> int:
-        block = bisect_right(ends, wanted)
-        start = block * _BLOCK
-        letters = list(re.finditer("[A-Za-z0-9]", text[start : start + _BLOCK]))
-        return start + letters[wanted - (ends[block - 1] if block else 0)].start()
+    def index_in_text(squeezed_index: int) -> int:
+        number = bisect_right(squeezed_starts, squeezed_index) - 1
+        letters = list(re.finditer("[A-Za-z0-9]", blocks[number]))
+        letter = letters[squeezed_index - squeezed_starts[number]]
+        return number * _BLOCK + letter.start()
 
-    return place(span[0]), place(span[1] - 1) + 1
+    return index_in_text(span[0]), index_in_text(span[1] - 1) + 1
 
 
 def _evidence(text: str, start: int, end: int) -> str:
     """The message's line, or of a long line the part around it."""
-    before, after = text[max(0, start - 100) : start].rpartition("\n")[2], text[end : end + 120].partition("\n")[0]
+    before = text[max(0, start - 100) : start].rpartition("\n")[2]
+    after = text[end : end + 120].partition("\n")[0]
     return " ".join((before + text[start:end] + after).split())
 
 
@@ -143,9 +202,23 @@ def _is_warning(text: str, start: int) -> bool:
     line = before.rpartition("\n")[2]
     if _WARNING.search(line[-250:]) and "Traceback" not in line:
         return not re.search(r"warnings\.warn\(.*(Error|Exception):", line)
-    warnings, failures = ([match.start() for match in pattern.finditer(before)] for pattern in (_WARNING, _FAILURE))
-    recent = (
-        bool(warnings) and before[warnings[-1] :].count("\n") <= 5 and "warnings.warn" not in before[warnings[-1] - 9 :]
-    )
-    opens_with_failure = _FAILURE.search(line + text[start : start + 60].partition("\n")[0])
-    return recent and not opens_with_failure and warnings[-1] > max(failures, default=-1)
+    rest_of_line = text[start : start + 60].partition("\n")[0]
+    if _FAILURE.search(line + rest_of_line):
+        return False
+    return _ends_in_warning(before)
+
+
+def _ends_in_warning(text: str) -> bool:
+    """Whether a warning starts in the last lines of a text, and nothing after it shows that it is over."""
+    warning = _last_match(_WARNING, text)
+    if warning < 0 or text[warning:].count("\n") > 5:
+        return False
+    # Python ends a warning with the source line that raised it. The marker may be the `warn` of that very line.
+    if "warnings.warn" in text[warning - len("warnings.") :]:
+        return False
+    return warning > _last_match(_FAILURE, text)
+
+
+def _last_match(pattern: re.Pattern[str], text: str) -> int:
+    """Where the last match starts, or -1."""
+    return max((match.start() for match in pattern.finditer(text)), default=-1)
