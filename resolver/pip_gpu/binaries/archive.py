@@ -17,23 +17,29 @@ if TYPE_CHECKING:
 
 MAX_MEMBER = 4 << 30
 MAX_TOTAL = 16 << 30
-MAX_RATIO, RATIO_FROM = 100, 128 << 20  # no real library deflates a hundredfold; only large sizes make that matter
+MAX_RATIO = 100  # of unpacked to packed size; no real library compresses that well
+RATIO_FROM = 128 << 20  # up to this size, any ratio is harmless
 MAX_TEXT = 4 << 20
 _CHUNK = 1 << 18
 
 
 class Archive(Protocol):
+    """The files of a distribution, which are called its members."""
+
     @property
     def costs(self) -> Mapping[str, int]:
         """Each member, with the number of bytes that reading all of it takes."""
 
     @property
-    def bytes_read(self) -> int: ...
+    def bytes_read(self) -> int:
+        """How many bytes were read or downloaded so far."""
 
-    def chunks(self, name: str) -> Iterator[bytes]: ...
+    def chunks(self, name: str) -> Iterator[bytes]:
+        """The content of a member, a chunk at a time."""
 
 
 def read_member(archive: Archive, name: str) -> str:
+    """The text of a small member, such as METADATA."""
     data = b""
     for chunk in archive.chunks(name):
         data += chunk
@@ -43,21 +49,26 @@ def read_member(archive: Archive, name: str) -> str:
 
 
 class ZipArchive:
+    """A wheel. One that is damaged, or would unpack to an absurd size, raises a UsageError that names `label`."""
+
     def __init__(self, file: WheelFile, label: str) -> None:
-        self._file, self._label, self.size = file, label, file.size
+        self._file = file
+        self._label = label
+        self.size = file.size
         with self._damage_reported():
             self._zip = zipfile.ZipFile(cast("IO[bytes]", file))
         members = self._zip.infolist()
         for member in members:
-            self._check(member.filename, member.file_size, member.compress_size, MAX_MEMBER)
+            self._check_size(member.filename, member.file_size, member.compress_size, MAX_MEMBER)
             if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                 raise UsageError(f"{label}: {member.filename} uses a compression method other than deflate.")
         # The total also catches members that overlap to share one run of compressed bytes.
-        self._check("its content", sum(member.file_size for member in members), file.size, MAX_TOTAL)
-        self._members = {member.filename.replace("\\", "/"): member for member in members}  # some Windows builds
+        self._check_size("its content", sum(member.file_size for member in members), file.size, MAX_TOTAL)
+        # Some wheels that were built on Windows have backslashes in their names.
+        self._members = {member.filename.replace("\\", "/"): member for member in members}
         self.costs = {name: member.compress_size for name, member in self._members.items()}
 
-    def _check(self, what: str, size: int, packed: int, limit: int) -> None:
+    def _check_size(self, what: str, size: int, packed: int, limit: int) -> None:
         if size > limit:
             raise UsageError(f"{self._label}: {what} unpacks to {size} bytes, over the limit of {limit >> 30} GiB.")
         if size > RATIO_FROM and size > MAX_RATIO * packed:
@@ -65,9 +76,11 @@ class ZipArchive:
 
     @property
     def bytes_read(self) -> int:
+        """How many bytes of the wheel were read or downloaded so far."""
         return self._file.bytes_read
 
     def chunks(self, name: str) -> Iterator[bytes]:
+        """The unpacked content of a member, a chunk at a time."""
         with self._damage_reported(), self._zip.open(self._members[name]) as member:
             while chunk := member.read(_CHUNK):
                 yield chunk
@@ -81,12 +94,15 @@ class ZipArchive:
 
 
 class InstalledArchive:
+    """An installed distribution: those of the files `names` that exist under `root`."""
+
     def __init__(self, root: Path, names: list[str]) -> None:
         self._root = root
         self.costs = {name: (root / name).stat().st_size for name in names if (root / name).is_file()}
         self.bytes_read = 0
 
     def chunks(self, name: str) -> Iterator[bytes]:
+        """The content of a file, a chunk at a time."""
         with open(self._root / name, "rb") as file:
             while chunk := file.read(_CHUNK):
                 self.bytes_read += len(chunk)

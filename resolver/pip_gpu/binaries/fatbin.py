@@ -1,5 +1,7 @@
 """Finding fatbins in a library that arrives as a stream.
 
+A fatbin is NVIDIA's container for GPU code. Each of its entries is machine code (SASS) or PTX for one architecture.
+
 A zip member cannot be read backwards, and an ELF file keeps its section table at the end. So fatbins are found by
 their magic number, and accepted only when their chain of entries adds up. The same works for Windows DLLs.
 """
@@ -11,42 +13,57 @@ import struct
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from pip_gpu.cuda import Arch, Code, Numbers
 
 _MAGIC = struct.pack("<IHH", 0xBA55ED50, 1, 16)  # with the format version and the header's size
 _ENTRY = struct.Struct("<H2xIQ8xHHI8xQ")  # kind, header size, payload size, ISA minor and major, architecture, flags
-_PTX, _CUBIN = 1, 2
-_SPECIFIC, _FAMILY = 0x100000, 0x200000
+_KINDS = {1: "ptx", 2: "sass"}
+_SPECIFIC, _FAMILY = 0x100000, 0x200000  # the flags of targets such as sm_90a and sm_100f
 _MAX_ENTRIES = 4096  # in one fatbin
 MAX_HEADERS = 1_000_000  # in one library; real ones have under 20,000
 
 _NEEDED = re.compile(rb"lib(?:cu|nv|nccl)[A-Za-z_-]{1,30}\.so\.[0-9][0-9.]{0,7}(?=\0)")
 _NEEDED_DLL = re.compile(rb"\0((?:cu|nv)[A-Za-z_-]{1,30}(?:64_[0-9_]{1,8})|nvcuda)\.dll\0")
-_OVERLAP = 64
+_MAX_NEEDS = 200
+_OVERLAP = 64  # searched again with the next chunk, since a magic number or a name may span both
+
+
+class _Entry(NamedTuple):
+    """One piece of code in a fatbin."""
+
+    kind: str  # sass or ptx; empty for any other kind
+    arch: Arch
+    isa: Numbers  # the PTX version
 
 
 @dataclass
 class Census:
-    """What a library's fatbins hold. `entries` counts as cuobjdump does; `fatbins` counts each target once a fatbin."""
+    """What a library's fatbins hold. The counters are by target, which is a kind of code and an architecture."""
 
-    entries: Counter[tuple[str, Arch]] = field(default_factory=Counter)
-    fatbins: Counter[tuple[str, Arch]] = field(default_factory=Counter)
+    entries: Counter[tuple[str, Arch]] = field(default_factory=Counter)  # every entry, as cuobjdump counts
+    fatbins: Counter[tuple[str, Arch]] = field(default_factory=Counter)  # the fatbins that have the target
     portable: int = 0  # fatbins that were built for several architectures
-    ptx_isa: Numbers = ()
-    needs: set[str] = field(default_factory=set)
-    complete: bool = True
+    ptx_isa: Numbers = ()  # the newest PTX version
+    needs: set[str] = field(default_factory=set)  # the file names of the CUDA libraries that it mentions
+    complete: bool = True  # False if counting stopped before the end
 
     def split(self) -> tuple[Code, Code]:
         """The targets that the library as a whole is built for, and the strays that only a few kernels have."""
-        most = max(self.fatbins.values(), default=0)
-        main = {key for key, n in self.fatbins.items() if (n * 2 > self.portable if self.portable else n * 5 > most)}
+        if self.portable:
+            main = {target for target, count in self.fatbins.items() if count * 2 > self.portable}
+        else:
+            most = max(self.fatbins.values(), default=0)
+            main = {target for target, count in self.fatbins.items() if count * 5 > most}
         main = main or set(self.fatbins)
         return _code(main), _code(set(self.fatbins) - main)
 
 
-def _code(keys: set[tuple[str, Arch]]) -> Code:
-    return Code(*(tuple(sorted(arch for kind, arch in keys if kind == wanted)) for wanted in ("sass", "ptx")))
+def _code(targets: set[tuple[str, Arch]]) -> Code:
+    sass = sorted(arch for kind, arch in targets if kind == "sass")
+    ptx = sorted(arch for kind, arch in targets if kind == "ptx")
+    return Code(tuple(sass), tuple(ptx))
 
 
 class _Stream:
@@ -58,16 +75,19 @@ class _Stream:
         self._windows = self.peek(2) == b"MZ"
 
     def _more(self) -> bool:
+        """Drop what was consumed and load the next chunk. False at the end."""
         chunk = next(self._chunks, b"")
         self._data, self._at = self._data[self._at :] + chunk, 0
         return bool(chunk)
 
     def peek(self, size: int) -> bytes:
+        """The next `size` bytes, or fewer at the end, without consuming them."""
         while len(self._data) - self._at < size and self._more():
             pass
         return self._data[self._at : self._at + size]
 
     def skip(self, size: int) -> bool:
+        """Consume `size` bytes. False if the stream ends first."""
         while size > len(self._data) - self._at:
             size -= len(self._data) - self._at
             self._at = len(self._data)
@@ -77,6 +97,7 @@ class _Stream:
         return True
 
     def skip_past(self, marker: bytes) -> bool:
+        """Consume everything up to and including the next `marker`. False if there is none."""
         while True:
             found = self._data.find(marker, self._at)
             self._note_needs(len(self._data) if found < 0 else found)
@@ -88,12 +109,14 @@ class _Stream:
                 return False
 
     def _note_needs(self, end: int) -> None:
-        if len(self._needs) > 200:
+        if len(self._needs) > _MAX_NEEDS:
             return
         if not self._windows:
-            self._needs.update(name.decode() for name in _NEEDED.findall(self._data, self._at, end)[:200])
+            names = _NEEDED.findall(self._data, self._at, end)
+            self._needs.update(name.decode() for name in names[:_MAX_NEEDS])
         elif self._data.find(b".dll\0", self._at, end) >= 0:
-            self._needs.update(f"{name.decode()}.dll" for name in _NEEDED_DLL.findall(self._data, self._at, end)[:200])
+            names = _NEEDED_DLL.findall(self._data, self._at, end)
+            self._needs.update(f"{name.decode()}.dll" for name in names[:_MAX_NEEDS])
 
 
 def take_census(chunks: Iterable[bytes], sample: int | None = None) -> Census:
@@ -105,34 +128,57 @@ def take_census(chunks: Iterable[bytes], sample: int | None = None) -> Census:
         entries, valid = _read_fatbin(stream)
         headers += 1 + len(entries)
         if valid:
-            targets = [(kind, arch) for kind, arch, _ in entries if kind]
-            census.entries.update(targets)
-            census.fatbins.update(set(targets))
-            census.portable += len({arch for _, arch in targets if not arch.suffix}) > 1
-            census.ptx_isa = max([census.ptx_isa, *(isa for kind, _, isa in entries if kind == "ptx")])
+            _count_fatbin(census, entries)
         if headers > MAX_HEADERS or (sample and census.portable >= sample):
             census.complete = False
             break
     return census
 
 
-def _read_fatbin(stream: _Stream) -> tuple[list[tuple[str, Arch, Numbers]], bool]:
+def _count_fatbin(census: Census, entries: list[_Entry]) -> None:
+    targets = [(entry.kind, entry.arch) for entry in entries if entry.kind]
+    census.entries.update(targets)
+    census.fatbins.update(set(targets))
+    plain_archs = {arch for _, arch in targets if not arch.suffix}
+    if len(plain_archs) > 1:
+        census.portable += 1
+    for entry in entries:
+        if entry.kind == "ptx":
+            census.ptx_isa = max(census.ptx_isa, entry.isa)
+
+
+def _read_fatbin(stream: _Stream) -> tuple[list[_Entry], bool]:
     """Read the entries after a magic number, and say whether they made up a whole fatbin."""
-    entries: list[tuple[str, Arch, Numbers]] = []
+    entries: list[_Entry] = []
     left = int.from_bytes(stream.peek(8), "little")
     if not 0 < left < 1 << 33 or not stream.skip(8):
         return entries, False
     while left and len(entries) < _MAX_ENTRIES:
-        header = stream.peek(_ENTRY.size)
-        if len(header) < _ENTRY.size:
+        parsed = _parse_entry(stream.peek(_ENTRY.size))
+        if parsed is None:
             break
-        kind, header_size, payload_size, minor, major, arch, flags = _ENTRY.unpack(header)
-        size = header_size + payload_size
-        if not (0 < kind <= 0x100 and _ENTRY.size <= header_size and size <= left and 10 <= arch < 1000):
-            break
-        if not stream.skip(size):
+        entry, size = parsed
+        if size > left or not stream.skip(size):
             break
         left -= size
-        suffix = "a" if flags & _SPECIFIC else "f" if flags & _FAMILY else ""
-        entries.append(({_PTX: "ptx", _CUBIN: "sass"}.get(kind, ""), Arch(divmod(arch, 10), suffix), (major, minor)))
-    return entries, not left
+        entries.append(entry)
+    return entries, left == 0
+
+
+def _parse_entry(header: bytes) -> tuple[_Entry, int] | None:
+    """An entry and its whole size in bytes, or None if these bytes cannot be an entry's header."""
+    if len(header) < _ENTRY.size:
+        return None
+    kind, header_size, payload_size, minor, major, arch, flags = _ENTRY.unpack(header)
+    if not (0 < kind <= 0x100 and header_size >= _ENTRY.size and 10 <= arch < 1000):
+        return None
+    entry = _Entry(_KINDS.get(kind, ""), Arch(divmod(arch, 10), _suffix(flags)), (major, minor))
+    return entry, header_size + payload_size
+
+
+def _suffix(flags: int) -> str:
+    if flags & _SPECIFIC:
+        return "a"
+    if flags & _FAMILY:
+        return "f"
+    return ""

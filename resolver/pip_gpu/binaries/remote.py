@@ -1,4 +1,4 @@
-"""A wheel as a seekable file, wherever it is, that counts the bytes it costs."""
+"""Reading parts of a wheel, local or remote, without downloading all of it."""
 
 from __future__ import annotations
 
@@ -19,14 +19,20 @@ _FIRST_BLOCK, _LARGEST_BLOCK = 1 << 16, 1 << 20
 
 
 class WheelFile(io.RawIOBase):
-    """Reads by HTTP Range. From a server without Range support, the wheel is spooled to disk."""
+    """A wheel at a path or URL as a seekable file. `bytes_read` counts what was read from disk or downloaded.
+
+    A remote wheel is read with HTTP Range requests. If the server has no such support, it is downloaded whole.
+    """
 
     def __init__(self, location: str, http: Http) -> None:
-        self._url, self._http = location, http
-        self._file: IO[bytes] | None = None
-        self._position = self._block_start = self.bytes_read = 0
-        self._block = b""
-        self._spooled = False
+        self._url = location
+        self._http = http
+        self._file: IO[bytes] | None = None  # the local or downloaded wheel; None when reading by Range
+        self._downloaded = False
+        self._position = 0
+        self._block = b""  # the range that was fetched last
+        self._block_start = 0
+        self.bytes_read = 0
         path = local_path(location)
         if path is None:
             self._connect()
@@ -38,16 +44,22 @@ class WheelFile(io.RawIOBase):
         self.size = self._file.seek(0, io.SEEK_END)
 
     def _connect(self) -> None:
+        """Ask for the first byte, which tells the wheel's size and whether the server supports Range."""
         response = self._http.get(self._url, {"Range": "bytes=0-0", "Accept-Encoding": "identity"}, accept=(416, 501))
         total = re.search(r"/([0-9]+)$", response.headers.get("Content-Range", ""))
         if response.status_code == 206 and total:
             self._refuse_web_page(response, body(response, 1))
-            self.size, self.bytes_read = int(total[1]), 1
+            self.size = int(total[1])
+            self.bytes_read = 1
             return
         if response.status_code != 200:
             response.close()
             response = self._http.get(self._url)
-        self._file, self._spooled = tempfile.TemporaryFile(), True  # noqa: SIM115 (closed in close())
+        self._download(response)
+
+    def _download(self, response: Response) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115 (closed in close())
+        self._downloaded = True
         for chunk in chunks(response):
             if not self.bytes_read:
                 self._refuse_web_page(response, chunk)
@@ -62,23 +74,29 @@ class WheelFile(io.RawIOBase):
             raise NetworkError(f"{strip_credentials(self._url)} gave a web page in place of a wheel.")
 
     def close(self) -> None:
+        """Close the local file. A downloaded one is deleted."""
         if self._file:
             self._file.close()
         super().close()
 
     def seekable(self) -> bool:
+        """Always true."""
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        position = offset + (0, self._position, self.size)[whence]
+        """Move to another position, and return it. Nothing is fetched until it is read."""
+        origins = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self.size}
+        position = origins[whence] + offset
         if position < 0:
             raise OSError("seek before the start of the file")
         self._position = position
         return position
 
     def read(self, size: int | None = -1) -> bytes:
+        """Read up to `size` bytes, or all that are left if it is negative or None."""
         left = self.size - self._position
-        size = left if size is None or size < 0 else min(size, left)
+        if size is None or size < 0 or size > left:
+            size = left
         if size <= 0:
             return b""
         if size > MAX_READ:
@@ -86,22 +104,27 @@ class WheelFile(io.RawIOBase):
         if self._file:
             self._file.seek(self._position)
             data = self._file.read(size)
-            self.bytes_read += 0 if self._spooled else len(data)
+            if not self._downloaded:  # a download was counted when it arrived
+                self.bytes_read += len(data)
         else:
             data = self._read_remote(size)
         self._position += len(data)
         return data
 
     def _read_remote(self, size: int) -> bytes:
+        """Take what the last block has, and fetch a new block for the rest."""
+        data = b""
+        block_size = _FIRST_BLOCK
         offset = self._position - self._block_start
-        sequential = 0 <= offset <= len(self._block)
-        data = self._block[offset : offset + size] if sequential else b""
-        if len(data) < size:
+        if 0 <= offset <= len(self._block):
+            data = self._block[offset : offset + size]
             # Blocks grow while reading goes straight on, so a long member costs few requests and a short one few bytes.
-            ahead = min(max(2 * len(self._block) if sequential else 0, _FIRST_BLOCK), _LARGEST_BLOCK)
+            block_size = min(max(2 * len(self._block), _FIRST_BLOCK), _LARGEST_BLOCK)
+        missing = size - len(data)
+        if missing:
             self._block_start = self._position + len(data)
-            self._block = self._fetch(self._block_start, max(size - len(data), ahead))
-            data += self._block[: size - len(data)]
+            self._block = self._fetch(self._block_start, max(missing, block_size))
+            data += self._block[:missing]
         return data
 
     def _fetch(self, start: int, size: int) -> bytes:

@@ -38,21 +38,15 @@ def default_index_url() -> str:
 
 
 def without_pip_settings() -> dict[str, str]:
-    """This process's variables, such that a pip started with them sees no configuration."""
-    return {**{k: v for k, v in os.environ.items() if not k.startswith("PIP_")}, "PIP_CONFIG_FILE": os.devnull}
+    """This process's environment variables, changed so that a pip started with them sees no configuration."""
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("PIP_")}
+    variables["PIP_CONFIG_FILE"] = os.devnull
+    return variables
 
 
 def read_pip_config(prefix: Path | None = None) -> Sources:
     """What `pip install` would use, with the pip.conf of the environment at `prefix`."""
-    entries = [entry for path in _config_files(prefix) for entry in _entries(path)]
-    variables = ((key[4:], value) for key, value in os.environ.items() if key.startswith("PIP_"))
-    entries += [(":env:", key.lower().replace("_", "-"), value) for key, value in variables]
-    values = {
-        _ALIASES.get(key, key): value
-        for wanted in ("global", "install", ":env:")
-        for section, key, value in entries
-        if section == wanted and value
-    }
+    values = _settings(prefix)
 
     def words(key: str, separators: str = r"\s") -> tuple[str, ...]:
         return tuple(re.findall(f"[^{separators}]+", values.get(key, "")))
@@ -88,27 +82,64 @@ def read_pip_config(prefix: Path | None = None) -> Sources:
     )
 
 
+def _settings(prefix: Path | None) -> dict[str, str]:
+    """pip's settings by name. A variable beats the [install] section of any file, which beats [global]."""
+    entries = []
+    for path in _config_files(prefix):
+        entries += _entries(path)
+    for name, value in os.environ.items():
+        if name.startswith("PIP_"):
+            key = name.removeprefix("PIP_").lower().replace("_", "-")
+            entries.append((":env:", key, value))
+
+    settings = {}
+    for wanted in ("global", "install", ":env:"):
+        for section, key, value in entries:
+            if section == wanted and value:
+                settings[_ALIASES.get(key, key)] = value
+    return settings
+
+
 def _config_files(prefix: Path | None) -> list[Path]:
     """Where pip's documentation says that it looks, weakest first. Asking pip itself would take a third of a second."""
     named = os.environ.get("PIP_CONFIG_FILE", "")
     if named == os.devnull:
         return []
+    folders = _system_folders()
+    if not os.path.exists(named):  # the named file replaces the user's
+        folders += _user_folders()
+    if prefix:
+        folders.append(prefix)
+    file_name = "pip.ini" if os.name == "nt" else "pip.conf"
+    files = [folder / file_name for folder in folders]
+    if named:
+        files.append(Path(named))
+    return files
+
+
+def _system_folders() -> list[Path]:
+    if sys.platform == "win32":
+        return [Path(os.environ.get("PROGRAMDATA", "C:/ProgramData"), "pip")]
+    xdg_folders = (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(os.pathsep)
+    folders = [Path(folder, "pip") for folder in xdg_folders]
+    folders.append(Path("/etc"))
+    if sys.platform == "darwin":
+        folders.append(Path("/Library/Application Support/pip"))
+    return folders
+
+
+def _user_folders() -> list[Path]:
     home = Path(os.path.expanduser("~"))
     if sys.platform == "win32":
-        system = [Path(os.environ.get("PROGRAMDATA", "C:/ProgramData"), "pip")]
-        user = [home / "pip", Path(os.environ.get("APPDATA", home), "pip")]
-    else:
-        shared = (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(os.pathsep)
-        system = [*(Path(folder, "pip") for folder in shared), Path("/etc")]
-        user = [home / ".pip", Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config", "pip")]
+        return [home / "pip", Path(os.environ.get("APPDATA", home), "pip")]
+    folders = [home / ".pip", Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config", "pip")]
     if sys.platform == "darwin":
-        system.append(Path("/Library/Application Support/pip"))
-        user.append(home / "Library/Application Support/pip")
-    folders = [*system, *([] if os.path.exists(named) else user), *([prefix] if prefix else [])]
-    return [folder / ("pip.ini" if os.name == "nt" else "pip.conf") for folder in folders] + [Path(named)] * bool(named)
+        folders.append(home / "Library/Application Support/pip")
+    return folders
 
 
 def _entries(path: Path) -> list[tuple[str, str, str]]:
+    """The section, key and value of each setting in a file. A missing or unreadable file has none."""
     parser = configparser.RawConfigParser()
     try:
         if os.path.isfile(path) and os.access(path, os.R_OK):

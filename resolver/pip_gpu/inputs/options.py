@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,8 @@ from pip_gpu.files import read_text, read_toml
 
 @dataclass(frozen=True, repr=False)  # no repr: index URLs may hold credentials
 class Options:
+    """The value of every option. A field is named after its flag: `index_url` is --index-url."""
+
     gpu: tuple[str, ...] = ()
     machine: tuple[str, ...] = ()
     driver: str = ""
@@ -66,18 +68,19 @@ class Options:
 
 _DEFAULTS = {field.name: field.default for field in fields(Options)}
 _PATHS = ("output", "machine", "matrix", "venv", "requirement", "constraint", "find_links", "cert")
-# A stronger layer that sets one of the first options overrules all of the second in the weaker layers.
-_OVERRULES = ((("gpu", "machine"), ("gpu", "machine")), (("python", "venv"), ("python", "venv")))
+# Options that answer the same question. Setting one drops the values that weaker layers gave to either.
+_ALTERNATIVES = (("gpu", "machine"), ("python", "venv"))
+_MENTIONS_PIP_GPU = re.compile(r"tool[\s\"'.]+pip-gpu|(?m:^\s*pip-gpu\s*[.=])")
 _BOOLEANS = {**dict.fromkeys(("1", "true", "yes", "on"), True), **dict.fromkeys(("0", "false", "no", "off"), False)}
 
 
 def load_options(given: Mapping[str, Any]) -> Options:
-    """Merge the three layers. In `given`, None means not given."""
+    """Merge pyproject.toml, the variables and the flags in `given`, where None means that a flag was not given."""
     merged: dict[str, Any] = {}
-    for layer in (_from_pyproject(), _from_variables(), _checked(given, lambda key: f"--{key.replace('_', '-')}")):
-        for setters, overruled in _OVERRULES:
-            if any(key in layer for key in setters):
-                merged = {key: value for key, value in merged.items() if key not in overruled}
+    for layer in (_from_pyproject(), _from_variables(), _checked(given, _flag_name)):
+        for alternatives in _ALTERNATIVES:
+            if any(key in layer for key in alternatives):
+                merged = {key: value for key, value in merged.items() if key not in alternatives}
         merged.update(layer)
     options = Options(**merged)
     if options.installer not in ("auto", "pip", "uv"):
@@ -85,21 +88,61 @@ def load_options(given: Mapping[str, Any]) -> Options:
     return options
 
 
+def _flag_name(key: str) -> str:
+    return f"--{key.replace('_', '-')}"
+
+
+def _variable_name(key: str) -> str:
+    return f"PIP_GPU_{key.upper()}"
+
+
 def _from_variables() -> dict[str, Any]:
     values: dict[str, Any] = {}
     for key, default in _DEFAULTS.items():
-        if text := os.environ.get(f"PIP_GPU_{key.upper()}", "").strip():
-            # GPU names and paths hold spaces, so lists are split at commas; URLs, as in pip, at spaces too.
-            separator = r"[,\s]" if key in ("extra_index_url", "trusted_host") or "://" in text else ","
-            parts = [part.strip() for part in re.split(separator, text) if part.strip()]
-            values[key] = parts if isinstance(default, tuple) else text
-    return _checked(values, lambda key: f"PIP_GPU_{key.upper()}")
+        text = os.environ.get(_variable_name(key), "").strip()
+        if not text:
+            continue
+        if isinstance(default, tuple):
+            values[key] = _split_list(key, text)
+        else:
+            values[key] = text
+    return _checked(values, _variable_name)
+
+
+def _split_list(key: str, text: str) -> list[str]:
+    """GPU names and paths hold spaces, so a list is split at commas. As in pip, URLs are split at spaces too."""
+    separator = ","
+    if key in ("extra_index_url", "trusted_host") or "://" in text:
+        separator = r"[,\s]"
+    return [part.strip() for part in re.split(separator, text) if part.strip()]
 
 
 def _from_pyproject() -> dict[str, Any]:
-    folder = Path.cwd()
-    path = next((p for parent in (folder, *folder.parents) if os.path.isfile(p := parent / "pyproject.toml")), None)
-    if path is None or not re.search(r"tool[\s\"'.]+pip-gpu|(?m:^\s*pip-gpu\s*[.=])", read_text(path, "project file")):
+    path = _nearest_pyproject()
+    if path is None:
+        return {}
+    table = {key.replace("-", "_"): value for key, value in _read_table(path).items()}
+    values = _checked(table, lambda key: f"{key.replace('_', '-')} in [tool.pip-gpu] of {path}")
+    for key in set(values) & set(_PATHS):
+        if isinstance(values[key], tuple):
+            values[key] = tuple(_resolve_path(value, path.parent) for value in values[key])
+        else:
+            values[key] = _resolve_path(values[key], path.parent)
+    return values
+
+
+def _nearest_pyproject() -> Path | None:
+    current = Path.cwd()
+    for folder in (current, *current.parents):
+        path = folder / "pyproject.toml"
+        if os.path.isfile(path):
+            return path
+    return None
+
+
+def _read_table(path: Path) -> dict[str, Any]:
+    """The [tool.pip-gpu] table. A file that does not mention pip-gpu is not parsed, so its errors do not matter."""
+    if not _MENTIONS_PIP_GPU.search(read_text(path, "project file")):
         return {}
     tool = read_toml(path, "project file").get("tool", {})
     table = tool.get("pip-gpu", {}) if isinstance(tool, dict) else None
@@ -108,46 +151,65 @@ def _from_pyproject() -> dict[str, Any]:
     for key in ("python-version", "glibc"):
         if isinstance(table.get(key), float):  # TOML reads 3.10 as 3.1
             raise UsageError(f"{key} in {path} must be in quotes.")
-    values = _checked(
-        {key.replace("-", "_"): value for key, value in table.items()},
-        lambda key: f"{key.replace('_', '-')} in [tool.pip-gpu] of {path}",
-    )
-
-    def beside_file(value: str) -> str:
-        return value if "://" in value else str(path.parent / os.path.expanduser(value))
-
-    for key in set(values) & set(_PATHS):
-        value = values[key]
-        values[key] = tuple(map(beside_file, value)) if isinstance(value, tuple) else beside_file(value)
-    return values
+    return table
 
 
-def _checked(values: Mapping[str, Any], spell: Any) -> dict[str, Any]:
+def _resolve_path(value: str, folder: Path) -> str:
+    """Make a path relative to `folder` absolute. A URL stays as it is."""
+    if "://" in value:
+        return value
+    return str(folder / os.path.expanduser(value))
+
+
+def _checked(values: Mapping[str, Any], spell: Callable[[str], str]) -> dict[str, Any]:
+    """Convert a layer's values, and drop the empty ones. `spell` gives an option's name as that layer writes it."""
     checked = {}
     for key, value in values.items():
         if key not in _DEFAULTS:
             import difflib
 
             close = difflib.get_close_matches(key, _DEFAULTS, 1)
-            raise UsageError(f"Unknown option {spell(key)}.", f"Did you mean {spell(close[0])}?" if close else "")
-        if value is not None and value != "" and value != [] and value != ():
+            hint = f"Did you mean {spell(close[0])}?" if close else ""
+            raise UsageError(f"Unknown option {spell(key)}.", hint)
+        if value not in (None, "", [], ()):
             checked[key] = _convert(value, _DEFAULTS[key], spell(key))
     return checked
 
 
-def _convert(value: Any, default: Any, name: str) -> Any:
+def _convert(value: object, default: object, name: str) -> object:
+    """Convert a value to the type of the option's default."""
     if isinstance(default, bool):
-        if str(value).lower() not in _BOOLEANS:
-            raise UsageError(f"{name} must be true or false, not {value!r}.")
-        return _BOOLEANS[str(value).lower()]
+        return _as_boolean(value, name)
     if isinstance(default, tuple):
-        return tuple(_convert(item, "", name) for item in (value if isinstance(value, (list, tuple)) else [value]))
+        items = value if isinstance(value, (list, tuple)) else [value]
+        return tuple(_as_text(item, name) for item in items)
+    if isinstance(default, str):
+        return _as_text(value, name)
+    return _as_seconds(value, name)
+
+
+def _as_boolean(value: object, name: str) -> bool:
+    word = str(value).lower()
+    if word not in _BOOLEANS:
+        raise UsageError(f"{name} must be true or false, not {value!r}.")
+    return _BOOLEANS[word]
+
+
+def _as_text(value: object, name: str) -> str:
+    text = _single_value(value, name)
+    if re.search(r"[\x00-\x1f\x7f]", text):
+        raise UsageError(f"{name} has a line break or another control character: {text!r}.")
+    return text
+
+
+def _as_seconds(value: object, name: str) -> float:
+    text = _single_value(value, name)
+    if not re.fullmatch(r"[0-9]{1,6}(\.[0-9]+)?", text) or float(text) == 0:
+        raise UsageError(f"{name} must be a number of seconds above zero, not {value!r}.")
+    return float(text)
+
+
+def _single_value(value: object, name: str) -> str:
     if isinstance(value, bool) or not isinstance(value, (str, int, float, os.PathLike)):
         raise UsageError(f"{name} must be a single text or number.")
-    if isinstance(default, str):
-        if re.search(r"[\x00-\x1f\x7f]", str(value)):
-            raise UsageError(f"{name} has a line break or another control character: {str(value)!r}.")
-        return str(value)
-    if not re.fullmatch(r"[0-9]{1,6}(\.[0-9]+)?", str(value)) or not float(str(value)):
-        raise UsageError(f"{name} must be a number of seconds above zero, not {value!r}.")
-    return float(str(value))
+    return str(value)
