@@ -106,15 +106,23 @@ def _derived(name: str, row: Row, main: Sequence[Build]) -> list[Build]:
     """The builds of a row that gives `releases`: the main index's, with another backend or other code."""
     assert row.releases
     releases = [build for build in main if build.name == name and build.version in row.releases]
-    builds = []
-    for release in releases:
-        for backend in row.backends:
-            cuda = backend_cuda(backend) or row.cuda
-            # A build for another CUDA pins other libraries, which only its wheel can tell.
-            inherited = tuple(need for need in release.depends if cuda == release.cuda or not is_library(need.name))
-            build = release._replace(backend=backend, cuda=cuda, code=Code(row.sass, row.ptx), gfx=row.gfx)
-            builds.append(build._replace(depends=row.depends or inherited, evidence=row.evidence, source=row.source))
-    return builds
+    return [_derive(release, row, backend) for release in releases for backend in row.backends]
+
+
+def _derive(release: Build, row: Row, backend: str) -> Build:
+    cuda = backend_cuda(backend) or row.cuda
+    inherited = release.depends
+    if cuda != release.cuda:  # a build for another CUDA pins other libraries, which only its wheel can tell
+        inherited = tuple(need for need in inherited if not is_library(need.name))
+    return release._replace(
+        backend=backend,
+        cuda=cuda,
+        code=Code(row.sass, row.ptx),
+        gfx=row.gfx,
+        depends=row.depends or inherited,
+        evidence=row.evidence,
+        source=row.source,
+    )
 
 
 def _last_of_each(builds: Iterable[Build]) -> list[Build]:
