@@ -166,6 +166,11 @@ def test_limits(tmp_path):
     refused(bytes(9 << 20) + struct.pack("<4s4H2LH", b"PK\5\6", 0, 0, 1, 1, 9 << 20, 0, 0), "limit of 8 MiB")
     refused(b"not a zip", "not a readable wheel")
 
+    # The directory at the end promises a member that is longer than the file.
+    data = bytearray(wheels.wheel("k", "1", files={"k/version.py": "#"}, compression=zipfile.ZIP_STORED)[1])
+    struct.pack_into("<2L", data, data.index(b"PK\1\2") + 20, 9000, 9000)
+    refused(bytes(data), r"not a readable wheel: \w")
+
 
 @linux_only
 def test_memory_stays_flat_for_a_large_library(tmp_path):

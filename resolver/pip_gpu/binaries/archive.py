@@ -90,7 +90,7 @@ class ZipArchive:
         try:
             yield
         except (zipfile.BadZipFile, zlib.error, struct.error, EOFError, OSError, ValueError, RuntimeError) as error:
-            raise UsageError(f"{self._label} is not a readable wheel: {error or 'it is cut short'}.") from None
+            raise UsageError(f"{self._label} is not a readable wheel: {str(error) or 'it is cut short'}.") from None
 
 
 class InstalledArchive:

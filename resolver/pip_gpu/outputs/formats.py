@@ -104,7 +104,7 @@ def constraint_lines(lock: Lock, context: ExportContext, every_package: bool) ->
 def _rivals(choice: Choice, plan: Plan, matrix: Matrix) -> Iterator[str]:
     framework = matrix.frameworks[choice.build.framework]
     builds = matrix.builds(framework, choice.build.platform)
-    names = {framework.name, *(build.name for build in builds if str(plan.target.python) in str(build.pythons))}
+    names = {framework.name, *(build.name for build in builds if str(plan.target.python) in build.pythons)}
     for name in sorted({*names, *framework.replaces} - {choice.build.name}):
         if name in framework.replaces or matrix.is_build(name):
             yield name
