@@ -88,3 +88,17 @@ def test_the_commands_agree(venv, tmp_path, no_gpu, gpu, driver, cause):
     assert [one["code"] for one in doctor["causes"]] == ([cause] if cause else [])
     checks = pip_gpu.verify(python=str(venv.python), gpu=gpu, driver=driver).to_json()["checks"]
     assert [one["status"] for one in checks if one["check"] == "architectures"] == ["failed" if cause else "passed"]
+
+
+def test_two_builds_of_one_framework_are_no_library_conflict():
+    t4, version = profile("t4", "580"), Version("14.2.0")
+    builds = [make_candidate(f"cupy-cuda{major}x", version, compiled((major, 0), [75]), t4) for major in (12, 13)]
+    assert check(builds, t4) == []
+
+
+@linux_only
+def test_a_cause_gives_what_was_read_from_the_files(venv, no_gpu):
+    venv.put(wheels.torch("2.7.1", "12.6", flags="sm_80 sm_86"))
+    report = pip_gpu.verify(python=str(venv.python), gpu="b200", driver="580")
+    assert "sm_80 sm_86" in report.causes[0].evidence
+    assert "sm_90" not in report.causes[0].evidence

@@ -39,7 +39,7 @@ BROKEN = {
     "gpu too new": ([wheels.torch("2.7.1", "12.6")], {"gpus": "NVIDIA B200:10.0"}, "arch-too-new"),
     "old driver": ([TORCH], {**H100, "driver": "550.54.14", "cuda": 12040}, "driver-too-old"),
     "cpu build": ([wheels.torch("2.14.1+cpu", None)], H100, "cpu-only-build"),
-    "twins": ([CUPY, wheels.cupy("cupy-cuda12x", "14.2.0"), NUMPY, *LIBRARIES], H100, "duplicate-packages"),
+    "two builds": ([CUPY, wheels.cupy("cupy-cuda12x", "14.2.0"), NUMPY, *LIBRARIES], H100, "duplicate-packages"),
     "no libraries": ([wheels.cupy("cupy-cuda12x", "14.2.0"), NUMPY], H100, "missing-cuda-library"),
     "no headers": ([CUPY, NUMPY, *LIBRARIES[:1], *LIBRARIES[2:-1]], H100, "missing-cuda-library"),
     "mixed majors": ([wheels.torch("2.7.1", "12.6"), CUPY, NUMPY, *LIBRARIES], H100, "library-conflict"),
@@ -73,7 +73,7 @@ def test_the_fix_keeps_the_version_and_the_printed_command_does_the_same(stocked
     assert venv.versions()["torch"] == "2.7.1"
 
 
-def test_files_lost_to_a_removed_twin(stocked, venv, fake_driver):
+def test_files_lost_when_an_overlapping_package_was_removed(stocked, venv, fake_driver):
     fake_driver(**H100)
     venv.put(wheels.cupy("cupy-cuda12x", "14.2.0"), CUPY, NUMPY, *LIBRARIES)
     uv("pip", "uninstall", "--python", venv.python, "cupy-cuda12x")

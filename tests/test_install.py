@@ -144,7 +144,7 @@ def test_a_wrong_torch_is_replaced_at_the_same_version(stocked, venv, installer,
     assert venv.run("import torch; print(torch.__version__, torch.version.cuda)") == "2.14.1 13.0"
 
 
-def test_twins_are_removed_and_the_survivor_repaired(stocked, venv, installer):
+def test_overlapping_packages_are_removed_and_the_survivor_repaired(stocked, venv, installer):
     install(venv, "torch", "cupy", *H100)
     stray = wheels.wheel("nvidia-cudnn-cu12", "9.10.0", files={"nvidia/cudnn/lib/libcudnn.so.9": "12"})
     venv.put(wheels.cupy("cupy-cuda12x", "14.2.0"), stray)

@@ -89,7 +89,7 @@ def test_torch_holds_while_jax_can_give_way_and_moves_when_it_cannot(stocked, ve
 
 
 @linux_only
-def test_the_cpu_twin_of_onnxruntime_goes_and_its_dependents_are_met(stocked, venv):
+def test_the_cpu_build_of_onnxruntime_goes_and_its_dependents_are_met(stocked, venv):
     cpu, gpu = (
         wheels.wheel(n, "1.28.0", files={"onnxruntime/__init__.py": f"kind = {n!r}"})
         for n in ("onnxruntime", "onnxruntime-gpu")

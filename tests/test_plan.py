@@ -140,7 +140,7 @@ def test_no_gpu_never_becomes_a_cpu_build_silently(no_gpu):
         plan("cupy", allow_cpu=True)
 
 
-def test_twins_cannot_be_requested_together():
+def test_two_builds_of_one_framework_cannot_be_requested_together():
     with pytest.raises(UsageError, match="overwrite each other"):
         plan("cupy-cuda12x cupy-cuda13x", gpu="t4")
 
@@ -242,3 +242,13 @@ def assert_hard_rules(found, request, gpus, driver, python_version, platform, gl
             if build.framework == "cupy":
                 known = [arch.capability for arch in load_matrix().toolkit(choice.cuda).targets]
                 assert gpu in known or (gpu > max(known) and (full or gpu[0] == max(known)[0]))
+
+
+def test_the_driver_that_a_refusal_names_is_enough():
+    with pytest.raises(NoFitError, match=r"needs driver 450\.80\.02 or newer \(CUDA 11\.2\)"):
+        plan("tensorflow", gpu="k80", driver="418", python_version="3.9")
+    assert plan("tensorflow", gpu="k80", driver="450.80.02", python_version="3.9").packages
+
+
+def test_plans_are_values_that_a_set_can_hold():
+    assert len({plan("torch cupy", gpu=gpu, driver=580) for gpu in ("v100", "v100", "h100")}) == 2

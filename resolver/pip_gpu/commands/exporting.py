@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import tempfile
+import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -116,10 +117,9 @@ class Exporter:
         lock = self.offline(target, pins)
         if pins or not lock.plan.choices:
             raise error
-        why = " ".join(error.message.split())[:300]
-        return Contents(
-            lock, gaps=(f"Only the named frameworks are pinned, since the rest could not be resolved. {why}",)
-        )
+        why = textwrap.shorten(error.message, 400, placeholder=" ...")
+        gap = f"Only the named frameworks are pinned, since the rest could not be resolved. {why}"
+        return Contents(lock, gaps=(gap,))
 
     def writing_to(self, path: str) -> Exporter:
         """The same inputs, for another file."""

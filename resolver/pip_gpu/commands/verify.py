@@ -72,9 +72,10 @@ def _causes(
         yield from filter(None, [cause_of_problem(devices.problem)])
     checkup = examine_environment(state, environment, options)
     for incompatibility in report.incompatibilities:
-        code = incompatibility.cause
+        code, evidence = incompatibility.cause, f"{incompatibility}."
         found = next((cause for cause in checkup.causes if cause.code == code), None)
-        yield found or Cause(code, f"{incompatibility}.", usual(code, "fix"))
+        # The examination has the surer fix, and the check the surer evidence: it read the files.
+        yield found._replace(evidence=evidence) if found else Cause(code, evidence, usual(code, "fix"))
     if symptoms := read_symptoms(["\n".join(check.log for check in report.failures)], state.matrix):
         planner = fix_planner(options, state.matrix, environment)
         yield from diagnose(symptoms, planner, LocalMachine(state.target, checkup)).causes

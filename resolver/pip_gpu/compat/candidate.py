@@ -69,10 +69,8 @@ def make_candidate(name: str, version: Version, facts: BinaryFacts, profile: Tar
     python = as_version(target.python.version[:2])
     rules = tuple(
         rule
-        for rule in framework.rules
-        if rule.selects_release(version, target.platform, facts.vendor, facts.cuda)
-        and rule.concerns(profile.gpus)
-        and (not rule.python or python in rule.python)
+        for rule in framework.rules_for(version, target.platform, facts.vendor, facts.cuda)
+        if rule.concerns(profile.gpus) and (not rule.python or python in rule.python)
     )
     return Candidate(name, version, facts, framework=framework, rules=rules)
 

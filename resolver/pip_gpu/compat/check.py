@@ -112,7 +112,9 @@ def _check_amd_code(candidate: Candidate, profile: TargetProfile) -> Iterator[In
 
 
 def check_pair(one: Candidate, other: Candidate) -> Iterator[Incompatibility]:
-    """Two packages against each other."""
+    """Two packages against each other. Two builds of one framework overwrite each other, which is another fault."""
+    if one.framework and one.framework is other.framework:
+        return
     for needer, partner in ((one, other), (other, one)):
         tie = needer.facts.tied_to
         if tie and partner.framework and tie.name == partner.framework.name:

@@ -150,7 +150,7 @@ class WrongPartner(NamedTuple):
     partner: Candidate
 
     def __str__(self) -> str:
-        return f"needs {self.needed}, and not {self.partner}"
+        return f"needs {self.needed}, and cannot use {self.partner}"
 
 
 class OtherBackend(NamedTuple):

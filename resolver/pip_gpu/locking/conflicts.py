@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -132,7 +133,8 @@ class Experiments:
 
 
 def _quoted(failure: Unsolved) -> Stated:
-    return Stated(f"conflicts with the other requirements ({' '.join(str(failure).split())[:_MAX_QUOTED]})")
+    words = textwrap.shorten(str(failure), _MAX_QUOTED, placeholder=" ...")
+    return Stated(f"conflicts with the other requirements ({words})")
 
 
 def explain_failure(failure: Unsolved, hint: str, solver: Solver, catalogue: Catalogue) -> InstallerError:

@@ -170,12 +170,12 @@ class Locker:
 
 def _select_available(given: SelectionInput, catalogue: Catalogue, new_releases: NewReleases) -> Selection:
     """Select among what the sources have, reading any wheel that the matrix cannot vouch for."""
+    selection = select(given)
     while True:
-        selection = select(given)
         if absent := catalogue.absent(selection):
-            given = replace(given, ruled_out=(*given.ruled_out, *absent))
-        elif (matrix := new_releases.extended(selection)) is not given.matrix:
-            given = replace(given, matrix=matrix)
+            selection = selection.ruling_out(absent)
+        elif (matrix := new_releases.extended(selection)) is not selection.given.matrix:
+            selection = select(replace(selection.given, matrix=matrix))
         else:
             return selection
 

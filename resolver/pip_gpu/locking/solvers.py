@@ -19,7 +19,15 @@ from pip_gpu.environment.interpreter import Environment
 from pip_gpu.errors import UsageError
 from pip_gpu.index.listings import File
 from pip_gpu.index.sources import Sources
-from pip_gpu.index.tools import UV_OLDEST_PYTHON, binary_options, last_words, pip_command, uv_command, write_lines
+from pip_gpu.index.tools import (
+    UV_OLDEST_PYTHON,
+    Invocation,
+    binary_options,
+    last_words,
+    pip_command,
+    uv_command,
+    write_lines,
+)
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.locking.stubs import LABEL, Stub
 from pip_gpu.machines.model import Target
@@ -162,7 +170,8 @@ class Solver:
         arguments += ["-r", write_lines(folder / "requirements.txt", requirements)]
         arguments += ["-c", write_lines(folder / "constraints.txt", constraints)]
         arguments += binary_options(self._sources, question.only_binary)
-        result = pip_command(self._sources, self._environment.pip(), *arguments).run()
+        command, env = pip_command(self._sources, self._environment.pip(), *arguments)
+        result = Invocation(command, {**env, "PIP_NO_PYTHON_VERSION_WARNING": "1"}).run()
         if not result.ok:
             raise Unsolved(question, result)
         return _wheels_in(folder / "wheels")

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
-from pip_gpu.cuda import Code
+from pip_gpu.cuda import Code, Numbers
 from pip_gpu.matrix.libraries import is_library
 from pip_gpu.matrix.rows import ANY, PLATFORMS, Build, Row, Rule, backend_cuda
 
@@ -41,6 +42,9 @@ class Framework:
     measured_rows: Callable[[str], Sequence[tuple[str, Row]]] = lambda platform: ()
     """The rows that a script measured for a platform. They are read when they are first needed."""
 
+    def __hash__(self) -> int:
+        return hash(self.name)
+
     @cached_property
     def needed(self) -> frozenset[str]:
         """The frameworks that it cannot use a GPU without."""
@@ -49,6 +53,17 @@ class Framework:
     def with_rows(self, distribution: str, rows: Iterable[Row]) -> Framework:
         """A copy with more rows for one of its distributions."""
         return replace(self, rows=(*self.rows, *((distribution, row) for row in rows)))
+
+    def rules_for(self, version: Version, platform: str, vendor: str, cuda: Numbers) -> list[Rule]:
+        """Those about one release. Advice asks again for each change that it tries, so the answers are kept."""
+        release = version.release, platform, vendor, cuda
+        if release not in self._rules:
+            self._rules[release] = [r for r in self.rules if r.selects_release(version, platform, vendor, cuda)]
+        return self._rules[release]
+
+    @cached_property
+    def _rules(self) -> dict[object, list[Rule]]:
+        return {}
 
     def own_builds(self, platform: str) -> list[Build]:
         """The builds in its rows. A later row replaces an earlier one, which is how overlays work."""

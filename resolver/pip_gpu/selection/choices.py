@@ -11,7 +11,7 @@ from packaging.version import Version
 from pip_gpu.compat.candidate import Candidate, Runtime, make_candidate
 from pip_gpu.compat.check import check_alone
 from pip_gpu.compat.facts import facts_of_build
-from pip_gpu.compat.incompatibility import Evidence, Incompatibility, OnlyPtx, Stated, UnknownGpu
+from pip_gpu.compat.incompatibility import Evidence, Incompatibility, OldDriver, OnlyPtx, Stated, UnknownGpu
 from pip_gpu.cuda import Numbers, dotted
 from pip_gpu.matrix.libraries import is_library
 from pip_gpu.matrix.rows import Build, as_version, backend_cuda
@@ -33,14 +33,21 @@ def ways_to_run(build: Build, goal: Goal) -> list[Choice]:
     framework = goal.profile.matrix.frameworks[build.framework]
     _refuse(goal.frameworks[framework.name].mismatch(build))
     candidate = make_candidate(build.name, Version(build.full_version), facts_of_build(build, framework), goal.profile)
-    bare = _checked(build, candidate.on(Runtime()), goal)
+    if build.cuda and framework.libraries and not goal.cpu:
+        return _on_each_runtime(build, candidate, goal)
+    choice = _checked(build, candidate.on(Runtime()), goal)
     if goal.cpu:
         _refuse(_not_for_cpu(build, goal))
-        return [bare._replace(cuda=())]
-    if not (build.cuda and framework.libraries):
-        _refuse(_not_the_forced_backend(build, goal))
-        return [bare]
+        return [choice._replace(cuda=())]
+    _refuse(_not_the_forced_backend(build, goal))
+    return [choice]
 
+
+def _on_each_runtime(build: Build, candidate: Candidate, goal: Goal) -> list[Choice]:
+    """For a build whose libraries we supply. Which driver it needs depends on them, so that is left to the end."""
+    for incompatibility in check_alone(candidate.on(Runtime()), goal.profile):
+        if incompatibility.certain and not isinstance(incompatibility.evidence, OldDriver):
+            raise Unfit(incompatibility.evidence)
     ways, failures = [], []
     for runtime in runtimes_for(candidate, goal):
         try:

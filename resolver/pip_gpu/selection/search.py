@@ -11,7 +11,15 @@ from typing import Any
 from packaging.version import Version
 
 from pip_gpu.compat.check import check_pair, check_target
-from pip_gpu.compat.incompatibility import Evidence, Incompatibility, OtherBackend, OtherCuda, Stated, Unavailable
+from pip_gpu.compat.incompatibility import (
+    Evidence,
+    Incompatibility,
+    OtherBackend,
+    OtherCuda,
+    Stated,
+    Unavailable,
+    WrongPartner,
+)
 from pip_gpu.cuda import dotted
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.matrix.framework import Framework
@@ -55,6 +63,11 @@ class Selection:
                 order = list(self.rankings)
                 return sorted(found, key=lambda choice: order.index(choice.build.framework))
         return None
+
+    def ruling_out(self, incompatibilities: Sequence[Incompatibility]) -> Selection:
+        """The selection with more ruled out. That changes no ranking, so none is made again."""
+        ruled_out = (*self.given.ruled_out, *incompatibilities)
+        return replace(self, given=replace(self.given, ruled_out=ruled_out))
 
     def open_choices(self, framework: str) -> list[Choice]:
         """A framework's choices, less those that are ruled out whatever goes with them."""
@@ -234,7 +247,10 @@ def _clash(one: Choice, other: Choice, matrix: Matrix) -> Evidence | None:
     for incompatibility in check_pair(one.candidate, other.candidate):
         if incompatibility.candidates[0] is one.candidate:
             return incompatibility.evidence
-        return Stated(f"does not suit {incompatibility.candidates[0]}, which {incompatibility.evidence}")
+        needer, evidence = incompatibility.candidates[0], incompatibility.evidence
+        if isinstance(evidence, WrongPartner):
+            return Stated(f"is not the {evidence.needed} that {needer} needs")
+        return Stated(f"does not suit {needer}, which {evidence}")
     is_companion = one.leader == other.build.framework or other.leader == one.build.framework
     if is_companion and one.build.backend != other.build.backend:
         return OtherBackend(other.candidate)
