@@ -228,7 +228,7 @@ def main() -> None:
         "--wheelhouse", type=os.path.abspath, help="for install: a folder of cupy-cuda12x[ctk]'s wheels"
     )
     parser.add_argument(
-        "--python", type=os.path.abspath, help="for verify and safety_net: a large environment's Python"
+        "--python", type=os.path.abspath, help="for verify and safety_net: a Python with torch, torchvision and CuPy"
     )
     parser.add_argument("--rounds", type=int, default=3, help="of the cold install")
     args = parser.parse_args()
