@@ -61,7 +61,7 @@ MODERN = "sm_75 sm_80 sm_86 sm_90 sm_100 sm_120"
 
 
 @pytest.fixture
-def stocked(index):
+def stocked(index, recent_python):
     """A small copy of the real world: torch and CuPy for CUDA 12 and 13, with their libraries."""
     cu12 = ["nvidia-cuda-nvrtc-cu12==12.6.1", "nvidia-cudnn-cu12"]
     cu13 = ["nvidia-cuda-nvrtc==13.0.1", "nvidia-cudnn-cu13"]
@@ -81,9 +81,13 @@ def stocked(index):
 
 
 @pytest.fixture
-def venv(tmp_path):
+def recent_python():
     if sys.version_info < (3, 10):
         pytest.skip("the stand-in releases are for Python 3.10 and later")
+
+
+@pytest.fixture
+def venv(tmp_path, recent_python):
     return Venv(tmp_path / "an env é")
 
 

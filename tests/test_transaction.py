@@ -174,7 +174,7 @@ def test_pip_gpu_recovers_its_own_half_removed_dependency(venv):
     assert (done.returncode, "cut short" in done.stderr, victim.exists()) == (0, True, True)
 
 
-def test_two_runs_take_turns(stocked, tmp_path):
+def test_a_second_run_waits_for_the_first(stocked, tmp_path):
     runs = [start(["install", name, "--venv", "shared", "--no-verify", *H100]) for name in ("torch", "cupy")]
     assert [run.wait(300) for run in runs] == [0, 0]
     assert {"torch", "cupy-cuda13x", "pip"} <= set(Venv(tmp_path / "shared").versions())
