@@ -57,6 +57,11 @@ class RequirementLine:
         return self.hashes or tuple(f"sha256:{digest}" for digest in re.findall(r"#sha256=(\w+)", self.url))
 
     @property
+    def bars_every_release(self) -> bool:
+        """Whether it is `<0`, which a constraints file uses to keep plain installers from a rival build."""
+        return str(self.specifier) == "<0"
+
+    @property
     def pin(self) -> str | None:
         """The one version that it allows, if it allows only one."""
         exact = (spec.version for spec in self.specifier if spec.operator in ("==", "==="))

@@ -36,6 +36,7 @@ class Catalogue:
     def __init__(self, index: Index, torch_index: TorchIndex, target: Target) -> None:
         self.index, self.torch_index, self.target = index, torch_index, target
         self._ranks = tag_ranks(target)
+        self._metadata: dict[str, Metadata] = {}  # by URL; explaining a conflict asks about a wheel many times
 
     def usable(self, files: list[File]) -> list[File]:
         """Those that the target can install, best first."""
@@ -75,11 +76,13 @@ class Catalogue:
 
     def read_metadata(self, file: File) -> Metadata:
         """A wheel that the sources list and that cannot be read is their fault, and says nothing about its release."""
-        try:
-            return metadata_of(file, self.index.http)
-        except UsageError as error:
-            kind = InstallerError if local_path(file.url) else NetworkError
-            raise kind(f"Cannot read {file.filename}. {error.message}") from None
+        if file.url not in self._metadata:
+            try:
+                self._metadata[file.url] = metadata_of(file, self.index.http)
+            except UsageError as error:
+                kind = InstallerError if local_path(file.url) else NetworkError
+                raise kind(f"Cannot read {file.filename}. {error.message}") from None
+        return self._metadata[file.url]
 
     def locate(self, build: Build, selection: Selection) -> Location | None:
         """The file of a framework's build, if there is one."""
@@ -87,7 +90,7 @@ class Catalogue:
         if asked.url:
             file = file_at(asked.url)
             return Location(file, outside=True) if file else None
-        version = Version(build.full_version)
+        version = build.labelled_version
         has_wheels = selection.given.matrix.frameworks[build.framework].measured
         for file in self.files(build.name, version):
             if (file.tags or not has_wheels) and (asked.pinned or not file.yanked):
@@ -112,9 +115,7 @@ class Catalogue:
                 build.backend == missing.backend or not self.torch_index.in_use
             )
             if same_pages and not self.locate(build, selection):
-                yield Incompatibility(
-                    (Candidate(build.name, Version(build.full_version)),), "no-wheel", self._why(build)
-                )
+                yield Incompatibility((Candidate(build.name, build.labelled_version),), "no-wheel", self._why(build))
 
     def _why(self, build: Build) -> Unavailable:
         if build.backend and not self.torch_index.root:

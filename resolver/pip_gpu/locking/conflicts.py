@@ -45,7 +45,7 @@ class Experiments:
         if suspect.choice and uses_uv(self._failure.question.target):
             also = Stated(f"conflicts with the other requirements, as {suspect.candidate} does")
             for build in self._failing_too(suspect.choice, partners):
-                candidate = Candidate(build.name, Version(build.full_version))
+                candidate = Candidate(build.name, build.labelled_version)
                 found.append(Incompatibility((candidate, *others), "library-conflict", also))
         return found
 

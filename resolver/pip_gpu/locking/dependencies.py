@@ -39,7 +39,7 @@ def survey_question(given: SelectionInput, state: InstalledState, pins: Mapping[
 
 def _any_build(line: RequirementLine, name: str) -> RequirementLine:
     """Its bounds on the release alone. `<0` only keeps plain installers from a source build."""
-    releases = SpecifierSet() if str(line.specifier) == "<0" else releases_of(line)
+    releases = SpecifierSet() if line.bars_every_release else releases_of(line)
     return RequirementLine(name, specifier=releases, origin=line.origin, needed_by=line.needed_by)
 
 

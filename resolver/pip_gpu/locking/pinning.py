@@ -106,7 +106,7 @@ def _open_constraints(given: SelectionInput, builds: Sequence[Part]) -> list[Req
     constraints = []
     for line in (*given.request.constraints, *given.installed_constraints):
         # `cupy<0` is meant to bar the source build, and must not bar the alias.
-        bars_an_alias = line.name in aliases and str(line.specifier) == "<0"
+        bars_an_alias = line.name in aliases and line.bars_every_release
         if not given.matrix.is_build(line.name) and not bars_an_alias:
             constraints.append(line)
     return constraints

@@ -50,7 +50,7 @@ def installed_stubs(state: InstalledState) -> tuple[Stub, ...]:
 def any_release_stubs(framework: Framework, matrix: Matrix, platform: str) -> tuple[Stub, ...]:
     """One for every release and every labelled build of a framework, with no requirements."""
     builds = matrix.builds(framework, platform)
-    versions = {build.version for build in builds} | {Version(build.full_version) for build in builds}
+    versions = {build.version for build in builds} | {build.labelled_version for build in builds}
     return tuple(Stub(framework.name, version) for version in sorted(versions))
 
 

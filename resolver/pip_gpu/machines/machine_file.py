@@ -43,8 +43,7 @@ def _with_label(machine: Description, label: str) -> Description:
 def _cuda_of_driver(machine: Description, matrix: Matrix) -> Numbers | None:
     if not machine.host.driver:
         return None
-    windows_driver = machine.host.wsl or machine.platform == "windows-x86_64"
-    return matrix.cuda_of_driver(machine.host.driver, windows_driver)
+    return matrix.cuda_of_driver(machine.host.driver, machine.windows_numbering)
 
 
 def _with_cuda(machine: Description, matrix: Matrix) -> Description:

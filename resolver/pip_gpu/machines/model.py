@@ -194,6 +194,11 @@ class Target:
         """Whether a machine's driver has a version in NVIDIA's numbering for Windows, as under WSL."""
         return host.wsl or self.platform == "windows-x86_64"
 
+    @property
+    def all_windows_numbering(self) -> bool:
+        """Whether a driver version that is meant for all of its machines is in the numbering for Windows."""
+        return all(map(self.windows_numbering, self.hosts))
+
     def without_assumed_drivers(self) -> Target:
         """The target with only the drivers that are known. A guess may steer a choice, but cannot prove a fault."""
         hosts = (

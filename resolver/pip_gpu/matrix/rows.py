@@ -72,6 +72,11 @@ class Build(NamedTuple):
         return f"{self.version}+{self.backend}" if self.backend else str(self.version)
 
     @property
+    def labelled_version(self) -> Version:
+        """The full version, in the form that can be compared."""
+        return Version(self.full_version) if self.backend else self.version
+
+    @property
     def vendor(self) -> str:
         """Whose GPUs it is for; empty for a CPU build."""
         if self.cuda:

@@ -65,7 +65,7 @@ def _other_drivers(given: SelectionInput, goal: Goal) -> Iterator[Proposal]:
     target, matrix = given.target, given.matrix
     if goal.cpu or not target.driver:
         return
-    windows = all(map(target.windows_numbering, target.hosts))
+    windows = target.all_windows_numbering
     now = numbers(target.driver)[0]
     branches = sorted({numbers(driver.pick(windows))[0] for t in matrix.toolkits for driver in (t.driver, t.floor)})
     later = [branch for branch in branches if branch >= now]

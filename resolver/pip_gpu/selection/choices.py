@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from functools import cache
 
 from packaging.requirements import Requirement
-from packaging.version import Version
 
 from pip_gpu.compat.candidate import Candidate, Runtime, make_candidate
 from pip_gpu.compat.check import check_alone
@@ -32,7 +31,7 @@ def ways_to_run(build: Build, goal: Goal) -> list[Choice]:
     """A choice for each set of libraries that the build can run on, best first. Raises Unfit if there is none."""
     framework = goal.profile.matrix.frameworks[build.framework]
     _refuse(goal.frameworks[framework.name].mismatch(build))
-    candidate = make_candidate(build.name, Version(build.full_version), facts_of_build(build, framework), goal.profile)
+    candidate = make_candidate(build.name, build.labelled_version, facts_of_build(build, framework), goal.profile)
     if build.cuda and framework.libraries and not goal.cpu:
         return _on_each_runtime(build, candidate, goal)
     choice = _checked(build, candidate.on(Runtime()), goal)

@@ -73,7 +73,7 @@ def front_end_extras(choices: Sequence[Choice], goal: Goal) -> list[str]:
 
 def _min_driver(choices: Sequence[Choice], goal: Goal) -> str | None:
     matrix, target = goal.profile.matrix, goal.profile.target
-    windows = all(map(target.windows_numbering, target.hosts))
+    windows = target.all_windows_numbering
     needed = []
     for choice in (choice for choice in choices if choice.cuda):
         toolkit = matrix.toolkit(max(choice.cuda, choice.build.cuda) if choice.jit else choice.cuda)

@@ -115,7 +115,7 @@ def _with_constraint(old: FrameworkRequirement, line: RequirementLine, framework
     bounded = old._replace(bounds=(*old.bounds, Bound(releases_of(line), line, is_constraint=True)))
     if line.name != framework.name:
         return bounded
-    if str(line.specifier) == "<0" and line.name not in framework.distributions:  # it bars only the source build
+    if line.bars_every_release and line.name not in framework.distributions:  # it bars only the source build
         return old
     return bounded._replace(backend=_agreed(old.backend, _backend_of(line), framework.name), url=line.url or old.url)
 
