@@ -128,3 +128,14 @@ def fake_driver(driver_libraries, monkeypatch, tmp_path):
 @pytest.fixture
 def no_gpu(fake_driver):
     fake_driver(nvml=9, cuinit=100)
+
+
+@pytest.fixture
+def lived_in(stocked, venv):
+    """An environment with things to replace, to overwrite and to leave alone."""
+    stocked.add(wheels.bulky("2.0"))
+    venv.put(wheels.bulky("1.0"), wheels.torch("2.14.1+cpu", None), wheels.wheel("bystander", "1.0"))
+    venv.put(wheels.wheel("nvidia-cudnn-cu12", "9.10.0", files={"nvidia/cudnn/lib/libcudnn.so.9": "12"}))
+    (venv.site / "bulky" / "notes.txt").write_text("the user's own")
+    subprocess.run([venv.python, "-m", "compileall", "-q", venv.site], check=True)
+    return venv

@@ -48,8 +48,10 @@ def plan(requirements: str | Iterable[str] = (), **options: Any) -> Plan:
 def install(requirements: str | Iterable[str] = (), **options: Any) -> Installation:
     """Plan, install and verify. After any error, the environment is as it was."""
     from pip_gpu.commands.install import install
+    from pip_gpu.interrupts import handlers_restored
 
-    return install(*_arguments(requirements, options))
+    with handlers_restored():
+        return install(*_arguments(requirements, options))
 
 
 def verify(names: str | Iterable[str] = (), **options: Any) -> Report:

@@ -15,8 +15,8 @@ def main() -> int:
     gc.set_threshold(50_000)  # start-up makes many objects and no garbage; looking for it costs a tenth of a plan
     # A killed run may have left our own dependencies half installed. If this fails, the command meets and reports it.
     with suppress(JournalError, OSError):
-        if recover_own_environment():
-            print("An earlier run was cut short; the environment is back as it was before that run.", file=sys.stderr)
+        if account := recover_own_environment():
+            print(account, file=sys.stderr)
     from pip_gpu.cli.main import run
 
     return run(sys.argv[1:])

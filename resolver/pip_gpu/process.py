@@ -11,7 +11,10 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import IO, NamedTuple
 
+from pip_gpu import lifetime
+
 _MAX_OUTPUT = 32 << 20
+_WINDOWS_EXCEPTIONS = 0x80000000  # Windows reports a crash as an exit status from here on
 _KILL_WAIT = 2  # a process stuck inside a hung driver cannot be killed, so it is left behind
 
 
@@ -27,17 +30,27 @@ class Result(NamedTuple):
         """Whether it exited with status 0."""
         return self.returncode == 0
 
+    @property
+    def crashed(self) -> bool:
+        """Whether a signal or an unhandled exception of the system ended it."""
+        return self.returncode is not None and not 0 <= self.returncode < _WINDOWS_EXCEPTIONS
+
     def ending(self) -> str:
         """How the program ended, as the rest of a sentence."""
         if self.returncode is None:
             return "did not finish in time"
         if self.returncode < 0:
             return f"crashed ({signal.strsignal(-self.returncode)})"
+        if self.crashed:
+            return f"crashed (exception 0x{self.returncode:X})"
         return f"exited with status {self.returncode}"
 
 
 class Child:
-    """A running program. Its output goes to files, so nothing that it leaves behind can block us."""
+    """A running program, which the thread that starts it must wait for.
+
+    Its output goes to files, so nothing that it leaves behind can block us.
+    """
 
     def __init__(
         self,
@@ -59,7 +72,9 @@ class Child:
                     stderr=self._err,
                     env=env,
                     pass_fds=inherit if os.name == "posix" else (),
+                    preexec_fn=lifetime.before_start(),
                 )
+                lifetime.after_start(self._process.pid)
             except (OSError, ValueError) as error:
                 self._err.write(f"{getattr(error, 'strerror', None) or error}".encode())
 
@@ -100,9 +115,15 @@ def run(
     return Child(command, env, stdin, inherit).wait(timeout)
 
 
-def own_pip() -> list[str]:
-    """Our own pip. `python -m pip` would let a pip.py in the current folder stand in for it."""
+def own_pip(python: str = sys.executable) -> list[str]:
+    """The words that run our own pip in an interpreter.
+
+    This is the script behind `pip --python`, without the parent process that would outlast a kill. `python -m pip`
+    would let a pip.py in the current folder stand in for it.
+    """
     from importlib.util import find_spec
 
     spec = find_spec("pip")
-    return [sys.executable, os.path.dirname(spec.origin)] if spec and spec.origin else [sys.executable, "-m", "pip"]
+    if not spec or not spec.origin:
+        return [python, "-m", "pip"]
+    return [python, os.path.join(os.path.dirname(spec.origin), "__pip-runner__.py")]

@@ -64,6 +64,20 @@ def wheel(name, version, requires=(), files=None, tag="py2.py3-none-any", script
     return f"{stem}-{tag}.whl", buffer.getvalue()
 
 
+def bulky(version, files=250):
+    content = {f"bulky/{version[0]}{n % 10}/m{n}.py": f"value = {version, n}\n" for n in range(files)}
+    content |= {
+        "bulky/__init__.py": version,
+        "shared.txt": version,
+        f"bulky-{version}.data/data/share/bulky/{version}": "x",
+    }
+    return wheel("bulky", version, files=content, scripts=["bulky", f"bulky{version[0]}"])
+
+
+def names_in(data):
+    return zipfile.ZipFile(io.BytesIO(data)).namelist()
+
+
 def recompressed(data, compression):
     buffer = io.BytesIO()
     with zipfile.ZipFile(io.BytesIO(data)) as old, zipfile.ZipFile(buffer, "w") as new:

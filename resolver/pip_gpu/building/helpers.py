@@ -67,3 +67,8 @@ def library_loader(package: str, imports: Sequence[str], cuda_major: int, librar
         version=Version(f"{_VERSION}+cu{cuda_major}.{'.'.join(libraries)}"),
         arguments=f"{list(imports)!a}, {cuda_major}, {list(libraries)!a}",
     )
+
+
+def is_helper(name: str) -> bool:
+    """Whether a distribution is one of these."""
+    return name.startswith("pip-gpu-")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -16,6 +15,7 @@ from pip_gpu.checks.report import Check
 from pip_gpu.cuda import Numbers
 from pip_gpu.files import read_if_present
 from pip_gpu.process import Child, Result
+from pip_gpu.scratch import scratch_folder
 
 
 class SmokeRequest(NamedTuple):
@@ -85,12 +85,12 @@ def running(
 def _run(
     request: SmokeRequest, python: Path, env: Mapping[str, str], timeout: float, children: list[Child]
 ) -> SmokeResult:
-    with tempfile.TemporaryDirectory(prefix="pip-gpu-") as folder:
-        command = [str(python), os.path.join(payloads.FOLDER, "smoke.py"), folder]
+    with scratch_folder() as folder:
+        command = [str(python), os.path.join(payloads.FOLDER, "smoke.py"), str(folder)]
         child = Child(command, env, json.dumps(request._asdict()))
         children.append(child)
         result = child.wait(timeout)
-        lines = read_if_present(Path(folder, "events")).splitlines()
+        lines = read_if_present(folder / "events").splitlines()
     return _read_events([json.loads(line) for line in lines if line.endswith("}")], request, result)
 
 

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import tempfile
 import textwrap
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import NamedTuple
 
 from packaging.version import Version
@@ -32,6 +30,7 @@ from pip_gpu.matrix.model import Matrix
 from pip_gpu.outputs.export import ExportContext, with_hashes
 from pip_gpu.outputs.requirements import check_writable
 from pip_gpu.reporter import Reporter
+from pip_gpu.scratch import scratch_folder
 from pip_gpu.selection.goal import read_goal
 from pip_gpu.selection.installed import selection_input
 from pip_gpu.selection.offline import plan_offline
@@ -144,8 +143,8 @@ class Exporter:
     def _lock(self, target: Target, pins: Pins) -> Lock:
         request = request_for(with_pip_constraints(self.written, self.index.sources), self.options, target, self.matrix)
         state = InstalledState(target, self.matrix)
-        with tempfile.TemporaryDirectory(prefix="pip-gpu-") as scratch:
-            locker = open_locker(self.options, self.environment, state, self.index, Path(scratch), self.reporter, pins)
+        with scratch_folder() as scratch:
+            locker = open_locker(self.options, self.environment, state, self.index, scratch, self.reporter, pins)
             return locker.lock(request)
 
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import shlex
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from packaging.requirements import Requirement
+
+from pip_gpu.building.helpers import is_helper
 from pip_gpu.building.source import Builder
 from pip_gpu.checks.extensions import installed_extensions
 from pip_gpu.checks.features import lack_of_build_tools
@@ -21,16 +23,17 @@ from pip_gpu.commands.sources import open_locker, read_online, with_pip_constrai
 from pip_gpu.commands.verify import Proof
 from pip_gpu.compat.incompatibility import Incompatibility, Stated
 from pip_gpu.environment.extensions import with_extension_rows
-from pip_gpu.environment.interpreter import Environment
+from pip_gpu.environment.interpreter import Environment, venv_python
 from pip_gpu.environment.packages import from_wheel
 from pip_gpu.environment.state import InstalledState, read_installed_state
 from pip_gpu.environment.transaction import transaction
-from pip_gpu.environment.venvs import Access, create_venv, exclusive_access
+from pip_gpu.environment.venvs import Access, creating_venv, exclusive_access, is_unfinished
 from pip_gpu.errors import InstallerError, NoFitError, UsageError
 from pip_gpu.index.listings import Index
 from pip_gpu.index.sources import Sources
 from pip_gpu.inputs.options import Options
 from pip_gpu.inputs.request import Request
+from pip_gpu.interrupts import handlers_restored
 from pip_gpu.locking.loop import Locker
 from pip_gpu.locking.model import Lock
 from pip_gpu.locking.settled import settled_lock
@@ -40,6 +43,7 @@ from pip_gpu.outputs.apply import Preparation, applied
 from pip_gpu.outputs.changes import Change, changes_for, require_all_hashes
 from pip_gpu.outputs.installers import Uv, installer_for
 from pip_gpu.reporter import Reporter
+from pip_gpu.scratch import scratch_folder
 from pip_gpu.selection.model import Plan
 
 MAX_BUILDS = 3  # tried in all, when the smoke test blames the build
@@ -74,9 +78,9 @@ def install(words: Sequence[str], options: Options, reporter: Reporter) -> Insta
     try:
         with (
             exclusive_access(find_environment(options), options.venv, reporter, create=not options.dry_run) as access,
-            tempfile.TemporaryDirectory(prefix="pip-gpu-") as scratch,
+            scratch_folder() as scratch,
         ):
-            return _install(words, options, access, Path(scratch), reporter)
+            return _install(words, options, access, scratch, reporter)
     except BrokenPipeError:  # the reader of our output left, which is no failure of the installer
         raise
     except OSError as error:
@@ -93,8 +97,8 @@ def _install(words: Sequence[str], options: Options, access: Access, scratch: Pa
     request = request_for(with_pip_constraints(written, sources), options, target, matrix)
     if "compile" in request.needs and (lack := lack_of_build_tools(environment)):
         raise NoFitError(f"--need compile cannot be met on this machine.\n{lack}")
-    if not environment.site and not options.dry_run:
-        access = _with_new_venv(access, options.venv, sources, scratch, reporter)
+    if not options.dry_run and (not environment.site or is_unfinished(environment.prefix)):
+        access = _with_new_venv(access, options.venv or str(environment.prefix), sources, scratch, reporter)
     state = with_extension_rows(
         read_installed_state(access.environment, target, matrix, request.lines),
         [line.name for line in request.lines if matrix.may_be_extension(line.name)],
@@ -119,6 +123,12 @@ class _Attempts:
     options: Options
     scratch: Path
     reporter: Reporter
+
+    @property
+    def _python(self) -> Path:
+        """The environment's interpreter. In a dry run, that of a new --venv does not exist yet."""
+        environment = self.access.environment
+        return environment.executable if environment.site else venv_python(Path(os.path.abspath(self.options.venv)))
 
     def until_one_passes(self, locker: Locker) -> Installation:
         """When the smoke test blames a build, rule that out and lock again."""
@@ -146,7 +156,7 @@ class _Attempts:
         preparation = Preparation(changes, self.index, self.scratch, reporter)
         plan = replace(lock.plan, warnings=(*lock.plan.warnings, *warnings, *changes.warnings))
         reporter.plan(plan)
-        done = Installation(plan, environment.executable, (), preparation.download_size, dry_run=options.dry_run)
+        done = Installation(plan, self._python, (), preparation.download_size, dry_run=options.dry_run)
         if options.dry_run:
             return replace(done, changes=changes.listed(changes.expected(), self.state))
 
@@ -160,8 +170,10 @@ class _Attempts:
         accepted = (*options.accept, *(choice.build.name for choice in plan.choices if choice.is_known_to_fail))
         matrix = load_matrix(options.matrix)  # without the rows of what was installed before
         proof = Proof(environment, plan.target.hosts, matrix, replace(options, accept=accepted), reporter, plan.cpu)
-        excused = self._broken_before(proof, {*changes.remove, *(package.name for package in incoming)})
-        with applied(incoming, changes.remove, installer, builder, reporter, options.keep_failed):
+        changing = {*changes.remove, *(package.name for package in incoming)}
+        excused = self._broken_before(proof, changing)
+        stack = _gpu_stack(changing, plan, self.state)
+        with applied(incoming, changes.remove, installer, builder, reporter, stack, options.keep_failed):
             report = self._verify(proof, plan, excused)
         listed = changes.listed([(package.name, package.version) for package in incoming], self.state)
         return replace(done, changes=listed, verification=report)
@@ -198,6 +210,13 @@ class _Attempts:
         return report
 
 
+def _gpu_stack(names: set[str], plan: Plan, state: InstalledState) -> set[str]:
+    """Those of the names that were chosen as a set: the builds, their libraries, and our helpers."""
+    chosen = {choice.build.name for choice in plan.choices}
+    added = {Requirement(text).name for text in plan.additions}
+    return {name for name in names if name in chosen | added or state.is_gpu_package(name) or is_helper(name)}
+
+
 def _blamed(report: Report, plan: Plan) -> Incompatibility | None:
     for choice in plan.choices:
         if report.culprit in (choice.build.framework, choice.build.name):
@@ -209,12 +228,13 @@ def _blamed(report: Report, plan: Plan) -> Incompatibility | None:
 
 def _with_new_venv(access: Access, venv: str, sources: Sources, scratch: Path, reporter: Reporter) -> Access:
     """With pip in it, as `python -m venv` gives."""
-    with reporter.step(f"Creating {venv}"):
-        environment, pip_wheel = create_venv(access.environment, venv, access.descriptors)
+    creation = creating_venv(access.environment, Path(os.path.abspath(venv)), access.descriptors)
+    with reporter.step(f"Creating {venv}"), creation as (environment, pip_wheel):
         access = access._replace(environment=environment)
         if pip_wheel:
             packages = [from_wheel(pip_wheel)]
-            with transaction(environment, [], packages, reporter):
+            # The install itself is still to come, and can be interrupted.
+            with handlers_restored(), transaction(environment, [], packages, reporter) as journal, journal.writing():
                 Uv(access, sources, scratch, reporter).install_wheels(packages)
     return access
 

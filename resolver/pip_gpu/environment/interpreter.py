@@ -53,11 +53,16 @@ class Environment:
         for folder in self.site:
             if (folder / "pip" / "__main__.py").exists():
                 return [str(self.executable), str(folder / "pip")]
-        return [*own_pip(), "--python", str(self.executable)]
+        return own_pip(str(self.executable))
 
     def emptied(self) -> Environment:
         """What a new virtual environment of this interpreter would be like."""
         return replace(self, site=(), externally_managed=False)
+
+
+def venv_python(prefix: Path) -> Path:
+    """Where a virtual environment at `prefix` has its interpreter."""
+    return prefix / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 
 
 def interpreter_in(prefix: Path) -> Path | None:

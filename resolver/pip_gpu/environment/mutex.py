@@ -65,11 +65,12 @@ def _lock_file(prefix: str, waiting: Callable[[], None], stack: ExitStack) -> No
         stack.enter_context(lock.acquire())
 
 
-def recover_own_environment() -> bool:
-    """Undo a killed run in the environment that we run from, before any of its packages is imported."""
-    recovered = False
+def recover_own_environment() -> str:
+    """Undo a killed run in the environment that we run from, before its packages are imported; say what that did."""
     for entry in sys.path:
-        if entry.endswith("-packages") and (journal := Journal(entry)).exists():
+        if entry.endswith("-packages") and Journal(entry).exists():
+            from pip_gpu.environment.recovery import recover
+
             with mutex(sys.prefix, lambda: None):
-                recovered |= journal.roll_back(after_crash=True)
-    return recovered
+                return recover(Journal(entry))
+    return ""

@@ -19,6 +19,7 @@ from pip_gpu.process import run
 from pip_gpu.reporter import Reporter
 
 _VENV_SECONDS = 300
+_UNFINISHED = ".pip-gpu-unfinished"  # in a virtual environment until it is complete; it names the base interpreter
 
 
 class Access(NamedTuple):
@@ -42,17 +43,22 @@ def exclusive_access(environment: Environment, venv: str, reporter: Reporter, cr
     prefix = Path(os.path.abspath(venv)) if venv else environment.prefix
     new_folders = [folder for folder in (prefix, *prefix.parents) if not folder.exists()]
     waiting = f"Waiting for another pip-gpu that is using {prefix}"
-    with mutex(str(prefix), lambda: reporter.note(waiting)) as descriptors:
-        was_empty = not set(os.listdir(prefix)) - {LOCK_FILE}
-        if venv:
-            environment = _as_it_is_now(environment, venv, was_empty)
-        recover(environment, reporter)
-        try:
-            yield Access(environment, descriptors)
-        except BaseException as error:
-            if was_empty and not getattr(error, "details", {}).get("kept"):
-                _remove(prefix, new_folders)
-            raise
+    is_discarded = False
+    try:
+        with mutex(str(prefix), lambda: reporter.note(waiting)) as descriptors:
+            was_empty = not set(os.listdir(prefix)) - {LOCK_FILE, _UNFINISHED}
+            if venv:
+                environment = _as_it_is_now(environment, venv, was_empty)
+            recover(environment, reporter)
+            try:
+                yield Access(environment, descriptors)
+            except BaseException as error:
+                if is_discarded := was_empty and not getattr(error, "details", {}).get("kept"):
+                    _empty(prefix)
+                raise
+    finally:
+        if is_discarded:
+            _remove(prefix, new_folders)
 
 
 def _as_it_is_now(environment: Environment, venv: str, is_empty: bool) -> Environment:
@@ -60,18 +66,24 @@ def _as_it_is_now(environment: Environment, venv: str, is_empty: bool) -> Enviro
     prefix = Path(os.path.abspath(venv))
     if executable := interpreter_in(prefix):
         return environment if environment.site else inspect_interpreter(executable)
-    if not is_empty and not (prefix / "pyvenv.cfg").exists():
+    if not is_empty and not (prefix / "pyvenv.cfg").exists() and not is_unfinished(prefix):
         raise UsageError(f"--venv {venv} holds other files, and is not a Python environment.")
     return environment.emptied()
 
 
-def _remove(prefix: Path, new_folders: Sequence[Path]) -> None:
-    for entry in prefix.iterdir():
+def _empty(prefix: Path) -> None:
+    """Delete all but the lock, which is still held. A failure to do so must not hide the failure that led here."""
+    for entry in list(prefix.iterdir()):
         if entry.is_dir() and not entry.is_symlink():
-            shutil.rmtree(entry)
-        else:
-            entry.unlink()
+            shutil.rmtree(entry, ignore_errors=True)
+        elif entry.name != LOCK_FILE:
+            with suppress(OSError):
+                entry.unlink()
+
+
+def _remove(prefix: Path, new_folders: Sequence[Path]) -> None:
     with suppress(OSError):
+        (prefix / LOCK_FILE).unlink(missing_ok=True)
         for folder in new_folders:
             folder.rmdir()
 
@@ -86,16 +98,34 @@ def require_whole(environment: Environment, venv: str, reporter: Reporter) -> No
             pass
 
 
-def create_venv(base: Environment, venv: str, descriptors: Sequence[int]) -> tuple[Environment, Path | None]:
-    """Make a virtual environment. Where uv can put pip into it, which saves some seconds, pip's wheel is returned."""
-    folder = os.path.abspath(venv)
+def is_unfinished(prefix: Path) -> bool:
+    """Whether the run that was making a virtual environment was killed."""
+    return (prefix / _UNFINISHED).exists()
+
+
+@contextmanager
+def creating_venv(
+    base: Environment, prefix: Path, descriptors: Sequence[int]
+) -> Iterator[tuple[Environment, Path | None]]:
+    """Make a virtual environment, or complete an unfinished one, where nothing is deleted.
+
+    Where uv can put pip into it, which saves some seconds, the block is given pip's wheel to install.
+    """
+    marker = prefix / _UNFINISHED
+    if base.site:  # the unfinished one itself, which cannot be its own base
+        base = inspect_interpreter(Path(os.fsdecode(marker.read_bytes())))
+    else:
+        marker.write_bytes(os.fsencode(base.executable))
     by_uv = base.python.version >= UV_OLDEST_PYTHON
     module, hint = ["venv", "--without-pip"] if by_uv else ["venv"], ""
     if base.python.version < (3,):
         module, hint = ["virtualenv"], "Python 2.7 needs `pip install 'virtualenv<20.22'` first."
-    result = run([base.executable, "-B", "-m", *module, folder], _VENV_SECONDS, inherit=descriptors)
-    executable = interpreter_in(Path(folder))
+    result = run([base.executable, "-B", "-m", *module, prefix], _VENV_SECONDS, inherit=descriptors)
+    executable = interpreter_in(prefix)
     if not result.ok or not executable:
-        raise InstallerError(f"Cannot create {folder}: {(result.stderr or result.stdout).strip()}", hint)
+        raise InstallerError(f"Cannot create {prefix}: {(result.stderr or result.stdout).strip()}", hint)
+    environment = inspect_interpreter(executable)
     pips = [wheel for place in base.bundled_wheels for wheel in sorted(place.glob("pip-*.whl"))]
-    return inspect_interpreter(executable), pips[-1] if by_uv and pips else None
+    lacks_pip = by_uv and not (environment.libraries[0] / "pip").exists()
+    yield environment, pips[-1] if lacks_pip and pips else None
+    marker.unlink()

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import hashlib
-import os
-import tempfile
+import shutil
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +14,7 @@ from pip_gpu.errors import InstallerError, NetworkError, strip_credentials
 from pip_gpu.files import read_if_present
 from pip_gpu.index.http import Http, chunks, local_path
 from pip_gpu.index.listings import File
+from pip_gpu.scratch import scratch_folder
 
 _PARALLEL = 4
 _ATTEMPTS = 3  # for a download that breaks off; refused requests have their own retries
@@ -55,45 +55,48 @@ class Downloads:
         self, files: Sequence[File], hashes: Mapping[str, Sequence[str]], advance: Callable[[int], None]
     ) -> None:
         """Fetch and check the files. `hashes` are those that the user allows, by project."""
-        with ThreadPoolExecutor(_PARALLEL) as pool:
+        with scratch_folder(self._cache) as drafts, ThreadPoolExecutor(_PARALLEL) as pool:
+
+            def fetch(file: File) -> None:
+                self._download(file, drafts / file.filename, advance)
+                if not self._stop.is_set():
+                    self._check_hashes(file, hashes.get(file.project, ()))
+
             try:
-                largest_first = sorted(files, key=lambda file: -(file.size or 0))
-                list(pool.map(lambda file: self._fetch(file, hashes.get(file.project, ()), advance), largest_first))
+                list(pool.map(fetch, sorted(files, key=lambda file: -(file.size or 0))))
             except BaseException:
                 self._stop.set()
                 raise
 
-    def _fetch(self, file: File, allowed: Sequence[str], advance: Callable[[int], None]) -> None:
+    def _check_hashes(self, file: File, allowed: Sequence[str]) -> None:
+        """A download's SHA-256 has been checked as it arrived. This checks every other promise about a file."""
         path = self.path(file)
-        self._download(file, path, advance)
-        if self._stop.is_set():
-            return
         if not path.is_file():
             raise InstallerError(f"{path} does not exist.")
         if file.sha256 and local_path(file.url):
-            _check(file, [f"sha256:{file.sha256}"], f"sha256:{digest(path, 'sha256')}", "its link")
+            _check_any_algorithm(file, path, [f"sha256:{file.sha256}"], "its link")
+        if file.other_hash:
+            _check_any_algorithm(file, path, [file.other_hash], "its link")
         if allowed and f"sha256:{file.sha256}" not in allowed:
-            _check_any_algorithm(file, path, allowed)
+            _check_any_algorithm(file, path, allowed, "the requirements")
 
-    def _download(self, file: File, path: Path, advance: Callable[[int], None]) -> None:
+    def _download(self, file: File, draft: Path, advance: Callable[[int], None]) -> None:
         for attempts_left in reversed(range(_ATTEMPTS)):
             if self.is_here(file) or self._stop.is_set():
                 return
             response = self._http.get(file.url, {"Accept-Encoding": "identity"})
             try:
-                self._save(file, path, chunks(response), response.headers.get("Content-Length"), advance)
+                self._save(file, draft, chunks(response), response.headers.get("Content-Length"), advance)
             except NetworkError:
                 if not attempts_left:
                     raise
 
     def _save(
-        self, file: File, path: Path, stream: Iterable[bytes], length: str | None, advance: Callable[[int], None]
+        self, file: File, draft: Path, stream: Iterable[bytes], length: str | None, advance: Callable[[int], None]
     ) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        handle, draft = tempfile.mkstemp(dir=path.parent, suffix=".part")
         sha256, received = hashlib.sha256(), 0
         try:
-            with open(handle, "wb") as out:
+            with open(draft, "wb") as out:
                 for chunk in stream:
                     if self._stop.is_set():
                         return
@@ -102,15 +105,15 @@ class Downloads:
                     advance(len(chunk))
             if length and length.isdigit() and received < int(length):
                 raise NetworkError(f"The download of {strip_credentials(file.url)} broke off after {received} bytes.")
-            if file.sha256:
-                _check(file, [f"sha256:{file.sha256}"], f"sha256:{sha256.hexdigest()}", "its index")
-            os.replace(draft, path)
-            (path.parent / "ok").write_text(_stamp(path), encoding="ascii")
         except NetworkError:
             advance(-received)
             raise
-        finally:
-            Path(draft).unlink(missing_ok=True)
+        if file.sha256:
+            _check(file, [f"sha256:{file.sha256}"], f"sha256:{sha256.hexdigest()}", "its index")
+        path = self.path(file)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(draft, path)
+        (path.parent / "ok").write_text(_stamp(path), encoding="ascii")
 
 
 def _stamp(path: Path) -> str:
@@ -118,31 +121,39 @@ def _stamp(path: Path) -> str:
     return f"{status.st_size} {status.st_mtime_ns}"
 
 
-def digest(path: Path, algorithm: str) -> str:
-    """The hash of a file, in hexadecimal."""
-    state = hashlib.new(algorithm)
+def _chunks_of(path: Path) -> Iterator[bytes]:
     with open(path, "rb") as file:
         while chunk := file.read(1 << 20):
-            state.update(chunk)
+            yield chunk
+
+
+def digest(path: Path, algorithm: str) -> str:
+    """The hash of a file, in hexadecimal."""
+    state = hashlib.new(algorithm, usedforsecurity=False)
+    for chunk in _chunks_of(path):
+        state.update(chunk)
     return state.hexdigest()
 
 
 def with_sha256(file: File, http: Http) -> File:
-    """The file with its hash. Only one whose index gives none has to be read."""
+    """The file with its hash. Only one whose index gives none has to be read, and any other hash is checked then."""
     if file.sha256:
         return file
-    if path := local_path(file.url):
-        return replace(file, sha256=digest(path, "sha256"))
-    state = hashlib.sha256()
-    for chunk in chunks(http.get(file.url, {"Accept-Encoding": "identity"})):
-        state.update(chunk)
-    return replace(file, sha256=state.hexdigest())
+    algorithm = (file.other_hash or "sha256").partition(":")[0]
+    states = {name: hashlib.new(name, usedforsecurity=False) for name in ("sha256", algorithm)}
+    path = local_path(file.url)
+    for chunk in _chunks_of(path) if path else chunks(http.get(file.url, {"Accept-Encoding": "identity"})):
+        for state in states.values():
+            state.update(chunk)
+    if file.other_hash:
+        _check(file, [file.other_hash], f"{algorithm}:{states[algorithm].hexdigest()}", "its link")
+    return replace(file, sha256=states["sha256"].hexdigest())
 
 
-def _check_any_algorithm(file: File, path: Path, allowed: Sequence[str]) -> None:
+def _check_any_algorithm(file: File, path: Path, allowed: Sequence[str], promised_by: str) -> None:
     algorithms = sorted({one.partition(":")[0] for one in allowed})
     actual = [f"{algorithm}:{digest(path, algorithm)}" for algorithm in algorithms]
-    _check(file, allowed, next((one for one in actual if one in allowed), actual[0]), "the requirements")
+    _check(file, allowed, next((one for one in actual if one in allowed), actual[0]), promised_by)
 
 
 def _check(file: File, allowed: Sequence[str], actual: str, promised_by: str) -> None:

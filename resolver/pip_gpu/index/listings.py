@@ -30,6 +30,7 @@ class File:
     tags: frozenset[Tag] = frozenset()
     build: tuple[Any, ...] = ()
     sha256: str | None = None
+    other_hash: str | None = None  # as in md5:…, where its link gives that and no SHA-256
     size: int | None = None
     requires_python: str | None = None
     yanked: bool = False

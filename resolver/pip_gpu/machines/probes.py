@@ -47,7 +47,7 @@ def ask_library(library: str, timeout: float) -> Answer:
     try:
         reply = json.loads(result.stdout.splitlines()[-1])
     except (IndexError, ValueError):
-        return Answer(failure=result.ending(), unresponsive=result.returncode is None or result.returncode < 0)
+        return Answer(failure=result.ending(), unresponsive=result.returncode is None or result.crashed)
     if "error" in reply:
         return Answer(failure=reply["message"], mismatch=reply["error"] in _MISMATCH[library])
     gpus = tuple(_library_gpu(entry) for entry in reply["gpus"])
@@ -71,7 +71,7 @@ def ask_nvidia_smi(timeout: float) -> Answer:
     # One unknown field fails the whole query, and drivers before R510 do not know compute_cap.
     for fields in (["name", "uuid", "driver_version", "compute_cap"], ["name", "uuid", "driver_version"]):
         result = run([program, f"--query-gpu={','.join(fields)}", "--format=csv,noheader"], timeout)
-        if result.returncode is None:
+        if result.returncode is None or result.crashed:
             return Answer(failure=result.ending(), unresponsive=True)
         lines = csv.reader(result.stdout.replace("\0", "").splitlines(), skipinitialspace=True)
         rows = [dict(zip(fields, line)) for line in lines if len(line) == len(fields)]

@@ -65,17 +65,21 @@ def applied(
     installer: Installer,
     builder: Builder,
     reporter: Reporter,
+    stack: Collection[str],
     keep_failed: bool = False,
 ) -> Iterator[None]:
-    """Make the changes. If that or the block fails they are undone, except for a smoke test under `keep_failed`."""
+    """Make the changes. If that or the block fails they are undone, except for a smoke test under `keep_failed`.
+
+    `stack` names the GPU packages among them.
+    """
     if not incoming and not remove:
         yield
         return
     environment, leaving = installer.environment, {*remove, *(package.name for package in incoming)}
     # Not from the installed state, which has one version of each name: a damaged environment may hold two.
     outgoing = [dist for folder in environment.libraries for dist in distributions_in(folder) if dist.name in leaving]
-    with transaction(environment, outgoing, incoming, reporter, keep_failed):
-        with reporter.step(f"Installing {len(incoming)} package{'' if len(incoming) == 1 else 's'}"):
+    with transaction(environment, outgoing, incoming, reporter, stack, keep_failed) as journal:
+        with reporter.step(f"Installing {len(incoming)} package{'' if len(incoming) == 1 else 's'}"), journal.writing():
             if remove:
                 installer.uninstall(list(remove))
             _install(incoming, {dist.name for dist in outgoing}, installer, builder)

@@ -11,7 +11,6 @@ import json
 import os
 import re
 import shlex
-import tempfile
 import textwrap
 import zipfile
 from collections.abc import Sequence
@@ -38,6 +37,7 @@ from pip_gpu.outputs.header import comment, header, unhashable_notes
 from pip_gpu.outputs.helpers import helpers_of
 from pip_gpu.outputs.requirements import as_versions
 from pip_gpu.outputs.system_packages import apt_lines, system_block
+from pip_gpu.scratch import scratch_folder
 from pip_gpu.selection.model import Plan
 
 FOLDER = "/opt/pip-gpu"
@@ -194,8 +194,8 @@ def _layers(lock: Lock, context: ExportContext) -> dict[str, list[str]]:
 
 
 def _helper(helper: Helper, python: str) -> Block:
-    with tempfile.TemporaryDirectory(prefix="pip-gpu-") as folder:
-        wheel = helper.write(Path(folder))
+    with scratch_folder() as folder:
+        wheel = helper.write(folder)
         path, data = f"{FOLDER}/{wheel.name}", wheel.read_bytes()
     about = comment(f"pip-gpu's {helper.name}, which this release cannot run without: a wheel of one small module.")
     return about + _run(*_unpack(path, data), _pip(python, f"--no-index {path}"))

@@ -45,7 +45,8 @@ class Installer(ABC):
     def _install_pins(self, pins: list[str], sources: Sources, folders: list[Path], again: list[str]) -> None: ...
 
     def _run(self, invocation: Invocation, stdin: str = "") -> None:
-        result = invocation.run(stdin, self._descriptors)
+        temporary = dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(self._scratch))  # a killed pip leaves its files there
+        result = invocation._replace(env={**invocation.env, **temporary}).run(stdin, self._descriptors)
         self._reporter.detail((result.stdout + result.stderr).strip())
         if not result.ok:
             raise failure("Installing", result)
