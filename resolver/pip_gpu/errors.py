@@ -2,21 +2,9 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
-_USERINFO = re.compile(r"(?<=://)(?!git@)[^/\s]+@")
-_SECRET_QUERY = re.compile(r"(?i)([?&][\w-]*(?:token|key|secret|signature|sig|password|credential)=)[^&#\s]+")
-
-
-def redact(text: str) -> str:
-    """Hide the credentials in every URL of `text`."""
-    return _SECRET_QUERY.sub(r"\1****", _USERINFO.sub("****@", text))
-
-
-def strip_credentials(url: str) -> str:
-    """Drop the credentials from a URL that is going into a file."""
-    return _SECRET_QUERY.sub(r"\1", _USERINFO.sub("", url))
+from pip_gpu.credentials import redact
 
 
 class PipGpuError(Exception):

@@ -70,7 +70,7 @@ def parse_toml(text: str, path: str | Path, kind: str) -> dict[str, Any]:
 
     try:
         return tomli.loads(text)
-    except (tomli.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise UsageError(f"The {kind} {path} is not valid TOML: {error}.") from None
 
 
@@ -116,3 +116,15 @@ def human_size(size: float) -> str:
         if size >= scale:
             return f"{size / scale:.1f} {unit}"
     return f"{size:.0f} B"
+
+
+def path_of_url(url: str) -> Path:
+    """The path that a `file:` URL names. That of a Windows share has its server where other URLs have their host."""
+    from urllib.parse import urlsplit
+    from urllib.request import url2pathname
+
+    parts = urlsplit(url)
+    path = url2pathname(parts.path)
+    if os.name == "nt" and parts.netloc and not os.path.splitdrive(path)[0]:
+        return Path(parts.netloc + path if parts.netloc.endswith(":") else rf"\\{parts.netloc}{path}")
+    return Path(path)

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from pip_gpu.binaries.archive import MAX_TEXT, Archive, ZipArchive, read_member
 from pip_gpu.binaries.remote import WheelFile
-from pip_gpu.errors import NetworkError, UsageError, strip_credentials
+from pip_gpu.credentials import strip_credentials
+from pip_gpu.errors import NetworkError, UsageError
 from pip_gpu.index.http import Http, body, local_path
 from pip_gpu.index.listings import File
 

@@ -7,7 +7,8 @@ import re
 import tempfile
 from typing import IO, TYPE_CHECKING
 
-from pip_gpu.errors import NetworkError, UsageError, strip_credentials
+from pip_gpu.credentials import strip_credentials
+from pip_gpu.errors import NetworkError, UsageError
 from pip_gpu.index.http import Http, body, chunks, local_path
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pip_gpu.environment.distributions import Distribution, distributions_in
 from pip_gpu.index.sources import Sources
-from pip_gpu.index.tools import binary_options, failure, uv_command, write_lines
+from pip_gpu.index.tools import binary_options, failure, uv_build_constraints, uv_command, write_lines
 from pip_gpu.inputs.lines import RequirementLine
 
 
@@ -22,7 +22,8 @@ class Builder:
     def uv_options(self) -> list[str | Path]:
         """What uv needs in order to build as this builder does."""
         constraints = write_lines(self._scratch / "build-constraints.txt", self._constraints)
-        options: list[str | Path] = ["--python", self._python, "--no-sources", "-b", constraints]
+        options: list[str | Path] = ["--python", self._python, "--no-sources"]
+        options += uv_build_constraints(self._sources, constraints)
         return [*options, "--no-index"] if self._sources.no_index else options
 
     def build_archive(self, archive: Path) -> Path:

@@ -14,7 +14,7 @@ from pip_gpu.checks.fixes import Fix, FixPlanner
 from pip_gpu.checks.log_facts import Facts, read_facts
 from pip_gpu.checks.logs import Hit, search
 from pip_gpu.checks.votes import likelier_side, stated_code_runs, votes_of_facts
-from pip_gpu.errors import redact
+from pip_gpu.credentials import redact
 from pip_gpu.machines.model import Target
 from pip_gpu.matrix.model import Matrix
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import re
 import shutil
@@ -12,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TextIO
 
-from pip_gpu.errors import redact
+from pip_gpu.credentials import redact, redact_document
 from pip_gpu.reporter import Reporter
 
 if TYPE_CHECKING:
@@ -25,6 +26,30 @@ _PROGRESS_AFTER = 0.7  # seconds
 _COLOURS = {"passed": 32, "failed": 31, "error": 31, "skipped": 33, "warning": 33}
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _COMMAND = re.compile(r"(Run: |pip-gpu |python |pip |export |unset |conda )")
+
+
+class OutputFailed(Exception):
+    """Standard output or standard error cannot be written."""
+
+    def __init__(self, error: OSError) -> None:
+        super().__init__(error.strerror)
+        self.is_closed_pipe = error.errno == errno.EPIPE or (os.name == "nt" and error.errno == errno.EINVAL)
+
+
+@contextmanager
+def writing(stream: TextIO) -> Iterator[TextIO]:
+    """Flush what the block writes. A stream that fails is given up, or Python would complain again as it exits."""
+    try:
+        yield stream
+        stream.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        raise OutputFailed(error) from None
+
+
+def _print(text: str, stream: TextIO) -> None:
+    with writing(stream):
+        print(text, file=stream)
 
 
 def wrap(text: str, first: str = "", rest: str = "") -> str:
@@ -58,7 +83,7 @@ class Console(Reporter):
     def line(self, text: str = "", first: str = "", rest: str = "", highlight: str = "") -> None:
         """Part of the result. With --json, stdout is kept for the object."""
         if not self.json:
-            print(coloured(wrap(text, first, rest), highlight, sys.stdout), flush=True)
+            _print(coloured(wrap(text, first, rest), highlight, sys.stdout), sys.stdout)
 
     def field(self, label: str, text: str) -> None:
         """A part of the result, beside a label."""
@@ -69,13 +94,13 @@ class Console(Reporter):
         if self.json:
             import json
 
-            print(redact(json.dumps(document, indent=2)))
+            _print(json.dumps(redact_document(document), indent=2), sys.stdout)
 
     def document(self, text: str) -> None:
         """A file's text, exactly."""
         if not self.json:
-            sys.stdout.flush()
-            sys.stdout.buffer.write(text.encode("utf-8"))
+            with writing(sys.stdout):
+                sys.stdout.buffer.write(text.encode("utf-8"))
 
     def error(self, text: str) -> None:
         """Why the command failed."""
@@ -92,7 +117,7 @@ class Console(Reporter):
             self._aside(redact(text))
 
     def _aside(self, text: str) -> None:
-        print(text, file=sys.stderr, flush=True)
+        _print(text, sys.stderr)
 
     def plan(self, plan: Plan) -> None:
         """The plan that an install is about to carry out."""

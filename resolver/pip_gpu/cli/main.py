@@ -7,10 +7,11 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NoReturn
 
 from pip_gpu.cli import COMMANDS, arguments
-from pip_gpu.cli.console import Console
+from pip_gpu.cli.console import Console, OutputFailed, writing
 from pip_gpu.errors import InstallerError, PipGpuError, UsageError
 from pip_gpu.inputs.options import load_options
 from pip_gpu.version import __version__
@@ -60,30 +61,38 @@ def run(argv: Sequence[str]) -> int:
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")  # the locale may not know a name's accents
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # roll back for `kill` as for Ctrl-C
+    try:
+        with writing(sys.stdout):  # argparse prints the help by itself
+            return _reporting_errors(argv)
+    except OutputFailed as failure:
+        if failure.is_closed_pipe:
+            return _CLOSED_PIPE
+        with suppress(OutputFailed):
+            Console().error(f"Cannot write the output: {failure}.")
+        return InstallerError.exit_code
+
+
+def _reporting_errors(argv: Sequence[str]) -> int:
     consoles = [Console("--json" in argv)]
     try:
-        try:
-            code = _dispatch(argv, consoles)
-        except BrokenPipeError:
+        return _dispatch(argv, consoles)
+    except OutputFailed:
+        raise
+    except SystemExit as stop:  # after --help or --version
+        return int(stop.code or 0)
+    except KeyboardInterrupt:
+        error = PipGpuError("Interrupted.")
+        error.code, error.exit_code = "interrupted", _INTERRUPTED
+        return _report(error, consoles[-1])
+    except PipGpuError as error:
+        return _report(error, consoles[-1])
+    except OSError as error:
+        return _report(InstallerError(f"{error}."), consoles[-1])
+    except Exception as error:
+        if os.environ.get("PIP_GPU_TRACEBACK"):
             raise
-        except KeyboardInterrupt:
-            error = PipGpuError("Interrupted.")
-            error.code, error.exit_code = "interrupted", _INTERRUPTED
-            code = _report(error, consoles[-1])
-        except PipGpuError as error:
-            code = _report(error, consoles[-1])
-        except OSError as error:
-            code = _report(InstallerError(f"{error}."), consoles[-1])
-        except Exception as error:
-            if os.environ.get("PIP_GPU_TRACEBACK"):
-                raise
-            hint = "Please report it. PIP_GPU_TRACEBACK=1 shows where it happened."
-            code = _report(PipGpuError(f"A fault in pip-gpu: {error!r}", hint), consoles[-1])
-        sys.stdout.flush()
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again as it exits
-        return _CLOSED_PIPE
-    return code
+        hint = "Please report it. PIP_GPU_TRACEBACK=1 shows where it happened."
+        return _report(PipGpuError(f"A fault in pip-gpu: {error!r}", hint), consoles[-1])
 
 
 def _report(error: PipGpuError, console: Console) -> int:

@@ -9,8 +9,8 @@ from urllib.parse import unquote, urlsplit
 from pip_gpu.cli import arguments
 from pip_gpu.cli.console import Console
 from pip_gpu.commands import plan as command
+from pip_gpu.credentials import strip_credentials
 from pip_gpu.cuda import dotted
-from pip_gpu.errors import strip_credentials
 from pip_gpu.inputs.options import Options
 from pip_gpu.selection.model import Choice, Plan
 

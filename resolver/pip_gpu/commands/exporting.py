@@ -18,6 +18,7 @@ from pip_gpu.environment.interpreter import Environment
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.errors import InstallerError, NetworkError, PipGpuError, UsageError
 from pip_gpu.index.listings import Index
+from pip_gpu.index.working import WorkingSources
 from pip_gpu.inputs.options import Options
 from pip_gpu.inputs.request import Request
 from pip_gpu.inputs.requirements_files import WrittenRequest
@@ -34,6 +35,8 @@ from pip_gpu.scratch import scratch_folder
 from pip_gpu.selection.goal import read_goal
 from pip_gpu.selection.installed import selection_input
 from pip_gpu.selection.offline import plan_offline
+
+_NOT_EXPORTED = ("--require-hashes", "--no-require-hashes", "--use-feature")
 
 Pins = Mapping[str, Version]  # the versions in the file that is being written again
 
@@ -78,7 +81,7 @@ class Exporter:
 
     def context(self, command: str, target: Target) -> ExportContext:
         """What the file needs to know besides its lock."""
-        in_files = [pair for pair in self.written.settings if pair[0] not in ("--require-hashes", "--use-feature")]
+        in_files = [pair for pair in self.written.settings if pair[0] not in _NOT_EXPORTED]
         return ExportContext(
             self._request(target),
             self.matrix,
@@ -144,7 +147,10 @@ class Exporter:
         request = request_for(with_pip_constraints(self.written, self.index.sources), self.options, target, self.matrix)
         state = InstalledState(target, self.matrix)
         with scratch_folder() as scratch:
-            locker = open_locker(self.options, self.environment, state, self.index, scratch, self.reporter, pins)
+            working = WorkingSources(self.index, scratch)
+            locker = open_locker(
+                self.options, self.environment, state, self.index, working, scratch, self.reporter, pins
+            )
             return locker.lock(request)
 
 

@@ -178,7 +178,7 @@ def _newest(line: RequirementLine, options: Options, index: Index, target: Targe
     files = [file for file in _published(line, options, index, matrix) if line.pin or not file.yanked]
     if not files:
         raise UsageError(f"{line.name} is not installed, and the index does not have it.")
-    versions = line.specifier.filter({file.version for file in files}, prereleases=index.sources.pre or None)
+    versions = line.specifier.filter({file.version for file in files}, prereleases=index.sources.prereleases(line.name))
     for version in sorted(versions, reverse=True):
         if wheel := best_wheel([file for file in files if file.version == version], tag_ranks(target)):
             return wheel

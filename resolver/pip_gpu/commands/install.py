@@ -31,6 +31,7 @@ from pip_gpu.environment.venvs import Access, creating_venv, exclusive_access, i
 from pip_gpu.errors import InstallerError, NoFitError, UsageError
 from pip_gpu.index.listings import Index
 from pip_gpu.index.sources import Sources
+from pip_gpu.index.working import WorkingSources
 from pip_gpu.inputs.options import Options
 from pip_gpu.inputs.request import Request
 from pip_gpu.interrupts import handlers_restored
@@ -40,7 +41,7 @@ from pip_gpu.locking.settled import settled_lock
 from pip_gpu.machines.model import Target
 from pip_gpu.matrix.load import load_matrix
 from pip_gpu.outputs.apply import Preparation, applied
-from pip_gpu.outputs.changes import Change, changes_for, require_all_hashes
+from pip_gpu.outputs.changes import Change, changes_for, require_all_hashes, require_named_hashes
 from pip_gpu.outputs.installers import Uv, installer_for
 from pip_gpu.reporter import Reporter
 from pip_gpu.scratch import scratch_folder
@@ -81,8 +82,6 @@ def install(words: Sequence[str], options: Options, reporter: Reporter) -> Insta
             scratch_folder() as scratch,
         ):
             return _install(words, options, access, scratch, reporter)
-    except BrokenPipeError:  # the reader of our output left, which is no failure of the installer
-        raise
     except OSError as error:
         raise InstallerError(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}.") from None
 
@@ -94,7 +93,8 @@ def _install(words: Sequence[str], options: Options, access: Access, scratch: Pa
         raise UsageError("Nothing to install.", "Name a package, as in `pip-gpu install cupy`, or use -r FILE.")
     target = load_target(options, matrix, environment, reporter)
     _check_changeable(environment, target, sources, words, options)
-    request = request_for(with_pip_constraints(written, sources), options, target, matrix)
+    _check_pip_settings(environment, sources, words, options)
+    request = request_for(with_pip_constraints(written, sources), options, target, matrix, sources.hashes_required_by)
     if "compile" in request.needs and (lack := lack_of_build_tools(environment)):
         raise NoFitError(f"--need compile cannot be met on this machine.\n{lack}")
     if not options.dry_run and (not environment.site or is_unfinished(environment.prefix)):
@@ -105,11 +105,14 @@ def _install(words: Sequence[str], options: Options, access: Access, scratch: Pa
     )
 
     index = Index(sources)
-    attempts = _Attempts(request, state, access, index, options, scratch, reporter)
+    working = WorkingSources(index, scratch)
+    attempts = _Attempts(request, state, access, index, working, options, scratch, reporter)
     settled = settled_lock(request, state)
     if settled and changes_for(settled, state, access.environment.libraries).is_empty:
         return attempts.carry_out(settled)
-    return attempts.until_one_passes(open_locker(options, access.environment, state, index, scratch, reporter))
+    require_named_hashes(request, state)
+    locker = open_locker(options, access.environment, state, index, working, scratch, reporter)
+    return attempts.until_one_passes(locker)
 
 
 @dataclass(frozen=True)
@@ -120,6 +123,7 @@ class _Attempts:
     state: InstalledState
     access: Access
     index: Index
+    working: WorkingSources
     options: Options
     scratch: Path
     reporter: Reporter
@@ -162,10 +166,9 @@ class _Attempts:
 
         for name, reason in changes.remove.items():
             reporter.note(f"Will remove {self.state.distributions[name]}: {reason}.")
-        builder = Builder(environment.executable, self.index.sources, plan.build_constraints, self.scratch)
-        installer = installer_for(options.installer, environment.python)(
-            self.access, self.index.sources, self.scratch, reporter
-        )
+        sources = self.index.sources if changes.is_empty else self.working.now()
+        builder = Builder(environment.executable, sources, plan.build_constraints, self.scratch)
+        installer = installer_for(options.installer, environment.python)(self.access, sources, self.scratch, reporter)
         incoming = preparation.prepare(self.request, self.state, builder)
         accepted = (*options.accept, *(choice.build.name for choice in plan.choices if choice.is_known_to_fail))
         matrix = load_matrix(options.matrix)  # without the rows of what was installed before
@@ -260,6 +263,20 @@ def _check_changeable(
     library = next(filter(Path.exists, (environment.libraries[0], *environment.libraries[0].parents)))
     if environment.site and not options.dry_run and not os.access(library, os.W_OK):
         raise UsageError(f"{library} is not writable.", f"Run: {elsewhere}")
+
+
+def _check_pip_settings(environment: Environment, sources: Sources, words: Sequence[str], options: Options) -> None:
+    """Refuse what pip's configuration forbids."""
+    if sources.require_virtualenv and environment.site and not environment.is_virtual:
+        message = f"{environment.executable} is not in a virtual environment, and pip's require-virtualenv is set."
+        raise UsageError(message, f"Run: {_same_in_a_venv(words, options)}")
+    if sources.no_deps:
+        raise UsageError(
+            "pip's no-deps setting is on, and a GPU package cannot be proven without its dependencies.",
+            "To install them this once, set PIP_NO_DEPS=0.",
+        )
+    if sources.dry_run and not options.dry_run:
+        raise UsageError("pip's dry-run setting is on.", "Add --dry-run; or to install this once, set PIP_DRY_RUN=0.")
 
 
 def _same_in_a_venv(words: Sequence[str], options: Options) -> str:

@@ -29,10 +29,14 @@ def is_empty(written: WrittenRequest, options: Options) -> bool:
     return not (written.lines or options.requirement)
 
 
-def request_for(written: WrittenRequest, options: Options, target: Target, matrix: Matrix) -> Request:
-    """The requirements that hold on the target, after any --retarget."""
+def request_for(
+    written: WrittenRequest, options: Options, target: Target, matrix: Matrix, hashes_required_by: str = ""
+) -> Request:
+    """The requirements that hold on the target, after any --retarget. The last argument is as `Request` has it."""
     holding = written.for_target(markers(target))
-    require_hashes = any(line.hashes for line in holding.lines) or ("--require-hashes", "") in written.settings
+    has_hashes = any(line.hashes for line in holding.lines)
+    is_demanded = bool(hashes_required_by) or ("--require-hashes", "") in written.settings
+    hashed = [line for line in (*holding.constraints, *holding.lines) if line.all_hashes]
     request = Request(
         lines=holding.lines,
         constraints=holding.constraints,
@@ -43,8 +47,9 @@ def request_for(written: WrittenRequest, options: Options, target: Target, matri
         allow_cpu=options.allow_cpu,
         accepted=frozenset(map(canonicalize_name, options.accept)),
         needs=frozenset(needed_features(options, matrix)),
-        hashed=tuple(line for line in (*holding.constraints, *holding.lines) if require_hashes and line.all_hashes),
-        require_hashes=require_hashes,
+        hashed=tuple(hashed) if has_hashes or is_demanded else (),
+        require_hashes=is_demanded or (has_hashes and ("--no-require-hashes", "") not in written.settings),
+        hashes_required_by=hashes_required_by,
     )
     return retarget(request, matrix) if options.retarget else request
 

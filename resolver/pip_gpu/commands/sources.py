@@ -20,6 +20,7 @@ from pip_gpu.index.listings import Index
 from pip_gpu.index.pip_config import read_pip_config
 from pip_gpu.index.sources import Sources
 from pip_gpu.index.torch_index import TorchIndex
+from pip_gpu.index.working import WorkingSources
 from pip_gpu.inputs.options import Options
 from pip_gpu.inputs.requirements_files import WrittenRequest, read_requirements
 from pip_gpu.locking.loop import Locker
@@ -76,13 +77,14 @@ def open_locker(
     environment: Environment,
     state: InstalledState,
     index: Index,
+    working: WorkingSources,
     scratch: Path,
     reporter: Reporter,
     pins: Mapping[str, Version] | None = None,
 ) -> Locker:
     """`pins` are the versions in a file that is being regenerated."""
     torch_index = TorchIndex(torch_index_root(options, state.matrix, index.sources.no_index), index, reporter)
-    solver = Solver(index.sources, environment, scratch, reporter)
+    solver = Solver(working, environment, scratch, reporter)
     # What switches PyTorch's index off does so for every source that the user did not name.
     extension_sources = ExtensionSources(options.extension_index, bool(torch_index.root), index, reporter)
     return Locker(state, pins or {}, index, torch_index, extension_sources, solver, reporter)

@@ -21,7 +21,7 @@ from pip_gpu.inputs.lines import parse_requirements
 
 if TYPE_CHECKING:  # slow to import, and a plan needs only the names and versions
     from importlib.metadata import PathDistribution
-from pip_gpu.files import read_if_present
+from pip_gpu.files import path_of_url, read_if_present
 
 _METADATA_FOLDER = re.compile(r"([A-Za-z0-9][\w.]*)-([^-]+?)(-py[0-9.]+)?\.(dist|egg)-info")
 
@@ -76,10 +76,9 @@ class Distribution:
     def is_from(self, wheel_url: str) -> bool:
         """Whether it has the contents of a local wheel."""
         import zipfile
-        from urllib.request import url2pathname
 
         try:
-            with zipfile.ZipFile(url2pathname(wheel_url.partition("#")[0].removeprefix("file://"))) as wheel:
+            with zipfile.ZipFile(path_of_url(wheel_url)) as wheel:
                 listed = _read_record(wheel.read(f"{self.info.name}/RECORD").decode("utf-8", "replace"))
         except (OSError, KeyError, zipfile.BadZipFile):
             return False

@@ -32,6 +32,7 @@ class Environment:
     platform: str
     glibc: Numbers
     prefix: Path
+    is_virtual: bool
     externally_managed: bool
     libraries: tuple[Path, ...]  # where packages are installed
     scripts: Path
@@ -57,7 +58,7 @@ class Environment:
 
     def emptied(self) -> Environment:
         """What a new virtual environment of this interpreter would be like."""
-        return replace(self, site=(), externally_managed=False)
+        return replace(self, site=(), is_virtual=True, externally_managed=False)
 
 
 def venv_python(prefix: Path) -> Path:
@@ -122,6 +123,7 @@ def inspect_interpreter(executable: Path) -> Environment:
         platform=f"{_SYSTEMS.get(facts['system'], facts['system'])}-{_MACHINES.get(machine, machine)}",
         glibc=numbers(glibc[0]) if glibc else (),
         prefix=Path(facts["prefix"]),
+        is_virtual=facts["virtual"],
         externally_managed=facts["managed"] and not facts["virtual"],
         libraries=libraries,
         scripts=Path(facts["scripts"]),

@@ -10,7 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
-from pip_gpu.errors import InstallerError, NetworkError, strip_credentials
+from pip_gpu.credentials import strip_credentials
+from pip_gpu.errors import InstallerError, NetworkError
 from pip_gpu.files import read_if_present
 from pip_gpu.index.http import Http, chunks, local_path
 from pip_gpu.index.listings import File

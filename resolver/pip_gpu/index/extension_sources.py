@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from urllib.parse import urlsplit
 
-from pip_gpu.errors import NetworkError, strip_credentials
+from pip_gpu.credentials import strip_credentials
+from pip_gpu.errors import NetworkError
+from pip_gpu.index.cutoff import UndatedFiles
 from pip_gpu.index.listings import File, Index
 from pip_gpu.index.torch_index import TIME_LIMIT
 from pip_gpu.reporter import Reporter
@@ -48,7 +50,7 @@ class ExtensionSources:
             return []
         try:
             return [file for file in index.files_among_links(url, project) if file.tags]
-        except NetworkError as error:
+        except (NetworkError, UndatedFiles) as error:
             self._down.add(source)
             self.warnings.append(
                 f"{strip_credentials(source)} did not answer, so its wheels do not count. {error.message}"

@@ -4,26 +4,32 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
-from pip_gpu.errors import NetworkError, strip_credentials
+from pip_gpu.credentials import strip_credentials
+from pip_gpu.errors import NetworkError
+from pip_gpu.files import path_of_url
 from pip_gpu.index.sources import Sources
+from pip_gpu.index.trust import system_context
 
 if TYPE_CHECKING:  # slow to import, and an install from a folder, or with nothing to do, never needs it
     import requests
+    from requests.adapters import HTTPAdapter
 
 _CHUNK = 1 << 18
+
+
+class Unauthorized(NetworkError):
+    """A server wants a login that it was not given."""
 
 
 def local_path(location: str) -> Path | None:
     """The path behind a `file:` URL or a plain path; None for a network URL."""
     if location.startswith("file:"):
-        from urllib.request import url2pathname
-
-        return Path(url2pathname(urlsplit(location).path))
+        return path_of_url(location)
     return None if "://" in location else Path(location)
 
 
@@ -33,7 +39,7 @@ def _origin(url: str) -> tuple[str, str]:
 
 
 class Http:
-    """One session for all requests to the user's sources."""
+    """Makes all requests to the user's sources."""
 
     def __init__(self, sources: Sources) -> None:
         self._sources = sources
@@ -41,17 +47,36 @@ class Http:
         for url in (sources.index_url or "", *sources.extra_index_urls, *sources.find_links):
             self.remember_login(url)
 
-    @cached_property
-    def _session(self) -> requests.Session:
+    def _new_session(self, adapter: type[HTTPAdapter]) -> requests.Session:
         from requests import Session
-        from requests.adapters import HTTPAdapter, Retry
+        from requests.adapters import Retry
 
         session = Session()
         retry = Retry(self._sources.retries, backoff_factor=0.25, status_forcelist=(429, 500, 502, 503, 504))
         retry.respect_retry_after_header = False  # a server must not be able to park us for an hour
         for scheme in ("http://", "https://"):
-            session.mount(scheme, HTTPAdapter(max_retries=retry, pool_maxsize=16))
+            session.mount(scheme, adapter(max_retries=retry, pool_maxsize=16))
         return session
+
+    @cached_property
+    def _trusting_session(self) -> requests.Session:
+        """For a --trusted-host. It is apart, since switching verification off does so for a whole TLS context."""
+        from requests.adapters import HTTPAdapter
+
+        warnings.filterwarnings("ignore", module="urllib3.connectionpool")  # its one warning: unverified HTTPS
+        return self._new_session(HTTPAdapter)
+
+    @cached_property
+    def _verifying_session(self) -> requests.Session:
+        from requests.adapters import HTTPAdapter
+
+        class WithSystemStore(HTTPAdapter):
+            def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
+                host, options = super().build_connection_pool_key_attributes(request, verify, cert)
+                return host, {**options, "ssl_context": context()} if host["scheme"] == "https" else options
+
+        context = cache(system_context)  # it is slow to make, and plain HTTP needs none
+        return self._new_session(WithSystemStore)
 
     def remember_login(self, url: str) -> None:
         """Files are linked without the index's credentials; they apply to that server and to no other."""
@@ -65,9 +90,8 @@ class Http:
         try:
             self.remember_login(url)
             trusted = bool({urlsplit(url).hostname, _origin(url)[1]} & set(sources.trusted_hosts))
-            if trusted:
-                warnings.filterwarnings("ignore", module="urllib3.connectionpool")  # its one warning: unverified HTTPS
-            response = self._session.get(
+            session = self._trusting_session if trusted else self._verifying_session
+            response = session.get(
                 url,
                 headers=headers,
                 auth=self._logins.get(_origin(url)),
@@ -81,7 +105,8 @@ class Http:
             raise NetworkError(f"Cannot fetch {strip_credentials(url)}: {_cause(error)}.") from None
         if response.status_code >= 400 and response.status_code not in accept:
             response.close()
-            raise NetworkError(f"{strip_credentials(url)} answered {response.status_code} {response.reason}.")
+            kind = Unauthorized if response.status_code == 401 else NetworkError
+            raise kind(f"{strip_credentials(url)} answered {response.status_code} {response.reason}.")
         return response
 
 

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
-from urllib.parse import unquote, urldefrag, urljoin
+from urllib.parse import urljoin
 
-from mousebender import simple
 from packaging.tags import Tag
 from packaging.utils import parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
-from pip_gpu.index.http import Http
-from pip_gpu.index.pages import Entry, Page, not_an_index, read_page
+from pip_gpu.credentials import strip_credentials
+from pip_gpu.errors import NetworkError
+from pip_gpu.index.http import Http, Unauthorized, local_path
+from pip_gpu.index.pages import Entry, Page, entry_at, not_an_index, read_page
 from pip_gpu.index.pip_config import default_index_url
 from pip_gpu.index.sources import Sources
+
+_OTHER_HASHES = ("sha512", "sha384", "sha224", "sha1", "md5")  # the strongest first
 
 
 @dataclass(frozen=True)
@@ -52,14 +54,14 @@ class File:
 def usable(files: Iterable[File], ranks: Mapping[Tag, int]) -> list[File]:
     """The files that a target can install, best first: wheels as an installer ranks them, then source archives.
 
-    `ranks` numbers the target's tags, best first.
+    Yanked files come after all others. `ranks` numbers the target's tags, best first.
     """
 
     def rank(file: File) -> int:
         return min((ranks[tag] for tag in file.tags if tag in ranks), default=len(ranks))
 
     fitting = [file for file in files if not file.tags or rank(file) < len(ranks)]
-    return sorted(fitting, key=lambda file: (-rank(file), file.build), reverse=True)
+    return sorted(fitting, key=lambda file: (not file.yanked, -rank(file), file.build), reverse=True)
 
 
 def best_wheel(files: Iterable[File], ranks: Mapping[Tag, int]) -> File | None:
@@ -69,66 +71,122 @@ def best_wheel(files: Iterable[File], ranks: Mapping[Tag, int]) -> File | None:
 
 def file_at(url: str) -> File | None:
     """The wheel or source archive that a URL names, with the hash in its fragment."""
-    address, fragment = urldefrag(url)
-    digest = re.search(r"sha256=([0-9a-f]+)", fragment)
-    return File.named(unquote(address.partition("?")[0].rpartition("/")[2]), address, sha256=digest and digest[1])
+    return _file(entry_at(url), "")
 
 
 class Index:
-    """Every configured source, merged as pip merges them. Each page is read once."""
+    """Every configured source, merged as pip merges them. Each page is read once.
+
+    As in pip, a source that fails is passed over with a warning, as long as there is another.
+    """
 
     def __init__(self, sources: Sources) -> None:
         self.sources = sources
         self.http = Http(sources)
+        self.failures: dict[str, NetworkError] = {}  # by source
+        self.down: set[str] = set()  # the failed sources that are not asked again
         self._pages: dict[str, Page] = {}
+
+    @property
+    def main(self) -> str:
+        """The main index; empty under --no-index."""
+        return "" if self.sources.no_index else self.sources.index_url or default_index_url()
+
+    @property
+    def extras(self) -> tuple[str, ...]:
+        """The further indexes."""
+        return () if self.sources.no_index else self.sources.extra_index_urls
+
+    @property
+    def warnings(self) -> list[str]:
+        """One for each source that has failed."""
+        failures = self.failures.items()
+        return [f"{strip_credentials(source)} was passed over. {error.message}" for source, error in failures]
 
     def versions(self, project: str) -> set[Version]:
         """The versions that have a file in any source, for any target."""
+        if self.sources.cutoff:
+            return {file.version for file in self.files(project)}
         return {version for page in self._pages_of(project) for version in page.releases(project)}
 
     def files(self, project: str, version: Version | None = None) -> list[File]:
         """A project's files in all sources; with `version`, those of that release."""
-        return [file for page in self._pages_of(project) for file in _files(page, project, version)]
+        return [file for page in self._pages_of(project) for file in self._files(page, project, version)]
 
     def files_at(self, location: str, project: str) -> list[File]:
         """The files on one project's page, which need not be among the sources."""
-        return _files(self._page(location, project), project, None)
+        return self._files(self.page(location, project), project)
 
     def files_among_links(self, location: str, project: str) -> list[File]:
         """A project's files on any page of links, or in a folder."""
-        return _files(self._page(location, ""), project, None)
+        return self._files(self.page(location, ""), project)
 
     def linked_files(self, project: str) -> list[File]:
         """A project's files in the find-links locations alone."""
-        return [file for location in self.sources.find_links for file in self.files_among_links(location, project)]
+        return [file for page in self._link_pages() for file in self._files(page, project)]
 
-    def _pages_of(self, project: str) -> list[Page]:
-        sources = self.sources
-        roots = () if sources.no_index else (sources.index_url or default_index_url(), *sources.extra_index_urls)
-        links = [self._page(location, "") for location in sources.find_links]
-        return links + [self._page(simple.create_project_url(root, project), project) for root in roots]
+    def try_secondary_sources(self, project: str) -> None:
+        """Find out which of the extra indexes and find-links locations are down, by asking them for a project."""
+        self._link_pages()
+        self._index_pages(self.extras, project)
 
-    def _page(self, location: str, project: str) -> Page:
+    def page(self, location: str, project: str) -> Page:
+        """`project` is the one that an index's page is for, and empty for any other page."""
         if location not in self._pages:
             self._pages[location] = read_page(location, project, self.http)
         return self._pages[location]
 
+    def _pages_of(self, project: str) -> list[Page]:
+        return self._link_pages() + self._index_pages(filter(None, (self.main, *self.extras)), project)
 
-def _files(page: Page, project: str, version: Version | None) -> list[File]:
-    releases = page.releases(project)
-    entries = releases.get(version, []) if version else [entry for listed in releases.values() for entry in listed]
-    try:
-        files = [_file(entry, page.url) for entry in entries]
-    except (KeyError, TypeError, AttributeError, ValueError) as error:
-        raise not_an_index(page.url, repr(error)) from None
-    return [file for file in files if file]
+    def _link_pages(self) -> list[Page]:
+        return [self._page_of_source(location, location, "") for location in self.sources.find_links]
+
+    def _index_pages(self, roots: Iterable[str], project: str) -> list[Page]:
+        return [self._page_of_source(root, _project_url(root, project), project) for root in roots]
+
+    def _page_of_source(self, source: str, location: str, project: str) -> Page:
+        """Empty if the source fails, and there are others."""
+        if source in self.down:
+            return Page(location, [])
+        try:
+            page = self.page(location, project)
+            if page.refusal and not project:  # only an index may lack a page
+                raise NetworkError(f"{strip_credentials(location)} answered {page.refusal}.")
+            return page
+        except NetworkError as error:
+            if not {self.main, *self.extras, *self.sources.find_links} - {"", source, *self.down}:
+                raise
+            self.failures.setdefault(source, error)
+            if not (project and isinstance(error, Unauthorized)):  # an index may close some projects and serve others
+                self.down.add(source)
+            return self._pages.setdefault(location, Page(location, []))
+
+    def _files(self, page: Page, project: str, version: Version | None = None) -> list[File]:
+        releases = page.releases(project)
+        entries = releases.get(version, []) if version else [entry for some in releases.values() for entry in some]
+        cutoff = None if local_path(page.url) else self.sources.cutoff
+        try:
+            early = (entry for entry in entries if not cutoff or cutoff.admits(entry.get("upload-time"), page.url))
+            files = [_file(entry, page.url) for entry in early]
+        except (KeyError, TypeError, AttributeError, ValueError) as error:
+            raise not_an_index(page.url, repr(error)) from None
+        return [file for file in files if file]
+
+
+def _project_url(root: str, project: str) -> str:
+    address, mark, query = root.partition("?")
+    return f"{address.rstrip('/')}/{project}/{mark}{query}"
 
 
 def _file(entry: Entry, base: str) -> File | None:
+    hashes = entry["hashes"]
+    others = (f"{algorithm}:{hashes[algorithm]}" for algorithm in _OTHER_HASHES if algorithm in hashes)
     return File.named(
         entry["filename"],
         urljoin(base, entry["url"]),
-        sha256=entry["hashes"].get("sha256"),
+        sha256=hashes.get("sha256"),
+        other_hash=None if "sha256" in hashes else next(others, None),
         size=entry.get("size"),
         requires_python=entry.get("requires-python"),
         yanked=bool(entry.get("yanked")),

@@ -6,18 +6,27 @@ import configparser
 import os
 import re
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from pip_gpu.errors import InstallerError, UsageError
 from pip_gpu.files import cache_folder, read_if_present, read_text, write_atomically
-from pip_gpu.index.sources import Sources
+from pip_gpu.index.cutoff import Cutoff
+from pip_gpu.index.sources import ALL, Sources
 from pip_gpu.process import own_pip, run
 
 _TIME_LIMIT = 60
 _MAX_RETRIES = 10
-_ALIASES = {"default-timeout": "timeout", "pypi-url": "index-url"}
+_ALIASES = {
+    "default-timeout": "timeout",
+    "no-dependencies": "no-deps",
+    "pypi-url": "index-url",
+    "require-venv": "require-virtualenv",
+}
+_SWITCHES = ("no-index", "pre")
+_LISTS = ("extra-index-url", "find-links", "trusted-host", "only-binary", "no-binary", "all-releases", "only-final")
 
 
 @cache
@@ -45,14 +54,8 @@ def without_pip_settings() -> dict[str, str]:
 
 
 def read_pip_config(prefix: Path | None = None) -> Sources:
-    """What `pip install` would use, with the pip.conf of the environment at `prefix`."""
+    """What `pip install` would use, with the pip.conf of the environment at `prefix`; and uv's safety variables."""
     values = _settings(prefix)
-
-    def words(key: str, separators: str = r"\s") -> tuple[str, ...]:
-        return tuple(re.findall(f"[^{separators}]+", values.get(key, "")))
-
-    def switch(key: str) -> bool:
-        return values.get(key, "").lower() in ("1", "true", "yes", "on", "y", "t")
 
     def path(key: str) -> str | None:
         return os.path.expanduser(values[key]) if key in values else None
@@ -62,42 +65,81 @@ def read_pip_config(prefix: Path | None = None) -> Sources:
         retries = min(int(values.get("retries", Sources.retries)), _MAX_RETRIES)
     except ValueError as error:
         raise UsageError(f"pip's timeout and retries settings must be numbers: {error}.") from None
-    return Sources(
-        index_url=values.get("index-url"),
-        extra_index_urls=words("extra-index-url"),
-        find_links=words("find-links"),
-        no_index=switch("no-index"),
-        pre=switch("pre"),
-        only_binary=words("only-binary", r"\s,"),
-        no_binary=words("no-binary", r"\s,"),
-        constraint_files=words("constraint"),
-        trusted_hosts=words("trusted-host"),
+    sources = Sources(
+        cutoff=_cutoff(values),
+        constraint_files=_files(values, "constraint"),
+        build_constraint_files=_files(values, "build-constraint"),
         cert=path("cert"),
         client_cert=path("client-cert"),
         proxy=values.get("proxy"),
         timeout=timeout,
         retries=retries,
         no_cache="no-cache-dir" in values,  # pip takes any value of this one as "no cache"
-        break_system_packages=switch("break-system-packages"),
+        break_system_packages=_is_on(values.get("break-system-packages")),
+        require_virtualenv=_is_on(values.get("require-virtualenv")),
+        hashes_required_by=_hashes_required_by(values),
+        no_deps=_is_on(values.get("no-deps")),
+        dry_run=_is_on(values.get("dry-run")),
     )
+    return sources.with_settings([*_as_options(values), *_uv_build_options()])
+
+
+def _is_on(value: str | None) -> bool:
+    return (value or "").lower() in ("1", "true", "yes", "on", "y", "t")
+
+
+def _as_options(values: dict[str, str]) -> Iterator[tuple[str, str]]:
+    """The settings that a requirements file can have too."""
+    if "index-url" in values:
+        yield "--index-url", values["index-url"]
+    for key, value in values.items():
+        if key in _SWITCHES and _is_on(value):
+            yield f"--{key}", ""
+        elif key in _LISTS:
+            yield from ((f"--{key}", word) for word in value.split())
+
+
+def _uv_build_options() -> Iterator[tuple[str, str]]:
+    for variable, option in (("UV_NO_BINARY", "--no-binary"), ("UV_NO_BUILD", "--only-binary")):
+        if _is_on(os.environ.get(variable)):
+            yield option, ALL
+        yield option, os.environ.get(f"{variable}_PACKAGE", "")
+
+
+def _files(values: dict[str, str], key: str) -> tuple[str, ...]:
+    """Those that a setting of pip's names, and those of uv's variable with the same name."""
+    variable = f"UV_{key.upper().replace('-', '_')}"
+    return (*values.get(key, "").split(), *os.environ.get(variable, "").split())
+
+
+def _hashes_required_by(values: dict[str, str]) -> str:
+    if _is_on(values.get("require-hashes")):
+        return "pip's require-hashes setting"
+    return "UV_REQUIRE_HASHES" if _is_on(os.environ.get("UV_REQUIRE_HASHES")) else ""
+
+
+def _cutoff(values: dict[str, str]) -> Cutoff | None:
+    """The stricter of pip's and uv's."""
+    texts = {
+        "pip's uploaded-prior-to setting": values.get("uploaded-prior-to"),
+        "UV_EXCLUDE_NEWER": os.environ.get("UV_EXCLUDE_NEWER"),
+    }
+    given = {setting: text for setting, text in texts.items() if text and text != "false"}
+    return min((Cutoff.parse(text, setting) for setting, text in given.items()), default=None)
 
 
 def _settings(prefix: Path | None) -> dict[str, str]:
-    """pip's settings by name. A variable beats the [install] section of any file, which beats [global]."""
-    entries = []
-    for path in _config_files(prefix):
-        entries += _entries(path)
-    for name, value in os.environ.items():
-        if name.startswith("PIP_"):
-            key = name.removeprefix("PIP_").lower().replace("_", "-")
-            entries.append((":env:", key, value))
+    """pip's settings by name. A variable beats the [install] section of any file, which beats [global].
 
-    settings = {}
-    for wanted in ("global", "install", ":env:"):
-        for section, key, value in entries:
-            if section == wanted and value:
-                settings[_ALIASES.get(key, key)] = value
-    return settings
+    An empty value clears what a weaker file has in the same section.
+    """
+    sections: dict[str, dict[str, str]] = {"global": {}, "install": {}, ":env:": {}}
+    entries = [entry for path in _config_files(prefix) for entry in _entries(path)]
+    entries += [(":env:", name[4:], value) for name, value in os.environ.items() if name.startswith("PIP_")]
+    for section, name, value in entries:
+        key = name.lower().replace("_", "-").removeprefix("--")
+        sections.get(section, {})[_ALIASES.get(key, key)] = value
+    return {key: value for section in sections.values() for key, value in section.items() if value}
 
 
 def _config_files(prefix: Path | None) -> list[Path]:
@@ -146,4 +188,4 @@ def _entries(path: Path) -> list[tuple[str, str, str]]:
             parser.read_string(read_text(path, "pip configuration file"))
     except configparser.Error as error:  # its own message would quote the line, which may hold a password
         raise UsageError(f"{path} is not a valid pip configuration file ({type(error).__name__}).") from None
-    return [(name, key.replace("_", "-"), value) for name in parser.sections() for key, value in parser.items(name)]
+    return [(name, key, value) for name in parser.sections() for key, value in parser.items(name)]

@@ -12,7 +12,8 @@ from typing import NamedTuple
 from pip_gpu.errors import InstallerError
 from pip_gpu.index.http import local_path
 from pip_gpu.index.pip_config import without_pip_settings
-from pip_gpu.index.sources import Sources
+from pip_gpu.index.sources import ALL, Sources
+from pip_gpu.index.trust import uv_trust
 from pip_gpu.process import Result, run
 
 UV_OLDEST_PYTHON = (3, 6)
@@ -73,6 +74,7 @@ def uv_command(sources: Sources, *arguments: str | Path, folders: Sequence[Path]
         "UV_EXTRA_INDEX_URL": " ".join(map(as_url, sources.extra_index_urls)),
         "UV_FIND_LINKS": ",".join(url.replace(",", "%2C") for url in _find_links(sources, folders)),
         "UV_INDEX_STRATEGY": "unsafe-best-match",  # pip's way: the best version among all indexes
+        "UV_EXCLUDE_NEWER": sources.cutoff and sources.cutoff.moment.isoformat(timespec="seconds"),
         "UV_NO_CACHE": _switch(sources.no_cache or not _uv_cache_is_writable()),
         "UV_PYTHON_DOWNLOADS": "never",
         "UV_NO_WRAP": "1",
@@ -84,12 +86,11 @@ def uv_command(sources: Sources, *arguments: str | Path, folders: Sequence[Path]
 
 
 def _uv_network_settings(sources: Sources) -> dict[str, str | None]:
-    cert = sources.cert or os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE")
     return {
         "UV_INSECURE_HOST": " ".join(sources.trusted_hosts),
         "UV_HTTP_TIMEOUT": str(max(1, round(sources.timeout))),
         "UV_HTTP_RETRIES": str(sources.retries),
-        "SSL_CERT_DIR" if cert and os.path.isdir(cert) else "SSL_CERT_FILE": cert,
+        **uv_trust(sources.cert),
         "SSL_CLIENT_CERT": sources.client_cert,
         **dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"), sources.proxy),
     }
@@ -120,7 +121,9 @@ def pip_command(
         "PIP_EXTRA_INDEX_URL": " ".join(map(as_url, sources.extra_index_urls)),
         "PIP_FIND_LINKS": " ".join(_find_links(sources, folders)),
         "PIP_NO_INDEX": _switch(sources.no_index),
-        "PIP_PRE": _switch(sources.pre),
+        "PIP_PRE": _switch(ALL in sources.all_releases),
+        "PIP_UPLOADED_PRIOR_TO": sources.cutoff and sources.cutoff.moment.isoformat(timespec="seconds"),
+        "PIP_BUILD_CONSTRAINT": " ".join(sources.build_constraint_files),
         "PIP_TRUSTED_HOST": " ".join(sources.trusted_hosts),
         "PIP_CERT": sources.cert,
         "PIP_CLIENT_CERT": sources.client_cert,
@@ -138,6 +141,19 @@ def binary_options(sources: Sources, only_binary: Sequence[str] = ()) -> list[st
     """The --only-binary and --no-binary options, for pip and uv alike."""
     options = [f"--only-binary={name}" for name in (*sources.only_binary, *only_binary)]
     return options + [f"--no-binary={name}" for name in sources.no_binary]
+
+
+def uv_build_constraints(sources: Sources, ours: Path) -> list[str]:
+    """The options that name our file of build constraints, and the user's."""
+    return [word for file in (str(ours), *sources.build_constraint_files) for word in ("-b", file)]
+
+
+def uv_prerelease_options(sources: Sources) -> list[str]:
+    """pip's --pre, --all-releases and --only-final, as uv spells them."""
+    options = []
+    for names, mode in ((sources.all_releases, "allow"), (sources.only_final, "disallow")):
+        options += [f"--prerelease={mode}" if name == ALL else f"--prerelease-package={name}={mode}" for name in names]
+    return options
 
 
 def write_lines(path: Path, lines: Iterable[object]) -> Path:

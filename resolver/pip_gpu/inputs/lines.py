@@ -10,14 +10,17 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import unquote
 
-from packaging.markers import InvalidMarker, Marker
+from packaging.markers import Marker
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+from packaging.version import Version
 
+from pip_gpu.credentials import with_quoted_login
 from pip_gpu.errors import UsageError
 
 MAX_LINE = 100_000
+_MAX_DIGITS = 100
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://|file:")
 _ARCHIVES = (".whl", ".zip", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar")
 
@@ -74,11 +77,13 @@ def parse_line(text: str, origin: str = "", editable: bool = False) -> Requireme
     text = text.strip()
     if re.search(r"[\x00-\x08\x0a-\x1f\x7f\x85\u2028\u2029]", text) or len(text) > MAX_LINE:
         raise UsageError(f"The requirement {text[:80]!r}{where} has a control character, or is too long.")
+    if any(len(digits) > _MAX_DIGITS for digits in re.findall(r"[0-9]+", text)):
+        raise UsageError(f"The requirement {text[:80]!r}{where} has a number of more than {_MAX_DIGITS} digits.")
     if text.startswith("-"):
         raise UsageError(f"{text!r}{where} is an option, not a requirement.")
     try:
         line = _location(text, where) if _is_location(text, editable) else _named(text, where)
-    except (InvalidRequirement, InvalidMarker, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         reason = str(error).partition("\n")[0]
         raise UsageError(f"{text[:200]!r}{where} is not a valid requirement: {reason}.", _hint(text)) from None
     return replace(line, editable=editable, written=text, origin=origin)
@@ -101,7 +106,11 @@ def _named(text: str, where: str) -> RequirementLine:
     requirement = Requirement(text)
     if text.endswith((".txt", ".in")) and os.path.isfile(text):
         raise UsageError(f"{text}{where} is a file of requirements.", f"Use -r {text}.")
-    url = requirement.url or ""
+    for spec in requirement.specifier:
+        Version(
+            spec.version.removesuffix(".*") if spec.operator in ("==", "!=") else spec.version
+        )  # `===` takes any text
+    url = with_quoted_login(requirement.url or "")
     if url and not _URL.match(url):
         url = Path(url).absolute().as_uri()
     specifier = _wheel_identity(url)[1] if url else requirement.specifier
@@ -145,7 +154,7 @@ def _split_extras(text: str) -> tuple[str, tuple[str, ...]]:
 def _location(text: str, where: str) -> RequirementLine:
     place, _, marker = text.partition("; " if _URL.match(text) else ";")
     place, extras = _split_extras(place.strip())
-    url = place if _URL.match(place) else _installable_path(place, where).as_uri()
+    url = with_quoted_login(place) if _URL.match(place) else _installable_path(place, where).as_uri()
     name, specifier = _wheel_identity(url)
     if egg := re.search(r"[#&]egg=([\w.-]+)", url):
         name = canonicalize_name(egg[1])

@@ -9,6 +9,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from pip_gpu.credentials import with_quoted_login
 from pip_gpu.errors import UsageError
 from pip_gpu.files import read_text, read_toml
 
@@ -202,7 +203,7 @@ def _as_text(value: object, name: str) -> str:
     text = _single_value(value, name)
     if re.search(r"[\x00-\x1f\x7f]", text):
         raise UsageError(f"{name} has a line break or another control character: {text!r}.")
-    return text
+    return with_quoted_login(text)
 
 
 def _as_seconds(value: object, name: str) -> float:

@@ -12,7 +12,7 @@ from urllib.parse import urljoin
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 
 from pip_gpu.errors import UsageError
-from pip_gpu.files import read_text
+from pip_gpu.files import path_of_url, read_text
 from pip_gpu.inputs.lines import RequirementLine, parse_line
 
 MAX_DEPTH = 32
@@ -20,9 +20,9 @@ MAX_DEPTH = 32
 _VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
 _SHORT = {"-r": "--requirement", "-c": "--constraint", "-e": "--editable", "-i": "--index-url", "-f": "--find-links"}
 _SHORT |= {"-C": "--config-settings", "--pypi-url": "--index-url"}
-_SWITCHES = ("--no-index", "--pre", "--prefer-binary", "--require-hashes")
+_SWITCHES = ("--no-index", "--pre", "--prefer-binary", "--require-hashes", "--no-require-hashes")
 _VALUED = (*_SHORT.values(), "--extra-index-url", "--trusted-host", "--only-binary", "--no-binary", "--hash")
-_VALUED += ("--use-feature",)
+_VALUED += ("--use-feature", "--all-releases", "--only-final")
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class _Reader:
         self._open: list[str] = []  # the file being read, after those that led to it
 
     def read(self, path: str, constraining: bool) -> None:
-        path = _without_file_scheme(path)
+        path = str(path_of_url(path)) if path.startswith("file:") else path
         identity = path if "://" in path else os.path.realpath(path)
         if identity in self._open:
             raise UsageError(f"The requirements file {path} includes itself.")
@@ -105,11 +105,12 @@ class _Reader:
         return self._fetch(path)
 
     def _take_line(self, text: str, path: str, origin: str, constraining: bool) -> None:
-        requirement, *rest = re.split(r"(?:^|\s)(?=-)", text, maxsplit=1)
+        requirement, *rest = re.split(r"(?:^|\s)(?=-)", _with_options_expanded(text), maxsplit=1)
         options = list(_options(rest[0], origin)) if rest else []
         line = _requirement(requirement.strip(), options, origin)
         if not line:
-            for option, value in options:
+            # An index displaces those of earlier lines, and not the extra ones on its own line.
+            for option, value in sorted(options, key=lambda pair: pair[0] != "--index-url"):
                 self._take_option(option, _expand(value), path, origin)
         elif not constraining:
             self.lines.append(line)
@@ -128,14 +129,6 @@ class _Reader:
             self.settings.append((option, beside_file))
         else:
             self.settings.append((option, value))
-
-
-def _without_file_scheme(path: str) -> str:
-    if not path.startswith("file:"):
-        return path
-    from urllib.request import url2pathname
-
-    return url2pathname(re.sub(r"^file:(//[^/]*)?", "", path))
 
 
 def _requirement(text: str, options: list[tuple[str, str]], origin: str) -> RequirementLine | None:
@@ -169,6 +162,16 @@ def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
 
 def _expand(text: str) -> str:
     return _VARIABLE.sub(lambda match: os.environ.get(match[1]) or match[0], text)
+
+
+def _with_options_expanded(text: str) -> str:
+    """Expand the variables that hold options. The others wait, so that a secret in one stays out of what we write."""
+
+    def expanded(match: re.Match[str]) -> str:
+        value = os.environ.get(match[1], "")
+        return value.strip() if re.search(r"(^|\s)-", value) else match[0]
+
+    return re.sub(rf"(?<!\S){_VARIABLE.pattern}", expanded, text)
 
 
 def _options(text: str, origin: str) -> Iterator[tuple[str, str]]:

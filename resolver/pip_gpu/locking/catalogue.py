@@ -64,7 +64,7 @@ class Catalogue:
     def newest(self, name: str, specifier: SpecifierSet) -> File | None:
         """The file that a resolver would try first for a requirement."""
         sources = self.index.sources
-        for version in sorted(specifier.filter(self.index.versions(name), sources.pre or None), reverse=True):
+        for version in sorted(specifier.filter(self.index.versions(name), sources.prereleases(name)), reverse=True):
             for file in self.files(name, version):
                 barred = sources.builds_from_source(name) if file.tags else sources.refuses_source(name)
                 if not barred and not file.yanked and self.suits_python(file):

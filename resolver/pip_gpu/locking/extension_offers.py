@@ -91,7 +91,9 @@ class Offers:
     def _allowed(self, versions: Iterable[Version]) -> set[Version]:
         """As for an installer, pre-releases count where they are asked for, or nothing else matches."""
         specifier = self._asked.specifier(self._extension.name)
-        return set(specifier.filter(versions, prereleases=self._catalogue.index.sources.pre or None))
+        return set(
+            specifier.filter(versions, prereleases=self._catalogue.index.sources.prereleases(self._extension.name))
+        )
 
 
 def _backend_of(torch: Build) -> str:

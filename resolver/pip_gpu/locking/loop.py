@@ -62,6 +62,23 @@ class Locker:
         Raises NoFitError with advice that has been through this same loop, or the error of the sources or the resolver.
         """
         given = replace(selection_input(request, self._state, self._pins), ruled_out=tuple(ruled_out))
+        while True:
+            down = set(self._index.down)
+            try:
+                return self._lock(given)
+            except PipGpuError as error:
+                if self._index.down == down:  # otherwise a source was found to be down, which may have been the cause
+                    raise self._with_failed_sources(error) from None
+
+    def _with_failed_sources(self, error: PipGpuError) -> PipGpuError:
+        """Without the main index, nothing can be said about what fits."""
+        index = self._index
+        if index.failures and index.main in index.failures:
+            return index.failures[index.main]
+        warnings = [*index.warnings, *self._extension_sources.warnings]
+        return type(error)("\n".join([error.message, *warnings]), error.hint, **error.details) if warnings else error
+
+    def _lock(self, given: SelectionInput) -> Lock:
         try:
             outcome = self._sparing_the_installed(given) or self._from_the_request(given)
         except Unsolved as failure:
@@ -119,7 +136,7 @@ class Locker:
         in_lock = {name for one in packages for name in (one.name, selection.given.matrix.family(one.name))}
         absent = selection.given.request.accepted - in_lock - self._state.distributions.keys()
         idle = (f"--accept {name} names no package of this install." for name in sorted(absent))
-        about_sources = (self._torch_index.warning, *self._extension_sources.warnings)
+        about_sources = (*self._index.warnings, self._torch_index.warning, *self._extension_sources.warnings)
         plan = replace(
             plan,
             warnings=tuple(filter(None, (*plan.warnings, *about_sources, *outcome.warnings, *unknown, *idle))),
@@ -137,8 +154,7 @@ class Locker:
             message = f"The best {MAX_ROUNDS} sets of builds all conflict with the other requirements."
             return NoFitError(message, "".join(f"The last: {one}." for one in selection.given.ruled_out[-1:]))
         with self._reporter.step("Looking for what would fit"):
-            error = with_lines_explained(no_fit_error(selection, self._trial), selection)
-        return NoFitError("\n".join([error.message, *self._extension_sources.warnings]), error.hint, **error.details)
+            return with_lines_explained(no_fit_error(selection, self._trial), selection)
 
     def _trial(self, given: SelectionInput) -> list[Choice] | None:
         """The builds for a changed input, if they resolve. Advice that cannot be checked is not given."""

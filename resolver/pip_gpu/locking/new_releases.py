@@ -128,7 +128,7 @@ class NewReleases:
 
     def _readable(self, files: list[File], framework: Framework, asked: FrameworkRequirement) -> list[File]:
         """A pinned release is read even if its wheels are for other Pythons, so that the advice can name one."""
-        prereleases = self._catalogue.index.sources.pre or asked.pinned
+        prereleases = self._catalogue.index.sources.prereleases(framework.name) or asked.pinned
         if not asked.specifier(framework.name).contains(files[0].version.public, prereleases=prereleases):
             return []
         wheels = on_platform(files, self._platform)

@@ -9,8 +9,9 @@ from dataclasses import replace
 
 from packaging.version import Version
 
+from pip_gpu.credentials import strip_credentials
 from pip_gpu.environment.state import InstalledState
-from pip_gpu.errors import InstallerError, strip_credentials
+from pip_gpu.errors import InstallerError
 from pip_gpu.index.listings import File, file_at
 from pip_gpu.inputs.lines import RequirementLine, parse_line
 from pip_gpu.inputs.request import Request
@@ -47,7 +48,10 @@ def locked_packages(
 
 
 def _from_sources(name: str, version: Version, request: Request, catalogue: Catalogue) -> LockedPackage:
-    if files := catalogue.files(name, version):
+    files = catalogue.files(name, version)
+    if catalogue.index.sources.refuses_source(name):
+        files = [file for file in files if file.tags]
+    if files:
         from_source = catalogue.index.sources.builds_from_source(name)
         return LockedPackage(name, version, _preferred(files, request.hashes_for(name, version), from_source))
     if file := catalogue.on_torch_index(name, version):  # an installed build that has to be repaired
@@ -56,9 +60,13 @@ def _from_sources(name: str, version: Version, request: Request, catalogue: Cata
 
 
 def _preferred(files: list[File], hashes: tuple[str, ...], from_source: bool) -> tuple[File, ...]:
-    """Those that the user's hashes may allow; and of them the wheels, unless there are none or --no-binary objects."""
+    """Those that the user's hashes may allow; of them the unyanked; and of those the wheels, but for --no-binary.
+
+    A step that would leave none is passed over.
+    """
     allowed = [file for file in files if not file.sha256 or f"sha256:{file.sha256}" in hashes]
     files = sorted(allowed, key=lambda file: not file.sha256) if hashes and allowed else files
+    files = [file for file in files if not file.yanked] or files
     if from_source:
         return tuple(sorted(files, key=lambda file: bool(file.tags)))
     return tuple([file for file in files if file.tags] or files)

@@ -49,7 +49,9 @@ def why_not_newer(
 def _newest_files(name: str, specifier: SpecifierSet, chosen: Version, catalogue: Catalogue) -> list[File]:
     """Those of the newest release that the user allows, for any system; none if it is the chosen one."""
     later = [version for version in catalogue.index.versions(name) if Version(version.public) > Version(chosen.public)]
-    allowed = (one for one in later if specifier.contains(one, prereleases=catalogue.index.sources.pre))
+    allowed = (
+        one for one in later if specifier.contains(one, prereleases=bool(catalogue.index.sources.prereleases(name)))
+    )
     for version in sorted(allowed, reverse=True):
         if files := [file for file in catalogue.index.files(name, version) if not file.yanked]:
             return files

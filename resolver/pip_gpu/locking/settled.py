@@ -7,8 +7,8 @@ from dataclasses import replace
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from pip_gpu.credentials import strip_credentials
 from pip_gpu.environment.state import InstalledState
-from pip_gpu.errors import strip_credentials
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.inputs.request import Request
 from pip_gpu.locking.model import Lock, LockedPackage

@@ -25,9 +25,12 @@ from pip_gpu.index.tools import (
     binary_options,
     last_words,
     pip_command,
+    uv_build_constraints,
     uv_command,
+    uv_prerelease_options,
     write_lines,
 )
+from pip_gpu.index.working import WorkingSources
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.locking.stubs import LABEL, Stub
 from pip_gpu.machines.model import Target
@@ -94,7 +97,7 @@ def uses_uv(target: Target) -> bool:
 class Solver:
     """Runs the resolver with the user's sources, in a scratch folder."""
 
-    def __init__(self, sources: Sources, environment: Environment, scratch: Path, reporter: Reporter) -> None:
+    def __init__(self, sources: WorkingSources, environment: Environment, scratch: Path, reporter: Reporter) -> None:
         """`environment` has the interpreter that builds source packages."""
         self._sources, self._environment, self._scratch, self._reporter = sources, environment, scratch, reporter
         self._stub_wheels: dict[tuple[Stub, ...], list[Path]] = {}
@@ -105,7 +108,8 @@ class Solver:
         resolve = self._with_uv if uses_uv(question.target) else self._with_pip
         stubs = {(stub.name, stub.wheel_version): stub for stub in question.stubs}
         packages = []
-        for package in resolve(question, self._new_folder()):
+        sources = self._sources.now(next((line.name for line in question.requirements), ""))
+        for package in resolve(question, sources, self._new_folder()):
             stub = stubs.get((package.name, package.version)) if package.version else None
             packages.append(package._replace(version=stub.version, file=stub.file, stub=stub) if stub else package)
         return Solution(question, packages)
@@ -129,21 +133,20 @@ class Solver:
             self._stub_wheels[stubs] = [write_wheel(folder, s.name, str(s.wheel_version), s.requires) for s in stubs]
         return self._stub_wheels[stubs]
 
-    def _with_uv(self, question: SolverInput, folder: Path) -> list[ResolvedPackage]:
+    def _with_uv(self, question: SolverInput, sources: Sources, folder: Path) -> list[ResolvedPackage]:
         output = write_lines(folder / "solved.txt", _preferences(question))  # uv keeps what its output file has
         # uv offers the stubs' folder to build environments too, where an empty torch would do harm.
         no_stubs = [f"{stub.name}!={stub.wheel_version}" for stub in question.stubs]
         arguments: list[str | Path] = ["pip", "compile", "-", "-o", output, "--quiet", "--no-header", "--no-sources"]
         arguments += ["--annotation-style=line", "--no-strip-extras", *self._target_options(question.target)]
         arguments += ["-c", write_lines(folder / "constraints.txt", question.constraints)]
-        arguments += ["-b", write_lines(folder / "build.txt", [*question.build_constraints, *no_stubs])]
-        arguments += binary_options(self._sources, question.only_binary)
-        if self._sources.no_index:
+        for_builds = write_lines(folder / "build.txt", [*question.build_constraints, *no_stubs])
+        arguments += uv_build_constraints(sources, for_builds)
+        arguments += [*binary_options(sources, question.only_binary), *uv_prerelease_options(sources)]
+        if sources.no_index:
             arguments.append("--no-index")
-        if self._sources.pre:
-            arguments.append("--prerelease=allow")
         folders = [wheel.parent for wheel in self._written(question.stubs)[:1]]
-        result = uv_command(self._sources, *arguments, folders=folders).run("\n".join(map(str, question.requirements)))
+        result = uv_command(sources, *arguments, folders=folders).run("\n".join(map(str, question.requirements)))
         if not result.ok:
             raise Unsolved(question, result)
         return [_read_pin(line) for line in output.read_text(encoding="utf-8").splitlines() if line.strip()]
@@ -157,9 +160,9 @@ class Solver:
         version, platform = dotted(target.python.version), _uv_platform(target)
         return ["--python", interpreter, "--python-version", version, "--python-platform", platform]
 
-    def _with_pip(self, question: SolverInput, folder: Path) -> list[ResolvedPackage]:
+    def _with_pip(self, question: SolverInput, sources: Sources, folder: Path) -> list[ResolvedPackage]:
         """Such a pip cannot resolve without downloading, so it builds the whole set of wheels."""
-        self._check_pip_can_resolve(question)
+        self._check_pip_can_resolve(question, sources)
         # Stubs are named by their paths, since pip would offer a folder of them to build environments too.
         stubs = {stub.name: path for stub, path in zip(question.stubs, self._written(question.stubs))}
         extras = {line.name: line.extras for line in question.requirements}
@@ -169,15 +172,17 @@ class Solver:
         arguments: list[str | Path] = ["wheel", "-w", folder / "wheels", "--prefer-binary", "--use-pep517"]
         arguments += ["-r", write_lines(folder / "requirements.txt", requirements)]
         arguments += ["-c", write_lines(folder / "constraints.txt", constraints)]
-        arguments += binary_options(self._sources, question.only_binary)
-        command, env = pip_command(self._sources, self._environment.pip(), *arguments)
+        arguments += binary_options(sources, question.only_binary)
+        command, env = pip_command(sources, self._environment.pip(), *arguments)
         result = Invocation(command, {**env, "PIP_NO_PYTHON_VERSION_WARNING": "1"}).run()
         if not result.ok:
             raise Unsolved(question, result)
         return _wheels_in(folder / "wheels")
 
-    def _check_pip_can_resolve(self, question: SolverInput) -> None:
+    def _check_pip_can_resolve(self, question: SolverInput, sources: Sources) -> None:
         python = question.target.python
+        if sources.cutoff:
+            raise UsageError(f"{sources.cutoff.setting} cannot be honoured by the pip of Python {python}.")
         if not self._environment.serves(question.target) or not self._environment.site:
             raise UsageError(f"Resolving for Python {python} takes that Python's own pip.", "Name it with --python.")
         if any(line.editable for line in question.requirements):

@@ -11,8 +11,9 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from pip_gpu.building.helpers import HELPERS, LOADER_PREFIX, Helper
+from pip_gpu.credentials import redact
 from pip_gpu.environment.state import InstalledState
-from pip_gpu.errors import UsageError, redact
+from pip_gpu.errors import UsageError
 from pip_gpu.inputs.request import Request
 from pip_gpu.locking.model import Lock, LockedPackage
 from pip_gpu.matrix.libraries import is_library
@@ -138,13 +139,34 @@ def _broken_needs(
                 yield f"{dist} needs {need.name}{need.specifier}, which will no longer be met."
 
 
+def require_named_hashes(request: Request, state: InstalledState) -> None:
+    """Where a setting demands hashes, refuse before locking, which may run the build script of a source package."""
+    for line in request.lines if request.hashes_required_by else ():
+        if (
+            not line.all_hashes
+            and not state.provider(line.name)
+            and line.name not in {one.name for one in request.hashed}
+        ):
+            raise _no_hash(line.written, request)
+
+
 def require_all_hashes(request: Request, plan: Plan, install: Sequence[LockedPackage]) -> None:
-    """As in pip, one hash makes hashes a must for all. What the plan adds or moves is checked by its index's hash."""
-    if not request.require_hashes or request.retargeted:
+    """As in pip, one hash makes hashes a must for all.
+
+    What the plan adds or moves is checked by its index's hash, unless a setting demands the user's own.
+    """
+    is_strict = bool(request.hashes_required_by)
+    if not request.require_hashes or (request.retargeted and not is_strict):
         return
     listed, added = {line.name for line in request.lines}, {Requirement(text).name for text in plan.additions}
     for package in install:
         is_ours = package.name not in listed and (is_library(package.name) or package.name in added)
-        if not is_ours and not request.hashes_for(package.name, package.version):
-            what = package.name or (package.direct and package.direct.written)
-            raise UsageError(f"The requirements have hashes, but none for {what}.", "Pin it with == and --hash.")
+        if (is_strict or not is_ours) and not request.hashes_for(package.name, package.version):
+            raise _no_hash(package.name or (package.direct.written if package.direct else ""), request)
+
+
+def _no_hash(what: str, request: Request) -> UsageError:
+    if request.hashes_required_by:
+        hint = "`pip-gpu requirements --lock` writes a file that has them all; install that with -r."
+        return UsageError(f"{request.hashes_required_by} demands hashes, and there is none for {what}.", hint)
+    return UsageError(f"The requirements have hashes, but none for {what}.", "Pin it with == and --hash.")

@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from pip_gpu.errors import InstallerError, strip_credentials
+from pip_gpu.credentials import strip_credentials
+from pip_gpu.errors import InstallerError
 from pip_gpu.index.downloads import with_sha256
 from pip_gpu.index.http import Http, local_path
 from pip_gpu.index.listings import File

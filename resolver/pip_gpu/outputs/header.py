@@ -7,7 +7,7 @@ import shlex
 import textwrap
 from collections.abc import Sequence
 
-from pip_gpu.errors import strip_credentials
+from pip_gpu.credentials import strip_credentials
 from pip_gpu.locking.model import Lock
 from pip_gpu.outputs.export import without_secrets
 from pip_gpu.selection.model import Plan

@@ -98,7 +98,9 @@ def _pin(package: PreparedPackage) -> str:
     """pip takes a wheel whose name and metadata disagree only by its path."""
     if package.wheel and package.label_in_name_only:
         return f"{package.name} @ {package.wheel.absolute().as_uri()}"
-    return f"{package.name}==={package.version}"
+    spelled = package.wheel.name.split("-")[1] if package.wheel else package.version  # as in Unidecode-0.04.21
+    # `===` compares text, and keeps out a build with a label. The installers disagree on which text.
+    return f"{package.name}{'===' if spelled == str(package.version) else '=='}{package.version}"
 
 
 def installer_for(name: str, python: Python) -> type[Installer]:

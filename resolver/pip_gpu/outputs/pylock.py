@@ -13,7 +13,8 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from pip_gpu.errors import UsageError, strip_credentials
+from pip_gpu.credentials import strip_credentials
+from pip_gpu.errors import UsageError
 from pip_gpu.files import parse_toml
 from pip_gpu.index.http import local_path
 from pip_gpu.index.listings import File

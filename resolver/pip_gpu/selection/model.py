@@ -10,8 +10,8 @@ from packaging.version import Version
 
 from pip_gpu.compat.candidate import Candidate, library_wheels
 from pip_gpu.compat.incompatibility import Accepted, Evidence, Incompatibility
+from pip_gpu.credentials import redact, strip_credentials
 from pip_gpu.cuda import Numbers, dotted
-from pip_gpu.errors import redact, strip_credentials
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.inputs.request import Request
 from pip_gpu.machines.model import Target

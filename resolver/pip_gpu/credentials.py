@@ -1,0 +1,55 @@
+"""Passwords and tokens in URLs: finding them, hiding them, and making them fit to be sent."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+from urllib.parse import quote
+
+_BEFORE_HOST = r"@(?=(?:[\w-]+\.[\w.-]+|localhost|[\w-]+:[0-9]+|\[[0-9a-fA-F:]+\])(?![\w@.-]))"
+_USER = r"[^/\s:\[]{0,300}:"
+_NO_PORT = r"(?![0-9]+\b|[\s/\\])"  # nor the rest of a sentence, nor a path on a Windows drive
+_PASSWORD = r"(?:(?!://).){1,300}?"
+# People type passwords as they are, with slashes, spaces and at-signs. These are the forms, the likeliest first.
+_FORMS = (
+    rf"[^/\s]+{_BEFORE_HOST}",
+    rf"{_USER}{_NO_PORT}{_PASSWORD}{_BEFORE_HOST}",
+    # The password starts with digits. Before a port, a name would have a dot; and after a repository, @ is its branch.
+    rf"(?<!\+http://)(?<!\+https://)(?<!\+ssh://)(?!localhost:)[\w-]+:(?!\s){_PASSWORD}{_BEFORE_HOST}",
+    r"[^/\s]+@",
+    rf"{_USER}{_NO_PORT}{_PASSWORD}@(?=\w)",
+)
+_LOGIN = rf"(?<=://)(?!git@)(?:{'|'.join(_FORMS)})"
+_SECRET_QUERY = r"(?i)([?&][\w-]*(?:token|key|secret|signature|sig|password|credential)=)[^&#\s]+"
+
+
+def _replaced(text: str, login: str, secret: str) -> str:
+    if "@" in text:
+        text = re.sub(_LOGIN, login, text)
+    return re.sub(_SECRET_QUERY, rf"\1{secret}", text) if "=" in text else text
+
+
+def redact(text: str) -> str:
+    """Hide the credentials in every URL of `text`."""
+    return _replaced(text, "****@", "****")
+
+
+def redact_document(value: Any) -> Any:
+    """The same for every text in what is about to become JSON."""
+    if isinstance(value, dict):
+        return {key: redact_document(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [redact_document(item) for item in value]
+    return redact(value) if isinstance(value, str) else value
+
+
+def strip_credentials(url: str) -> str:
+    """Drop the credentials from a URL that is going into a file."""
+    return _replaced(url, "", "")
+
+
+def with_quoted_login(url: str) -> str:
+    """The URL with its user and password percent-encoded, so that every tool finds the same host in it."""
+    if "@" not in url:
+        return url
+    return re.sub(_LOGIN, lambda login: quote(login[0][:-1], safe=":%${}") + "@", url, count=1)

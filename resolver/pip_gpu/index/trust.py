@@ -1,0 +1,71 @@
+"""The certificates that TLS trusts. As for pip, they are the system's, certifi's, and any that the user names."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pip_gpu.files import cache_folder, read_if_present, write_atomically
+
+if TYPE_CHECKING:
+    import ssl
+
+_LINUX_STORES = (
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/cert.pem",
+    "/etc/ssl/cert.pem",
+    "/etc/ssl/ca-bundle.pem",
+)
+
+
+def named_certificates(cert: str | None) -> str | None:
+    """The file or folder in pip's `cert` setting, or else in the variables that requests reads."""
+    return cert or os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE")
+
+
+def system_context() -> ssl.SSLContext:
+    """A context that trusts the system's store and certifi's. requests adds the named certificates to it."""
+    import ssl
+
+    import certifi
+
+    if sys.version_info >= (3, 10):
+        import truststore
+
+        context: ssl.SSLContext = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    else:
+        context = ssl.create_default_context()
+    context.load_verify_locations(certifi.where())
+    return context
+
+
+def uv_trust(cert: str | None) -> dict[str, str]:
+    """The variables that make uv trust the same. A file that it is given replaces all else, so it gets one with all."""
+    named = list(filter(None, (named_certificates(cert), os.environ.get("SSL_CERT_FILE"))))
+    folders = [path for path in (*named, os.environ.get("SSL_CERT_DIR", "")) if os.path.isdir(path)]
+    files = [path for path in named if os.path.isfile(path)]
+    stores = [path for path in _LINUX_STORES if os.path.isfile(path)][:1]
+    if files or folders:
+        return {"SSL_CERT_FILE": _bundle([*files, *stores]), "SSL_CERT_DIR": os.pathsep.join(folders)}
+    if stores or sys.platform != "linux":
+        return {"UV_SYSTEM_CERTS": "1", "UV_NATIVE_TLS": "1"}  # the second is its name in older releases
+    return {}  # a bare image, where only uv's own roots are left
+
+
+def _bundle(files: list[str]) -> str:
+    """One file with these certificates and certifi's. Without a cache to write it in, the first file has to do."""
+    import hashlib
+
+    import certifi
+
+    paths = list(dict.fromkeys(map(os.path.realpath, (*files, certifi.where()))))
+    folder = cache_folder("certificates")
+    if not folder:
+        return paths[0]
+    text = "".join(f"{read_if_present(Path(path))}\n" for path in paths)
+    bundle = folder / f"{hashlib.sha256(text.encode()).hexdigest()[:32]}.pem"
+    if not bundle.exists():
+        write_atomically(bundle, text)
+    return str(bundle)
