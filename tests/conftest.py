@@ -99,6 +99,8 @@ def installer(request, monkeypatch):
 
 @pytest.fixture(scope="session")
 def driver_libraries(tmp_path_factory):
+    if os.environ.get("TEST_WINDOWS_DRIVER"):  # scripts/test-wine has put it among the system's libraries
+        return ""
     compiler = shutil.which("cc")
     if not compiler or sys.platform != "linux":
         pytest.skip("the stand-in driver needs Linux and a C compiler")
@@ -117,7 +119,7 @@ def fake_driver(driver_libraries, monkeypatch, tmp_path):
         folder.mkdir(exist_ok=True)
         (folder / "nvidia-smi").write_text(f"#!/bin/sh\n{smi}\n")
         (folder / "nvidia-smi").chmod(0o755)
-        monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+        monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
         monkeypatch.setenv("LD_LIBRARY_PATH", str(driver_libraries))
         for key, value in {"gpus": gpus, **variables}.items():
             monkeypatch.setenv(f"FAKE_{key.upper()}", str(value))

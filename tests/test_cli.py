@@ -126,3 +126,10 @@ def test_it_installs_and_runs_outside_the_checkout(outside, tmp_path, version, s
         done = subprocess.run([venv.path / "bin" / "pip-gpu", *words], input="out of memory", text=True, env=outside)
         assert done.returncode == 0
     assert "six" in Venv(tmp_path / "made").versions()
+
+
+@linux_only
+@pytest.mark.parametrize("words", ["plan cupy --gpu t4 --json", "plan absent==== --json", "requirements cupy --gpu t4"])
+def test_output_that_cannot_be_written(words):
+    run = cli(*words.split(), prefix=["sh", "-c", '"$@" >/dev/full', "sh"], code=4)
+    assert "Cannot write the output: No space left on device" in run.text

@@ -4,10 +4,12 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from conftest import MODERN
+from pip_gpu.matrix.load import load_matrix
 from support import wheels
 from support.running import cli, linux_only
 
@@ -15,6 +17,14 @@ pytestmark = linux_only
 
 H100 = ["--gpu", "h100", "--driver", "580", "--python-version", "3.11"]
 ROOTFS = os.environ.get("TEST_ROOTFS")  # a Debian tree with python3 and pip, as .ci/run makes it
+
+
+def lint(path):
+    hadolint = shutil.which("hadolint", path=os.path.dirname(sys.executable))
+    if not hadolint:
+        pytest.skip("hadolint is not installed")
+    done = subprocess.run([hadolint, path], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "")
 
 
 def instructions(text):
@@ -26,12 +36,8 @@ def instructions(text):
     "words", [["torch", "cupy"], ["cupy<14"], ["cupy", "--toolkit", "13.0"], ["torch", "--base", "ubuntu:24.04"]]
 )
 def test_hadolint_passes_it(stocked, words):
-    hadolint = shutil.which("hadolint", path=os.path.dirname(sys.executable))
-    if not hadolint:
-        pytest.skip("hadolint is not installed")
     cli("dockerfile", *words, *H100, "-o", "Dockerfile")
-    done = subprocess.run([hadolint, "Dockerfile"], capture_output=True, text=True)
-    assert (done.returncode, done.stdout) == (0, "")
+    lint("Dockerfile")
 
 
 def test_the_base_follows_where_the_libraries_come_from(stocked):
@@ -43,6 +49,38 @@ def test_the_base_follows_where_the_libraries_come_from(stocked):
     assert "FROM" not in instructions(cli("dockerfile", "cupy", "--step", *H100).out)
     old = ["chainer==4.2.0", "--toolkit", "8.0", "--gpu", "k80", "--python-version", "2.7"]
     assert "--base" in cli("dockerfile", *old, code=3).text
+
+
+def test_every_cuda_from_11_has_an_image():
+    assert [
+        toolkit.version for toolkit in load_matrix().toolkits if toolkit.version >= (11,) and not toolkit.image
+    ] == []
+
+
+@pytest.mark.parametrize(
+    ("target", "image", "python"),
+    [
+        (["--gpu", "Jetson AGX Orin", "--driver", "540.4.0"], "l4t-jetpack:r36.4.0", "3.10"),
+        (["--gpu", "Jetson Xavier NX"], "l4t-jetpack:r35.4.1", "3.8"),
+    ],
+)
+def test_a_jetson_gets_the_image_of_its_jetpack(index, target, image, python):
+    index.faults["/"] = 401  # so that only the framework is pinned
+    text = cli("dockerfile", "cupy", *target).out
+    assert re.findall(r"(?m)^FROM .*", text) == [f"FROM nvcr.io/nvidia/{image}"]
+    assert f"--python-version {python}" in text and "--runtime nvidia" in text and "python3-pip" in text
+    assert image in cli("dockerfile", "cupy", *target, "--base", "python:3.10-slim", code=2).text
+
+
+def test_intel_gets_its_user_mode_driver(index):
+    index.add(wheels.torch("2.14.1+xpu", None), backend="xpu")
+    index.add(wheels.numpy("2.1.0"))
+    command = ["dockerfile", "torch", "--gpu", "Arc A770", "--python-version", "3.11"]
+    cli(*command, "-o", "Dockerfile")
+    text = Path("Dockerfile").read_text()
+    assert "FROM ubuntu:24.04" in text and re.search(r"apt-get install .*libze-intel-gpu1", text)
+    lint("Dockerfile")
+    assert "user-mode driver" in cli(*command, "--base", "python:3.11", "--json").json["notes"][0]
 
 
 @pytest.mark.parametrize(

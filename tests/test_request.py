@@ -1,8 +1,12 @@
+import json
+from contextlib import suppress
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pip_gpu.errors import UsageError
+import pip_gpu
+from pip_gpu.errors import NoFitError, UsageError
 from pip_gpu.inputs.requirements_files import read_requirements
 
 DIGEST = "ab" * 32
@@ -100,3 +104,74 @@ def test_any_text_is_read_or_refused(tmp_path, text):
         assert error.message
     else:
         assert all("\n" not in str(line) for line in lines)
+
+
+@pytest.mark.parametrize(
+    "text", ["torch===+cu126", "torch===latest", f"torch=={'9' * 5000}", f"a; python_version>'{'9' * 5000}'"], ids=len
+)
+def test_a_version_that_is_none(text):
+    with pytest.raises(UsageError):
+        pip_gpu.plan(text, gpu="t4")
+
+
+PIECES = [
+    *(
+        "torch",
+        "cupy",
+        "app[x]",
+        "==",
+        "===",
+        ">=",
+        "~=",
+        "!=",
+        "2.7.1",
+        "2.*",
+        "+cu126",
+        "1!2",
+        "0" * 5000,
+        ",",
+        " @ ",
+    ),
+    *(
+        "http://127.0.0.1/a-1-py3-none-any.whl",
+        "http://[",
+        "file:",
+        "./",
+        "~",
+        "#egg=a",
+        "; ",
+        "python_version",
+        " < '3'",
+    ),
+    *("-r ", "-c ", "-e ", "-i ", "-f ", "--hash=", "sha256:00", "--pre", "--only-final ", "${HOME}", "${NOTHING}"),
+    *(" ", "\n", "\\\n", "#", "'", '"', "é", "r.txt"),
+]
+
+
+@settings(max_examples=300)
+@given(st.lists(st.sampled_from(PIECES), max_size=8).map("".join))
+def test_any_requirements_file_is_planned_or_refused(tmp_path, text):
+    (tmp_path / "r.txt").write_text(text, encoding="utf-8")
+    with suppress(UsageError, NoFitError):
+        plan = pip_gpu.plan(requirement="r.txt", gpu="t4", platform="linux", python_version="3.12")
+        assert json.loads(json.dumps(plan.to_json()))["schema"] == 1
+
+
+@given(
+    st.lists(
+        st.sampled_from(["torch==2.7.1", "cupy>=13,<15", "app[x] ; os_name != 'a'", "-i http://127.0.0.1/s"]),
+        max_size=4,
+    ),
+    st.sampled_from(["", "  ", "\t"]),
+    st.sampled_from(["", "  # why", "\n\n# note", " \\\n"]),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+)
+def test_layout_and_encoding_change_nothing(tmp_path, lines, indent, ending, newline, encoding):
+    def read(data):
+        (tmp_path / "r.txt").write_bytes(data)
+        written = read_requirements(files=["r.txt"])
+        return [(str(line), line.marker) for line in written.lines], written.settings
+
+    typed = "".join(f"{indent}{line}{ending}\n" for line in lines).replace("\n", newline)
+    assert read(typed.encode(encoding)) == read("\n".join(lines).encode())

@@ -5,6 +5,7 @@ import ssl
 import subprocess
 import sys
 
+import certifi
 import pytest
 
 from pip_gpu.index.pip_config import default_index_url, read_pip_config, without_pip_settings
@@ -65,7 +66,7 @@ def test_a_proxy_carries_everything(stocked, venv):
     assert (venv.versions()["torch"], origin.log) == ("2.14.1", [])
 
 
-def test_a_private_certificate_authority(venv, tmp_path):
+def test_a_private_certificate_authority(venv, tmp_path, monkeypatch):
     if not shutil.which("openssl"):
         pytest.skip("needs openssl")
     new = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "2"]
@@ -92,14 +93,25 @@ def test_a_private_certificate_authority(venv, tmp_path):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain("index.pem", "index.key")
     server = LoopbackIndex(context)
-    server.add(wheels.wheel("one", "1.0"), wheels.wheel("two", "1.0"))
+    server.add(wheels.wheel("one", "1.0"), wheels.wheel("two", "1.0"), wheels.wheel("three", "1.0"))
+    for name in ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
+        monkeypatch.delenv(name, raising=False)
+    # The system's store is where OpenSSL looks by default, so it is replaced for one process.
+    store = ssl.get_default_verify_paths().cafile
+    in_store = ["unshare", "-rm", "sh", "-c", f'mount --bind ca.pem {store} && "$@"', "sh"]
     try:
         install(venv, "one", "-i", server.url, code=4, env={"PIP_RETRIES": "0"})
         install(venv, "one", "-i", server.url, env={"PIP_CERT": str(tmp_path / "ca.pem")})
         install(venv, "two", "-i", server.url, "--trusted-host", "127.0.0.1")
+        assert set(venv.versions()) == {"one", "two"}
+        if not store or subprocess.run([*in_store, "true"], capture_output=True).returncode:
+            pytest.skip("cannot stand in for the system's certificates")
+        install(venv, "three", "-i", server.url, prefix=in_store)
+        # As in pip, a named certificate adds to the system's.
+        install(venv, "one", "-U", "-i", server.url, "--cert", certifi.where(), prefix=in_store)
     finally:
         server.close()
-    assert set(venv.versions()) == {"one", "two"}
+    assert "three" in venv.versions()
 
 
 NUMPY = "numpy-2.1.0-py2.py3-none-any.whl"

@@ -6,6 +6,7 @@ on:
   workflow_dispatch:
 
 permissions:
+  actions: write
   contents: write
   pull-requests: write
 
@@ -35,3 +36,6 @@ jobs:
           if [ -z "$(gh pr list --head refresh-matrix --json number --jq '.[].number')" ]; then
             gh pr create --title "Refresh the matrix" --body-file "$RUNNER_TEMP/changes.txt"
           fi
+          # What is pushed or opened with this token starts no workflow. One that is dispatched does run, and its
+          # checks appear on the pull request's commit.
+          gh workflow run tests.yml --ref refresh-matrix

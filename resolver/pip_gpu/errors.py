@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from pip_gpu.credentials import redact
+from pip_gpu.credentials import strip_credentials as strip_credentials
 
 
 class PipGpuError(Exception):

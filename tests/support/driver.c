@@ -2,7 +2,6 @@
  *   FAKE_GPUS "name:major.minor,..."   FAKE_DRIVER   FAKE_CUDA (13000)   FAKE_MIG (slices on GPU 0)
  *   FAKE_NVML, FAKE_CUINIT and FAKE_CONTEXT: an error number, "hang" or "crash"   FAKE_FREE_MB
  *   FAKE_FASTEST_FIRST: libcuda numbers the GPUs backwards, unless CUDA_VISIBLE_DEVICES lists their UUIDs */
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,11 +12,11 @@ static const char *setting(const char *name, const char *usual) { return getenv(
 static int outcome(const char *name) {
     const char *value = setting(name, "0");
     if (!strcmp(value, "hang")) sleep(600);
-    if (!strcmp(value, "crash")) raise(SIGSEGV);
+    if (!strcmp(value, "crash")) *(volatile int *)NULL = 0;
     return atoi(value);
 }
 
-static int gpu(long index, char *name, int *major, int *minor) {
+static int gpu(long long index, char *name, int *major, int *minor) {
     const char *at = setting("FAKE_GPUS", "");
     for (; at && index > 0; index--) at = strchr(at, ',') ? strchr(at, ',') + 1 : NULL;
     return at && sscanf(at, "%63[^:]:%d.%d", name, major, minor) == 3;
@@ -35,19 +34,19 @@ int nvmlInitWithFlags(int flags) { return outcome("FAKE_NVML"); }
 int nvmlSystemGetDriverVersion(char *out, int size) { strcpy(out, setting("FAKE_DRIVER", "580.95.05")); return 0; }
 int nvmlSystemGetCudaDriverVersion(int *out) { *out = atoi(setting("FAKE_CUDA", "13000")); return 0; }
 int nvmlDeviceGetCount_v2(int *out) { *out = count(); return 0; }
-int nvmlDeviceGetHandleByIndex_v2(int index, long *out) { *out = index + 1; return 0; }
-int nvmlDeviceGetName(long handle, char *out, int size) { int a, b; return !gpu(handle - 1, out, &a, &b); }
-int nvmlDeviceGetUUID(long handle, char *out, int size) {
-    sprintf(out, "%s-%ldaaa", handle > 100 ? "MIG" : "GPU", handle - 1);
+int nvmlDeviceGetHandleByIndex_v2(int index, long long *out) { *out = index + 1; return 0; }
+int nvmlDeviceGetName(long long handle, char *out, int size) { int a, b; return !gpu(handle - 1, out, &a, &b); }
+int nvmlDeviceGetUUID(long long handle, char *out, int size) {
+    sprintf(out, "%s-%daaa", handle > 100 ? "MIG" : "GPU", (int)handle - 1);
     return 0;
 }
-int nvmlDeviceGetCudaComputeCapability(long handle, int *major, int *minor) {
+int nvmlDeviceGetCudaComputeCapability(long long handle, int *major, int *minor) {
     char name[64];
     return gpu(handle - 1, name, major, minor) && *major ? 0 : 3;
 }
-int nvmlDeviceGetMigMode(long handle, int *now, int *next) { *now = *next = handle == 1 && getenv("FAKE_MIG"); return 0; }
-int nvmlDeviceGetMaxMigDeviceCount(long handle, int *out) { *out = 7; return 0; }
-int nvmlDeviceGetMigDeviceHandleByIndex(long handle, int index, long *out) {
+int nvmlDeviceGetMigMode(long long handle, int *now, int *next) { *now = *next = handle == 1 && getenv("FAKE_MIG"); return 0; }
+int nvmlDeviceGetMaxMigDeviceCount(long long handle, int *out) { *out = 7; return 0; }
+int nvmlDeviceGetMigDeviceHandleByIndex(long long handle, int index, long long *out) {
     *out = 101 + index;
     return index < atoi(setting("FAKE_MIG", "0")) ? 0 : 6;
 }
@@ -74,22 +73,22 @@ int cuGetErrorName(int error, const char **out) { *out = "CUDA_ERROR_FROM_THE_ST
 
 /* Runs a kernel in which thread i writes a * i + b, with a and b read from its PTX.
  * With FAKE_FAULT, the last number is wrong on the GPU that FAKE_FAULT_ON names. */
-static long current = 0;
+static long long current = 0;
 static int factor, offset;
-int cuDevicePrimaryCtxRetain(long *out, int device) { *out = device + 1; return outcome("FAKE_CONTEXT"); }
-int cuCtxSetCurrent(long context) { current = context; return 0; }
+int cuDevicePrimaryCtxRetain(long long *out, int device) { *out = device + 1; return outcome("FAKE_CONTEXT"); }
+int cuCtxSetCurrent(long long context) { current = context; return 0; }
 int cuMemGetInfo_v2(size_t *free, size_t *total) {
-    *total = 80000L << 20;
-    *free = atol(setting("FAKE_FREE_MB", "80000")) << 20;
+    *total = 80000LL << 20;
+    *free = atoll(setting("FAKE_FREE_MB", "80000")) << 20;
     return 0;
 }
 /* Code of the GPU's major and no later minor runs. Real PTX can take minutes to compile, so here it never ends. */
 static int load_fatbin(const char *fatbin) {
-    const char *entry, *end = fatbin + 16 + *(const long *)(fatbin + 8);
+    const char *entry, *end = fatbin + 16 + *(const long long *)(fatbin + 8);
     char name[64];
     int major, minor;
     gpu(current - 1, name, &major, &minor);
-    for (entry = fatbin + 16; entry < end; entry += *(const int *)(entry + 4) + *(const long *)(entry + 8)) {
+    for (entry = fatbin + 16; entry < end; entry += *(const int *)(entry + 4) + *(const long long *)(entry + 8)) {
         int arch = *(const int *)(entry + 28), is_ptx = *entry == 1;
         if (is_ptx) sleep(600);
         if (arch <= 10 * major + minor && arch / 10 == major) return 0;

@@ -1,4 +1,7 @@
-"""A package index on the loopback interface, with PyTorch's layout under /whl, that can be told to misbehave."""
+"""A package index on the loopback interface that can be told to misbehave.
+
+Under /whl it is PyTorch's: a missing page answers 403, and the links are absolute and lead to a second host.
+"""
 
 import base64
 import hashlib
@@ -21,27 +24,46 @@ class LoopbackIndex:
         self.ranges = True
         self.metadata = False  # beside each wheel, as in PEP 658
         self.login = None
+        self.attributes = {}  # of a file's link
+        self.fragments = {}  # of a file's link, in place of its SHA-256
         self.closing = threading.Event()
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), type("Handler", (_Handler,), {"index": self}))
-        self._server.handle_error = lambda *args: None  # clients are killed on purpose
-        if tls:
-            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
-        self.root = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_port}"
+        self._servers = [self._serve(tls), self._serve(tls)]
+        scheme = "https" if tls else "http"
+        self.root, self.file_host = (f"{scheme}://127.0.0.1:{server.server_port}" for server in self._servers)
         self.url, self.torch_url = f"{self.root}/simple", f"{self.root}/whl"
-        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+
+    def _serve(self, tls):
+        server = ThreadingHTTPServer(("127.0.0.1", 0), type("Handler", (_Handler,), {"index": self}))
+        server.handle_error = lambda *args: None  # clients are killed on purpose
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        return server
+
+    def close_file_host(self):
+        server = self._servers.pop()
+        server.shutdown()
+        server.server_close()
 
     def close(self):
         self.closing.set()
-        self._server.shutdown()
-        self._server.server_close()
+        while self._servers:
+            self.close_file_host()
 
     def add(self, *wheels, backend=None):
         for filename, data in wheels:
             project = canonicalize_name(re.match(r"(.+?)-\d", filename)[1])
             page = f"/whl/{backend}/{project}/" if backend else f"/simple/{project}/"
+            if backend and "+" not in filename:  # the main index may have another file of this name
+                filename = f"{backend}/{filename}"
             self.pages.setdefault(page, []).append(filename)
             self.files[filename] = data
             self.hashes[filename] = hashlib.sha256(data).hexdigest()
+
+    def anchor(self, filename, host):
+        fragment = self.fragments.get(filename, f"sha256={self.hashes[filename]}")
+        more = (' data-core-metadata="true" ' if self.metadata else " ") + self.attributes.get(filename, "")
+        return f'<a href="{host}/files/{quote(filename)}#{fragment}"{more}>{filename.rpartition("/")[2]}</a>'
 
     def link(self, filename):
         return f"{self.root}/files/{quote(filename)}"
@@ -70,6 +92,7 @@ class _Handler(BaseHTTPRequestHandler):
         status, headers, body = self._content(path, wanted)
         if (
             index.login
+            and index.root.endswith(f":{self.server.server_port}")
             and self.headers.get("Authorization") != "Basic " + base64.b64encode(index.login.encode()).decode()
         ):
             status, headers, body = 401, {"WWW-Authenticate": 'Basic realm="index"'}, b""
@@ -97,15 +120,16 @@ class _Handler(BaseHTTPRequestHandler):
             backends = sorted({page.split("/")[2] for page in index.pages if page.startswith("/whl/")})
             return 200, html, "".join(f'<a href="{backend}/">{backend}</a>' for backend in backends).encode()
         if path in index.pages:
-            more = ' data-core-metadata="true"' if index.metadata else ""
-            links = (f'<a href="/files/{quote(f)}#sha256={index.hashes[f]}"{more}>{f}</a>' for f in index.pages[path])
+            links = (
+                index.anchor(name, index.file_host if path.startswith("/whl/") else "") for name in index.pages[path]
+            )
             return 200, html, ("<!DOCTYPE html><html><body>" + "\n".join(links) + "</body></html>").encode()
         data = index.files.get(path.removeprefix("/files/").removesuffix(".metadata"))
         if data and path.endswith(".metadata"):
             wheel = zipfile.ZipFile(io.BytesIO(data))
             return 200, {}, wheel.read(next(name for name in wheel.namelist() if name.endswith("/METADATA")))
         if data is None:
-            return 404, {}, b""
+            return 403 if path.startswith("/whl/") else 404, {}, b""
         headers = {"Accept-Ranges": "bytes"} if index.ranges else {}
         if not wanted:
             return 200, headers, data

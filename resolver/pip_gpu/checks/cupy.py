@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
+from pip_gpu import shell
 from pip_gpu.building.helpers import HELPERS
 from pip_gpu.checks.causes import Finding
 from pip_gpu.checks.libraries import is_on_system, toolkit_root
@@ -25,7 +26,7 @@ def examine(dist: Distribution, build: Build, state: InstalledState, has_librari
     reads_path = dist.version.major < _FINDS_WHEELS or state.runtime_of(build).source != "wheels"
     if reads_path and toolkit and path and toolkit.path == path and toolkit.version[0] != build.cuda[0]:
         evidence = f"CUDA_PATH names toolkit {dotted(toolkit.version)}, and {dist} is for CUDA {build.cuda[0]}."
-        yield Finding("library-conflict", evidence, "unset CUDA_PATH")
+        yield Finding("library-conflict", evidence, shell.unset("CUDA_PATH"))
 
 
 def _not_found(dist: Distribution, build: Build, state: InstalledState) -> Iterator[str]:

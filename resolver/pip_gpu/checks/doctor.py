@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from pip_gpu import shell
 from pip_gpu.checks import cupy, libraries, packages
 from pip_gpu.checks.candidates import installed_build, installed_candidate, installed_frameworks
 from pip_gpu.checks.causes import Cause, Finding
@@ -26,11 +26,11 @@ from pip_gpu.environment.state import InstalledState
 from pip_gpu.machines.model import Problem
 
 _MACHINE = {  # for each problem, its cause and the command that helps
-    "driver-mismatch": ("driver-library-mismatch", "sudo reboot"),
-    "driver-unresponsive": ("driver-not-loaded", "sudo reboot"),
+    "driver-mismatch": ("driver-library-mismatch", shell.reboot()),
+    "driver-unresponsive": ("driver-not-loaded", shell.reboot()),
     "no-driver": ("driver-not-loaded", "nvidia-smi"),
     "no-gpu-access": ("driver-not-loaded", "docker run --gpus all IMAGE"),
-    "gpus-hidden": ("driver-not-loaded", "unset CUDA_VISIBLE_DEVICES"),
+    "gpus-hidden": ("driver-not-loaded", shell.unset("CUDA_VISIBLE_DEVICES")),
 }
 _OWN_WAYS = {"cupy": cupy.examine}  # the frameworks that look for their libraries in ways of their own
 
@@ -76,7 +76,7 @@ def examine(state: InstalledState, environment: Environment, target_flags: Seque
     ]
     mended = {**frameworks, **{dist.name: dist for dist in at_fault}}
     repair = tuple(f"{name}=={dist.version.public}" for name, dist in mended.items()) if by_install else ()
-    install = shlex.join(["pip-gpu", "install", *repair, "--retarget", *target_flags])
+    install = shell.join(["pip-gpu", "install", *repair, "--retarget", *target_flags])
     causes = [finding.with_fix(install) for finding in sorted(dict.fromkeys(findings), key=lambda f: bool(f.command))]
     features = features_of(state, environment) if frameworks or extensions else {}
     return Checkup((*_machine_causes(state), *causes), frameworks, repair, tuple(extensions), features)

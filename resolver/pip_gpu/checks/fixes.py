@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import shlex
 from typing import NamedTuple
 
 from packaging.specifiers import SpecifierSet
 
+from pip_gpu import shell
 from pip_gpu.checks.culprits import Culprit
 from pip_gpu.checks.log_facts import Facts
 from pip_gpu.cuda import Numbers, dotted
@@ -124,4 +124,4 @@ class FixPlanner(NamedTuple):
 
 
 def _command(lines: list[RequirementLine], toolkit: Numbers) -> str:
-    return shlex.join(["pip-gpu", "install", *map(str, lines), *(["--toolkit", dotted(toolkit)] if toolkit else [])])
+    return shell.join(["pip-gpu", "install", *map(str, lines), *(["--toolkit", dotted(toolkit)] if toolkit else [])])

@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from pip_gpu import shell
 from pip_gpu.checks.causes import Finding
 from pip_gpu.cuda import numbers
 from pip_gpu.environment.distributions import Distribution
@@ -98,7 +99,7 @@ def _shadowing(folder: str, older: list[tuple[str, Distribution]], prefix: Path)
         command = f"export LD_LIBRARY_PATH={shlex.quote(rest)}" if rest else "unset LD_LIBRARY_PATH"
     else:
         through = "conda"
-        command = f"conda remove -p {shlex.quote(str(prefix))} {_conda_owner(prefix, name)}"
+        command = shell.join(["conda", "remove", "-p", str(prefix), _conda_owner(prefix, name)])
     more = f", and {len(older) - 1} more" if len(older) > 1 else ""
     evidence = f"{os.path.realpath(Path(folder, name))} is loaded through {through} in place of {dist}{more}."
     return Finding("library-conflict", evidence, command)

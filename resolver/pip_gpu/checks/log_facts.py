@@ -12,8 +12,8 @@ from packaging.version import InvalidVersion, Version
 
 from pip_gpu.cuda import Code, Numbers, from_api_version, parse_arch, parse_arch_flags
 from pip_gpu.machines import names
-from pip_gpu.machines.model import Gpu
-from pip_gpu.machines.pasted import read_pasted
+from pip_gpu.machines.model import Description, Gpu, Host
+from pip_gpu.machines.pasted import read_pasted, streams
 from pip_gpu.matrix.model import Matrix
 
 _GPU_NAME = re.compile(
@@ -73,10 +73,15 @@ class Facts:
     requested: str  # the distribution that an installer was building, or could not find
 
 
+def _completeness(machine: Description) -> tuple[bool, ...]:
+    return bool(machine.host.driver or machine.host.cuda), bool(machine.host.gpus), bool(machine.platform)
+
+
 def read_facts(log: str, matrix: Matrix) -> Facts:
     """Pick the facts out of a log and of any reports that are pasted in it."""
     flat = " ".join(log.split())
-    pasted = read_pasted(log)
+    machines = [machine for stream in streams(log) for machine in read_pasted(stream)]
+    pasted = max(machines, key=_completeness, default=Description(Host()))
     windows = pasted.platform == "windows-x86_64" or bool(re.search(r"\b[A-Z]:\\|\.dll\b", log))
     driver, cuda = pasted.host.driver, pasted.host.cuda
     if found := re.search(r"found version (\d{4,5})\b", flat):

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Sequence
-from dataclasses import fields
 from types import ModuleType
 from typing import Any, NoReturn
 
 from pip_gpu.errors import UsageError
-from pip_gpu.inputs.options import Options
+from pip_gpu.inputs.options import NAMES
 
 
 class Parser(argparse.ArgumentParser):
@@ -56,7 +55,7 @@ def parse(name: str, command: ModuleType, argv: Sequence[str]) -> argparse.Names
 
 def given(args: argparse.Namespace) -> dict[str, Any]:
     """The options among the arguments. One that was not given is None."""
-    return {field.name: getattr(args, field.name, None) for field in fields(Options)}
+    return {name: getattr(args, name, None) for name in NAMES}
 
 
 class _Group:

@@ -25,7 +25,7 @@ _LABEL_WIDTH = 10
 _PROGRESS_AFTER = 0.7  # seconds
 _COLOURS = {"passed": 32, "failed": 31, "error": 31, "skipped": 33, "warning": 33}
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_COMMAND = re.compile(r"(Run: |pip-gpu |python |pip |export |unset |conda )")
+_COMMAND = re.compile(r"(Run: |pip-gpu |python |pip |export |unset |set |conda )")
 
 
 class OutputFailed(Exception):

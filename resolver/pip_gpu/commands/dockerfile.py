@@ -10,10 +10,12 @@ from pip_gpu.errors import NetworkError, UsageError
 from pip_gpu.inputs.options import Options
 from pip_gpu.locking.conflicts import UnobtainableRequirement
 from pip_gpu.locking.solvers import uses_uv
+from pip_gpu.machines import spellings
 from pip_gpu.machines.model import Target
 from pip_gpu.machines.target import single_target
-from pip_gpu.outputs.dockerfile import Dockerfile, python_of_image
+from pip_gpu.outputs.dockerfile import Dockerfile
 from pip_gpu.outputs.export import Export
+from pip_gpu.outputs.images import check_serves_jetson, glibc_of_image, jetpack_image, python_of_image
 from pip_gpu.outputs.requirements import save
 from pip_gpu.reporter import Reporter
 
@@ -25,7 +27,13 @@ def write_dockerfile(words: Sequence[str], options: Options, reporter: Reporter)
     exporter = Exporter.open(words, options, reporter)
     file = Dockerfile(options.output, options.base, options.step)
     target = single_target(exporter.machines(linux_only=not options.platform))
-    if not options.glibc and (glibc := file.glibc(str(target.python))):
+    if jetpack := jetpack_image(target):
+        if not options.base and not options.step:
+            return write_dockerfile(words, _on_jetpack(options, jetpack), reporter)
+        check_serves_jetson(options.base, jetpack)
+    # The machines' own glibc has no part in a container.
+    has_image = options.base or not options.step
+    if has_image and not options.glibc and (glibc := glibc_of_image(options.base, str(target.python))):
         target = replace(target, glibc=glibc, glibc_assumed=False)
     if not (target.platform or "").startswith("linux") or target.vendor == "apple":
         raise UsageError(
@@ -37,6 +45,16 @@ def write_dockerfile(words: Sequence[str], options: Options, reporter: Reporter)
     if options.output:
         save(options.output, export.text)
     return export
+
+
+def _on_jetpack(options: Options, image: str) -> Options:
+    python = python_of_image(image)
+    if options.python_version and str(spellings.python(options.python_version, None)) != python:
+        raise UsageError(
+            f"This Jetson needs JetPack's image, {image}, which has Python {python}.",
+            "Leave out --python-version, or name an image with JetPack and that Python with --base.",
+        )
+    return replace(options, base=image)
 
 
 def _contents(exporter: Exporter, target: Target, pins: Pins) -> Contents:

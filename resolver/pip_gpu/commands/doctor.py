@@ -36,7 +36,8 @@ def doctor(options: Options, reporter: Reporter) -> Examination:
 def examine_environment(state: InstalledState, environment: Environment, options: Options) -> Checkup:
     """The command in its fixes names the same environment and the same target."""
     flags = ["--python", str(environment.executable)]
-    for flag, values in (("--gpu", options.gpu), ("--driver", [options.driver]), ("--machine", options.machine)):
+    driver = "" if options.machine and "driver" in options.fallbacks else options.driver
+    for flag, values in (("--gpu", options.gpu), ("--driver", [driver]), ("--machine", options.machine)):
         flags += [word for value in values if value for word in (flag, value)]
     return examine(state, environment, flags)
 

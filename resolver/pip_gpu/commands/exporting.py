@@ -17,13 +17,17 @@ from pip_gpu.commands.sources import named_sources, open_locker, read_online, wi
 from pip_gpu.environment.interpreter import Environment
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.errors import InstallerError, NetworkError, PipGpuError, UsageError
+from pip_gpu.index.extension_sources import ExtensionSources
 from pip_gpu.index.listings import Index
+from pip_gpu.index.torch_index import TorchIndex
 from pip_gpu.index.working import WorkingSources
 from pip_gpu.inputs.options import Options
 from pip_gpu.inputs.request import Request
 from pip_gpu.inputs.requirements_files import WrittenRequest
+from pip_gpu.locking.catalogue import Catalogue
 from pip_gpu.locking.conflicts import UnobtainableRequirement
 from pip_gpu.locking.model import Lock
+from pip_gpu.locking.packages import with_addresses
 from pip_gpu.locking.solvers import uses_uv
 from pip_gpu.machines.model import Description, Target
 from pip_gpu.matrix.load import load_matrix
@@ -105,11 +109,24 @@ class Exporter:
         given = selection_input(self._request(target), InstalledState(target, self.matrix))
         goal = read_goal(given)
         if not uses_uv(target) or not (names_sources or goal.others or goal.named):
-            return Contents(self.offline(target, pins))
+            return Contents(self._with_addresses(self.offline(target, pins)))
         try:
             return Contents(self._lock(target, pins))
         except (NetworkError, UnobtainableRequirement) as error:
             return self.frameworks_only(target, pins, error)
+
+    def _with_addresses(self, lock: Lock) -> Lock:
+        """Look up the builds that only an address can name, as far as PyTorch's index answers."""
+        builds = [choice.build for choice in lock.plan.choices if choice.build.needs_address]
+        if not builds:
+            return lock
+        torch_index = TorchIndex(
+            offline_torch_index(self.written, self.options, self.matrix), self.index, self.reporter
+        )
+        no_extensions = ExtensionSources((), False, self.index, self.reporter)
+        catalogue = Catalogue(self.index, torch_index, no_extensions, lock.plan.target)
+        found = (catalogue.on_torch_index(build.name, build.labelled_version, unlabelled=True) for build in builds)
+        return replace(lock, plan=with_addresses(lock.plan, {file.project: file for file in found if file}))
 
     def check_fit(self, target: Target) -> None:
         """Raises NoFitError where nothing fits. The sources are asked only about what the matrix does not know."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any
 
 from packaging.requirements import Requirement
 
+from pip_gpu import shell
 from pip_gpu.building.helpers import is_helper
 from pip_gpu.building.source import Builder
 from pip_gpu.checks.extensions import installed_extensions
@@ -283,4 +283,4 @@ def _same_in_a_venv(words: Sequence[str], options: Options) -> str:
     command = ["pip-gpu", "install", *words]
     for flag, paths in (("-r", options.requirement), ("-e", options.editable)):
         command += [word for path in paths for word in (flag, path)]
-    return shlex.join([*command, "--venv", ".venv"])
+    return shell.join([*command, "--venv", ".venv"])

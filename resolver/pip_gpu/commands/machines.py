@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,22 +22,36 @@ def find_environment(options: Options) -> Environment:
     """The environment that the options mean. A --venv that does not exist yet is described as it would be."""
     if options.venv and (existing := interpreter_in(Path(os.path.abspath(options.venv)))):
         return inspect_interpreter(existing)
-    executable = locate(options.python) if options.python else active_interpreter()
+    if options.python:
+        environment = _named_environment(options.python)
+        return environment.emptied() if options.venv else environment
+    executable = active_interpreter()
     environment = inspect_interpreter(executable or Path(sys.executable))
-    if options.venv and not options.python:
-        environment = _with_version(environment, options.python_version)
+    if options.venv and options.python_version:
+        environment = _with_version(options.python_version, environment)
     return environment.emptied() if options.venv or not executable else environment
 
 
-def _with_version(environment: Environment, version: str) -> Environment:
-    """The interpreter for a new --venv, where --python-version asks for another than this one."""
-    wanted = str(spellings.python(version, None) if version else environment.python)
-    return environment if wanted == str(environment.python) else inspect_interpreter(locate(wanted))
+def _named_environment(python: str) -> Environment:
+    """--python takes a version too."""
+    if re.fullmatch(r"[23]\.[0-9]+t?", python) and not os.path.exists(python):
+        return _with_version(python)
+    return inspect_interpreter(locate(python))
+
+
+def _with_version(version: str, at_hand: Environment | None = None) -> Environment:
+    """An interpreter of that version: the one at hand if it will do."""
+    wanted = spellings.python(version, None)
+    if at_hand and str(at_hand.python) == str(wanted):
+        return at_hand
+    from pip_gpu.environment.pythons import find_python
+
+    return find_python(wanted)
 
 
 def overrides_of(options: Options) -> Overrides:
     """The facts that the options state for every machine."""
-    return Overrides(options.driver, options.platform, options.python_version, options.glibc)
+    return Overrides(options.driver, options.platform, options.python_version, options.glibc, options.fallbacks)
 
 
 def describe_machines(

@@ -51,7 +51,9 @@ def _described_machines(options: Options, target: Target) -> list[tuple[str, lis
     """Only those in the target, which may be one group of a fleet."""
     labels = {host.label.rpartition(" (")[0] or host.label for host in target.hosts}
     gpus, files = labels & set(options.gpu), labels - set(options.gpu)
-    return [("--gpu", sorted(gpus)), ("--machine", _machine_files(sorted(files))), ("--driver", [options.driver])]
+    is_for_all = all(("driver", "--driver") in host.found_by for host in target.hosts)
+    drivers = [options.driver] if is_for_all else []
+    return [("--gpu", sorted(gpus)), ("--machine", _machine_files(sorted(files))), ("--driver", drivers)]
 
 
 def _detected_machine(target: Target) -> list[tuple[str, list[str]]]:

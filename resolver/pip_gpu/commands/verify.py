@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from packaging.utils import canonicalize_name
 
+from pip_gpu import shell
 from pip_gpu.checks.causes import Cause, Finding, usual
 from pip_gpu.checks.devices import CPU_ONLY, Devices, devices_for
 from pip_gpu.checks.diagnose import LocalMachine, diagnose, read_symptoms
@@ -120,7 +120,7 @@ def _cause_of(check: Check, matrix: Matrix, environment: Environment, checkup: C
         return Cause(check.cause, evidence, check.detail)
     missing = re.search(r"(\S+): cannot open shared object", check.detail)
     if check.cause != "system-library":
-        command = shlex.join(["pip-gpu", "install", check.package, "--python", str(environment.executable)])
+        command = shell.join(["pip-gpu", "install", check.package, "--python", str(environment.executable)])
         return Finding(check.cause, evidence).with_fix(command)
     if missing and (package := matrix.system_package(missing[1])):
         return Finding(check.cause, evidence, f"apt-get install {package}").with_fix("")

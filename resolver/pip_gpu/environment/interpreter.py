@@ -79,9 +79,9 @@ def is_tool_environment(prefix: Path) -> bool:
 
 
 def locate(python: str) -> Path:
-    """Read a --python value: an interpreter, its environment's folder, a command, or a version."""
+    """Read a --python value: an interpreter, its environment's folder, or a command."""
     path = Path(os.path.expanduser(python))
-    found = interpreter_in(path) if os.path.isdir(path) else shutil.which(path) or shutil.which(f"python{python}")
+    found = interpreter_in(path) if os.path.isdir(path) else shutil.which(str(path)) or shutil.which(f"python{python}")
     if not found and not os.path.isfile(path):
         raise UsageError(f"There is no Python interpreter at {python}.", "Give --python the path of one.")
     return Path(os.path.abspath(found or path))

@@ -58,6 +58,8 @@ class InstalledState:
         release = dist.name, Version(dist.version.public), dist.version.local or ""
         builds = self.matrix.builds(self.framework_of(dist), self.target.platform or "")
         own = [build for build in builds if (build.name, build.version, build.backend) == (*release[:2], INSTALLED)]
+        unlabelled = (build for build in builds if build.needs_address and build.full_version == str(dist.version))
+        own = own or [build for build in unlabelled if build.cuda and build.cuda == _declared_cuda(dist)]
         return own or [build for build in builds if (build.name, build.version, build.backend) == release]
 
     def cuda_major(self, build: Build) -> int:
@@ -198,10 +200,14 @@ def _with_true_row(state: InstalledState, dist: Distribution) -> InstalledState:
     return replace(state, matrix=state.matrix.with_rows(dist.name, row))
 
 
-def _is_as_its_row_says(dist: Distribution, build: Build, framework: Framework) -> bool:
+def _declared_cuda(dist: Distribution) -> Numbers | None:
     from pip_gpu.binaries.cuda_version import declared_cuda
 
-    declared = declared_cuda(read_if_present(dist.root / dist.name / "version.py"))
+    return declared_cuda(read_if_present(dist.root / dist.name / "version.py"))
+
+
+def _is_as_its_row_says(dist: Distribution, build: Build, framework: Framework) -> bool:
+    declared = _declared_cuda(dist)
     if declared is None:
         return True
     return declared[:1] == build.cuda[:1] if framework.follows else declared == build.cuda

@@ -32,7 +32,8 @@ _UV_KEPT = (
 
 
 @cache
-def _uv_program() -> str:
+def uv_program() -> str:
+    """The path of the uv that came with pip-gpu, or else of any."""
     try:
         from uv import find_uv_bin
 
@@ -55,6 +56,13 @@ def _find_links(sources: Sources, folders: Sequence[Path]) -> list[str]:
     return [url for url in urls if not (path := local_path(url)) or path.exists()]
 
 
+def _as_uv_location(url: str) -> str:
+    """In a URL, uv takes the server `localhost` of a share for no server at all."""
+    if url.startswith("file://localhost/") and "," not in (path := str(local_path(url))):
+        return path
+    return url.replace(",", "%2C")
+
+
 class Invocation(NamedTuple):
     """A command line, and the variables to run it with."""
 
@@ -72,7 +80,7 @@ def uv_command(sources: Sources, *arguments: str | Path, folders: Sequence[Path]
     settings = {
         "UV_INDEX_URL": sources.index_url and as_url(sources.index_url),
         "UV_EXTRA_INDEX_URL": " ".join(map(as_url, sources.extra_index_urls)),
-        "UV_FIND_LINKS": ",".join(url.replace(",", "%2C") for url in _find_links(sources, folders)),
+        "UV_FIND_LINKS": ",".join(map(_as_uv_location, _find_links(sources, folders))),
         "UV_INDEX_STRATEGY": "unsafe-best-match",  # pip's way: the best version among all indexes
         "UV_EXCLUDE_NEWER": sources.cutoff and sources.cutoff.moment.isoformat(timespec="seconds"),
         "UV_NO_CACHE": _switch(sources.no_cache or not _uv_cache_is_writable()),
@@ -81,7 +89,7 @@ def uv_command(sources: Sources, *arguments: str | Path, folders: Sequence[Path]
         "PYTHONDONTWRITEBYTECODE": "1",
         **_uv_network_settings(sources),
     }
-    command = [_uv_program(), "--no-config", "--color=never", "--no-progress", *map(str, arguments)]
+    command = [uv_program(), "--no-config", "--color=never", "--no-progress", *map(str, arguments)]
     return Invocation(command, {**env, **_given(settings)})
 
 

@@ -69,11 +69,16 @@ class Options:
     quiet: bool = False
     verbose: bool = False
 
+    # Not an option: the facts that a weaker layer gave than the one which named the machines.
+    fallbacks: tuple[str, ...] = ()
 
-_DEFAULTS = {field.name: field.default for field in fields(Options)}
+
+_DEFAULTS = {field.name: field.default for field in fields(Options) if field.name != "fallbacks"}
+NAMES = tuple(_DEFAULTS)
 _PATHS = ("output", "machine", "matrix", "venv", "requirement", "constraint", "find_links", "extension_index", "cert")
 # Options that answer the same question. Setting one drops the values that weaker layers gave to either.
 _ALTERNATIVES = (("gpu", "machine"), ("python", "venv"))
+_MACHINE_FACTS = ("driver", "platform", "glibc")
 _MENTIONS_PIP_GPU = re.compile(r"tool[\s\"'.]+pip-gpu|(?m:^\s*pip-gpu\s*[.=])")
 _BOOLEANS = {**dict.fromkeys(("1", "true", "yes", "on"), True), **dict.fromkeys(("0", "false", "no", "off"), False)}
 
@@ -81,12 +86,16 @@ _BOOLEANS = {**dict.fromkeys(("1", "true", "yes", "on"), True), **dict.fromkeys(
 def load_options(given: Mapping[str, Any]) -> Options:
     """Merge pyproject.toml, the variables and the flags in `given`, where None means that a flag was not given."""
     merged: dict[str, Any] = {}
+    fallbacks: set[str] = set()
     for layer in (_from_pyproject(), _from_variables(), _checked(given, _flag_name)):
         for alternatives in _ALTERNATIVES:
             if any(key in layer for key in alternatives):
                 merged = {key: value for key, value in merged.items() if key not in alternatives}
+        if "gpu" in layer or "machine" in layer:
+            fallbacks = set(_MACHINE_FACTS) & merged.keys()
+        fallbacks -= layer.keys()
         merged.update(layer)
-    options = Options(**merged)
+    options = Options(**merged, fallbacks=tuple(sorted(fallbacks)))
     if options.installer not in ("auto", "pip", "uv"):
         raise UsageError(f"Unknown installer {options.installer!r}.", "Choose auto, pip or uv.")
     return options

@@ -50,10 +50,13 @@ class Catalogue:
         """A release's files in the sources that the target can install, best first."""
         return self.usable(self.index.files(name, version))
 
-    def on_torch_index(self, name: str, version: Version) -> File | None:
-        """The target's wheel of a labelled build, on the page of its backend."""
+    def on_torch_index(self, name: str, version: Version, unlabelled: bool = False) -> File | None:
+        """The target's wheel on the page of the backend that `version` has as its label, which the wheel may lack."""
         files = self.torch_index.files(name, version.local) if version.local else []
-        return best_wheel([file for file in files if file.version == version], self._ranks)
+        for wanted in (version, Version(version.public)) if unlabelled else (version,):
+            if wheel := best_wheel([file for file in files if file.version == wanted], self._ranks):
+                return wheel
+        return None
 
     def newest_on_torch_index(self, name: str, specifier: SpecifierSet, backend: str) -> File | None:
         """The target's newest wheel of one of torch's own dependencies, such as its Triton for ROCm."""
@@ -102,7 +105,7 @@ class Catalogue:
             may_build = not has_wheels and not self.index.sources.refuses_source(build.name)
             if (file.tags or may_build) and (asked.pinned or not file.yanked):
                 return Location(file, outside=False)
-        file = None if framework.extension else self.on_torch_index(build.name, version)
+        file = None if framework.extension else self.on_torch_index(build.name, version, build.row.unlabelled)
         return Location(file, outside=True) if file else None
 
     def absent(self, selection: Selection) -> list[Incompatibility]:
@@ -135,7 +138,7 @@ class Catalogue:
             return Unavailable("is what is installed, and is to be replaced")
         if build.backend and not self.torch_index.root:
             return TORCH_INDEX_IS_OFF
-        if build.backend and not self.torch_index.in_use:
+        if build.backend and self.torch_index.warning:
             return Unavailable("is on PyTorch's index only, which did not answer")
         return Unavailable(
             "is not in the --find-links locations" if self.index.sources.no_index else "is not on the index"

@@ -23,7 +23,7 @@ from pip_gpu.locking.departures import departures
 from pip_gpu.locking.extension_wheels import ExtensionWheels
 from pip_gpu.locking.model import Lock
 from pip_gpu.locking.newest import with_newest_named
-from pip_gpu.locking.packages import locked_packages
+from pip_gpu.locking.packages import locked_packages, with_addresses
 from pip_gpu.locking.pinning import preferences
 from pip_gpu.locking.requested import requested_versions, why_not_newer
 from pip_gpu.locking.rounds import MAX_ROUNDS, Outcome, Rounds
@@ -70,12 +70,15 @@ class Locker:
                 if self._index.down == down:  # otherwise a source was found to be down, which may have been the cause
                     raise self._with_failed_sources(error) from None
 
+    def _about_sources(self) -> list[str]:
+        return list(filter(None, (*self._index.warnings, self._torch_index.warning, *self._extension_sources.warnings)))
+
     def _with_failed_sources(self, error: PipGpuError) -> PipGpuError:
         """Without the main index, nothing can be said about what fits."""
         index = self._index
         if index.failures and index.main in index.failures:
             return index.failures[index.main]
-        warnings = [*index.warnings, *self._extension_sources.warnings]
+        warnings = self._about_sources()
         return type(error)("\n".join([error.message, *warnings]), error.hint, **error.details) if warnings else error
 
     def _lock(self, given: SelectionInput) -> Lock:
@@ -136,10 +139,9 @@ class Locker:
         in_lock = {name for one in packages for name in (one.name, selection.given.matrix.family(one.name))}
         absent = selection.given.request.accepted - in_lock - self._state.distributions.keys()
         idle = (f"--accept {name} names no package of this install." for name in sorted(absent))
-        about_sources = (*self._index.warnings, self._torch_index.warning, *self._extension_sources.warnings)
         plan = replace(
             plan,
-            warnings=tuple(filter(None, (*plan.warnings, *about_sources, *outcome.warnings, *unknown, *idle))),
+            warnings=(*plan.warnings, *self._about_sources(), *outcome.warnings, *unknown, *idle),
             departures=(
                 *departures(plan, selection, bool(self._torch_index.root)),
                 *resolution.notes,
@@ -147,6 +149,7 @@ class Locker:
             ),
             requested=requested_versions(plan, solution),
         )
+        plan = with_addresses(plan, {package.name: package.files[0] for package in packages if package.files})
         return Lock(plan, packages, tuple(one.name for one in solution.packages if one.stub and one.stub.is_alias))
 
     def _no_fit_error(self, selection: Selection) -> NoFitError:
@@ -177,17 +180,17 @@ class Locker:
 
 
 def _rebuilt(selection: Selection) -> list[str]:
-    """The chosen extensions of which another build is installed, perhaps under the very same version."""
+    """The chosen packages of which another build is installed, perhaps under the very same version."""
 
     def differs(choice: Choice) -> bool:
+        if not choice.candidate.is_extension:
+            return choice.build.needs_address and not selection.is_on_disk(choice)
         installed = selection.given.installed.get(choice.build.name)
         builds = selection.rankings[choice.build.framework].builds
         present = next((one for one in builds if installed and one.labelled_version == installed.version), None)
         return bool(present and _substance(present) != _substance(choice.build))
 
-    return [
-        choice.build.name for choice in selection.choices or () if choice.candidate.is_extension and differs(choice)
-    ]
+    return [choice.build.name for choice in selection.choices or () if differs(choice)]
 
 
 def _substance(build: Build) -> tuple[object, ...]:

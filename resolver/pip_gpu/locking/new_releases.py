@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from packaging.version import Version
@@ -49,7 +50,7 @@ class NewReleases:
         assert location
         row = self._measure(location.file, matrix.frameworks[build.framework], matrix)
         if row and (row.sass or row.ptx):
-            return row._replace(python=build.pythons)
+            return row._replace(python=build.pythons, backends=(build.backend,))
         return Row(
             evidence="documented",
             source="index",
@@ -115,12 +116,17 @@ class NewReleases:
         asked = selection.goal.frameworks[framework.name]
         builds = selection.given.matrix.builds(framework, self._platform)
         known = {(build.name, build.full_version) for build in builds}
+        alike: set[str] = set()
+        if self._catalogue.index.sources.no_index or (asked.url and not re.search(r"/cu[0-9]+/", asked.url)):
+            # Away from PyTorch's index, only its content tells an unlabelled CUDA wheel from the CPU's.
+            alike = {build.full_version for build in builds if build.needs_address}
+            known -= {(framework.name, version) for version in alike}
         newest = max((build.version for build in builds), default=Version("0"))
         unknown: dict[Version, list[File]] = {}
         for file in files:
             version = file.version
             in_own_folder = version.local and not on_torch_index  # the user put it there, however old it is
-            is_recent = asked.pinned or in_own_folder or Version(version.public) >= newest
+            is_recent = asked.pinned or in_own_folder or str(version) in alike or Version(version.public) >= newest
             if is_recent and not file.yanked and (file.project, str(version)) not in known:
                 unknown.setdefault(version, []).append(file)
         releases = [self._readable(unknown[version], framework, asked) for version in sorted(unknown)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -18,6 +18,7 @@ from pip_gpu.inputs.request import Request
 from pip_gpu.locking.catalogue import Catalogue
 from pip_gpu.locking.model import LockedPackage
 from pip_gpu.locking.solvers import ResolvedPackage, Solution
+from pip_gpu.selection.model import Plan
 
 _PARALLEL = 8
 
@@ -88,3 +89,15 @@ def _is_same(line: RequirementLine, name: str, printed: RequirementLine) -> bool
         return re.split(r"[#@]", strip_credentials(url))[0].rstrip("/")
 
     return line.name == name != "" or place(line.url) == place(printed.url)
+
+
+def with_addresses(plan: Plan, files: Mapping[str, File]) -> Plan:
+    """The plan with the URL of each build that a version alone would not tell from the main index's."""
+    pins, choices = list(plan.pins), list(plan.choices)
+    for place, choice in enumerate(choices):
+        build = choice.build
+        if build.needs_address and (file := files.get(build.name)):
+            url = pins[place].url or (f"{file.url}#sha256={file.sha256}" if file.sha256 else file.url)
+            pins[place] = replace(pins[place], url=url)
+            choices[place] = choice._replace(build=build._replace(row=build.row._replace(url=url)))
+    return replace(plan, pins=tuple(pins), choices=tuple(choices))

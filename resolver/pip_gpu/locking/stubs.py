@@ -16,8 +16,9 @@ from packaging.version import Version
 
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.index.listings import File
-from pip_gpu.inputs.lines import parse_requirements
+from pip_gpu.inputs.lines import holding, parse_requirements
 from pip_gpu.locking.catalogue import Catalogue
+from pip_gpu.machines.tags import markers
 from pip_gpu.matrix.framework import Framework
 from pip_gpu.matrix.model import Matrix
 from pip_gpu.matrix.rows import Build
@@ -64,10 +65,13 @@ def file_stubs(file: File, backend: str, catalogue: Catalogue) -> Iterator[Stub]
     """One for a wheel outside the sources, and for each of its dependencies that only PyTorch's index has."""
     requires = catalogue.read_metadata(file).requires
     yield Stub(file.project, file.version, requires, file)
-    for need in parse_requirements(requires):
+    for need in holding(parse_requirements(requires), markers(catalogue.target), ()) if backend else ():
         name = canonicalize_name(need.name)
-        found = _ONLY_ON_TORCH_INDEX.fullmatch(name) and catalogue.newest_on_torch_index(name, need.specifier, backend)
-        if found:
+        # The main index has no Triton for aarch64 before 3.5.
+        is_only_there = _ONLY_ON_TORCH_INDEX.fullmatch(name) or (
+            name == "triton" and not catalogue.newest(name, need.specifier)
+        )
+        if is_only_there and (found := catalogue.newest_on_torch_index(name, need.specifier, backend)):
             yield from file_stubs(found, backend, catalogue)
 
 

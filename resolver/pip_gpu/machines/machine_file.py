@@ -12,10 +12,13 @@ from pip_gpu.errors import UsageError
 from pip_gpu.files import read_text
 from pip_gpu.machines import names, spellings
 from pip_gpu.machines.model import VENDORS, Description, Gpu, Host, Python, SystemToolkit
-from pip_gpu.machines.pasted import read_pasted
+from pip_gpu.machines.pasted import read_pasted, streams
+from pip_gpu.machines.target import cuda_of_driver, is_jetson
 from pip_gpu.matrix.model import Matrix
 
-_EXPECTED = "Give it the output of `pip-gpu detect --json`, nvidia-smi, collect_env or cupy.show_config()."
+_EXPECTED = "Give it the output of `pip-gpu detect --json`, nvidia-smi, deviceQuery, collect_env or cupy.show_config()."
+_JSON_START = re.compile(r"""(?m)(?:^[ \t]*|(?<=[}\]]),?[ \t]*)(?P<value>(?:\[\s*)?\{\s*")""")
+_OUR_FIELD = re.compile(r'"(schema|gpus|driver)"\s*:')  # a report may quote JSON of another kind
 _FACTS = ("gpus", "driver", "cuda")
 _FORWARD_COMPATIBILITY_NOTE = (
     "the text shows a later CUDA than its driver has: a forward-compatibility library, which may not work"
@@ -24,13 +27,17 @@ _FORWARD_COMPATIBILITY_NOTE = (
 
 def read_machine_file(path: str, matrix: Matrix) -> list[Description]:
     """Describe each machine in a --machine file. Its label is the path, with a number if there are several."""
-    text = read_text(path, "machine file")
+    saved: list[Description] = []
+    pasted: list[Description] = []
+    for stream in streams(read_text(path, "machine file")):
+        documents, rest = _from_json(stream, path)
+        saved += (_with_cuda(machine, matrix) for machine in documents)
+        pasted += (_from_text(machine, matrix) for machine in read_pasted(rest))
     # Notes on stderr, a prompt or a Markdown fence may have been saved around the JSON.
-    if start := re.search(r'(?m)^[ \t]*(\{)\s*"', text):
-        json_text = text[start.start(1) :]
-        machines = [_with_cuda(machine, matrix) for machine in _from_json(json_text, path)]
-    else:
-        machines = [_from_text(text, path, matrix)]
+    machines = saved + [one for one in pasted if one.host.gpus or (one.host.found_by and not saved)]
+    machines = [replace(one, platform=one.platform or names.platform_of(one.host.gpus)) for one in machines]
+    if not machines:
+        raise UsageError(f"The machine file {path} names no GPU and no driver.", _EXPECTED)
     if len(machines) == 1:
         return [_with_label(machines[0], path)]
     return [_with_label(machine, f"{path} ({number})") for number, machine in enumerate(machines, start=1)]
@@ -43,7 +50,7 @@ def _with_label(machine: Description, label: str) -> Description:
 def _cuda_of_driver(machine: Description, matrix: Matrix) -> Numbers | None:
     if not machine.host.driver:
         return None
-    return matrix.cuda_of_driver(machine.host.driver, machine.windows_numbering)
+    return cuda_of_driver(machine.host, machine.host.driver, machine.windows_numbering, matrix)
 
 
 def _with_cuda(machine: Description, matrix: Matrix) -> Description:
@@ -55,33 +62,34 @@ def _with_cuda(machine: Description, matrix: Matrix) -> Description:
     return replace(machine, host=replace(host, cuda=_cuda_of_driver(machine, matrix), found_by=found_by))
 
 
-def _from_text(text: str, path: str, matrix: Matrix) -> Description:
-    machine = read_pasted(text)
+def _from_text(machine: Description, matrix: Matrix) -> Description:
     host = machine.host
     found_by = {fact: "text" for fact in _FACTS if getattr(host, fact)}
-    if not found_by:
-        raise UsageError(f"The machine file {path} names no GPU and no driver.", _EXPECTED)
-    is_jetson = "nvgpu" in text  # Jetson drivers have a numbering of their own
-    if not is_jetson and (driver_cuda := _cuda_of_driver(machine, matrix)):
+    if driver_cuda := _cuda_of_driver(machine, matrix):
         if not host.cuda:
             host = replace(host, cuda=driver_cuda)
             found_by["cuda"] = "driver table"
-        elif matrix.released_between(driver_cuda, host.cuda):
+        elif matrix.released_between(driver_cuda, host.cuda) and not is_jetson(host):
             host = replace(host, cuda=driver_cuda, notes=(_FORWARD_COMPATIBILITY_NOTE,))
             found_by["cuda"] = "driver table"
     return replace(machine, host=replace(host, found_by=tuple(found_by.items())))
 
 
-def _from_json(text: str, path: str) -> list[Description]:
-    """Read the JSON object at the start of `text`. Anything wrong with it is reported as a UsageError."""
+def _from_json(text: str, path: str) -> tuple[list[Description], str]:
+    """The machines in every JSON object or array of a text, and the text around those."""
+    machines, around, end = [], [], 0
     try:
-        document, _ = json.JSONDecoder().raw_decode(text)
-        return _read_document(document)
+        while start := _JSON_START.search(text, end) if _OUR_FIELD.search(text, end) else None:
+            around.append(text[end : start.start()])
+            value, end = json.JSONDecoder().raw_decode(text, start.start("value"))
+            for document in value if isinstance(value, list) else [value]:
+                machines += _read_document(document)
+        return machines, "".join([*around, text[end:]])
     except KeyError as error:
         raise UsageError(f"The machine file {path} lacks the field {error}.", _EXPECTED) from None
     except UsageError as error:
         raise UsageError(f"In the machine file {path}: {error.message}", error.hint) from None
-    except (ValueError, TypeError, AttributeError, RecursionError) as error:
+    except (ValueError, TypeError, OverflowError, AttributeError, RecursionError) as error:
         raise UsageError(f"The machine file {path} is not what `detect --json` writes: {error}.", _EXPECTED) from None
 
 

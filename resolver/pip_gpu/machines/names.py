@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
@@ -11,6 +12,7 @@ from pip_gpu.errors import UsageError
 from pip_gpu.files import read_data
 from pip_gpu.machines.model import APPLE, Description, Gpu, Host
 
+_SPARK = (12, 1)  # the capability of the GB10
 # Words that people join to the model number, as in rtx3080ti.
 _GLUED = re.compile(r"^(nvidia|geforce|tesla|quadro|jetson|titan|gtx|rtx|gt(?=\d)|pro(?=\d))(?=.)")
 _GLUED_SUFFIX = re.compile(r"(?<=\d)(tisuper|ti|super|ada|nvl|sxm\d?|pcie)$")
@@ -18,12 +20,14 @@ _GLUED_SUFFIX = re.compile(r"(?<=\d)(tisuper|ti|super|ada|nvl|sxm\d?|pcie)$")
 _NOISE = re.compile(
     r"nvidia|geforce|tesla|ti|super|tisuper|laptop|mobile|gpu|with|max|q|design|generation|server|workstation|edition"
     r"|sxm\d?|pcie?|nvl\d*|hbm\d\w?|\d+gb?|gb|\d{1,2}[abcq]|dgxs|fhhl|ls|sff|nvgpu|d|v2|3e|ac|oem|lhr|ceo|pascal|pg\d+"
+    r"|embedded|gddr\dx?|cnx|hgx|boost|mac|se|le|active|passive|shared|maxq|oc|founders"
 )
 # How a typed word is shown. Any other word is shown in capitals.
 _SPELLING = {"nvidia": "", "geforce": "", "ti": "Ti", "quadro": "Quadro", "ada": "Ada", "tesla": ""}
 _CAPABILITY = re.compile(r"(?:sm|compute|cc)[_ -]?([0-9]{1,2})\.?([0-9])[af]?|([0-9]{1,2})\.([0-9])[af]?")
 # Model numbers with letters that do not change the chip: K40c, K20Xm, 4090D.
 _VARIANT = re.compile(r"^(k[0-9]+)[a-z]{1,2}$|^([45]090)d$")
+_ORACLE_SHAPE = re.compile(r"(?:bm|vm)\.gpu\.(\w+?)t?(?:-\w+)?\.[0-9]+")
 _AMD_TARGET = re.compile(r"(gfx[0-9]{1,2}[0-9a-f]{2})(:.*)?")
 _APPLE_NAME = re.compile(r"mps|apple([ -]?silicon)?|(apple[ -]?)?m[1-9]([ -]?(pro|max|ultra))?")
 _INTEL_NAME = re.compile(
@@ -80,7 +84,7 @@ def _candidates(name: str) -> list[Gpu]:
 def _significant(words: list[str]) -> frozenset[str]:
     """The words that tell one chip from another."""
     significant = frozenset(word for word in words if not _NOISE.fullmatch(word))
-    if significant == {"grid", "k520"}:  # a real card
+    if significant in ({"grid", "k520"}, {"grid", "k340"}):  # real cards
         return significant
     return significant - {"grid"}  # a virtual GPU is named GRID, followed by the name of the real one
 
@@ -100,7 +104,8 @@ def _completions(wanted: frozenset[str], partial_word: str) -> list[Gpu]:
 
 def _matches(wanted: frozenset[str], truncated: bool) -> list[Gpu]:
     """The GPUs with exactly these words. If there is none, or the name was truncated, those with more words too."""
-    wanted = frozenset(_VARIANT.sub(r"\1\2", word) for word in wanted)
+    listed = {word for words, _ in _known_gpus() for word in words}
+    wanted = frozenset(word if word in listed else _VARIANT.sub(r"\1\2", word) for word in wanted)
     if not wanted:
         return []
     exact = [gpu for words, gpu in _known_gpus() if words == wanted]
@@ -128,20 +133,48 @@ def parse_gpu(text: str) -> Description:
     if not text.isprintable():
         raise UsageError(f"The GPU name {text!r} has a control character.")
     spelled = text.strip().lower()
-    platform = None
     if match := _CAPABILITY.fullmatch(spelled):
         gpu = _by_capability(match, text)
     elif other := _other_vendor(spelled):
         gpu = other
     elif (instance := _cloud_instance(spelled)) is not None:
-        gpu, platform = _by_instance(instance, text)
+        gpu = _by_instance(instance, text)
     else:
         gpu = _by_name(text)
-    if gpu.vendor == "apple":
-        platform = "macos-arm64"
-    elif gpu.capability in JETSONS:
-        platform = "linux-aarch64"
-    return Description(Host((gpu,), label=text, found_by=(("gpus", "--gpu"),)), platform)
+    return Description(Host((gpu,), label=text, found_by=(("gpus", "--gpu"),)), platform_of([gpu]))
+
+
+def platform_of(gpus: Iterable[Gpu]) -> str | None:
+    """The platform of a machine that has these GPUs, if one of them exists on only one."""
+    arm_only = set(_data()["aarch64_only"])
+    for gpu in gpus:
+        if gpu.vendor == "apple":
+            return "macos-arm64"
+        names = {candidate.name for candidate in _candidates(gpu.name or "")}
+        if gpu.capability in (*JETSONS, _SPARK) or (names and names <= arm_only):
+            return "linux-aarch64"
+    return None
+
+
+def reported_gpu(name: str) -> Gpu:
+    """The GPU that a program has printed the name of. What the name does not tell is left unknown."""
+    name = name.strip()
+    spelled = name.lower()
+    if target := re.search(r"\b(gfx[0-9]{1,2}[0-9a-f]{2})\b", spelled):
+        return Gpu(name.partition("(gfx")[0].strip() or None, None, vendor="amd", gfx=target[1])
+    if re.search(r"\b(amd|radeon|instinct)\b", spelled):
+        known = _amd_by_name(spelled)
+        return Gpu(name, None, vendor="amd", gfx=known.gfx if known else "")
+    if re.match(r"intel\b", spelled):
+        return Gpu(name, None, vendor="intel")
+    return APPLE if spelled == "mps" else Gpu(name, capability_of(name))
+
+
+def jetson_cuda(driver: str) -> Numbers | None:
+    """The CUDA of a Jetson whose driver has a numbering of its own; None for any other."""
+    releases = {numbers(first): numbers(cuda) for first, cuda in table("jetson")["cuda_of_driver"].items()}
+    version = (*numbers(driver), 0)
+    return max((cuda for first, cuda in releases.items() if first[0] == version[0] and first <= version), default=None)
 
 
 def _by_capability(match: re.Match[str], text: str) -> Gpu:
@@ -173,24 +206,22 @@ def _amd_by_name(spelled: str) -> Gpu | None:
     return None
 
 
-def _cloud_instance(spelled: str) -> list[str] | None:
-    """The entry of gpus.toml for a cloud instance type, or None if this is not one."""
+def _cloud_instance(spelled: str) -> str | None:
+    """The GPU of a cloud instance type: empty if that varies, and None if this is not one."""
     if spelled.isalnum() and _candidates(spelled):  # a word that also names a GPU means the GPU
         return None
     instance_type = spelled.removeprefix("ml.")  # SageMaker's prefix
-    for pattern, instance in _data()["cloud"].items():
+    for pattern, name in _data()["cloud"].items():
         if re.fullmatch(pattern, instance_type):
-            return list(instance)
-    return None
+            return str(name)
+    shape = _ORACLE_SHAPE.fullmatch(spelled)
+    return shape[1].upper() if shape else None
 
 
-def _by_instance(instance: list[str], text: str) -> tuple[Gpu, str | None]:
-    """An instance type's entry has its GPU's name, and may have a platform. It is empty if the GPU varies."""
-    if not instance:
+def _by_instance(name: str, text: str) -> Gpu:
+    if not name:
         raise UsageError(f"The instance type {text} comes with several GPUs.", "Name the GPU, as in --gpu t4.")
-    name = instance[0]
-    platform = instance[1] if len(instance) > 1 else None
-    return Gpu(name, capability_of(name)), platform
+    return _amd_by_name(name.lower()) or _by_name(name)._replace(name=name)
 
 
 def _by_name(text: str) -> Gpu:

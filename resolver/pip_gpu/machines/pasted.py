@@ -1,199 +1,125 @@
-"""A machine as people paste it: nvidia-smi in any form, torch's collect_env, or cupy.show_config()."""
+"""Pasted text, which may have been through a log or a chat, as the reports of one or more machines."""
 
 from __future__ import annotations
 
-import csv
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 
-from pip_gpu.cuda import Numbers, from_api_version, numbers
-from pip_gpu.machines import names
-from pip_gpu.machines.model import Description, Gpu, Host, Python, SystemToolkit
-from pip_gpu.machines.probes import DRIVER_VERSION
+from pip_gpu.machines.csv_report import read_csv
+from pip_gpu.machines.model import Description, Host
+from pip_gpu.machines.report import read_report, stated_driver
 
 _MAX_LINE = 400
-_DECORATION = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\*\*|`")
+_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _QUOTING = re.compile(r"^(?:[\s>#\"']|[*-] |//)+")
-_DRIVER = re.compile(rf"(?i)(?<!cuda )(?:driver|kmd) version ?: ?({DRIVER_VERSION})(?![0-9])")
-_BANNER = re.compile(rf"NVIDIA-SMI ({DRIVER_VERSION})")
-_CUDA = re.compile(r"CUDA (?:UMD )?Version ?: ?([0-9]{1,2}\.[0-9])(?![0-9])")
-# A GPU's name in nvidia-smi's table, in `nvidia-smi -L`, and after a label, as in `nvidia-smi -q`.
-_TABLE_ROW = re.compile(r"^\| ?[0-9]{1,2} (\S.*?) ?(?<![A-Za-z])(On|Off|WDDM|TCC|MCDM|N/A) ?\|")
-_LISTED = re.compile(r"(?:^|: ?)GPU [0-9]+: (.+?)(?: \(UUID: .*)?$")
-_NAMED = re.compile(r"^(?:Product Name|Device [0-9]+ Name|GPU models and configuration) ?: ?(?!GPU [0-9])(.+)$")
-_STATED_CAPABILITY = re.compile(r"^Device [0-9]+ Compute Capability ?: ?([0-9]{1,2})\.?([0-9])$")
-_NO_NAME = re.compile(r"Could not collect|No CUDA|None|ERR!|Unknown Error", re.IGNORECASE)
-_BRANDED_NAME = re.compile(r"(NVIDIA|Tesla|GeForce|Quadro|TITAN|GRID) \w")
-_CAPABILITY = re.compile(r"[0-9]{1,2}\.[0-9]")
-_DRIVER_NUMBER = re.compile(DRIVER_VERSION)
-_PYTHON = re.compile(r"(?mi)^Python version ?: ?([23]\.[0-9]+)")
-_GLIBC = re.compile(r"glibc-?(2\.[0-9]+)")
+_TIME = r"[0-9]{1,2}:[0-9]{2}:[0-9]{2}(?:[.,][0-9]+)?(?:Z|[+-][0-9:]{4,5})?"
+_STAMP = rf"(?:[0-9]{{4}}[-/][0-9]{{2}}[-/][0-9]{{2}}[T ])?{_TIME}"
+# What CI and `docker build` put before each line.
+_LOG_PREFIX = re.compile(rf"[\s>]*(?:\[{_STAMP}\]|{_STAMP}(?=\s)|#[0-9]+ [0-9]+\.[0-9]+(?=\s)|(?:=> )+#)")
+# What says whose output a line is: that of `srun -l`, pdsh and clush; of mpirun and kubectl; and of docker compose.
+_LABEL = re.compile(
+    r"[\s>]*(?:(?!GPU|CUDA)([A-Za-z_.-]*[0-9][\w.-]*):(?:\s|$)|([\w.-]+):\s+(?=[|+{]|NVIDIA |Tesla )"
+    r"|\[([\w./,:-]+)\](?:<stdout>:|\s)|([\w.-]+) +\| )"
+)
+# The lines that a report has once, by the kind of report.
+_LANDMARKS = {
+    "table": re.compile(r"NVIDIA-SMI [0-9]"),
+    "query": re.compile(r"NVSMI LOG"),
+    "sample": re.compile(r"CUDA Device Query"),
+    "environment": re.compile(
+        r"^(PyTorch version|ComfyUI Version|CuPy Version|GPU models and configuration|OS(?= ?:))"
+    ),
+}
 
 
-def tidy(text: str) -> list[str]:
-    """Split pasted text into lines, without colour codes, Markdown, quote marks and extra spaces."""
-    return [_tidy_line(line) for line in text.splitlines()]
+def streams(text: str) -> list[str]:
+    """The text without the prefixes of its lines, once for each task or host whose lines are mixed in it."""
+    lines: dict[str, list[str]] = {}
+    for line in text.splitlines():
+        line = _COLOUR.sub("", line)
+        label = ""
+        for _ in range(3):  # as in a CI log of a docker build
+            if prefix := _LOG_PREFIX.match(line):
+                line = line[prefix.end() :]
+            elif not label and (prefix := _LABEL.match(line)):
+                label, line = next(filter(None, prefix.groups())), line[prefix.end() :]
+        lines.setdefault(label, []).append(line)
+    return ["\n".join(stream) for stream in lines.values()]
 
 
-def _tidy_line(line: str) -> str:
-    line = _DECORATION.sub("", line[:_MAX_LINE])
-    line = line.replace("…", "...")
-    line = _QUOTING.sub("", line)
-    return " ".join(line.split()).rstrip('"')
+def tidy(line: str) -> str:
+    """A line without Markdown, quote marks and extra spaces."""
+    line = re.sub(r"\*\*|`", "", line[:_MAX_LINE]).replace("…", "...")
+    return " ".join(_QUOTING.sub("", line).split()).rstrip('"')
 
 
-def read_pasted(text: str) -> Description:
-    """Describe the machine that a pasted report is about. Facts that the text does not state are None."""
-    lines = tidy(text)
-    report = "\n".join(lines)
-    gpus = _gpus(lines)
-    driver = _first(_DRIVER, report)
-    if not gpus:
-        gpus, csv_driver = _read_csv(text)
-        driver = driver or csv_driver
+@dataclass
+class _Report:
+    """The lines that one program printed, or several about one machine."""
 
-    banner = _first(_BANNER, report)
-    platform = _platform(report)
-    wsl = _is_wsl(report, banner, driver, platform)
-    if "nvgpu" in report:  # a Jetson
-        platform = "linux-aarch64"
-    elif wsl and not platform:
-        platform = "linux-x86_64"
-
-    host = Host(gpus, driver or banner, _cuda(report), wsl=wsl)
-    return Description(host, platform, _python(report, platform), _glibc(report), _toolkit(report))
+    kinds: set[str] = field(default_factory=set)
+    lines: list[str] = field(default_factory=list)
+    landmarks: set[str] = field(default_factory=set)
+    driver: str | None = None
 
 
-def _is_wsl(report: str, banner: str | None, driver: str | None, platform: str | None) -> bool:
-    if "microsoft-standard" in report:
-        return True
-    if not banner or not driver or platform == "windows-x86_64":
-        return False
-    # Under WSL, the banner shows the version of the Linux nvidia-smi beside the two-part version of a Windows driver.
-    return banner != driver and driver.count(".") == 1
-
-
-def _first(pattern: re.Pattern[str], text: str) -> str | None:
-    match = pattern.search(text)
-    return match[1] if match else None
-
-
-def _gpu(name: str) -> Gpu:
-    return Gpu(name.strip(), names.capability_of(name.strip()))
-
-
-def _gpus(lines: list[str]) -> tuple[Gpu, ...]:
-    """A paste may show the same GPUs in several forms. Use the form that identifies most of them."""
-    named: list[Gpu] = []
-    listed: list[Gpu] = []
-    in_table: list[Gpu] = []
-    for line in lines:
-        for gpus, pattern in ((named, _NAMED), (listed, _LISTED), (in_table, _TABLE_ROW)):
-            name = _first(pattern, line)
-            if name and not _NO_NAME.match(name):
-                gpus.append(_gpu(name))
-        # CuPy prints a device's capability on a line after its name.
-        if named and (match := _STATED_CAPABILITY.match(line)):
-            named[-1] = named[-1]._replace(capability=(int(match[1]), int(match[2])))
-    return tuple(max(named, listed, in_table, key=_completeness))
-
-
-def _completeness(gpus: list[Gpu]) -> tuple[int, int]:
-    identified = [gpu for gpu in gpus if gpu.capability]
-    return len(identified), len(gpus)
-
-
-def _read_csv(text: str) -> tuple[tuple[Gpu, ...], str | None]:
-    """The GPUs and the driver in the output of `nvidia-smi --query-gpu=... --format=csv`, with or without a header."""
-    gpus = []
-    driver = None
-    for columns, cells in _csv_rows(text):
-        row = dict(zip(columns, cells)) if len(cells) >= len(columns) else {}
-        version = _first_cell(_DRIVER_NUMBER, cells)
-        gpu = _gpu_under_header(row, cells) if columns else _gpu_without_header(cells)
-        # An unknown name counts as a GPU only if a driver version stands beside it.
-        if not (gpu.capability or (gpu.name and version)):
-            continue
-        gpus.append(gpu)
-        if not columns or row.get("driver_version"):
-            driver = driver or version
-    return tuple(gpus), driver
-
-
-def _csv_rows(text: str) -> Iterator[tuple[list[str], list[str]]]:
-    """For each line that is not a header: the columns of the last header before it, if any, and its cells."""
-    comma_separated = re.sub(r"[;\t]", ",", text).replace('"', "")
-    columns: list[str] = []
-    for line in tidy(comma_separated):
-        cells = [cell.strip() for cell in next(csv.reader([line]), [])]
-        titles = [re.sub(r"[ -]+", "_", cell.lower()) for cell in cells]
-        if {"name", "gpu_name", "compute_cap"} & set(titles):
-            columns = titles
+def read_pasted(text: str) -> list[Description]:
+    """The machines that one stream is about. Facts that it does not state are None."""
+    reports: list[_Report] = []
+    for report in _reports(list(map(tidy, text.splitlines()))):
+        if reports and _complement(reports[-1], report):
+            reports[-1].kinds |= report.kinds
+            reports[-1].lines += report.lines
         else:
-            yield columns, cells
+            reports.append(report)
+    rows = read_csv([tidy(re.sub(r"[;\t]", ",", line).replace('"', "")) for line in text.splitlines()])
+    return _with_rows([read_report(report.lines) for report in reports], rows)
 
 
-def _gpu_under_header(row: dict[str, str], cells: list[str]) -> Gpu:
-    """The capability column is trusted more than the name."""
-    name = row.get("name") or row.get("gpu_name") or _branded_name(cells)
-    stated = row.get("compute_cap", "")
-    if _CAPABILITY.fullmatch(stated):
-        return Gpu(name, numbers(stated))
-    if name:
-        return _gpu(name)
-    return Gpu(None, None)
+def _reports(lines: list[str]) -> Iterator[_Report]:
+    """A report ends where one of another kind begins, where one of its landmarks comes again, or its driver changes."""
+    report = _Report()
+    for line in lines:
+        found = ((kind, match[0]) for kind, pattern in _LANDMARKS.items() if (match := pattern.search(line)))
+        kind, landmark = next(found, ("", ""))
+        driver = stated_driver(line)
+        is_new = kind and (kind not in report.kinds or kind != "environment" or landmark in report.landmarks)
+        if is_new or (driver and report.driver and driver != report.driver):
+            yield report
+            report = _Report()
+        report.lines.append(line)
+        report.driver = driver or report.driver
+        if kind:
+            report.kinds.add(kind)
+            report.landmarks.add(landmark)
+    yield report
 
 
-def _gpu_without_header(cells: list[str]) -> Gpu:
-    """The name is trusted more than a number that only looks like a capability."""
-    name = _branded_name(cells)
-    if not name:
-        return Gpu(None, None)
-    gpu = _gpu(name)
-    stated = _first_cell(_CAPABILITY, cells)
-    if stated and not gpu.capability:
-        return Gpu(name, numbers(stated))
-    return gpu
+def _complement(one: _Report, other: _Report) -> bool:
+    """Whether two reports in a row are of different kinds, and agree as those of one machine would."""
+    return not one.kinds & other.kinds and _agree(read_report(one.lines).host, read_report(other.lines).host)
 
 
-def _branded_name(cells: list[str]) -> str | None:
-    return next(filter(_BRANDED_NAME.match, cells), None)
+def _agree(one: Host, other: Host) -> bool:
+    if one.driver and other.driver and one.driver != other.driver:
+        return False
+    ours, theirs = ({gpu.capability or gpu.gfx for gpu in host.gpus} - {None, ""} for host in (one, other))
+    return ours <= theirs or theirs <= ours
 
 
-def _first_cell(pattern: re.Pattern[str], cells: list[str]) -> str | None:
-    return next(filter(pattern.fullmatch, cells), None)
-
-
-def _python(text: str, platform: str | None) -> Python | None:
-    if version := _first(_PYTHON, text):
-        return Python.usual(numbers(version), False, platform)
-    return None
-
-
-def _glibc(text: str) -> Numbers | None:
-    if version := _first(_GLIBC, text):
-        return numbers(version)
-    return None
-
-
-def _cuda(text: str) -> Numbers | None:
-    if stated := _first(_CUDA, text):
-        return numbers(stated)
-    level = _first(re.compile(r"CUDA Driver Version ?: ?([0-9]{4,5})$", re.MULTILINE), text)
-    return from_api_version(int(level)) if level else None
-
-
-def _toolkit(text: str) -> SystemToolkit | None:
-    if stated := _first(re.compile(r"CUDA runtime version: ([0-9]+\.[0-9])"), text):
-        return SystemToolkit(numbers(stated))
-    nvrtc = re.search(r"NVRTC Version ?: ?\(([0-9]+), ([0-9]+)\)", text)
-    if nvrtc and re.search(r"CUDA Root ?: ?(?!None)\S", text):
-        return SystemToolkit((int(nvrtc[1]), int(nvrtc[2])))
-    return None
-
-
-def _platform(text: str) -> str | None:
-    if re.search(r"(?m)^\|.* (WDDM|TCC|MCDM) ?\||^(OS|Python platform) ?:.*Windows", text):
-        return "windows-x86_64"
-    match = re.search(r"(?m)^(?:OS|Python platform) ?:.*(x86_64|aarch64)", text)
-    return f"linux-{match[1]}" if match else None
+def _with_rows(machines: list[Description], rows: list[Host]) -> list[Description]:
+    """Rows of a CSV complete the machine that they agree with, or else are a machine of their own."""
+    machines = list(machines)
+    reported = range(len(machines))
+    for host in rows:
+        place = next((place for place in reported if _agree(machines[place].host, host)), None)
+        if place is None:
+            machines.append(Description(host))
+            continue
+        known = machines[place].host
+        gpus = max(
+            known.gpus, host.gpus, key=lambda some: len({gpu.capability for gpu in some} - {None}) if some else -1
+        )
+        machines[place] = replace(machines[place], host=replace(known, gpus=gpus, driver=known.driver or host.driver))
+    return machines

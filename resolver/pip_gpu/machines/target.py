@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from pip_gpu.cuda import dotted
+from pip_gpu.cuda import JETSONS, Numbers, dotted
 from pip_gpu.errors import NoFitError, UsageError
 from pip_gpu.machines import spellings
 from pip_gpu.machines.model import VENDORS, Description, Host, Python, Target
@@ -14,6 +14,8 @@ from pip_gpu.matrix.model import Matrix
 from pip_gpu.matrix.rows import PLATFORMS
 
 USUAL_GLIBC = (2, 28)  # of another machine that says nothing: what current GPU wheels ask for
+# The branches that have the CUDA of each older Jetson's last JetPack: 10.2, and for Xavier 11.4.
+_LAST_ON_JETSON: dict[Numbers, int] = {(5, 3): 440, (6, 2): 440, (7, 2): 470}
 
 
 class Overrides(NamedTuple):
@@ -23,17 +25,22 @@ class Overrides(NamedTuple):
     platform: str = ""
     python: str = ""
     glibc: str = ""
+    fallbacks: Collection[str] = ()  # those of them that hold only where a machine does not say
 
 
 def overridden(machine: Description, overrides: Overrides, local_platform: str, matrix: Matrix) -> Description:
     """A machine with the stated facts in place of its own."""
-    if overrides.platform:
+
+    def holds(fact: str, own: object) -> bool:
+        return bool(getattr(overrides, fact)) and (own is None or fact not in overrides.fallbacks)
+
+    if holds("platform", machine.platform):
         machine = replace(machine, platform=spellings.platform(overrides.platform))
     if overrides.python:
         machine = replace(machine, python=spellings.python(overrides.python, machine.platform))
-    if overrides.glibc:
+    if holds("glibc", machine.glibc):
         machine = replace(machine, glibc=spellings.glibc(overrides.glibc))
-    if overrides.driver:
+    if holds("driver", machine.host.driver or machine.host.cuda):
         windows = machine.host.wsl or (machine.platform or local_platform).startswith("windows")
         host = with_named_driver(machine.host, spellings.driver(overrides.driver), windows, matrix)
         machine = replace(machine, host=host)
@@ -43,8 +50,22 @@ def overridden(machine: Description, overrides: Overrides, local_platform: str, 
 def with_named_driver(host: Host, driver: str, windows: bool, matrix: Matrix) -> Host:
     """A machine as it would be with the driver that --driver names."""
     found_by = {**dict(host.found_by), "driver": "--driver", "cuda": "driver table"}
-    cuda = matrix.cuda_of_driver(driver, windows)
+    cuda = cuda_of_driver(host, driver, windows, matrix)
     return replace(host, driver=driver, cuda=cuda, forward_compatible=False, found_by=tuple(found_by.items()))
+
+
+def is_jetson(host: Host) -> bool:
+    """Whether a machine's GPU is a Jetson's."""
+    return any(gpu.capability in JETSONS for gpu in host.gpus)
+
+
+def cuda_of_driver(host: Host, driver: str, windows: bool, matrix: Matrix) -> Numbers | None:
+    """The newest CUDA that a machine has with a driver."""
+    if is_jetson(host):
+        from pip_gpu.machines.names import jetson_cuda
+
+        return jetson_cuda(driver) or matrix.cuda_of_driver(driver, windows)
+    return matrix.cuda_of_driver(driver, windows)
 
 
 def with_defaults(machine: Description, local: Description, elsewhere: bool) -> Description:
@@ -84,7 +105,9 @@ def with_driver(machine: Description, matrix: Matrix) -> Description:
 
 
 def _require_known_gpus(host: Host) -> None:
-    unknown = next((gpu for gpu in host.gpus if gpu.vendor == "nvidia" and not gpu.capability), None)
+    unknown = next(
+        (gpu for gpu in host.gpus if gpu.vendor in ("nvidia", "amd") and not (gpu.capability or gpu.gfx)), None
+    )
     if unknown or (host.label and not host.gpus):
         what = f"which GPU {unknown.name!r} is" if unknown and unknown.name else "which GPU it has"
         raise UsageError(
@@ -104,6 +127,7 @@ def _likely_driver(host: Host, windows: bool, matrix: Matrix) -> str:
     ranges = [matrix.driver_range(gpu.capability or (), windows) for gpu in host.gpus]
     firsts = [branch(first) for first, _ in ranges]
     lasts = [branch(matrix.last_toolkit(last).driver.pick(windows)) for _, last in ranges if last]
+    lasts += [_LAST_ON_JETSON[gpu.capability] for gpu in host.gpus if gpu.capability in _LAST_ON_JETSON]
     return str(min([max(branch(usual), *firsts), *lasts]))
 
 

@@ -102,7 +102,17 @@ class Framework:
                 others += _derived(name, row, main)
             elif row.backends != ("",):
                 others += self._listed(name, row, platform)
-        return _last_of_each([*main, *others])
+        return _last_of_each([*main, *(self.as_published(one) if one.backend else one for one in others)])
+
+    def as_published(self, build: Build) -> Build:
+        """A build of PyTorch's index, marked if the rules say that its version has no label there."""
+        if any(rule.selects(build) for rule in self._unlabelling):
+            return build._replace(row=build.row._replace(unlabelled=True))
+        return build
+
+    @cached_property
+    def _unlabelling(self) -> list[Rule]:
+        return [rule for rule in self.rules if rule.unlabelled]
 
     def stated_tie(self, version: Version, platform: str) -> Requirement | None:
         """An extension's torch, where its publisher says more than its symbols do."""
@@ -158,6 +168,7 @@ def _derive(release: Build, row: Row, backend: str) -> Build:
         backend=backend,
         cuda=cuda,
         code=Code(row.sass, row.ptx),
+        glibc=row.glibc or release.glibc,
         gfx=row.gfx,
         depends=row.depends or inherited,
         evidence=row.evidence,

@@ -101,7 +101,7 @@ class Matrix:
             build = row_build._replace(needs=next((r.needs for r in reversed(rules) if r.needs), row_build.needs))
             found[build.version, build.backend] = build
             for labelled in _for_each_backend(build, rules, leaders):
-                found.setdefault((labelled.version, labelled.backend), labelled)
+                found.setdefault((labelled.version, labelled.backend), framework.as_published(labelled))
         return list(found.values())
 
     def owner(self, distribution: str) -> Framework | None:
@@ -176,5 +176,10 @@ def _for_each_backend(companion: Build, rules: Sequence[Rule], leaders: Sequence
     for leader in leaders:
         if leader.version in companion.needs.specifier and (not published or leader.backend in published):
             yield companion._replace(
-                backend=leader.backend, cuda=leader.cuda, code=leader.code, gfx=leader.gfx, evidence="documented"
+                backend=leader.backend,
+                cuda=leader.cuda,
+                code=leader.code,
+                gfx=leader.gfx,
+                glibc=max(companion.glibc, leader.glibc),
+                evidence="documented",
             )

@@ -81,6 +81,11 @@ class Build(NamedTuple):
         return Version(f"{self.version}+{self.backend}") if self.backend else self.version
 
     @property
+    def needs_address(self) -> bool:
+        """Whether only its address on PyTorch's index tells it from the main index's build, and that is not known."""
+        return self.row.unlabelled and self.backend not in ("", INSTALLED) and not self.row.url
+
+    @property
     def vendor(self) -> str:
         """Whose GPUs it is for; empty for a CPU build."""
         if self.cuda or self.row.libraries:
@@ -177,6 +182,7 @@ class Rule(NamedTuple):
     loads: tuple[str, ...] = ()  # libraries that an extension opens by names that are not in its files
     preloads_for: tuple[str, ...] = ()  # the modules of a framework that does not find the library wheels by itself
     cxx11_abi: bool | None = None
+    unlabelled: bool = False  # its wheels on PyTorch's index have the main index's version, and may have its file name
     same_cuda: bool = False  # it refuses a torch of another CUDA minor
     gpus: SpecifierSet = ANY  # the compute capabilities on which `essential` and `optional` hold
     essential: tuple[str, ...] = ()  # patterns for the libraries that an extension cannot work without

@@ -103,7 +103,7 @@ RULE = {
     **dict.fromkeys(("below_capability", "for_capability", "min_capability", "max_capability"), f.pair),
     **dict.fromkeys(("refuse", "warning", "because", "without"), f.text),
     **dict.fromkeys(("essential", "optional", "alternatives", "loads", "preloads_for"), f.words(str)),
-    **dict.fromkeys(("cxx11_abi", "same_cuda"), f.of_type(bool)),
+    **dict.fromkeys(("cxx11_abi", "same_cuda", "unlabelled"), f.of_type(bool)),
     **dict.fromkeys(("requires", "constraints", "build_constraints"), f.listed(_template)),
     "platforms": _platforms,
     "backends": _backends,

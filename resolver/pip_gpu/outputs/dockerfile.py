@@ -25,36 +25,24 @@ from pip_gpu.building.helpers import Helper
 from pip_gpu.checks.extensions import request_for
 from pip_gpu.checks.smoke_runs import SmokeRequest, suite_requests
 from pip_gpu.compat.profile import TargetProfile
-from pip_gpu.cuda import Numbers, dotted
-from pip_gpu.errors import NoFitError, UsageError
 from pip_gpu.files import read_text
 from pip_gpu.locking.model import Lock
+from pip_gpu.machines.target import is_jetson
 from pip_gpu.matrix.libraries import is_library
 from pip_gpu.matrix.model import Matrix
 from pip_gpu.outputs import formats
 from pip_gpu.outputs.export import Export, ExportContext
 from pip_gpu.outputs.header import comment, header, unhashable_notes
 from pip_gpu.outputs.helpers import helpers_of
+from pip_gpu.outputs.images import Block, first_blocks, intel_driver, lacks_intel_driver
 from pip_gpu.outputs.requirements import as_versions
-from pip_gpu.outputs.system_packages import apt_lines, system_block
+from pip_gpu.outputs.system_packages import system_block
 from pip_gpu.scratch import scratch_folder
 from pip_gpu.selection.model import Plan
 
 FOLDER = "/opt/pip-gpu"
-_IMAGE = re.compile(r"[a-z0-9][a-zA-Z0-9._/:-]{0,254}(@sha256:[0-9a-f]{64})?")
 _GPU_ACCESS = {"nvidia": "--gpus all", "amd": "--device /dev/kfd --device /dev/dri", "intel": "--device /dev/dri"}
 _PIN = re.compile(r"(?m)^ +'?([a-z0-9-]+)(?:\[.*\])?(?:===?| @ \S+/\w+-)([0-9][\w.+]*)")
-_DEBIAN_OF = {"2.7": "buster", "3.5": "buster", "3.6": "bullseye"}  # the last that each Python's image was built on
-_PYTHON_OF = {"ubuntu20.04": "3.8", "ubuntu22.04": "3.10", "ubuntu24.04": "3.12"}
-_PYTHON_OF |= {"bullseye": "3.9", "bookworm": "3.11", "trixie": "3.13"}
-
-
-_GLIBC_OF = {"buster": (2, 28), "bullseye": (2, 31), "bookworm": (2, 36), "trixie": (2, 41)}
-_GLIBC_OF |= {"debian11": (2, 31), "debian12": (2, 36), "debian13": (2, 41)}
-_GLIBC_OF |= {"ubuntu18.04": (2, 27), "ubuntu20.04": (2, 31), "ubuntu22.04": (2, 35), "ubuntu24.04": (2, 39)}
-_GLIBC_OF |= {"ubi8": (2, 28), "rockylinux8": (2, 28), "ubi9": (2, 34), "rockylinux9": (2, 34), "amzn2023": (2, 34)}
-
-Block = list[str]  # lines that stand together
 
 
 class Dockerfile(NamedTuple):
@@ -69,24 +57,19 @@ class Dockerfile(NamedTuple):
         text = read_text(self.path, "Dockerfile") if os.path.isfile(self.path) else ""
         return as_versions(_PIN.findall(unquote(text)))
 
-    def glibc(self, python: str) -> Numbers | None:
-        """That of the image, if its name tells. The machines' own has no part in a container."""
-        if self.step and not self.base:
-            return None
-        image = self.base.replace(":", "") or _DEBIAN_OF.get(python, "bookworm")
-        known = next((glibc for system, glibc in _GLIBC_OF.items() if system in image), None)
-        if not known and re.search(r"(^|/)python:", self.base):  # built on the latest Debian of its day, or a later one
-            return _GLIBC_OF[_DEBIAN_OF.get(python, "bookworm")]
-        return known
-
     def render(self, lock: Lock, context: ExportContext, hashed: bool, gaps: Sequence[str] = ()) -> Export:
         """A lock that is not `hashed` is written as a short file would be. `gaps` are notes on what it lacks."""
         plan = lock.plan
         python = "python" if str(plan.target.python) == "2.7" else "python3"
         installs = _installs(lock, context, hashed, python)
         notes = [*gaps, *unhashable_notes(lock), *self._notes(plan, installs, python)]
-        blocks = [header(plan, context.command, notes), *self._start(plan, context.matrix)]
+        blocks = [
+            header(plan, context.command, notes),
+            *([] if self.step else first_blocks(self.base, plan, context.matrix)),
+        ]
         blocks += filter(None, [system_block(lock, context.matrix, self.base, self.step)])
+        if not plan.cpu and plan.target.vendor == "intel":
+            blocks += intel_driver(self.base, self.step)
         if not plan.cpu and plan.target.vendor in ("", "nvidia"):
             blocks.append(["ENV NVIDIA_VISIBLE_DEVICES=all \\", "    NVIDIA_DRIVER_CAPABILITIES=compute,utility"])
         if plan.min_driver:
@@ -102,53 +85,14 @@ class Dockerfile(NamedTuple):
         notes = []
         if plan.target.platform == "linux-aarch64":
             notes.append("Build it with --platform linux/arm64.")
+        if not plan.cpu and plan.target.vendor == "intel" and (lack := lacks_intel_driver(self.base, self.step)):
+            notes.append(lack)
         if any("file:" in line for block in installs for line in block):
             notes.append("It names files on this machine, which the build must mount or COPY to the same paths.")
         if self.step or (self.base and "python:" not in self.base):
             version = plan.target.python
             notes.append(f"The image's {python} must be Python {version}, with pip; --python-version names another.")
         return notes
-
-    def _start(self, plan: Plan, matrix: Matrix) -> list[Block]:
-        if self.step:
-            return []
-        return _from_named_base(self.base) if self.base else _from_slim_python(plan, matrix)
-
-
-def python_of_image(image: str) -> str:
-    """The Python version that a base image has, if its name tells. Raises UsageError for an image that cannot serve."""
-    if image and not _IMAGE.fullmatch(image):
-        raise UsageError(f"{image!r} is not an image name.", "Write it as in python:3.12-slim-bookworm.")
-    if "alpine" in image:
-        raise UsageError("Alpine has no glibc, which GPU wheels need.", "Use a Debian or Ubuntu image.")
-    if named := re.search(r"(?:^|/)python:([23]\.[0-9]+)", image):
-        return named[1]
-    return next((version for system, version in _PYTHON_OF.items() if system in image.replace(":", "")), "")
-
-
-def _from_named_base(image: str) -> list[Block]:
-    if not re.search(r"(^|/)(nvidia/cuda:.*ubuntu|ubuntu:|debian:)", image):  # those have no Python
-        return [[f"FROM {image}"]]
-    return [[f"FROM {image}"], apt_lines(["python3", "python3-pip"])]
-
-
-def _from_slim_python(plan: Plan, matrix: Matrix) -> list[Block]:
-    version = str(plan.target.python)
-    if version.endswith("t"):
-        raise UsageError("There is no official image of free-threaded Python.", "Name one with --base.")
-    slim = f"FROM python:{version}-slim-{_DEBIAN_OF.get(version, 'bookworm')}"
-    cuda = next((choice.cuda for choice in plan.choices if choice.libraries == "system"), None)
-    if cuda is None:
-        return [[slim]]
-    if not (image := matrix.toolkit(cuda).image):
-        message = f"This needs CUDA toolkit {dotted(cuda)}, and NVIDIA publishes no image of it."
-        raise NoFitError(message, "Name an image that has that toolkit and Python with --base.")
-    # NVIDIA's images have no Python, and refuse to start on drivers that minor-version compatibility would allow.
-    return [
-        [f"FROM nvidia/cuda:{image.format(flavour='devel')} AS cuda"],
-        [slim, f"COPY --from=cuda /usr/local/cuda-{dotted(cuda)} /usr/local/cuda"],
-        ["ENV CUDA_PATH=/usr/local/cuda \\", "    LD_LIBRARY_PATH=/usr/local/cuda/lib64"],
-    ]
 
 
 def _run(*commands: str) -> list[str]:
@@ -214,9 +158,10 @@ def _smoke_test(plan: Plan, python: str, matrix: Matrix) -> Block:
         needs=plan.needs,
     )
     suites = suite_requests(request, _extension_requests(plan, matrix)) or [request._replace(suite="driver")]
+    access = "--runtime nvidia" if any(map(is_jetson, plan.target.hosts)) else _GPU_ACCESS[vendor]
     about = [
         "# pip-gpu's smoke test, as a zip of Python files. The build runs the part that needs no GPU. For the rest:",
-        f"#   docker run --rm {_GPU_ACCESS[vendor]} IMAGE {python} {path}",
+        f"#   docker run --rm {access} IMAGE {python} {path}",
     ]
     return about + _run(f"mkdir -p {FOLDER}", *_unpack(path, _as_program(suites)), f"{python} -B {path} --no-gpu")
 

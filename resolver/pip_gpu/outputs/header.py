@@ -7,6 +7,7 @@ import shlex
 import textwrap
 from collections.abc import Sequence
 
+from pip_gpu import shell
 from pip_gpu.credentials import strip_credentials
 from pip_gpu.locking.model import Lock
 from pip_gpu.outputs.export import without_secrets
@@ -38,14 +39,26 @@ def header(plan: Plan, command: Sequence[str], notes: Sequence[str]) -> list[str
         lines += comment(f"Minimum driver: {plan.min_driver}")
     for note in notes:
         lines += comment(f"Note: {note}")
-    return [*lines, _REGENERATE, f"#   {_printable(shlex.join(map(without_secrets, command)))}"]
+    return [*lines, _REGENERATE, f"#   {_printable(shell.join_for_any_shell(map(without_secrets, command)))}"]
 
 
 def unhashable_notes(lock: Lock) -> list[str]:
     """A folder or a repository has no hash, so a hashed file cannot hold it."""
     lines = (package.direct for package in lock.packages if package.direct and not package.files)
-    written = (f"{'-e ' if line.editable else ''}{shlex.quote(without_secrets(line.written))}" for line in lines)
+    written = (
+        f"{'-e ' if line.editable else ''}{shell.join_for_any_shell([without_secrets(line.written)])}" for line in lines
+    )
     return [f"This has no hash, so install it afterwards: pip install --no-deps {text}" for text in written]
+
+
+def unaddressed_notes(plan: Plan) -> list[str]:
+    """For each build that the file should name by its URL, and cannot."""
+    return [
+        f"The {choice.build.backend} wheel of {pin.name} has the same version as the main index's CPU wheel, and an "
+        "installer may take either. Write this file again where PyTorch's index answers, to name it by its address."
+        for pin, choice in zip(plan.pins, plan.choices)
+        if choice.build.needs_address and not pin.url
+    ]
 
 
 def recorded_command(text: str) -> list[str] | None:

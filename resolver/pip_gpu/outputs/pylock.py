@@ -48,8 +48,13 @@ def _package(package: LockedPackage, folder: Path, context: ExportContext) -> Pa
 def _fields(file: File, folder: Path, context: ExportContext) -> dict[str, Any]:
     fields = {"name": file.filename, "hashes": {"sha256": file.sha256}}
     if path := local_path(file.url):
-        return {**fields, "path": Path(os.path.relpath(path, folder)).as_posix()}
+        return {**fields, "path": _relative(path, folder).as_posix()}
     return {**fields, "url": strip_credentials(context.public(file.url))}
+
+
+def _relative(path: Path, folder: Path) -> Path:
+    """No relative path leads to another drive."""
+    return Path(os.path.relpath(path, folder)) if path.drive.lower() == folder.drive.lower() else path
 
 
 def read_pylock(text: str, path: str) -> Pylock:

@@ -9,7 +9,7 @@ from pip_gpu.matrix.model import Matrix
 from pip_gpu.outputs.header import comment
 
 _COMPILER = ("gcc", "libc6-dev")
-_HAS_APT = re.compile(r"python:|ubuntu|debian|bookworm|bullseye|trixie|pytorch/pytorch")
+_HAS_APT = re.compile(r"python:|ubuntu|debian|bookworm|bullseye|trixie|pytorch/pytorch|l4t-")
 
 
 def apt_lines(packages: list[str]) -> list[str]:

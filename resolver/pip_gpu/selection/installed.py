@@ -33,7 +33,7 @@ def _installed_build(dist: Distribution, request: Request, state: InstalledState
     if build and state.matrix.is_extension(dist.name):
         return InstalledBuild(build.labelled_version, stays=stays)
     libraries = state.wheels_cuda(state.cuda_major(build)) if build and build.cuda else ()
-    return InstalledBuild(dist.version, libraries, stays)
+    return InstalledBuild(build.labelled_version if build else dist.version, libraries, stays)
 
 
 def _pinned_builds(pins: Mapping[str, Version], matrix: Matrix) -> dict[str, InstalledBuild]:

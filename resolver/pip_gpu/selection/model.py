@@ -27,6 +27,10 @@ class InstalledBuild(NamedTuple):
     stays: bool = True  # if it is valid; -U and a wrong label take that away
     on_disk: bool = True
 
+    def is_build(self, build: Build) -> bool:
+        """A file's pin has no label where the wheel has none."""
+        return self.version == build.labelled_version or (not self.on_disk and str(self.version) == build.full_version)
+
 
 @dataclass(frozen=True)
 class SelectionInput:

@@ -81,7 +81,7 @@ def _demerits(choice: Choice, goal: Goal) -> tuple[bool, ...]:
 
 def _as_installed(ways: list[Choice], installed: InstalledBuild | None) -> list[Choice]:
     """The build that is there is kept, and first of all on the libraries that it has."""
-    if not installed or not installed.stays or installed.version != ways[0].build.labelled_version:
+    if not installed or not installed.stays or not installed.is_build(ways[0].build):
         return ways
 
     def has_now(way: Choice) -> bool:

@@ -69,9 +69,16 @@ class FrameworkRequirement(NamedTuple):
         for bound in self.bounds:
             if bound.excludes(build):
                 return f"does not match {bound}"
-        if self.backend not in (None, "" if build.row.unlabelled else build.backend):
+        if not self._allows_backend(build):
             return f"is not the {self.backend or 'unlabelled'} build"
         return None
+
+    def _allows_backend(self, build: Build) -> bool:
+        if not build.needs_address:
+            return self.backend in (None, "" if build.row.unlabelled else build.backend)
+        if self.url and not self.backend:
+            return f"/{build.backend}/" in self.url
+        return self.backend in (None, "", build.backend)
 
 
 def is_planned(line: RequirementLine, matrix: Matrix) -> bool:
