@@ -54,6 +54,7 @@ def test_a_secondary_source_that_fails_is_passed_over(install, venv, second, mon
     done = install("app", **{option: second.root + path})
     assert venv.versions() == {"app": "1.0", "dep": "1.0"}
     assert [warning for warning in done.plan.warnings if f"{second.root}{path} was passed over" in warning]
+    second.faults["/absent/"] = 500
     with pytest.raises(InstallerError, match="was passed over"):
         install("absent", **{option: second.root + path})
 
@@ -80,7 +81,9 @@ def test_find_links_takes_a_wheels_url_or_path_and_any_web_page(install, second,
     second.add(far := wheels.wheel("far", "1.0"), paged := wheels.wheel("paged", "1.0"))
     name, data = wheels.wheel("near", "1.0")
     (tmp_path / name).write_bytes(data)
-    links = f'<base href="/files/"><a href="#top">top</a><a href="mailto:a@b">mail</a><a href="{paged[0]}">it</a>'
+    links = (
+        f'<base href="{second.root}/files/"><a href="#top">top</a><a href="mailto:a@b"></a><a href="{paged[0]}"></a>'
+    )
     second.faults["/docs/"] = links.encode()
     (tmp_path / "r.txt").write_text(f"-f {second.link(far[0])}\n-f {name}\n-f {second.root}/docs/\nfar\nnear\npaged\n")
     install(requirement="r.txt")
@@ -155,14 +158,16 @@ def test_a_cutoff_may_be_an_age(text, hours):
 
 def test_an_empty_value_clears_a_weaker_files_as_in_pip(tmp_path, monkeypatch):
     (tmp_path / "pip").mkdir()
-    (tmp_path / "pip/pip.conf").write_text("[global]\nextra-index-url = http://127.0.0.1/weak\ncert = kept\n")
-    (tmp_path / "strong.conf").write_text("[global]\nextra-index-url =\n[install]\ncert =\n")
+    (tmp_path / "pip/pip.conf").write_text("[global]\nextra-index-url = http://127.0.0.1/weak\nclient-cert = kept\n")
+    (tmp_path / "strong.conf").write_text("[global]\nextra-index-url =\n[install]\nclient-cert =\n")
     monkeypatch.setenv("XDG_CONFIG_DIRS", str(tmp_path))
     monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "strong.conf"))
     ask = "from pip._internal.commands import create_command as make; o = make('install').parse_args([])[0];"
-    theirs = subprocess.check_output([sys.executable, "-c", ask + "print(o.extra_index_urls, o.cert)"], text=True)
+    theirs = subprocess.check_output(
+        [sys.executable, "-c", ask + "print(o.extra_index_urls, o.client_cert)"], text=True
+    )
     ours = read_pip_config()
-    assert f"{list(ours.extra_index_urls)} {ours.cert}" == theirs.strip() == "[] kept"
+    assert f"{list(ours.extra_index_urls)} {ours.client_cert}" == theirs.strip() == "[] kept"
 
 
 def test_an_unyanked_file_beats_its_yanked_sibling(install, index, venv):

@@ -91,7 +91,7 @@ def test_a_missing_page_alone_is_no_failure(stocked, venv):
 def test_kepler_gets_a_cudnn_that_has_code_for_it():
     assert pip_gpu.plan("torch", gpu="k80", **OFFLINE).packages[0].version == "2.3.1+cu118"
     with pytest.raises(NoFitError, match="cuDNN 9 has no code for Kepler"):
-        pip_gpu.plan("torch==2.7.1", gpu="k80", **OFFLINE)
+        pip_gpu.plan("torch==2.7.1+cu118", gpu="k80", **OFFLINE)
     older = {**OFFLINE, "python_version": "3.10"}
     assert "nvidia-cudnn-cu11<8.8" in pip_gpu.plan("onnxruntime-gpu", gpu="k80", **older).to_json()["constraints"]
 

@@ -64,6 +64,7 @@ def test_a_suggested_command_runs_in_cmd(tmp_path):
 def test_doctors_commands_are_for_windows(venv, fake_driver, monkeypatch):
     monkeypatch.setenv("PROMPT", "$P$G")
     fake_driver("NVIDIA H100:9.0")
+    venv.put(wheels.torch("2.14.1+cu130", "13.0", "sm_90"))
     causes = cli("doctor", "--python", venv.python, "--json", env={"CUDA_VISIBLE_DEVICES": "-1"}, code=1).json["causes"]
     assert causes[0]["command"] == "set CUDA_VISIBLE_DEVICES="
     fake_driver(nvml=18, cuinit=803)
@@ -76,6 +77,14 @@ def test_a_crashed_driver_is_not_a_missing_gpu(fake_driver):
     assert problem["code"] == "driver-unresponsive" and "crashed" in problem["message"]
 
 
+def test_a_pip_from_outside_the_environment_replaces_what_is_inside(index, venv):
+    index.add(wheels.wheel("tomli", "99.0"))
+    venv.put(wheels.wheel("tomli", "1.0", files={"tomli/old.py": ""}))
+    (venv.site / "outside.pth").write_text(str(Path(tomli.__file__).parent.parent))
+    cli("install", "tomli==99.0", "--python", venv.python, "--installer", "pip", *H100)
+    assert [path.name for path in venv.site.glob("tomli-*")] == ["tomli-99.0.dist-info"]
+
+
 @windows_only
 @pytest.mark.parametrize("fails", [False, True])
 def test_a_module_that_pip_gpu_has_loaded_is_replaced_or_put_back(index, venv, installer, no_gpu, fails):
@@ -84,16 +93,17 @@ def test_a_module_that_pip_gpu_has_loaded_is_replaced_or_put_back(index, venv, i
     for name in (line.split(",")[0] for line in record):
         (venv.site / name).parent.mkdir(exist_ok=True, parents=True)
         shutil.copy(ours / name, venv.site / name)
-    assert list(venv.site.rglob("*.pyd"))
+    assert (loaded := [path.name for path in venv.site.rglob("*.pyd")])
     (venv.site / "rest.pth").write_text(f"{ROOT / 'resolver'}\n{ours}\n")
     index.add(wheels.wheel("tomli", "99.0"), wheels.torch("2.14.1+cpu", None, init="raise OSError('broken')"))
+    index.add(wheels.numpy("2.1.0"))
     before, words = venv.versions(), ["torch==2.14.1+cpu", "--backend", "cpu"] if fails else []
     command = [venv.python, "-m", "pip_gpu", "install", "tomli==99.0", *words, *H100]
     env = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     done = subprocess.run(command, capture_output=True, text=True, env=env)
     assert done.returncode == int(fails), done.stderr
     assert venv.versions() == (before if fails else {"tomli": "99.0"})
-    assert bool(list(venv.site.rglob("*.pyd"))) == fails
+    assert [path.name for path in venv.site.rglob("*.pyd")] == (loaded if fails else [])
     cli("doctor", "--python", venv.python, *H100)
     cli("install", "tomli", "--python", venv.python, *H100)
     assert not [path for pattern in ("pip-gpu-*", "Lib/site-packages/[~.]*") for path in venv.path.glob(pattern)]
@@ -118,8 +128,9 @@ def test_a_smoke_test_ends_with_a_killed_pip_gpu(index, venv, tmp_path, no_gpu):
 
 
 @windows_only
-def test_wheels_on_a_share(venv, installer, tmp_path):
-    cli("install", "small", "--no-index", "-f", elsewhere("TEST_SHARE", tmp_path), "--python", venv.python, *H100)
+@pytest.mark.parametrize("share", ["TEST_SHARE", "TEST_OWN_SHARE"])
+def test_wheels_on_a_share(venv, installer, tmp_path, share):
+    cli("install", "small", "--no-index", "-f", elsewhere(share, tmp_path), "--python", venv.python, *H100)
     assert venv.versions() == {"small": "1.0"}
 
 

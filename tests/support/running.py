@@ -28,8 +28,9 @@ class Run:
 
 def cli(*arguments, code=0, env=None, prefix=(), **more):
     command = [*prefix, *PIP_GPU, *map(str, arguments)]
+    env = {**os.environ, **(env or {})}
     done = subprocess.run(
-        command, capture_output=True, encoding="utf-8", env={**os.environ, **(env or {})}, timeout=600, **more
+        command, capture_output=True, encoding="utf-8", errors="replace", env=env, timeout=600, **more
     )
     assert "Traceback" not in done.stderr, done.stderr
     assert done.returncode == code, done.stdout + done.stderr

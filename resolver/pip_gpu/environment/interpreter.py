@@ -52,6 +52,9 @@ class Environment:
     def pip(self) -> list[str]:
         """The words that start the environment's own pip, or ours where it has none."""
         for folder in self.site:
+            # Started as a folder, pip puts its parent first on the path, and may take that for the environment's own.
+            if (runner := folder / "pip" / "__pip-runner__.py").exists():
+                return [str(self.executable), str(runner)]
             if (folder / "pip" / "__main__.py").exists():
                 return [str(self.executable), str(folder / "pip")]
         return own_pip(str(self.executable))

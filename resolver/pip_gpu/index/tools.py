@@ -47,20 +47,18 @@ def uv_program() -> str:
 def as_url(location: str | Path) -> str:
     """A URL as it is, and a path as a file: URL."""
     path = local_path(str(location))
-    return path.expanduser().absolute().as_uri() if path else str(location)
+    if not path:
+        return str(location)
+    path = path.expanduser().absolute()
+    if path.drive.lower().startswith("\\\\localhost\\"):  # in a URL, that server of a share would mean no server
+        return path.resolve().as_uri().replace("file://localhost/", "file://127.0.0.1/")
+    return path.as_uri()
 
 
 def _find_links(sources: Sources, folders: Sequence[Path]) -> list[str]:
     """pip passes over a folder that is missing; uv would stop."""
     urls = [*map(as_url, folders), *map(as_url, sources.find_links)]
     return [url for url in urls if not (path := local_path(url)) or path.exists()]
-
-
-def _as_uv_location(url: str) -> str:
-    """In a URL, uv takes the server `localhost` of a share for no server at all."""
-    if url.startswith("file://localhost/") and "," not in (path := str(local_path(url))):
-        return path
-    return url.replace(",", "%2C")
 
 
 class Invocation(NamedTuple):
@@ -80,7 +78,7 @@ def uv_command(sources: Sources, *arguments: str | Path, folders: Sequence[Path]
     settings = {
         "UV_INDEX_URL": sources.index_url and as_url(sources.index_url),
         "UV_EXTRA_INDEX_URL": " ".join(map(as_url, sources.extra_index_urls)),
-        "UV_FIND_LINKS": ",".join(map(_as_uv_location, _find_links(sources, folders))),
+        "UV_FIND_LINKS": ",".join(url.replace(",", "%2C") for url in _find_links(sources, folders)),
         "UV_INDEX_STRATEGY": "unsafe-best-match",  # pip's way: the best version among all indexes
         "UV_EXCLUDE_NEWER": sources.cutoff and sources.cutoff.moment.isoformat(timespec="seconds"),
         "UV_NO_CACHE": _switch(sources.no_cache or not _uv_cache_is_writable()),

@@ -49,7 +49,8 @@ def ask_library(library: str, timeout: float) -> Answer:
     except (IndexError, ValueError):
         return Answer(failure=result.ending(), unresponsive=result.returncode is None or result.crashed)
     if "error" in reply:
-        return Answer(failure=reply["message"], mismatch=reply["error"] in _MISMATCH[library])
+        error = reply["error"]
+        return Answer(failure=reply["message"], mismatch=error in _MISMATCH[library], unresponsive=error == "crash")
     gpus = tuple(_library_gpu(entry) for entry in reply["gpus"])
     driver = _driver_in(reply.get("driver", ""))
     cuda = from_api_version(reply["cuda"]) if reply["cuda"] else None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from itertools import chain
 
 from pip_gpu.cuda import Numbers, from_api_version, numbers
 from pip_gpu.machines.model import Description, Gpu, Host, Python, SystemToolkit
@@ -19,7 +20,7 @@ _CUDA = re.compile(
 _TABLE_ROW = re.compile(r"\| ?[0-9]{1,2} ([^\s|][^|]*?) ?(?<![A-Za-z])(On|Off|WDDM|TCC|MCDM|N/A) ?\|")
 _LISTED = re.compile(r"(?:^|: ?)GPU (?P<numbers>[0-9]+(?:,[0-9]+)*): (?P<name>.+?)(?: \(UUID: .*)?$")
 _NAMED = re.compile(
-    r"^(?:Product Name|Device [0-9]+ Name|GPU type|GPU models and configuration) ?: ?(?!GPU [0-9])(.+)$"
+    r"^(?:Product Name|Device [0-9]+ Name|GPU type|GPU models and configuration) ?:(?! ?GPU [0-9]) ?(.+)$"
     r"""|^Device [0-9]+: (?:"(.+)|(.+?), compute capability.*)$"""
     r"|^(?:Name|Device): (?:(?:cuda|xpu):[0-9]+ (.+?)(?: : .*)?|(mps))$"
 )
@@ -72,19 +73,19 @@ def _first(pattern: re.Pattern[str], text: str) -> str | None:
 def _gpus(lines: list[str]) -> tuple[Gpu, ...]:
     """A report may show the same GPUs in several forms. Use the form that identifies most of them."""
     named: list[Gpu] = []
-    listed: list[Gpu] = []
+    listed: dict[tuple[str, str], list[Gpu]] = {}  # two programs may list the same one
     in_table: list[Gpu] = []
     for line in lines:
         if match := _NAMED.match(line):
             named += _gpu(next(filter(None, match.groups())))
         if match := _LISTED.search(line):
-            listed += _gpu(match["name"]) * len(match["numbers"].split(","))
+            listed.update({(number, match["name"]): _gpu(match["name"]) for number in match["numbers"].split(",")})
         if match := _TABLE_ROW.search(line):
             in_table += _gpu(match[1])
         # A device's capability comes after its name.
         if named and named[-1].vendor == "nvidia" and (match := _STATED_CAPABILITY.search(line)):
             named[-1] = named[-1]._replace(capability=(int(match[1]), int(match[2])))
-    return tuple(max(named, listed, in_table, key=_completeness))
+    return tuple(max(named, list(chain(*listed.values())), in_table, key=_completeness))
 
 
 def _gpu(name: str) -> list[Gpu]:

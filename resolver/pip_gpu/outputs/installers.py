@@ -12,7 +12,7 @@ from pip_gpu.environment.packages import PreparedPackage
 from pip_gpu.environment.venvs import Access
 from pip_gpu.errors import UsageError
 from pip_gpu.index.sources import Sources
-from pip_gpu.index.tools import UV_OLDEST_PYTHON, Invocation, failure, pip_command, uv_command, write_lines
+from pip_gpu.index.tools import UV_OLDEST_PYTHON, Invocation, as_url, failure, pip_command, uv_command, write_lines
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.machines.model import Python
 from pip_gpu.reporter import Reporter
@@ -97,7 +97,7 @@ class Pip(Installer):
 def _pin(package: PreparedPackage) -> str:
     """pip takes a wheel whose name and metadata disagree only by its path."""
     if package.wheel and package.label_in_name_only:
-        return f"{package.name} @ {package.wheel.absolute().as_uri()}"
+        return f"{package.name} @ {as_url(package.wheel)}"
     spelled = package.wheel.name.split("-")[1] if package.wheel else package.version  # as in Unidecode-0.04.21
     # `===` compares text, and keeps out a build with a label. The installers disagree on which text.
     return f"{package.name}{'===' if spelled == str(package.version) else '=='}{package.version}"

@@ -99,4 +99,8 @@ def ask_libcuda() -> dict[str, Any]:
 
 if __name__ == "__main__":
     del sys.path[0]
-    print(json.dumps({"nvml": ask_nvml, "libcuda": ask_libcuda}[sys.argv[1]]()))
+    try:
+        reply = {"nvml": ask_nvml, "libcuda": ask_libcuda}[sys.argv[1]]()
+    except OSError as crash:  # what ctypes makes of an access violation on Windows
+        reply = {"error": "crash", "message": f"crashed ({crash})"}
+    print(json.dumps(reply))
