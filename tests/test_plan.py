@@ -25,7 +25,7 @@ def chosen(request, **options):
     [
         ("torch", {"gpu": "GTX 1080 Ti", "driver": 580}, "torch==2.14.1+cu126"),
         ("torch", {"gpu": "GTX 1080 Ti", "driver": 580, "torch_index": "none"}, "torch==2.7.1"),
-        ("torch", {"gpu": "k80", "driver": 470}, "torch==2.7.1+cu118"),
+        ("torch", {"gpu": "k80", "driver": 470}, "torch==2.3.1+cu118"),
         ("torch", {"gpu": "rtx5090", "driver": 570}, "torch==2.13.0+cu129"),
         ("torch<2.8", {"gpu": "b200", "driver": 580}, "torch==2.7.1+cu128"),
         ("torch==2.8.0", {"gpu": "t4", "driver": 535}, "torch==2.8.0"),

@@ -92,8 +92,16 @@ def test_kepler_gets_a_cudnn_that_has_code_for_it():
     assert pip_gpu.plan("torch", gpu="k80", **OFFLINE).packages[0].version == "2.3.1+cu118"
     with pytest.raises(NoFitError, match="cuDNN 9 has no code for Kepler"):
         pip_gpu.plan("torch==2.7.1+cu118", gpu="k80", **OFFLINE)
-    older = {**OFFLINE, "python_version": "3.10"}
-    assert "nvidia-cudnn-cu11<8.8" in pip_gpu.plan("onnxruntime-gpu", gpu="k80", **older).to_json()["constraints"]
+
+
+@pytest.mark.parametrize(("name", "version"), [("tensorflow", "2.13.1"), ("onnxruntime-gpu", "1.14.1")])
+def test_the_cudnn_that_is_supplied_for_kepler_has_code_for_it(name, version, tmp_path):
+    """The releases that still serve a K80 are older than the measured rows, so an install reads their wheels."""
+    row = f'versions = "{version}", cuda = "11.8", sass = "37 70", evidence = "measured", source = "wheel"'
+    (tmp_path / "rows.toml").write_text(f"[builds]\n{name} = [{{ {row} }}]\n")
+    for gpu, is_held in (("k80", True), ("v100", False)):
+        plan = pip_gpu.plan(f"{name}=={version}", gpu=gpu, driver=470, matrix="rows.toml", **OFFLINE)
+        assert ("nvidia-cudnn-cu11<8.8" in plan.constraints) is is_held
 
 
 @pytest.mark.parametrize("platform", ["linux-x86_64", "linux-aarch64"])
