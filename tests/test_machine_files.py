@@ -279,3 +279,11 @@ def test_a_fleet_that_cannot_share_is_split_into_the_fewest_groups(tmp_path):
         (["blackwell.json"], ["torch 2.16.0"]),
         (["fermi.json"], []),
     ]
+
+
+@pytest.mark.parametrize("name", ["Tesla T4\tspare", '"T4, rack 2"', "<b>Tesla T4</b>&nbsp;"])
+def test_a_row_whose_name_holds_a_separator_keeps_its_gpu_and_its_driver(name, tmp_path):
+    rows = ["name, driver_version, compute_cap", f"{name}, 535.104.05, 7.5", "NVIDIA H100 80GB HBM3, 580.65.06, 9.0"]
+    (tmp_path / "nodes.csv").write_text("\n".join(rows))
+    hosts = pip_gpu.detect(machine="nodes.csv").hosts
+    assert [(host.driver, host.gpus[0].capability) for host in hosts] == [("535.104.05", (7, 5)), ("580.65.06", (9, 0))]

@@ -234,3 +234,12 @@ def test_a_broken_shim_is_passed_over(tmp_path, monkeypatch):
 def test_a_dry_run_names_the_python_of_the_new_venv(install, tmp_path):
     assert pip_gpu.install("app", venv="new", gpu="t4", dry_run=True).python == tmp_path / "new/bin/python"
     assert not (tmp_path / "new").exists()
+
+
+def test_a_safety_setting_in_quotes_or_before_a_comment_is_not_dropped(tmp_path, monkeypatch):
+    monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
+    (tmp_path / "pip.conf").write_text('[global]\nonly-binary = ":all:"  # policy\n')
+    assert read_pip_config().refuses_source("anything")
+    (tmp_path / "pip.conf").write_text("[global]\nrequire-hashes = true  # policy\n")
+    with pytest.raises(UsageError, match="'true  # policy', and must be true or false"):
+        read_pip_config()

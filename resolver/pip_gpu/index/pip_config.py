@@ -25,6 +25,7 @@ _ALIASES = {
     "pypi-url": "index-url",
     "require-venv": "require-virtualenv",
 }
+_YES, _NO = ("1", "true", "yes", "on", "y", "t"), ("0", "false", "no", "off", "n", "f")
 _SWITCHES = ("no-index", "pre")
 _LISTS = ("extra-index-url", "find-links", "trusted-host", "only-binary", "no-binary", "all-releases", "only-final")
 
@@ -85,7 +86,14 @@ def read_pip_config(prefix: Path | None = None) -> Sources:
 
 
 def _is_on(value: str | None) -> bool:
-    return (value or "").lower() in ("1", "true", "yes", "on", "y", "t")
+    """A value that means neither is refused, as pip and uv refuse it: it may be a safety setting."""
+    word = (value or "no").lower()
+    if word not in (*_YES, *_NO):
+        raise UsageError(
+            f"A setting of pip's or uv's has the value {value!r}, and must be true or false.",
+            "In pip's configuration file, a value takes no quotes, and no comment after it.",
+        )
+    return word in _YES
 
 
 def _as_options(values: dict[str, str]) -> Iterator[tuple[str, str]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -98,7 +99,7 @@ def _with_projects(
     value: str, listed: tuple[str, ...], opposite: tuple[str, ...]
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """A list and its opposite, after one more value for the list. The later word about a project wins."""
-    for word in value.replace(",", " ").split():
+    for word in re.findall(r"""[^\s,"']+""", value):
         if word == ALL:
             listed, opposite = (ALL,), ()
         elif word == ":none:":

@@ -23,12 +23,14 @@ def read_csv(lines: list[str]) -> list[Host]:
     for columns, cells in _rows(lines):
         row = dict(zip(columns, cells)) if len(cells) >= len(columns) else {}
         version = _first_cell(_DRIVER_NUMBER, cells)
-        gpu = _gpu_under_header(row, cells) if columns else _gpu_without_header(cells)
+        is_shifted = any(cells[len(columns) :])  # a cell holds a separator, so the later ones are out of place
+        if columns and not is_shifted:
+            gpu = _gpu_under_header(row, cells)
+            driver = _first_cell(_DRIVER_NUMBER, [row.get(title, "") for title in _DRIVER_TITLES])
+        else:
+            gpu, driver = _gpu_by_its_cells(cells, row.get("name", "") if version else ""), version
         # An unknown name counts as a GPU only if a driver version stands beside it.
         if gpu.capability or (gpu.name and version):
-            driver = (
-                _first_cell(_DRIVER_NUMBER, [row.get(title, "") for title in _DRIVER_TITLES]) if columns else version
-            )
             gpus.setdefault(driver, []).append(gpu)
     return [Host(tuple(some), driver) for driver, some in gpus.items()]
 
@@ -56,9 +58,9 @@ def _gpu_under_header(row: dict[str, str], cells: list[str]) -> Gpu:
     return Gpu(None, None)
 
 
-def _gpu_without_header(cells: list[str]) -> Gpu:
-    """The name is trusted more than a number that only looks like a capability."""
-    name = _branded_name(cells)
+def _gpu_by_its_cells(cells: list[str], likely_name: str) -> Gpu:
+    """With no columns to go by, the name is trusted more than a number that only looks like a capability."""
+    name = _branded_name(cells) or likely_name
     if not name:
         return Gpu(None, None)
     gpu = reported_gpu(name)
