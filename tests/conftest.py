@@ -19,6 +19,15 @@ settings.load_profile("seeded")
 OUTSIDE = dict(os.environ)
 
 
+def pytest_collection_modifyitems(items):
+    """Of a test that is marked `slow_cases`, only the first case runs unless all are asked for."""
+    seen = set()
+    for item in (item for item in items if item.get_closest_marker("slow_cases")):
+        if item.function in seen and not OUTSIDE.get("TEST_ALL_CASES"):
+            item.add_marker(pytest.mark.skip("a further case of a slow test; set TEST_ALL_CASES=1"))
+        seen.add(item.function)
+
+
 @pytest.fixture(autouse=True)
 def isolated(monkeypatch, tmp_path):
     """No test sees the user's configuration or caches, and none can reach an index that it did not start."""

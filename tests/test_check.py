@@ -70,6 +70,7 @@ def test_packages_against_each_other_in_either_order(order):
     assert found(needing("a", "numpy<2"), needing("b", "numpy>=2")) == [evidence.DependencyClash]
 
 
+@pytest.mark.slow_cases
 @linux_only
 @pytest.mark.parametrize(
     ("gpu", "driver", "cause"),

@@ -114,6 +114,7 @@ def test_a_bound_names_who_set_it(stocked, venv, tmp_path):
     assert reasons("torch") == "does not match torch<2.8, which private 1.0 needs"
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("fault", [LOGIN_PAGES[0], "loop", 404], ids=["html", "loop", "404"])
 @pytest.mark.parametrize("file", ["torch-2.14.1-", "nvidia_cudnn_cu13-", "numpy-2.1.0-"])
 def test_a_wheel_that_cannot_be_read_is_a_network_fault(stocked, file, fault):
@@ -135,6 +136,7 @@ def test_a_page_that_lists_no_files_is_no_fault(stocked):
     assert "cupy-cuda12x" in pins(lock("cupy", *H100))
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("needed", ["torch", "helper"])
 @pytest.mark.parametrize("kind", ["sdist", "folder"])
 def test_a_build_environment_gets_real_packages(stocked, venv, tmp_path, kind, needed):

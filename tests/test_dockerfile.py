@@ -32,6 +32,7 @@ def instructions(text):
     return [line.split()[0] for line in joined.splitlines() if line.strip() and not line.startswith("#")]
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize(
     "words", [["torch", "cupy"], ["cupy<14"], ["cupy", "--toolkit", "13.0"], ["torch", "--base", "ubuntu:24.04"]]
 )

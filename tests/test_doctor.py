@@ -52,6 +52,7 @@ BROKEN = {
 }
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("name", BROKEN)
 def test_each_fault_is_named_and_fixed(stocked, venv, fake_driver, name):
     content, machine, code = BROKEN[name]

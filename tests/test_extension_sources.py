@@ -46,6 +46,7 @@ def put_on_page(server, path, files):
     server.pages[path] = [filename for filename, _ in files]
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("publisher", LABELS)
 @pytest.mark.parametrize("how", ["--extension-index", "-f"])
 def test_labels_steer_wherever_they_are_found_and_the_whole_version_is_pinned(stocked, elsewhere, publisher, how):

@@ -38,6 +38,7 @@ def inspect(tmp_path, wheel, *options, **more):
     return cli("inspect", wheel[0], "--json", *options, **more).json
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize(
     ("libraries", "gpu", "driver", "verdict"),
     [

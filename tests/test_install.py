@@ -19,6 +19,7 @@ def install(venv, *arguments, **more):
     return cli("install", "--python", venv.python, "--no-verify", *arguments, **more)
 
 
+@pytest.mark.slow_cases
 def test_cupy_comes_with_its_libraries_and_a_repeat_changes_nothing(stocked, venv, installer):
     done = install(venv, "cupy", *H100, "--json").json
     assert (
@@ -76,6 +77,7 @@ def test_a_folder_decides_what_there_is(tmp_path, venv):
     )
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize(("bound", "expected"), [("", "2.14.1+cu126"), ("<2.10", "2.7.1")])
 def test_a_framework_two_levels_down_gets_the_right_build(stocked, venv, installer, bound, expected):
     stocked.add(
@@ -114,6 +116,7 @@ def test_a_conflict_moves_to_the_next_build_without_downloading(stocked, venv):
     assert not [name for name in stocked.downloaded() if "14.2.0" in name]
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("words", [["."], ["-e", ".[gpu]"]])
 def test_a_local_project(stocked, venv, installer, tmp_path, words):
     folder = wheels.project(tmp_path / "my project", "mine", ["torch", "cupy; extra == 'gpu'"])
@@ -126,6 +129,7 @@ def test_a_local_project(stocked, venv, installer, tmp_path, words):
     assert venv.run("import mine; print(mine.answer)") == "43"
 
 
+@pytest.mark.slow_cases
 def test_source_archives_and_urls(stocked, venv, installer):
     stocked.add(
         wheels.sdist("built", "1.0", wheels.project_files("built", [])), linked := wheels.wheel("linked", "1.0")
@@ -135,6 +139,7 @@ def test_source_archives_and_urls(stocked, venv, installer):
     assert "nothing to do" in install(venv, "built", stocked.link(linked[0]), *H100).text
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize(
     "old", [wheels.torch("2.14.1+cpu", None), wheels.torch("2.14.1+cu126", "12.6"), wheels.torch("2.14.1", None)]
 )
@@ -144,6 +149,7 @@ def test_a_wrong_torch_is_replaced_at_the_same_version(stocked, venv, installer,
     assert venv.run("import torch; print(torch.__version__, torch.version.cuda)") == "2.14.1 13.0"
 
 
+@pytest.mark.slow_cases
 def test_overlapping_packages_are_removed_and_the_survivor_repaired(stocked, venv, installer):
     install(venv, "torch", "cupy", *H100)
     stray = wheels.wheel("nvidia-cudnn-cu12", "9.10.0", files={"nvidia/cudnn/lib/libcudnn.so.9": "12"})

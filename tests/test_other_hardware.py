@@ -102,6 +102,7 @@ def test_refusals(request_, options, said):
         plan(request_, **options)
 
 
+@pytest.mark.slow_cases
 @linux_only
 @pytest.mark.parametrize("by", ["pip-gpu", "short file", "lock"])
 def test_a_rocm_torch_brings_its_triton_from_the_same_index_and_nothing_else(stocked, venv, by):

@@ -38,6 +38,7 @@ def second():
     server.close()
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize(
     ("option", "path", "faults"),
     [

@@ -23,6 +23,7 @@ from support.running import ROOT, cli, linux_only, pip
 pytestmark = linux_only
 
 
+@pytest.mark.slow_cases
 def test_a_kill_at_20_random_moments_loses_nothing(lived_in, stocked, installer, tmp_path):
     before, journal = lived_in.contents(), lived_in.site / FOLDER
     saved = shutil.copytree(lived_in.path, tmp_path / "saved", symlinks=True)
@@ -84,6 +85,7 @@ def recovered(venv):
     return " ".join(recovery.recover(Journal(str(venv.site))).split())
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("plain", [False, True])
 def test_what_plain_pip_did_since_is_kept_and_named(killed, stocked, plain):
     stocked.add(wheels.wheel("nvidia-later", "1.0", files={"nvidia/later/lib.so": "x"}, scripts=["later"]))
@@ -203,6 +205,7 @@ def test_a_package_of_roots_is_refused_before_the_first_change(lived_in, closed)
     assert lived_in.contents() == before
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("moment", ["pyvenv.cfg", "bin/python", "lib/*/site-packages/pip"])
 def test_a_kill_while_the_venv_is_made_is_made_good(index, tmp_path, recent_python, moment):
     index.add(wheels.wheel("small", "1.0"))

@@ -22,6 +22,7 @@ def plain_install(installer, index, venv, *arguments):
         uv("pip", "install", "--python", venv.python, "--index-url", index.url, *arguments)
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize(
     ("options", "name", "flags"),
     [([], "r.txt", []), (["--lock"], "r.txt", ["--require-hashes"]), (["--format", "pylock"], "pylock.toml", [])],

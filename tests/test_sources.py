@@ -38,6 +38,7 @@ def test_pips_files_give_the_index_links_and_constraints(stocked, venv, installe
     assert venv.versions().items() >= {"torch": "2.7.1", "numpy": "1.26.4", "local": "1.0"}.items()
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("way", ["url", "netrc"])
 def test_credentials_are_used_and_never_shown_or_written(stocked, venv, installer, tmp_path, way):
     stocked.login = "me:s3cr3t"
@@ -117,6 +118,7 @@ def test_a_private_certificate_authority(venv, tmp_path, monkeypatch):
 NUMPY = "numpy-2.1.0-py2.py3-none-any.whl"
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize(
     ("fault", "said"), [("hash", "does not have the hash"), ("cut", "broke off"), ([500] * 9, "500")]
 )
@@ -150,6 +152,7 @@ def test_a_corrupt_cache_is_refilled(stocked, venv, tmp_path):
     assert cached.read_bytes() == stocked.files[NUMPY]
 
 
+@pytest.mark.slow_cases
 def test_the_users_hashes_are_enforced(stocked, venv, installer, tmp_path):
     stocked.add(app := wheels.wheel("app", "1.0", ["numpy"]))
     lines = [f"app==1.0 --hash=sha256:{stocked.hashes[app[0]]}", f"numpy==2.1.0 --hash=sha256:{stocked.hashes[NUMPY]}"]

@@ -37,6 +37,7 @@ def arm(index):
     return index
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("form", [[], ["--lock"]])
 @pytest.mark.parametrize(
     ("words", "file", "text"),

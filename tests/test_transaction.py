@@ -18,6 +18,7 @@ from support.running import Venv, cli, linux_only
 pytestmark = linux_only
 
 
+@pytest.mark.slow_cases
 def test_a_failed_smoke_test_restores_identical_contents(lived_in, stocked, installer, no_gpu):
     with_torch(stocked, BROKEN)
     before = lived_in.contents()
@@ -36,6 +37,7 @@ def test_a_failed_installer_restores_identical_contents(lived_in, stocked, insta
     assert lived_in.contents() == before
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_ctrl_c_restores_identical_contents(lived_in, stocked, installer, tmp_path, no_gpu, number):
     with_torch(stocked, f"open({str(tmp_path / 'reached')!r}, 'w').close(); import time; time.sleep(300)")
@@ -91,6 +93,7 @@ def test_a_wheel_that_would_escape_is_refused(index, venv):
     assert "outside the environment" in cli("install", "escape", "--python", venv.python, *H100, code=4).text
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize(
     ("limits", "said"), [("size=600k", "Not enough disk space"), ("size=50m,nr_inodes=200", "Rolled back")]
 )
@@ -116,6 +119,7 @@ def test_a_full_disk(stocked, tmp_path, installer, limits, said):
     assert said in run.text
 
 
+@pytest.mark.slow_cases
 def test_rollback_restores_what_no_record_of_the_one_installed_version_names(
     lived_in, stocked, installer, tmp_path, no_gpu
 ):

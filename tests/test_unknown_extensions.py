@@ -53,6 +53,7 @@ def test_each_gpu_gets_the_release_with_its_code_and_is_told_why(two_releases):
     assert not two_releases.downloaded()
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("command", [("install", "--venv", "new"), ("requirements",), ("dockerfile",)])
 def test_a_certain_fault_is_refused_with_what_would_fit_unless_accepted(two_releases, command):
     text = cli(*command, "toy==2.0", *H100, code=3).text
@@ -101,6 +102,7 @@ def test_a_release_from_before_the_gpu_code_is_no_way_out(index):
     assert installs("toy==0.1", *H100) == {"toy": "0.1"}
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize(("working", "most"), [(range(30), 10), (range(11, 14), 13), (range(58, 59), 3), ((), 8)])
 def test_stepping_back_through_sixty_releases_takes_few_reads(index, working, most):
     def targets(number):
@@ -174,6 +176,7 @@ def test_a_server_without_range_gives_unknown(two_releases):
     assert "cannot send a part of a file" in dry_run("toy", *H100)["warnings"][0]
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize(
     ("links", "symbol", "torch"),
     [

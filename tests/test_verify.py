@@ -24,6 +24,7 @@ def test_without_a_gpu_kernels_are_skipped_and_never_passed(venv, no_gpu):
     assert not cli("verify", "--python", venv.python, "--require-gpu", "--json", code=1).json["ok"]
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize(
     ("build", "said"),
     [

@@ -61,6 +61,7 @@ def test_an_import_that_swallows_its_librarys_error_proves_nothing(venv, h100, l
     assert report["causes"][0]["code"] == cause
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize(
     ("at_load", "init", "said"),
     [
@@ -110,6 +111,7 @@ def test_the_driver_is_asked_on_each_gpu_by_its_uuid(venv, fake_driver):
     assert outcomes(verify(venv, "--gpu", "rtx5090"))["gpu-code"] == "passed"
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize(
     ("code", "newest_ptx", "status", "said"),
     [
@@ -182,6 +184,7 @@ def test_a_missing_system_library_is_named_with_its_package_and_causes_no_rollba
     assert venv.versions() == {"toy": "1.0"}
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("how", [{"context": 2}, {"context": 46}, {"free_mb": 300}])
 def test_a_busy_gpu_keeps_a_good_install_and_skips_its_checks(stocked, venv, fake_driver, how):
     fake_driver("NVIDIA H100:9.0", **how)  # the stand-in torch has no kernels, and so fails in some other way

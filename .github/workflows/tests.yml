@@ -15,7 +15,7 @@ jobs:
     timeout-minutes: 20
     steps:
       - uses: actions/checkout@v4
-      - run: sudo .ci/run
+      - run: sudo TEST_ALL_CASES=1 .ci/run
 
   portability:
     strategy:
