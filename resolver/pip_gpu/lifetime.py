@@ -5,12 +5,16 @@ One that lived on could hold a GPU, keep files locked, or write in an environmen
 
 from __future__ import annotations
 
+import os
 import signal
 import sys
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
+_TO_END = 0.1  # seconds
 _PR_SET_PDEATHSIG = 1
 _JOB_EXTENDED_LIMITS = 9
 _JOB_KILL_ON_CLOSE = 0x2000
@@ -37,6 +41,23 @@ def after_start(pid: int) -> None:
     child = kernel32.OpenProcess(_PROCESS_SET_QUOTA_AND_TERMINATE, False, pid)
     kernel32.AssignProcessToJobObject(_job(kernel32), child)
     kernel32.CloseHandle(child)
+
+
+def end_family(leader: int) -> None:
+    """Kill a session's leader and all that it has started. ninja gives each compiler a group of its own."""
+    if sys.platform == "win32":
+        import subprocess
+
+        subprocess.run(["taskkill", "/F", "/T", "/PID", str(leader)], capture_output=True, check=False)
+        return
+    for number in (signal.SIGTERM, signal.SIGKILL):  # the first lets ninja end its jobs where there is no /proc
+        with suppress(OSError):
+            os.killpg(leader, number)
+        time.sleep(_TO_END)
+    for entry in filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc") else ()):
+        with suppress(OSError):
+            if os.getsid(int(entry)) == leader:
+                os.killpg(os.getpgid(int(entry)), signal.SIGKILL)
 
 
 @cache

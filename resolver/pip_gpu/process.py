@@ -7,14 +7,16 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import IO, NamedTuple
 
 from pip_gpu import lifetime
 
 _MAX_OUTPUT = 32 << 20
 _WINDOWS_EXCEPTIONS = 0x80000000  # Windows reports a crash as an exit status from here on
+_LOOK_AT_LOG = 0.5  # seconds
 _KILL_WAIT = 2  # a process stuck inside a hung driver cannot be killed, so it is left behind
 
 
@@ -113,6 +115,35 @@ def run(
 ) -> Result:
     """Run a program to its end. One that cannot be started gives status 127 and the reason on stderr."""
     return Child(command, env, stdin, inherit).wait(timeout)
+
+
+def run_logged(
+    command: Sequence[str], cwd: str | None, env: Mapping[str, str], log: Path, on_output: Callable[[str], None]
+) -> int:
+    """Run a program that starts many others, and append all that they print to a log. An interrupt ends them all."""
+    with open(log, "ab") as output, open(log, "rb") as reader:
+        reader.seek(0, os.SEEK_END)
+        process = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            cwd=cwd,
+            env=env,
+            start_new_session=True,
+            preexec_fn=lifetime.before_start(),
+        )
+        lifetime.after_start(process.pid)
+        try:
+            while process.poll() is None:
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(_LOOK_AT_LOG)
+                on_output(reader.read().decode("utf-8", "replace"))
+        except BaseException:
+            lifetime.end_family(process.pid)
+            process.wait()
+            raise
+    return process.returncode
 
 
 def own_pip(python: str = sys.executable) -> list[str]:

@@ -22,6 +22,9 @@ class Reporter:
     def detail(self, text: str) -> None:
         """Something for -v."""
 
+    def status(self, text: str) -> None:
+        """How far the running step has got."""
+
     @contextmanager
     def step(self, text: str, size: int | None = None) -> Iterator[Callable[[int], None]]:
         """Work that may take a while. With `size`, the yielded function is told of each batch of bytes done."""

@@ -94,16 +94,16 @@ class ZipArchive:
 
 
 class InstalledArchive:
-    """An installed distribution: those of the files `names` that exist under `root`."""
+    """An installed distribution: those of its `files` that exist."""
 
-    def __init__(self, root: Path, names: list[str]) -> None:
-        self._root = root
-        self.costs = {name: (root / name).stat().st_size for name in names if (root / name).is_file()}
+    def __init__(self, files: Mapping[str, Path]) -> None:
+        self._files = files
+        self.costs = {name: path.stat().st_size for name, path in files.items() if path.is_file()}
         self.bytes_read = 0
 
     def chunks(self, name: str) -> Iterator[bytes]:
         """The content of a file, a chunk at a time."""
-        with open(self._root / name, "rb") as file:
+        with open(self._files[name], "rb") as file:
             while chunk := file.read(_CHUNK):
                 self.bytes_read += len(chunk)
                 yield chunk

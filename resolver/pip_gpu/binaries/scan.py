@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
@@ -77,16 +77,23 @@ def scan(archive: Archive, framework: Framework | None = None, budget: int | Non
     return Scan(metadata, reader.facts(cuda, cpu_only), reader.linkages(), _top_level_modules(archive.costs))
 
 
+def gpu_code_in(archive: Archive) -> tuple[Library, ...]:
+    """For some libraries that come with no metadata."""
+    reader = _LibraryReader(archive, SAMPLE_BUDGET)
+    reader.read_all()
+    return reader.facts((), cpu_only=False).libraries
+
+
 def _top_level_modules(members: Iterable[str]) -> tuple[str, ...]:
     matches = (re.fullmatch(r"(\w+)(/__init__\.py|\.py|(\.[\w-]+)?\.(so|pyd))", member) for member in members)
     return tuple(sorted({match[1] for match in matches if match}))
 
 
 def scan_installed(
-    root: Path, files: Iterable[str], framework: Framework | None, budget: int | None = SAMPLE_BUDGET
+    files: Mapping[str, Path], framework: Framework | None, budget: int | None = SAMPLE_BUDGET
 ) -> tuple[Scan, Archive]:
     """Read the files of an installed distribution. The archive tells what that cost."""
-    archive = InstalledArchive(root, [name for name in files if not name.startswith(("..", "/"))])
+    archive = InstalledArchive(files)
     return scan(archive, framework, budget), archive
 
 

@@ -1,4 +1,4 @@
-"""Building source packages for an environment, before that environment is touched."""
+"""Building source packages that have no GPU code, as an installer would, before that environment is touched."""
 
 from __future__ import annotations
 
@@ -8,7 +8,14 @@ from pathlib import Path
 
 from pip_gpu.environment.distributions import Distribution, distributions_in
 from pip_gpu.index.sources import Sources
-from pip_gpu.index.tools import binary_options, failure, uv_build_constraints, uv_command, write_lines
+from pip_gpu.index.tools import (
+    binary_options,
+    failure,
+    isolation_options,
+    uv_build_constraints,
+    uv_command,
+    write_lines,
+)
 from pip_gpu.inputs.lines import RequirementLine
 
 
@@ -23,13 +30,14 @@ class Builder:
         """What uv needs in order to build as this builder does."""
         constraints = write_lines(self._scratch / "build-constraints.txt", self._constraints)
         options: list[str | Path] = ["--python", self._python, "--no-sources"]
-        options += uv_build_constraints(self._sources, constraints)
+        options += [*uv_build_constraints(self._sources, constraints), *isolation_options(self._sources)]
         return [*options, "--no-index"] if self._sources.no_index else options
 
-    def build_archive(self, archive: Path) -> Path:
-        """The wheel that a source archive gives."""
+    def build_archive(self, archive: Path, lines: Sequence[RequirementLine]) -> Path:
+        """The wheel that a source archive gives. `lines` are those that ask for it."""
         folder = Path(tempfile.mkdtemp(dir=self._scratch))
-        result = uv_command(self._sources, "build", "--wheel", archive, "-o", folder, *self.uv_options()).run()
+        options = [*self.uv_options(), *(option for line in lines for option in config_options(line))]
+        result = uv_command(self._sources, "build", "--wheel", archive, "-o", folder, *options).run()
         if not result.ok:
             raise failure(f"Building {archive.name}", result)
         return next(folder.glob("*.whl"))

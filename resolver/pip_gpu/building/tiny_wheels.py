@@ -21,7 +21,7 @@ def write_wheel(
         f"{stem}.dist-info/METADATA": "\n".join([*headers, ""]).encode(),
         f"{stem}.dist-info/WHEEL": b"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py2-none-any\nTag: py3-none-any\n",
     }
-    record = "".join(f"{member},sha256={_digest(data)},{len(data)}\n" for member, data in members.items())
+    record = "".join(f"{record_line(member, data)}\n" for member, data in members.items())
     members[f"{stem}.dist-info/RECORD"] = f"{record}{stem}.dist-info/RECORD,,\n".encode()
     path = folder / f"{stem}-py2.py3-none-any.whl"
     with zipfile.ZipFile(path, "w") as wheel:
@@ -32,5 +32,7 @@ def write_wheel(
     return path
 
 
-def _digest(data: bytes) -> str:
-    return base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
+def record_line(member: str, data: bytes) -> str:
+    """A file's line in a wheel's RECORD."""
+    digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
+    return f"{member},sha256={digest},{len(data)}"

@@ -66,7 +66,7 @@ def check_extension(extension: Candidate, profile: TargetProfile, devices: Devic
 def _as_its_files_say(
     dist: Distribution, by_row: Candidate | None, state: InstalledState, profile: TargetProfile
 ) -> Candidate:
-    facts = scan_installed(dist.root, dist.record, state.framework_of(dist))[0].exact_facts(state.matrix)
+    facts = scan_installed(dist.files, state.framework_of(dist))[0].exact_facts(state.matrix)
     candidate = make_candidate(dist.name, dist.version, facts, profile)
     return candidate.on(by_row.runtime) if by_row else candidate
 

@@ -126,7 +126,13 @@ def sources(parser: argparse.ArgumentParser) -> None:
     add.switch("--pre", "accept pre-releases")
     add.value("--cert", "FILE", "a bundle of trusted certificates")
     add.many("--trusted-host", "HOST", "do not check this host's certificate")
-    add.switch("--no-cache-dir", "keep no downloads")
+    add.switch("--no-cache-dir", "keep no downloads and no built wheels")
+    add = group(parser, "building from source")
+    add.many("--only-binary", "NAMES", "never build these; :all: is every package")
+    add.many("--no-binary", "NAMES", "build these, although they have wheels")
+    add.switch("--prefer-binary", "take an older wheel before a newer source")
+    add.switch("--no-build-isolation", "build with the installed packages, not the declared build requirements")
+    add.many("-C --config-settings", "KEY=VALUE", "for the build backends of the packages on the command line")
 
 
 def changing(parser: argparse.ArgumentParser) -> None:

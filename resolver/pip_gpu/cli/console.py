@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import errno
+import math
 import os
 import re
 import shutil
 import sys
 import textwrap
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TextIO
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 
 _LABEL_WIDTH = 10
 _PROGRESS_AFTER = 0.7  # seconds
+_STATUS_EVERY = 30  # seconds
 _COLOURS = {"passed": 32, "failed": 31, "error": 31, "skipped": 33, "warning": 33}
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _COMMAND = re.compile(r"(Run: |pip-gpu |python |pip |export |unset |set |conda )")
@@ -78,7 +81,8 @@ class Console(Reporter):
     def __init__(self, json: bool = False, quiet: bool = False, verbose: bool = False) -> None:
         self.json, self._quiet, self._verbose = json, quiet, verbose
         self._progress: Progress | None = None
-        self._stepping = False
+        self._step = ""  # the one that is running
+        self._last_status = -math.inf
 
     def line(self, text: str = "", first: str = "", rest: str = "", highlight: str = "") -> None:
         """Part of the result. With --json, stdout is kept for the object."""
@@ -135,10 +139,18 @@ class Console(Reporter):
         for warning in plan.warnings:
             self.note(f"warning: {warning}")
 
+    def status(self, text: str) -> None:
+        """Beside the spinner on a terminal, and elsewhere as a line now and then."""
+        if self._progress:
+            self._progress.update(self._progress.task_ids[0], description=f"{self._step}: {text}")
+        elif self._step and not sys.stderr.isatty() and time.monotonic() - self._last_status > _STATUS_EVERY:
+            self._last_status = time.monotonic()
+            self._aside(f"{self._step}: {text}")
+
     @contextmanager
     def step(self, text: str, size: int | None = None) -> Iterator[Callable[[int], None]]:
         """Quick steps stay silent. A slow one gets a spinner or a bar on a terminal, and one line elsewhere."""
-        if self._quiet or self._stepping:
+        if self._quiet or self._step:
             yield lambda done: None
             return
         total, lock = 0, threading.Lock()
@@ -160,7 +172,7 @@ class Console(Reporter):
                     self._progress.update(self._progress.task_ids[0], completed=total)
 
         timer = threading.Timer(_PROGRESS_AFTER, show)
-        self._stepping = True
+        self._step = text
         timer.start()
         try:
             yield advance
@@ -169,7 +181,7 @@ class Console(Reporter):
             timer.join()
             if self._progress:
                 self._progress.stop()
-            self._progress, self._stepping = None, False
+            self._progress, self._step = None, ""
 
 
 def _progress(size: int | None) -> Progress:

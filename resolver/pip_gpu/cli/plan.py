@@ -47,6 +47,8 @@ def _describe(choice: Choice) -> str:
     if choice.cuda:
         cuda = choice.cuda[:1] if choice.candidate.is_extension else choice.cuda  # few show their minor
         text += f" for CUDA {dotted(cuda)}{_LIBRARIES[choice.libraries]}"
+    if choice.build.row.recipe:
+        return f"{text} (from source)"
     if choice.kept:
         return f"{text} (already there)"
     if choice.build.row.url:
@@ -69,6 +71,8 @@ def show_plan(plan: Plan, console: Console, explain: bool = False) -> None:
     console.field("Machine", "\n".join([*hardware[:_MAX_MACHINES], *more, plan.target.software()]))
     if chosen := [*map(_describe, plan.choices), *map(" ".join, plan.requested)]:
         console.field("Choice", "\n".join(chosen))
+    if plan.builds:
+        console.field("Build", "\n".join(f"{build}, since {build.why}" for build in plan.builds))
     if plan.min_driver:
         console.field("Needs", f"driver {plan.min_driver} or newer")
     label, rejections = ("Rejected", plan.rejected) if explain else ("Not newer", plan.why_not_newest)

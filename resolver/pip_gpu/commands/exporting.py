@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
+from pip_gpu.building.workshop import Workshop
 from pip_gpu.commands.machines import describe_machines, find_environment, ready_to_plan
 from pip_gpu.commands.regenerating import regenerating_command
 from pip_gpu.commands.request import is_empty, offline_torch_index, request_for
@@ -165,10 +166,10 @@ class Exporter:
         state = InstalledState(target, self.matrix)
         with scratch_folder() as scratch:
             working = WorkingSources(self.index, scratch)
-            locker = open_locker(
-                self.options, self.environment, state, self.index, working, scratch, self.reporter, pins
-            )
-            return locker.lock(request)
+            workshop = Workshop(self.environment, state, working, self.index, scratch, self.reporter, will_build=False)
+            with workshop:
+                locker = open_locker(self.options, workshop, state, self.index, working, scratch, self.reporter, pins)
+                return locker.lock(request)
 
 
 def _on_linux(machine: Description, local_platform: str) -> Description:

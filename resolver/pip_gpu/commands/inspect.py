@@ -103,7 +103,7 @@ def inspect(subject: str, options: Options, reporter: Reporter, full: bool, only
     budget = None if full else SAMPLE_BUDGET
     if only_installed or not (line.specifier or options.upgrade):
         if dist := _installed(line, environment, target):
-            found, archive = scan_installed(dist.root, dist.record, matrix.owner(dist.name), budget)
+            found, archive = scan_installed(dist.files, matrix.owner(dist.name), budget)
             reading = Reading(found, sum(archive.costs.values()), archive.bytes_read)
             return _judged(str(dist.info), reading, target, matrix)
         if only_installed:

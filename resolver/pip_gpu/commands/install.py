@@ -13,6 +13,7 @@ from packaging.requirements import Requirement
 from pip_gpu import shell
 from pip_gpu.building.helpers import is_helper
 from pip_gpu.building.source import Builder
+from pip_gpu.building.workshop import Workshop
 from pip_gpu.checks.extensions import installed_extensions
 from pip_gpu.checks.features import lack_of_build_tools
 from pip_gpu.checks.report import FailedChecks, Report, with_excuses
@@ -106,13 +107,14 @@ def _install(words: Sequence[str], options: Options, access: Access, scratch: Pa
 
     index = Index(sources)
     working = WorkingSources(index, scratch)
-    attempts = _Attempts(request, state, access, index, working, options, scratch, reporter)
+    workshop = Workshop(access.environment, state, working, index, scratch, reporter, will_build=True)
+    attempts = _Attempts(request, state, access, index, working, workshop, options, scratch, reporter)
     settled = settled_lock(request, state)
     if settled and changes_for(settled, state, access.environment.libraries).is_empty:
         return attempts.carry_out(settled)
     require_named_hashes(request, state)
-    locker = open_locker(options, access.environment, state, index, working, scratch, reporter)
-    return attempts.until_one_passes(locker)
+    with workshop:
+        return attempts.until_one_passes(open_locker(options, workshop, state, index, working, scratch, reporter))
 
 
 @dataclass(frozen=True)
@@ -124,6 +126,7 @@ class _Attempts:
     access: Access
     index: Index
     working: WorkingSources
+    workshop: Workshop
     options: Options
     scratch: Path
     reporter: Reporter
@@ -155,10 +158,13 @@ class _Attempts:
     def carry_out(self, lock: Lock, warnings: Sequence[str] = ()) -> Installation:
         """Raises FailedChecks if the result does not pass its smoke test."""
         environment, options, reporter = self.access.environment, self.options, self.reporter
+        jobs = [job for job in lock.jobs if not self.workshop.is_installed(job)]
+        lock = lock.with_jobs(jobs)
         changes = changes_for(lock, self.state, environment.libraries)
         require_all_hashes(self.request, lock.plan, changes.install)
-        preparation = Preparation(changes, self.index, self.scratch, reporter)
-        plan = replace(lock.plan, warnings=(*lock.plan.warnings, *warnings, *changes.warnings))
+        about_builds = self.workshop.warnings(jobs)
+        preparation = Preparation(changes, jobs, self.index, self.scratch, reporter)
+        plan = replace(lock.plan, warnings=(*lock.plan.warnings, *warnings, *changes.warnings, *about_builds))
         reporter.plan(plan)
         done = Installation(plan, self._python, (), preparation.download_size, dry_run=options.dry_run)
         if options.dry_run:
@@ -169,8 +175,9 @@ class _Attempts:
         sources = self.index.sources if changes.is_empty else self.working.now()
         builder = Builder(environment.executable, sources, plan.build_constraints, self.scratch)
         installer = installer_for(options.installer, environment.python)(self.access, sources, self.scratch, reporter)
-        incoming = preparation.prepare(self.request, self.state, builder)
-        accepted = (*options.accept, *(choice.build.name for choice in plan.choices if choice.is_known_to_fail))
+        incoming = preparation.prepare(self.request, self.state, builder, self.workshop)
+        known_to_fail = (choice.build.name for choice in plan.choices if choice.is_known_to_fail)
+        accepted = (*options.accept, *known_to_fail, *lock.stale)
         matrix = load_matrix(options.matrix)  # without the rows of what was installed before
         proof = Proof(environment, plan.target.hosts, matrix, replace(options, accept=accepted), reporter, plan.cpu)
         changing = {*changes.remove, *(package.name for package in incoming)}

@@ -12,8 +12,10 @@ from pip_gpu.machines.model import VENDORS, Target
 
 _MAX_PATHS = 6  # of machine files that are listed one by one
 _CHOICE_OPTIONS = ("toolkit", "backend", "allow_cpu", "retarget", "torch_index", "index_url", "no_index", "pre")
+_BUILD_OPTIONS = ("prefer_binary", "no_build_isolation")
 _FILE_OPTIONS = ("lock", "step", "base")
 _LISTS = ("extra_index_url", "find_links", "trusted_host", "extension_index", "accept", "need")
+_BUILD_LISTS = ("only_binary", "no_binary", "config_settings")
 
 
 def regenerating_command(command: str, words: Sequence[str], options: Options, target: Target) -> list[str]:
@@ -26,8 +28,8 @@ def regenerating_command(command: str, words: Sequence[str], options: Options, t
         ("--platform", [target.platform or ""]),
         ("--python-version", [str(target.python)]),
         ("--glibc", [dotted(target.glibc or ())]),
-        *((_flag(name), [getattr(options, name)]) for name in (*_CHOICE_OPTIONS, *_FILE_OPTIONS)),
-        *((_flag(name), getattr(options, name)) for name in _LISTS),
+        *((_flag(name), [getattr(options, name)]) for name in (*_CHOICE_OPTIONS, *_BUILD_OPTIONS, *_FILE_OPTIONS)),
+        *((_flag(name), getattr(options, name)) for name in (*_LISTS, *_BUILD_LISTS)),
         ("--matrix", [_portable(options.matrix)]),
         ("--format", [] if options.format == "requirements" else [options.format]),
         ("-o", [_portable(options.output)]),
@@ -42,9 +44,10 @@ def _flag(option: str) -> str:
 def _spelled(flags: Iterable[tuple[str, Iterable[str | bool]]]) -> Iterator[str]:
     for flag, values in flags:
         for value in filter(None, values):
-            yield flag
-            if isinstance(value, str):
-                yield value
+            if not isinstance(value, str):
+                yield flag
+            else:
+                yield from [f"{flag}={value}"] if value.startswith("--") else [flag, value]
 
 
 def _described_machines(options: Options, target: Target) -> list[tuple[str, list[str]]]:

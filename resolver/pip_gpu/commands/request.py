@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from packaging.utils import canonicalize_name
 
@@ -21,7 +22,11 @@ from pip_gpu.matrix.model import Matrix
 
 def read_request(words: Sequence[str], options: Options, fetch: Callable[[str], str] | None = None) -> WrittenRequest:
     """The arguments, and the files that -r and -c name. `fetch` gets the text at a URL."""
-    return read_requirements(words, options.editable, options.requirement, options.constraint, fetch)
+    written = read_requirements(words, options.editable, options.requirement, options.constraint, fetch)
+    if malformed := [setting for setting in options.config_settings if "=" not in setting]:
+        raise UsageError(f"--config-settings takes KEY=VALUE, not {malformed[0]!r}.")
+    lines = (line if line.origin else replace(line, config_settings=options.config_settings) for line in written.lines)
+    return replace(written, lines=tuple(lines))
 
 
 def is_empty(written: WrittenRequest, options: Options) -> bool:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from pip_gpu.building.workshop import Workshop
 from pip_gpu.commands.request import read_request, torch_index_root
 from pip_gpu.environment.interpreter import Environment
 from pip_gpu.environment.state import InstalledState
@@ -18,7 +19,7 @@ from pip_gpu.index.extension_sources import ExtensionSources
 from pip_gpu.index.http import Http, body
 from pip_gpu.index.listings import Index
 from pip_gpu.index.pip_config import read_pip_config
-from pip_gpu.index.sources import Sources
+from pip_gpu.index.sources import ALL, Sources
 from pip_gpu.index.torch_index import TorchIndex
 from pip_gpu.index.working import WorkingSources
 from pip_gpu.inputs.options import Options
@@ -34,7 +35,10 @@ def named_sources(options: Options) -> list[tuple[str, str]]:
     pairs += [("--extra-index-url", url) for url in options.extra_index_url]
     pairs += [("--find-links", place) for place in options.find_links]
     pairs += [("--trusted-host", host) for host in options.trusted_host]
-    switches = {"--no-index": options.no_index, "--pre": options.pre}
+    formats = [("--only-binary", names) for names in options.only_binary]
+    formats += [("--no-binary", names) for names in options.no_binary]
+    pairs += sorted(formats, key=lambda pair: ALL not in pair[1])  # so that a name is an exception to :all:
+    switches = {"--no-index": options.no_index, "--pre": options.pre, "--prefer-binary": options.prefer_binary}
     return pairs + [(option, "") for option, given in switches.items() if given]
 
 
@@ -50,6 +54,7 @@ def configured_sources(options: Options, environment: Environment) -> Sources:
         sources,
         index_url=options.index_url or sources.index_url,
         cert=options.cert or sources.cert,
+        no_build_isolation=options.no_build_isolation or sources.no_build_isolation,
         no_cache=options.no_cache_dir or sources.no_cache,
         break_system_packages=options.break_system_packages or sources.break_system_packages,
     )
@@ -74,7 +79,7 @@ def _text_at(url: str, sources: Sources) -> str:
 
 def open_locker(
     options: Options,
-    environment: Environment,
+    workshop: Workshop,
     state: InstalledState,
     index: Index,
     working: WorkingSources,
@@ -84,7 +89,7 @@ def open_locker(
 ) -> Locker:
     """`pins` are the versions in a file that is being regenerated."""
     torch_index = TorchIndex(torch_index_root(options, state.matrix, index.sources.no_index), index, reporter)
-    solver = Solver(working, environment, scratch, reporter)
+    solver = Solver(working, workshop.environment, scratch, reporter)
     # What switches PyTorch's index off does so for every source that the user did not name.
     extension_sources = ExtensionSources(options.extension_index, bool(torch_index.root), index, reporter)
-    return Locker(state, pins or {}, index, torch_index, extension_sources, solver, reporter)
+    return Locker(state, pins or {}, index, torch_index, extension_sources, solver, workshop, reporter)

@@ -13,7 +13,7 @@ from pip_gpu.compat.profile import TargetProfile
 from pip_gpu.cuda import Numbers, dotted
 from pip_gpu.matrix.framework import Framework
 from pip_gpu.matrix.libraries import TOOLKIT_PACKAGE
-from pip_gpu.matrix.rows import INSTALLED, Rule, as_version
+from pip_gpu.matrix.rows import MADE_UP, Rule, as_version
 
 AS_ASKED = "It is taken as --accept asks"
 
@@ -40,7 +40,7 @@ class Candidate(NamedTuple):
     def __str__(self) -> str:
         if self.name == TOOLKIT_PACKAGE:
             return f"the set of CUDA {self.version} libraries"
-        return f"{self.name} {self.version.public if self.version.local == INSTALLED else self.version}"
+        return f"{self.name} {self.version.public if self.version.local in MADE_UP else self.version}"
 
     @property
     def key(self) -> tuple[str, Version]:

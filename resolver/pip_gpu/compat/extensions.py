@@ -16,7 +16,7 @@ from pip_gpu.cuda import Library, Numbers
 from pip_gpu.machines.model import Gpu
 from pip_gpu.matrix.labels import read_label
 from pip_gpu.matrix.libraries import ONE_PER_ENVIRONMENT, OWN_FOLDER_FROM, SECOND_MAJOR
-from pip_gpu.matrix.rows import Rule, as_version, matches
+from pip_gpu.matrix.rows import Recipe, Rule, as_version, matches
 
 _NAMED_FOR_A_GPU = re.compile(r"sm_?[0-9]{2,3}|ampere|hopper|blackwell", re.IGNORECASE)
 
@@ -87,7 +87,9 @@ def check_torch(extension: Candidate, torch: Candidate) -> Iterator[Incompatibil
     """An extension against the torch that it would be loaded into."""
     facts, pair = extension.facts, (extension, torch)
     is_official = not torch.version.is_prerelease  # a nightly or a vendor's build may have any symbols
-    if facts.tied_to and not facts.tied_to.specifier.contains(torch.version, prereleases=True):
+    if facts.recipe and (fault := _why_it_cannot_compile(extension, facts.recipe, torch)):
+        yield fault
+    elif facts.tied_to and not facts.tied_to.specifier.contains(torch.version, prereleases=True):
         yield Incompatibility(pair, "extension-abi", found.WrongPartner(facts.tied_to, torch), is_official)
     elif facts.links == "cuda" and torch.facts.vendor != "nvidia":
         yield Incompatibility(pair, "extension-abi", found.OtherBackend(torch))
@@ -96,6 +98,19 @@ def check_torch(extension: Candidate, torch: Candidate) -> Iterator[Incompatibil
     elif facts.likely and not facts.likely.contains(torch.version, prereleases=True):
         likely = found.UnlikelyPartner(Requirement(f"torch{facts.likely}"), torch)
         yield Incompatibility(pair, "extension-abi", likely, certain=False)
+
+
+def _why_it_cannot_compile(extension: Candidate, recipe: Recipe, torch: Candidate) -> Incompatibility | None:
+    """A standard that was only read in a build script may hold for some of its sources, or under some condition."""
+    pair, standard = (extension, torch), max((rule.cxx_standard for rule in torch.rules), default=0)
+    if not extension.facts.tied_to:
+        return None
+    if extension.cuda and torch.cuda and extension.cuda[0] != torch.cuda[0]:
+        return Incompatibility(pair, "extension-abi", found.OtherCuda(extension.cuda[:1], torch))
+    if 0 < recipe.cxx_standard < standard:
+        evidence = found.Stated(f"forces C++{recipe.cxx_standard}, and the headers of {torch} need C++{standard}")
+        return Incompatibility(pair, "extension-abi", evidence, certain=not recipe.is_read)
+    return None
 
 
 def check_cuda_majors(extension: Candidate, other: Candidate) -> Iterator[Incompatibility]:

@@ -10,7 +10,7 @@ from packaging.specifiers import SpecifierSet
 from pip_gpu.cuda import Code, Library, Numbers, Support
 from pip_gpu.matrix.framework import Framework
 from pip_gpu.matrix.libraries import shared_library
-from pip_gpu.matrix.rows import ANY, Build
+from pip_gpu.matrix.rows import ANY, Build, Recipe
 
 
 class BinaryFacts(NamedTuple):
@@ -31,6 +31,7 @@ class BinaryFacts(NamedTuple):
     glibc: Numbers = ()
     sampled: bool = False  # only a part of its code was read
     unread: tuple[str, ...] = ()  # the files that may hold GPU code and were not read to their end
+    recipe: Recipe | None = None  # where its code is yet to be compiled
 
     @property
     def undeclared(self) -> set[str]:
@@ -71,4 +72,5 @@ def facts_of_build(build: Build, framework: Framework) -> BinaryFacts:
         pythons=build.pythons,
         glibc=build.glibc,
         sampled=row.sampled,
+        recipe=row.recipe,
     )

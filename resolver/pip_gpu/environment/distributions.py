@@ -16,6 +16,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from pip_gpu.environment.build_record import BuildRecord, read_build_record
 from pip_gpu.environment.interpreter import Environment
 from pip_gpu.inputs.lines import parse_requirements
 
@@ -72,6 +73,18 @@ class Distribution:
         with suppress(ValueError, KeyError, TypeError):
             return str(json.loads(self._metadata.read_text("direct_url.json") or "")["url"])
         return None
+
+    @cached_property
+    def build_record(self) -> BuildRecord | None:
+        """How pip-gpu compiled it, if it did."""
+        return read_build_record(self.info)
+
+    @cached_property
+    def files(self) -> dict[str, Path]:
+        """Where its files are, by their names in a wheel. An editable project has its libraries in its own folder."""
+        inside = {name: self.root / name for name in self.record if not name.startswith(("..", "/"))}
+        in_place = self.build_record.in_place if self.build_record else {}
+        return {**inside, **{name: Path(path) for name, path in in_place.items()}}
 
     def is_from(self, wheel_url: str) -> bool:
         """Whether it has the contents of a local wheel."""

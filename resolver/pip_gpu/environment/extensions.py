@@ -58,9 +58,11 @@ def _own_row(dist: Distribution, extension: Framework, state: InstalledState) ->
 
     if extension.is_known and _is_as_its_row_says(dist, extension, state):
         return None
-    if not extension.is_known and not any(suffix in name for name in dist.record for suffix in _LIBRARY_SUFFIXES):
+    if not extension.is_known and not any(
+        suffix in name for name in (dist.files if dist.build_record else dist.record) for suffix in _LIBRARY_SUFFIXES
+    ):
         return None
-    found = scan_installed(dist.root, dist.record, extension)[0]
+    found = scan_installed(dist.files, extension)[0]
     if not extension.is_known and not touches_gpu_stack(found):
         return None
     row = row_of(found, dist.version, state.target.platform or "", extension, state.matrix)
@@ -77,5 +79,5 @@ def _is_as_its_row_says(dist: Distribution, extension: Framework, state: Install
         return bool(builds)
     if "-linux_" in read_if_present(dist.info / "WHEEL"):  # no index takes a wheel with that tag
         return False
-    majors = majors_named(scan_installed(dist.root, dist.record, extension, _GLANCE)[0].facts.needs)
+    majors = majors_named(scan_installed(dist.files, extension, _GLANCE)[0].facts.needs)
     return len(majors) != 1 or builds[0].cuda[:1] in ((), tuple(majors))

@@ -19,6 +19,7 @@ from pip_gpu.environment.interpreter import Environment
 from pip_gpu.errors import UsageError
 from pip_gpu.files import read_if_present
 from pip_gpu.inputs.lines import RequirementLine, holding
+from pip_gpu.machines.compilers import Compilers, find_compilers
 from pip_gpu.machines.model import Target
 from pip_gpu.machines.tags import markers
 from pip_gpu.matrix.framework import Framework
@@ -35,6 +36,7 @@ class InstalledState:
     matrix: Matrix  # with a true row for each installed framework
     distributions: Mapping[str, Distribution] = field(default_factory=dict)
     mislabelled: frozenset[str] = frozenset()  # builds that are not what their name and version say
+    compilers: Compilers | None = None  # None for a machine that is somewhere else
 
     @cached_property
     def frameworks(self) -> list[Distribution]:
@@ -177,7 +179,7 @@ def read_installed_state(
     environment: Environment, target: Target, matrix: Matrix, requested: Iterable[RequirementLine] = ()
 ) -> InstalledState:
     """Read an environment. A framework's wheel among the `requested` lines must be the very one that is installed."""
-    state = InstalledState(target, matrix, installed(environment))
+    state = InstalledState(target, matrix, installed(environment), compilers=find_compilers(environment.prefix))
     for dist in state.frameworks:
         state = _with_true_row(state, dist)
     wheels = (line for line in requested if line.pin and line.url.startswith("file:") and matrix.is_build(line.name))
@@ -218,6 +220,6 @@ def _measure(dist: Distribution, framework: Framework, state: InstalledState) ->
     from pip_gpu.binaries.scan import scan_installed
 
     with suppress(UsageError):  # it has no list of its files
-        found = scan_installed(dist.root, dist.record, framework)[0]
+        found = scan_installed(dist.files, framework)[0]
         return row_of(found, dist.version, state.target.platform or "", framework, state.matrix)
     return Row("measured", "wheel", (Version(dist.version.public),), backends=(dist.version.local or "",))

@@ -25,13 +25,13 @@ class Downloads:
     """Files are cached by their hash. A cached file is trusted while its size and time are as we left them."""
 
     def __init__(self, http: Http, cache: Path, scratch: Path) -> None:
-        self._http, self._cache, self._scratch = http, cache, scratch
+        self._http, self.cache, self._scratch = http, cache, scratch
         self._stop = threading.Event()
 
     def path(self, file: File) -> Path:
         """Where a file is, or will be once it is fetched."""
         key = hashlib.sha256((file.sha256 or file.url).encode()).hexdigest()[:32]
-        return local_path(file.url) or (self._cache if file.sha256 else self._scratch) / key / file.filename
+        return local_path(file.url) or (self.cache if file.sha256 else self._scratch) / key / file.filename
 
     def is_here(self, file: File) -> bool:
         """Whether a file needs no download."""
@@ -56,7 +56,7 @@ class Downloads:
         self, files: Sequence[File], hashes: Mapping[str, Sequence[str]], advance: Callable[[int], None]
     ) -> None:
         """Fetch and check the files. `hashes` are those that the user allows, by project."""
-        with scratch_folder(self._cache) as drafts, ThreadPoolExecutor(_PARALLEL) as pool:
+        with scratch_folder(self.cache) as drafts, ThreadPoolExecutor(_PARALLEL) as pool:
 
             def fetch(file: File) -> None:
                 self._download(file, drafts / file.filename, advance)

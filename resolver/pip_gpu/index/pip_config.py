@@ -26,7 +26,7 @@ _ALIASES = {
     "require-venv": "require-virtualenv",
 }
 _YES, _NO = ("1", "true", "yes", "on", "y", "t"), ("0", "false", "no", "off", "n", "f")
-_SWITCHES = ("no-index", "pre")
+_SWITCHES = ("no-index", "pre", "prefer-binary")
 _LISTS = ("extra-index-url", "find-links", "trusted-host", "only-binary", "no-binary", "all-releases", "only-final")
 
 
@@ -76,6 +76,8 @@ def read_pip_config(prefix: Path | None = None) -> Sources:
         timeout=timeout,
         retries=retries,
         no_cache="no-cache-dir" in values,  # pip takes any value of this one as "no cache"
+        # pip stores this one's value as whether to isolate, so that it is `false` which switches isolation off.
+        no_build_isolation=not _is_on(values.get("no-build-isolation", "true")),
         break_system_packages=_is_on(values.get("break-system-packages")),
         require_virtualenv=_is_on(values.get("require-virtualenv")),
         hashes_required_by=_hashes_required_by(values),

@@ -35,6 +35,8 @@ class Sources:
     only_final: tuple[str, ...] = ()
     only_binary: tuple[str, ...] = ()
     no_binary: tuple[str, ...] = ()
+    prefer_binary: bool = False
+    no_build_isolation: bool = False
     cutoff: Cutoff | None = None
     constraint_files: tuple[str, ...] = ()
     build_constraint_files: tuple[str, ...] = ()
@@ -78,6 +80,8 @@ class Sources:
             return replace(self, index_url=with_quoted_login(value), extra_index_urls=())
         if option == "--no-index":
             return replace(self, no_index=True)
+        if option == "--prefer-binary":
+            return replace(self, prefer_binary=True)
         if option == "--pre":
             return replace(self, all_releases=(ALL,), only_final=tuple(set(self.only_final) - {ALL}))
         if name := _LISTS.get(option):

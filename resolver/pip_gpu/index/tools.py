@@ -144,14 +144,20 @@ def pip_command(
 
 
 def binary_options(sources: Sources, only_binary: Sequence[str] = ()) -> list[str]:
-    """The --only-binary and --no-binary options, for pip and uv alike."""
-    options = [f"--only-binary={name}" for name in (*sources.only_binary, *only_binary)]
+    """The --only-binary and --no-binary options, for pip and uv alike. `only_binary` overrules the settings."""
+    sources = sources.with_settings(("--only-binary", name) for name in only_binary)
+    options = [f"--only-binary={name}" for name in sources.only_binary]
     return options + [f"--no-binary={name}" for name in sources.no_binary]
 
 
 def uv_build_constraints(sources: Sources, ours: Path) -> list[str]:
     """The options that name our file of build constraints, and the user's."""
     return [word for file in (str(ours), *sources.build_constraint_files) for word in ("-b", file)]
+
+
+def isolation_options(sources: Sources) -> list[str]:
+    """For pip and uv alike."""
+    return ["--no-build-isolation"] if sources.no_build_isolation else []
 
 
 def uv_prerelease_options(sources: Sources) -> list[str]:

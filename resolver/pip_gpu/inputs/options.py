@@ -62,6 +62,11 @@ class Options:
     find_links: tuple[str, ...] = ()
     no_index: bool = False
     pre: bool = False
+    only_binary: tuple[str, ...] = ()
+    no_binary: tuple[str, ...] = ()
+    prefer_binary: bool = False
+    no_build_isolation: bool = False
+    config_settings: tuple[str, ...] = ()
     cert: str = ""
     trusted_host: tuple[str, ...] = ()
     no_cache_dir: bool = False
@@ -124,8 +129,8 @@ def _from_variables() -> dict[str, Any]:
 
 def _split_list(key: str, text: str) -> list[str]:
     """GPU names and paths hold spaces, so a list is split at commas. As in pip, URLs are split at spaces too."""
-    separator = ","
-    if key in ("extra_index_url", "trusted_host", "accept", "need") or "://" in text:
+    separator = r"\s(?=[\w.-]+=)" if key == "config_settings" else ","
+    if key in ("extra_index_url", "trusted_host", "accept", "need") or ("://" in text and key != "config_settings"):
         separator = r"[,\s]"
     return [part.strip() for part in re.split(separator, text) if part.strip()]
 

@@ -38,6 +38,7 @@ class Request:
     retargeted: Retargeted | None = None
     hashed: tuple[RequirementLine, ...] = field(default=(), repr=False)  # the lines and constraints that have hashes
     require_hashes: bool = False
+    overrides: tuple[RequirementLine, ...] = ()  # that replace the URLs by which other projects ask for a source
     hashes_required_by: str = ""  # a setting that wants them even for what pip-gpu adds
 
     @property

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -11,7 +12,8 @@ from packaging.version import Version
 from pip_gpu.binaries.metadata import Metadata, metadata_of
 from pip_gpu.compat.candidate import Candidate, library_wheels
 from pip_gpu.compat.incompatibility import Incompatibility, Unavailable
-from pip_gpu.cuda import dotted
+from pip_gpu.compat.source import NVCC_WHEEL
+from pip_gpu.cuda import Numbers, dotted
 from pip_gpu.errors import InstallerError, NetworkError, UsageError
 from pip_gpu.index.extension_sources import ExtensionSources
 from pip_gpu.index.http import local_path
@@ -19,7 +21,7 @@ from pip_gpu.index.listings import File, Index, best_wheel, file_at, usable
 from pip_gpu.index.torch_index import TorchIndex
 from pip_gpu.machines.model import Target
 from pip_gpu.machines.tags import tag_ranks
-from pip_gpu.matrix.rows import INSTALLED, Build, as_version
+from pip_gpu.matrix.rows import INSTALLED, SOURCE, Build, as_version
 from pip_gpu.selection.model import Choice
 from pip_gpu.selection.search import TORCH_INDEX_IS_OFF, Selection
 
@@ -67,12 +69,22 @@ class Catalogue:
     def newest(self, name: str, specifier: SpecifierSet) -> File | None:
         """The file that a resolver would try first for a requirement."""
         sources = self.index.sources
+        wheels = (file for file in self.on_offer(name, specifier) if file.tags and sources.prefer_binary)
+        return next(chain(wheels, self.on_offer(name, specifier)), None)
+
+    def on_offer(self, name: str, specifier: SpecifierSet) -> Iterator[File]:
+        """The files that could meet a requirement, from the newest release on. Only a pin takes a yanked source."""
+        sources = self.index.sources
+        is_pin = any(spec.operator in ("==", "===") and "*" not in spec.version for spec in specifier)
         for version in sorted(specifier.filter(self.index.versions(name), sources.prereleases(name)), reverse=True):
             for file in self.files(name, version):
                 barred = sources.builds_from_source(name) if file.tags else sources.refuses_source(name)
-                if not barred and not file.yanked and self.suits_python(file):
-                    return file
-        return None
+                if not barred and (not file.yanked or (is_pin and not file.tags)) and self.suits_python(file):
+                    yield file
+
+    def has_nvcc_wheels(self, cuda: Numbers) -> bool:
+        """Whether the sources have NVIDIA's compiler of a CUDA release, for the target."""
+        return any(file.tags and file.version.release[:2] == cuda for file in self.usable(self.index.files(NVCC_WHEEL)))
 
     def suits_python(self, file: File) -> bool:
         """Whether the target's Python is one that a file asks for."""
@@ -98,12 +110,13 @@ class Catalogue:
         if url := asked.url or build.row.url:
             file = file_at(url)
             return Location(file, outside=True) if file else None
-        version = build.labelled_version
+        version, sources = build.version if build.row.recipe else build.labelled_version, self.index.sources
         framework = selection.given.matrix.frameworks[build.framework]
         has_wheels = not build.row.source_only if framework.extension else framework.measured
+        may_build = not has_wheels and not sources.refuses_source(build.name)
+        takes_wheels = not build.row.recipe and not (framework.extension and sources.builds_from_source(build.name))
         for file in self.files(build.name, version):
-            may_build = not has_wheels and not self.index.sources.refuses_source(build.name)
-            if (file.tags or may_build) and (asked.pinned or not file.yanked):
+            if (takes_wheels if file.tags else may_build) and (asked.pinned or not file.yanked):
                 return Location(file, outside=False)
         file = None if framework.extension else self.on_torch_index(build.name, version, build.row.unlabelled)
         return Location(file, outside=True) if file else None
@@ -111,7 +124,8 @@ class Catalogue:
     def absent(self, selection: Selection) -> list[Incompatibility]:
         """The first choice that the sources lack, with all else that is missing from the same pages."""
         for choice in selection.choices or ():
-            if not selection.is_on_disk(choice) and not self.locate(choice.build, selection):
+            needs_no_file = selection.is_on_disk(choice) or (choice.build.row.recipe and choice.build.row.url)
+            if not needs_no_file and not self.locate(choice.build, selection):
                 return list(self._absent_builds(choice.build, selection))
             if choice.libraries == "wheels" and (missing := self._absent_libraries(choice, selection)):
                 return missing
@@ -128,17 +142,16 @@ class Catalogue:
                 yield Incompatibility((Candidate(build.name, build.labelled_version),), "no-wheel", self._why(build))
 
     def _why(self, build: Build) -> Unavailable:
-        if (
-            not build.backend
-            and self.index.sources.refuses_source(build.name)
-            and self.files(build.name, build.version)
-        ):
+        sources, is_on_index = self.index.sources, build.backend in ("", SOURCE)
+        if is_on_index and sources.refuses_source(build.name) and self.files(build.name, build.version):
             return Unavailable("has only a source archive, which pip's only-binary setting bars")
+        if sources.builds_from_source(build.name) and not build.row.source_only:
+            return Unavailable("is a wheel, which pip's no-binary setting bars")
         if build.backend == INSTALLED:
             return Unavailable("is what is installed, and is to be replaced")
-        if build.backend and not self.torch_index.root:
+        if not is_on_index and not self.torch_index.root:
             return TORCH_INDEX_IS_OFF
-        if build.backend and self.torch_index.warning:
+        if not is_on_index and self.torch_index.warning:
             return Unavailable("is on PyTorch's index only, which did not answer")
         return Unavailable(
             "is not in the --find-links locations" if self.index.sources.no_index else "is not on the index"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
@@ -26,6 +27,7 @@ class Trace(NamedTuple):
 
     missing: list[Demand]  # nothing in the sources meets these
     built_from_source: list[Requirement]  # so that what they need cannot be read
+    met_by_wheels: list[str]
 
 
 def demand_of(line: RequirementLine, otherwise: str = "the request") -> Demand:
@@ -93,7 +95,7 @@ def trace(question: SolverInput, catalogue: Catalogue) -> Trace:
 
     A resolver takes a page or a wheel that it cannot read for a missing release. Here that raises NetworkError.
     """
-    found = Trace([], [])
+    found = Trace([], [], [])
     seen: set[str] = set()
     pending = [demand_of(line) for line in question.requirements if not line.url]
     for line in question.requirements:
@@ -123,6 +125,7 @@ def _follow(demand: Demand, question: SolverInput, catalogue: Catalogue, found: 
         return []
     file = catalogue.newest(name, need.specifier)
     if file and file.tags:
+        found.met_by_wheels.append(name)
         return _demands_of_wheel(file, need.extras, catalogue)
     if file:
         found.built_from_source.append(need)
@@ -154,3 +157,10 @@ def check_newer_are_readable(solution: Solution, catalogue: Catalogue) -> None:
 
     with ThreadPoolExecutor(_PARALLEL) as pool:
         list(pool.map(read_newest, [line for line in question.requirements if not line.url and not line.pin]))
+
+
+def preferring_wheels(question: SolverInput, catalogue: Catalogue) -> SolverInput:
+    """Under --prefer-binary, which uv lacks: the question with the packages named that a wheel can serve."""
+    if not catalogue.index.sources.prefer_binary:
+        return question
+    return replace(question, prefer_binary=tuple(sorted(set(trace(question, catalogue).met_by_wheels))))

@@ -12,9 +12,9 @@ from pip_gpu.environment.state import InstalledState
 from pip_gpu.inputs.lines import RequirementLine, parse_line
 from pip_gpu.locking.catalogue import Catalogue
 from pip_gpu.locking.demands import demands_on
-from pip_gpu.locking.pinning import preferences, release_stubs
+from pip_gpu.locking.pinning import names_of, preferences, release_stubs
 from pip_gpu.locking.solvers import ResolvedPackage, Solution, SolverInput, as_constraints
-from pip_gpu.locking.stubs import installed_stubs, one_for_each_release
+from pip_gpu.locking.stubs import installed_stubs, one_for_each_release, source_stubs
 from pip_gpu.matrix.libraries import is_library
 from pip_gpu.selection.model import SelectionInput
 from pip_gpu.selection.requirements import is_planned, releases_of
@@ -26,20 +26,35 @@ def survey_question(given: SelectionInput, state: InstalledState, pins: Mapping[
     The named extensions are left out, since their rows tell what they bring in.
     """
     matrix, request = given.matrix, given.request
-    others = [line for line in request.lines if not is_planned(line, matrix)]
+    others = surveyed_lines(given)
     planned = [_any_build(line, matrix.family(line.name)) for line in request.lines if is_planned(line, matrix)]
     frameworks = [line for line in planned if matrix.is_framework(line.name)]
     limits = (*request.constraints, *given.installed_constraints)
     constraints = [_any_build(line, line.name) if matrix.owner(line.name) else line for line in limits]
     preferred = preferences(given, state, pins)
+    releases, direct = source_stubs(given, direct=False), source_stubs(given, direct=True)
+    frameworks_with_wheels = (name for name, framework in matrix.proper_frameworks.items() if framework.measured)
+    any_release = release_stubs(given, matrix.proper_frameworks)
     return SolverInput(
         target=given.target,
         requirements=(*others, *frameworks),
         constraints=as_constraints([*constraints, *planned]),
-        only_binary=tuple(name for name, framework in matrix.proper_frameworks.items() if framework.measured),
+        only_binary=(*frameworks_with_wheels, *names_of((*releases, *direct))),
+        overrides=request.overrides,
         preferences={name: version for name, version in preferred.items() if not matrix.is_framework(name)},
-        stubs=one_for_each_release([*installed_stubs(state), *release_stubs(given, matrix.proper_frameworks)]),
+        stubs=one_for_each_release([*releases, *installed_stubs(state), *direct, *any_release]),
     )
+
+
+def surveyed_lines(given: SelectionInput) -> list[RequirementLine]:
+    """Those whose dependencies no row of the matrix tells. A source by its URL is asked for by its stub."""
+    lines = []
+    for line in given.request.lines:
+        if given.matrix.is_source(line.name, line.url):
+            lines.append(RequirementLine(line.name, line.extras, line.specifier))
+        elif not is_planned(line, given.matrix):
+            lines.append(line)
+    return lines
 
 
 def _any_build(line: RequirementLine, name: str) -> RequirementLine:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from pip_gpu.cuda import dotted
@@ -35,6 +36,7 @@ class Offers:
     def __init__(self, extension: Framework, asked: FrameworkRequirement, catalogue: Catalogue) -> None:
         self._extension, self._asked, self._catalogue = extension, asked, catalogue
         self._names = [asked.distribution] if asked.distribution else list(extension.distributions)
+        self._may_have_sources = not asked.url and len(self._names) == 1
 
     def at_hand(self) -> list[Offer]:
         """Those in the sources that the user named, newest first."""
@@ -47,10 +49,16 @@ class Offers:
             offers += [Offer(file, True, _FROM_NAMED_INDEX) for file in named]
         return sorted(offers, key=lambda offer: offer.release, reverse=True)
 
-    def newest_source(self) -> File | None:
-        """The source archive of the newest release, if an installer would build that."""
-        file = self._catalogue.newest(self._names[0], self._asked.specifier(self._extension.name))
-        return file if file and not file.tags and not self._asked.url and len(self._names) == 1 else None
+    def source_of(self, version: Version | None = None) -> File | None:
+        """The source archive of a release, or else of the newest, if an installer would build that."""
+        specifier = self._asked.specifier(self._extension.name) & SpecifierSet(f"=={version}" if version else "")
+        file = self._catalogue.newest(self._names[0], specifier) if self._may_have_sources else None
+        return file if file and not file.tags else None
+
+    def sources(self) -> Iterator[File]:
+        """Every source archive, newest first, whether or not it has wheels beside it."""
+        files = self._catalogue.on_offer(self._names[0], self._asked.specifier(self._extension.name))
+        return (file for file in (files if self._may_have_sources else ()) if not file.tags)
 
     def on_torch_index(self, torch_builds: Sequence[Build]) -> list[Offer]:
         """Those for the backends of the best builds of torch."""

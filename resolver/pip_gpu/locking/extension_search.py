@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from itertools import islice
 
 from packaging.version import Version
 
 from pip_gpu.compat.incompatibility import Evidence, NoCode, OldDriver, arch_cause, root_fault
+from pip_gpu.index.listings import File
 from pip_gpu.locking.catalogue import Catalogue
 from pip_gpu.locking.extension_offers import Offers, Page
 from pip_gpu.locking.extension_wheels import ExtensionWheels, Offer, row_by_label
+from pip_gpu.locking.source_rows import SourceRows
 from pip_gpu.locking.stepping import next_to_read
 from pip_gpu.matrix.labels import read_label
 from pip_gpu.matrix.rows import INSTALLED, Build, Row
 from pip_gpu.selection.model import Choice
 from pip_gpu.selection.requirements import FrameworkRequirement
 from pip_gpu.selection.search import Selection
+
+_MAX_SOURCES = 4  # archives of an unknown extension that are read when nothing fits
 
 NewRows = list[tuple[str, Row]]  # each with its distribution
 
@@ -30,8 +35,9 @@ class ExtensionSearch:
         selection: Selection,
         catalogue: Catalogue,
         wheels: ExtensionWheels,
+        sources: SourceRows,
     ) -> None:
-        self._name, self._wheels = name, wheels
+        self._name, self._wheels, self._sources = name, wheels, sources
         self._platform = catalogue.target.platform or ""
         self._extension = selection.given.matrix.frameworks[name]
         self._offers = Offers(self._extension, asked, catalogue)
@@ -101,12 +107,30 @@ class ExtensionSearch:
         return [(name, row), *((name, row_by_label(one, self._platform, row)) for one in unread)]
 
     def _from_source(self, selection: Selection, chosen: Choice | None) -> NewRows:
-        """What an installer would have built stays possible, as the last resort."""
-        file = self._offers.newest_source()
+        """What an installer would have built stays possible, as the last resort. So does a release that was pinned."""
+        given = selection.given
+        pinned = given.installed.get(self._name)
+        wanted = (pinned.version if pinned and not pinned.on_disk else None, given.request.preferred.get(self._name))
+        files = [*(self._offers.source_of(version) for version in wanted if version), self._offers.source_of()]
+        for file in filter(None, files):
+            if rows := self._source_rows(file, selection, or_unchecked=True):
+                return rows
+        is_stuck = selection.choices is None and not self._extension.is_known
+        for file in islice(self._offers.sources(), _MAX_SOURCES) if is_stuck else ():
+            if rows := self._source_rows(file, selection, or_unchecked=False):
+                return rows
+        return []
+
+    def _source_rows(self, file: File, selection: Selection, or_unchecked: bool) -> NewRows:
+        """None for a release that has its row. A source that shows no GPU code may be left to the installer."""
         builds = self._builds(selection)
-        if not file or any(build.version >= file.version and not build.backend for build in builds):
+        if any(build.version == file.version and build.row.source_only for build in builds):
             return []
-        return [(file.project, Row("documented", "index", (file.version,), source_only=True))]
+        if row := self._sources.of_release(file, selection.given):
+            return [(file.project, row)]
+        has_wheels = any(build.version >= file.version and not build.backend for build in builds)
+        unchecked = Row("documented", "index", (file.version,), source_only=True)
+        return [(file.project, unchecked)] if or_unchecked and not has_wheels else []
 
     def _look_elsewhere(self, selection: Selection, chosen: Choice | None) -> NewRows:
         """Go through the pages that the user did not name, until one has wheels."""

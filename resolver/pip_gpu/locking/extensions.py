@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from pip_gpu.environment.state import InstalledState
@@ -17,15 +19,18 @@ from pip_gpu.locking.catalogue import Catalogue
 from pip_gpu.locking.extension_search import ExtensionSearch
 from pip_gpu.locking.extension_wheels import ExtensionWheels
 from pip_gpu.locking.solvers import ResolvedPackage, Solution
+from pip_gpu.locking.source_rows import SourceRows
 from pip_gpu.matrix.framework import unknown_extension
 from pip_gpu.matrix.labels import read_label
 from pip_gpu.matrix.libraries import is_library
 from pip_gpu.matrix.model import Matrix
+from pip_gpu.matrix.rows import Row
 from pip_gpu.selection.model import Choice, InstalledBuild, SelectionInput
 from pip_gpu.selection.requirements import Bound, FrameworkRequirement, framework_requirements, releases_of
 from pip_gpu.selection.search import Selection
 
 _PARALLEL = 4
+_PARALLEL_PAGES = 8
 _BLOCKED_RELEASES = 16
 _NAMED_FOR_GPUS = re.compile(r"cuda|gpu|torch|kernel|[-+]cu[0-9]")
 
@@ -34,10 +39,16 @@ class Extensions:
     """The extensions of one search, on one target."""
 
     def __init__(
-        self, state: InstalledState, pins: Mapping[str, Version], catalogue: Catalogue, wheels: ExtensionWheels
+        self,
+        state: InstalledState,
+        pins: Mapping[str, Version],
+        catalogue: Catalogue,
+        wheels: ExtensionWheels,
+        sources: SourceRows,
     ) -> None:
         """`pins` are the versions in a file that is being regenerated."""
         self._state, self._pins, self._catalogue, self._wheels = state, pins, catalogue, wheels
+        self._sources = sources
         self._searches: dict[tuple[str, FrameworkRequirement], ExtensionSearch] = {}
 
     def with_prebuilt(self, given: SelectionInput, names: Sequence[str]) -> SelectionInput:
@@ -55,8 +66,50 @@ class Extensions:
         newest = max(named, key=lambda file: file.version, default=None)
         return bool(newest and self._wheels.is_extension(newest, is_suspect=True))
 
+    def with_direct_sources(self, given: SelectionInput) -> SelectionInput:
+        """The input in which each folder, repository or archive that has to be compiled is a release with a row."""
+        request, rows = self._sources.of_request(given)
+        for name, row in rows:
+            given = self._with_source(name, row, given)
+        return replace(given, request=request)
+
+    def with_sources_for(self, needs: Iterable[Requirement], given: SelectionInput) -> SelectionInput:
+        """The input with a row for each source to compile that would meet a need; the same object if none is new."""
+        limits = (*given.request.constraints, *given.request.lines)
+
+        def newest(need: Requirement) -> File | None:
+            name = canonicalize_name(need.name)
+            bounds = [need.specifier, *(line.specifier for line in limits if line.name == name)]
+            return self._catalogue.newest(name, SpecifierSet(",".join(map(str, bounds))))
+
+        with ThreadPoolExecutor(_PARALLEL_PAGES) as pool:
+            files = list(
+                pool.map(newest, (one for one in needs if not given.matrix.is_framework(canonicalize_name(one.name))))
+            )
+        for file in files:
+            if file and not file.tags and not _recipe_row(file.project, file.version, given.matrix):
+                row = self._sources.of_release(file, given)
+                given = self._with_source(file.project, row, given) if row else given
+        return given
+
+    def _with_source(self, name: str, row: Row, given: SelectionInput) -> SelectionInput:
+        """A companion that is compiled, such as torchvision, is an extension like any other."""
+        if not given.matrix.is_extension(name):
+            given = self._adopting({name: False}, given)
+        return replace(given, matrix=given.matrix.with_rows(name, row))
+
+    def _with_extras_read(self, solution: Solution, given: SelectionInput) -> SelectionInput:
+        """The matrix's recipes leave out the extras."""
+        for package in (package for package in solution.packages if package.extras and package.stub):
+            row = _recipe_row(package.name, package.version, given.matrix)
+            file = self._file_of(package) if row and not row.url else None
+            if row and file and not file.tags and (whole := self._sources.with_extras(row, file)) != row:
+                given = replace(given, matrix=given.matrix.with_rows(package.name, whole))
+        return given
+
     def with_those_in(self, solution: Solution, given: SelectionInput) -> SelectionInput:
         """The input that knows every extension in an answer. It is the same object if it did already."""
+        given = self._with_extras_read(solution, given)
         needs: dict[str, list[str]] = {}
         for package in solution.packages:
             for needer in package.needed_by:
@@ -68,21 +121,22 @@ class Extensions:
 
         def is_extension(package: ResolvedPackage) -> bool:
             uses_gpus = any(given.matrix.owner(name) or is_library(name) for name in needs.get(package.name, ()))
-            return self._is_extension(package, is_suspect=uses_gpus or package.name in named)
+            return self._is_extension(package, given, is_suspect=uses_gpus or package.name in named)
 
         packages = [package for package in solution.packages if package.name in unknown]
         with ThreadPoolExecutor(_PARALLEL) as pool:
             verdicts = list(pool.map(is_extension, packages))
         return self._adopting({one.name: unknown[one.name] for one, yes in zip(packages, verdicts) if yes}, given)
 
-    def _is_extension(self, package: ResolvedPackage, is_suspect: bool) -> bool:
+    def _is_extension(self, package: ResolvedPackage, given: SelectionInput, is_suspect: bool) -> bool:
         file = self._file_of(package)
         if not file:
             return False
         is_compiled = any(tag.platform != "any" for tag in file.tags)
         is_suspect = is_suspect or bool(_NAMED_FOR_GPUS.search(file.filename))
         if not file.tags:
-            return self._is_prebuilt(package.name)
+            is_to_build = not package.direct and not package.stub  # a stub stands for what is installed
+            return self._is_prebuilt(package.name) or (is_to_build and bool(self._sources.of_release(file, given)))
         return (is_compiled or is_suspect) and self._wheels.is_extension(file, is_suspect)
 
     def _file_of(self, package: ResolvedPackage) -> File | None:
@@ -106,8 +160,11 @@ class Extensions:
         """The selection's matrix, with any rows that could change its outcome; the same object if there are none."""
         matrix = selection.given.matrix
         for name, asked in self._in_play(selection):
+            if matrix.is_source(name, asked.url):
+                continue
             if (name, asked) not in self._searches:
-                self._searches[name, asked] = ExtensionSearch(name, asked, selection, self._catalogue, self._wheels)
+                search = ExtensionSearch(name, asked, selection, self._catalogue, self._wheels, self._sources)
+                self._searches[name, asked] = search
             for distribution, row in self._searches[name, asked].step(selection):
                 matrix = matrix.with_rows(distribution, row)
         return matrix
@@ -130,6 +187,13 @@ class Extensions:
         for need in _unmet_needs(wanted, chosen, selection):
             name = given.matrix.family(need.name)
             yield name, _within(goal.frameworks[name], [need])
+
+
+def _recipe_row(name: str, version: Version | None, matrix: Matrix) -> Row | None:
+    owner = matrix.owner(name)
+    return next(
+        (row for _, row in reversed(owner.rows if owner else ()) if row.recipe and version in row.versions), None
+    )
 
 
 def _is_reached_within(package: ResolvedPackage, solution: Solution) -> bool:

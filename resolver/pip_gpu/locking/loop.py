@@ -8,7 +8,9 @@ from dataclasses import replace
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from pip_gpu.building.workshop import Workshop
 from pip_gpu.compat.incompatibility import Incompatibility
+from pip_gpu.compat.source import SourceBuild
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.errors import NoFitError, PipGpuError
 from pip_gpu.index.extension_sources import ExtensionSources
@@ -16,6 +18,7 @@ from pip_gpu.index.listings import Index
 from pip_gpu.index.torch_index import TorchIndex
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.inputs.request import Request
+from pip_gpu.locking.build_jobs import build_job
 from pip_gpu.locking.catalogue import Catalogue
 from pip_gpu.locking.conflicts import explain_failure
 from pip_gpu.locking.demands import check_newer_are_readable
@@ -28,6 +31,8 @@ from pip_gpu.locking.pinning import preferences
 from pip_gpu.locking.requested import requested_versions, why_not_newer
 from pip_gpu.locking.rounds import MAX_ROUNDS, Outcome, Rounds
 from pip_gpu.locking.solvers import Solver, Unsolved, uses_uv
+from pip_gpu.locking.source_locks import SourceLocks
+from pip_gpu.locking.source_rows import SourceRows
 from pip_gpu.matrix.rows import Build
 from pip_gpu.reporter import Reporter
 from pip_gpu.selection.freeze import with_lines_explained
@@ -49,12 +54,15 @@ class Locker:
         torch_index: TorchIndex,
         extension_sources: ExtensionSources,
         solver: Solver,
+        workshop: Workshop,
         reporter: Reporter,
     ) -> None:
         """`pins` are the versions in a file that is being regenerated. They stay where they can."""
         self._state, self._pins = state, pins
         self._index, self._torch_index, self._solver, self._reporter = index, torch_index, solver, reporter
         self._extension_sources, self._wheels = extension_sources, ExtensionWheels(index)
+        self._packages, self._source_rows = workshop.packages, SourceRows(workshop.packages, reporter)
+        self._source_locks = SourceLocks(self._from_working_sources, self._source_rows, workshop, state)
 
     def lock(self, request: Request, ruled_out: Sequence[Incompatibility] = ()) -> Lock:
         """The best plan whose requirements resolve, with the files of every package.
@@ -62,6 +70,9 @@ class Locker:
         Raises NoFitError with advice that has been through this same loop, or the error of the sources or the resolver.
         """
         given = replace(selection_input(request, self._state, self._pins), ruled_out=tuple(ruled_out))
+        return self._source_locks.lock(given)
+
+    def _from_working_sources(self, given: SelectionInput) -> Lock:
         while True:
             down = set(self._index.down)
             try:
@@ -82,6 +93,7 @@ class Locker:
         return type(error)("\n".join([error.message, *warnings]), error.hint, **error.details) if warnings else error
 
     def _lock(self, given: SelectionInput) -> Lock:
+        given = self._rounds(given).with_direct_sources(given)
         try:
             outcome = self._sparing_the_installed(given) or self._from_the_request(given)
         except Unsolved as failure:
@@ -114,7 +126,9 @@ class Locker:
         state = self._state
         if given.target.python != state.target.python:  # advice to use another Python is tried in an empty environment
             state = InstalledState(given.target, given.matrix)
-        return Rounds(state, self._pins, self._catalogue(given), self._wheels, self._solver, self._reporter)
+        return Rounds(
+            state, self._pins, self._catalogue(given), self._wheels, self._source_rows, self._solver, self._reporter
+        )
 
     def _from_the_request(self, given: SelectionInput) -> Outcome:
         return self._rounds(given).from_the_request(given)
@@ -131,13 +145,14 @@ class Locker:
         assert resolution
         solution, catalogue = resolution.solution, self._catalogue(selection.given)
         plan = make_plan(selection, resolution.libraries)
+        request, builds = selection.given.request, tuple(map(self._with_true_reason, plan.builds))
         with self._reporter.step("Finding the files"):
             check_newer_are_readable(solution, catalogue)
-            packages = locked_packages(solution, selection.given.request, self._state, catalogue, _rebuilt(selection))
+            packages = locked_packages(solution, request, self._state, catalogue, _rebuilt(selection), builds)
             not_newer = tuple(why_not_newer(plan, selection, solution, limits, catalogue))
         unknown = self._wheels.warnings(file.filename for package in packages for file in package.files[:1])
         in_lock = {name for one in packages for name in (one.name, selection.given.matrix.family(one.name))}
-        absent = selection.given.request.accepted - in_lock - self._state.distributions.keys()
+        absent = request.accepted - in_lock - self._state.distributions.keys()
         idle = (f"--accept {name} names no package of this install." for name in sorted(absent))
         plan = replace(
             plan,
@@ -148,9 +163,16 @@ class Locker:
                 *map(str, not_newer),
             ),
             requested=requested_versions(plan, solution),
+            builds=builds,
         )
         plan = with_addresses(plan, {package.name: package.files[0] for package in packages if package.files})
-        return Lock(plan, packages, tuple(one.name for one in solution.packages if one.stub and one.stub.is_alias))
+        aliases = tuple(one.name for one in solution.packages if one.stub and one.stub.is_alias)
+        jobs = tuple(build_job(build, packages, request, self._state, self._packages) for build in builds)
+        return Lock(plan, packages, aliases, jobs)
+
+    def _with_true_reason(self, build: SourceBuild) -> SourceBuild:
+        is_barred = not build.line.url and self._index.sources.builds_from_source(build.name)
+        return build._replace(why="--no-binary asks for that") if is_barred else build
 
     def _no_fit_error(self, selection: Selection) -> NoFitError:
         if selection.choices is not None:
@@ -186,6 +208,8 @@ def _rebuilt(selection: Selection) -> list[str]:
         if not choice.candidate.is_extension:
             return choice.build.needs_address and not selection.is_on_disk(choice)
         installed = selection.given.installed.get(choice.build.name)
+        if installed and installed.can_be_rebuilt and not choice.kept:
+            return True
         builds = selection.rankings[choice.build.framework].builds
         present = next((one for one in builds if installed and one.labelled_version == installed.version), None)
         return bool(present and _substance(present) != _substance(choice.build))

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from packaging.version import Version
 
+from pip_gpu.building.jobs import BuildJob
 from pip_gpu.index.listings import File
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.selection.model import Plan
@@ -21,6 +23,7 @@ class LockedPackage(NamedTuple):
     direct: RequirementLine | None = None  # the URL or folder that it was asked for by
     by_url: bool = False  # its file is on none of the indexes that an installer is given
     extras: tuple[str, ...] = ()
+    needed_by: tuple[str, ...] = ()
 
     @property
     def is_installed(self) -> bool:
@@ -35,8 +38,17 @@ class Lock:
     plan: Plan
     packages: tuple[LockedPackage, ...] = ()
     aliases: tuple[str, ...] = ()  # names such as plain `cupy`, which a dependency asks for and a chosen build meets
+    jobs: tuple[BuildJob, ...] = ()  # one for each of the plan's builds
+    stale: tuple[str, ...] = ()  # the installed packages that were built against another torch, and stay
 
     @property
     def versions(self) -> dict[str, Version]:
         """The version of each package that has one."""
         return {package.name: package.version for package in self.packages if package.version}
+
+    def with_jobs(self, jobs: Sequence[BuildJob]) -> Lock:
+        """The lock for an environment that has the results of its other jobs already."""
+        done = {job.build.name for job in self.jobs} - {job.build.name for job in jobs}
+        packages = (one._replace(files=(), direct=None) if one.name in done else one for one in self.packages)
+        plan = replace(self.plan, builds=tuple(job.build for job in jobs))
+        return replace(self, plan=plan, packages=tuple(packages), jobs=tuple(jobs))

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from packaging.version import Version
 
+from pip_gpu.compat.source import SourceBuild
 from pip_gpu.credentials import strip_credentials
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.errors import InstallerError
@@ -24,7 +25,12 @@ _PARALLEL = 8
 
 
 def locked_packages(
-    solution: Solution, request: Request, state: InstalledState, catalogue: Catalogue, rebuilt: Collection[str] = ()
+    solution: Solution,
+    request: Request,
+    state: InstalledState,
+    catalogue: Catalogue,
+    rebuilt: Collection[str],
+    builds: Sequence[SourceBuild],
 ) -> tuple[LockedPackage, ...]:
     """Every package of the answer that is more than an alias, by name.
 
@@ -33,10 +39,14 @@ def locked_packages(
     packages = [package for package in solution.packages if not (package.stub and package.stub.is_alias)]
     broken = state.needing_repair({package.name for package in packages}) | set(rebuilt)
 
+    compiled = {build.name: build for build in builds}
+
     def locked(package: ResolvedPackage) -> LockedPackage:
         name, version = package.name, package.version
         if not version:
             return _direct(package, request)
+        if name in compiled:
+            return _source(compiled[name], request, catalogue)._replace(extras=package.extras)
         present = state.distributions.get(name)
         if present and present.version == version and name not in broken:
             return LockedPackage(name, version, extras=package.extras)
@@ -45,7 +55,19 @@ def locked_packages(
         return _from_sources(name, version, request, catalogue)._replace(extras=package.extras)
 
     with ThreadPoolExecutor(_PARALLEL) as pool:
-        return tuple(sorted(pool.map(locked, packages), key=lambda package: package.name))
+        found = [
+            one._replace(needed_by=package.needed_by) for one, package in zip(pool.map(locked, packages), packages)
+        ]
+    return tuple(sorted(found, key=lambda package: package.name))
+
+
+def _source(build: SourceBuild, request: Request, catalogue: Catalogue) -> LockedPackage:
+    name, version, line = build.name, build.version, build.line
+    if line.url:
+        file = file_at(line.url)
+        return LockedPackage(name, version, (file,) if file else (), line, by_url=True)
+    archives = [file for file in catalogue.files(name, version) if not file.tags]
+    return LockedPackage(name, version, _preferred(archives, request.hashes_for(name, version), from_source=True))
 
 
 def _from_sources(name: str, version: Version, request: Request, catalogue: Catalogue) -> LockedPackage:

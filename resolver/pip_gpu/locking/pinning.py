@@ -13,6 +13,7 @@ from pip_gpu.compat.candidate import Candidate, library_wheels
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.inputs.lines import RequirementLine, parse_line
 from pip_gpu.locking.catalogue import Catalogue
+from pip_gpu.locking.demands import preferring_wheels
 from pip_gpu.locking.solvers import SolverInput, as_constraints, uses_uv
 from pip_gpu.locking.stubs import (
     Stub,
@@ -21,6 +22,7 @@ from pip_gpu.locking.stubs import (
     file_stubs,
     installed_stubs,
     one_for_each_release,
+    source_stubs,
 )
 from pip_gpu.selection.additions import LibraryPins, added_requirements, from_rules
 from pip_gpu.selection.model import Choice, SelectionInput
@@ -89,16 +91,24 @@ def pin(selection: Selection, state: InstalledState, pins: Mapping[str, Version]
     given, choices = selection.given, selection.choices or []
     builds = tuple(_build_part(choice, selection, state, catalogue) for choice in choices)
     chosen = {choice.build.name for choice in choices}
+    sources = (*source_stubs(given, direct=False), *source_stubs(given, direct=True)) if uses_uv(given.target) else ()
     rest = SolverInput(
         target=given.target,
         requirements=tuple(sorted(selection.goal.others, key=str)),
         constraints=as_constraints(_open_constraints(given, builds)),
         build_constraints=from_rules(choices, "build_constraints"),
-        only_binary=from_rules(choices, "only_binary"),
+        only_binary=(*from_rules(choices, "only_binary"), *names_of(sources)),
+        overrides=given.request.overrides,
         preferences={name: version for name, version in preferences(given, state, pins).items() if name not in chosen},
-        stubs=installed_stubs(state) if uses_uv(given.target) else (),
+        stubs=one_for_each_release([*sources, *installed_stubs(state)]) if uses_uv(given.target) else (),
     )
-    return Pinning(selection, rest, builds)
+    preferred = preferring_wheels(with_parts(rest, builds), catalogue).prefer_binary
+    return Pinning(selection, replace(rest, prefer_binary=preferred), builds)
+
+
+def names_of(stubs: Iterable[Stub]) -> tuple[str, ...]:
+    """Each once."""
+    return tuple(dict.fromkeys(stub.name for stub in stubs))
 
 
 def _open_constraints(given: SelectionInput, builds: Sequence[Part]) -> list[RequirementLine]:
@@ -135,6 +145,8 @@ def _build_stubs(choice: Choice, selection: Selection, state: InstalledState, ca
     if selection.is_on_disk(choice):
         dist = state.distributions[choice.build.name]
         return [Stub(dist.name, dist.version, tuple(map(str, dist.requires)))]
+    if recipe := choice.build.row.recipe:
+        return [Stub(choice.build.name, choice.build.version, recipe.dependencies)]
     location = catalogue.locate(choice.build, selection)
     return list(file_stubs(location.file, choice.build.backend, catalogue)) if location and location.outside else []
 

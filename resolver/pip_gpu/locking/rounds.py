@@ -12,20 +12,21 @@ from packaging.version import Version
 from pip_gpu.compat.incompatibility import Incompatibility, Stated
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.locking.catalogue import Catalogue
-from pip_gpu.locking.demands import trace
-from pip_gpu.locking.dependencies import frameworks_needed, survey_question
+from pip_gpu.locking.demands import preferring_wheels, trace
+from pip_gpu.locking.dependencies import frameworks_needed, survey_question, surveyed_lines
 from pip_gpu.locking.extension_wheels import ExtensionWheels
 from pip_gpu.locking.extensions import Extensions
 from pip_gpu.locking.new_releases import NewReleases
 from pip_gpu.locking.pinning import pin
 from pip_gpu.locking.resolution import Conflict, Resolution, resolve
 from pip_gpu.locking.solvers import Solution, Solver, SolverInput, Unsolved, uses_uv
+from pip_gpu.locking.source_rows import SourceRows
 from pip_gpu.locking.stubs import Stub
 from pip_gpu.reporter import Reporter
 from pip_gpu.selection.model import Choice, SelectionInput
 from pip_gpu.selection.no_fit import binding_limit
-from pip_gpu.selection.requirements import is_planned
 from pip_gpu.selection.search import Selection, select
+from pip_gpu.selection.source_builds import source_builds
 
 MAX_ROUNDS = 60  # in which the resolver is asked
 
@@ -48,6 +49,7 @@ class Rounds:
         pins: Mapping[str, Version],
         catalogue: Catalogue,
         wheels: ExtensionWheels,
+        sources: SourceRows,
         solver: Solver,
         reporter: Reporter,
     ) -> None:
@@ -55,26 +57,42 @@ class Rounds:
         self._state, self._pins = state, pins
         self._catalogue, self._solver, self._reporter = catalogue, solver, reporter
         self._new_releases = NewReleases(catalogue, reporter)
-        self._extensions = Extensions(state, pins, catalogue, wheels)
+        self._extensions = Extensions(state, pins, catalogue, wheels, sources)
 
     def from_the_request(self, given: SelectionInput) -> Outcome:
         """First ask which frameworks and extensions the other requirements bring in, before any build is chosen."""
         given = self._extensions.with_prebuilt(given, [line.name for line in given.request.lines if not line.url])
-        if not uses_uv(given.target) or all(is_planned(line, given.matrix) for line in given.request.lines):
+        if not uses_uv(given.target) or not surveyed_lines(given):
             return self.search(given)
         with self._reporter.step("Reading the requirements"):
-            given, survey = self._survey(given)
+            given, survey = self._survey(self._with_named_sources(given))
             given = self._extensions.with_those_in(survey, given)
             only_for_extensions = [p.name for p in survey.packages if all(map(given.matrix.is_extension, p.needed_by))]
             dependencies = frameworks_needed(survey, given, self._catalogue, known=only_for_extensions)
         return self.search(replace(given, dependencies=tuple(dependencies)))._replace(survey=survey)
 
+    def with_direct_sources(self, given: SelectionInput) -> SelectionInput:
+        """The input in which each source that is asked for by its URL, and has to be compiled, has a row."""
+        return self._extensions.with_direct_sources(given)
+
+    def _with_named_sources(self, given: SelectionInput) -> SelectionInput:
+        """Read these before the resolver would run their code."""
+        present = self._state.distributions.keys() - given.request.upgraded
+        named = (line for line in given.request.lines if not line.url and not given.matrix.owner(line.name))
+        return self._extensions.with_sources_for([one.requirement() for one in named if one.name not in present], given)
+
+    def _with_unbuildable(self, question: SolverInput, given: SelectionInput) -> SelectionInput:
+        """After a failure: the input with rows for the sources that the resolver could not have built without torch."""
+        return self._extensions.with_sources_for(trace(question, self._catalogue).built_from_source, given)
+
     def _survey(self, given: SelectionInput) -> tuple[SelectionInput, Solution]:
         """A dependency that the resolver cannot find or build may have wheels where it does not look."""
-        question = survey_question(given, self._state, self._pins)
+        question = preferring_wheels(survey_question(given, self._state, self._pins), self._catalogue)
         try:
             return given, self._solver.solve(question)
         except Unsolved as failure:
+            if (grown := self._with_unbuildable(question, given)) is not given:
+                return self._survey(grown)
             sources = self._catalogue.extension_sources
             if not sources.indexes and not sources.use_publishers:
                 raise
@@ -113,9 +131,10 @@ class Rounds:
                 continue
             chosen = selection.choices
             with self._reporter.step("Resolving dependencies"):
-                pinning = pin(selection, self._state, self._pins, self._catalogue)
-                result = resolve(pinning, self._state, self._solver, self._catalogue)
-            if isinstance(result, Conflict):
+                result = self._resolve(selection)
+            if isinstance(result, SelectionInput):
+                given = result
+            elif isinstance(result, Conflict):
                 self._reporter.detail(str(result.incompatibilities[0]))
                 # What the failed builds brought in goes with them.
                 given = replace(given, ruled_out=(*given.ruled_out, *result.incompatibilities), dependencies=surveyed)
@@ -130,6 +149,21 @@ class Rounds:
                 return Outcome(selection, result, self._new_releases.warnings)
         return Outcome(selection, None)
 
+    def _resolve(self, selection: Selection) -> Resolution | Conflict | SelectionInput:
+        """A failure that has no other explanation may be that of a source, which the next input then has a row for."""
+        given = selection.given
+        pinning = pin(selection, self._state, self._pins, self._catalogue)
+        try:
+            result = resolve(pinning, self._state, self._solver, self._catalogue)
+        except Unsolved:
+            if (grown := self._with_unbuildable(pinning.question(pinning.builds), given)) is given:
+                raise
+            return grown
+        if isinstance(result, Resolution) or not isinstance(result.incompatibilities[0].evidence, Stated):
+            return result
+        grown = self._with_unbuildable(pinning.question(pinning.builds), given)
+        return result if grown is given else grown
+
     def select_available(self, given: SelectionInput) -> Selection:
         """Select among what the sources have, reading any wheel that the matrix cannot vouch for."""
         selection = select(given)
@@ -138,12 +172,20 @@ class Rounds:
             if absent := self._catalogue.absent(selection):
                 selection = selection.ruling_out(absent)
                 continue
+            if (compilers := selection.given.compilers) and self._lacks_nvcc_wheels(selection):
+                selection = select(replace(selection.given, compilers=compilers._replace(wheels=False)))
+                continue
             with self._reporter.step("Reading wheels"):
                 matrix = self._extensions.extended(selection)
                 matrix = self._new_releases.extended(selection) if matrix is known else matrix
             if matrix is known:
                 return selection
             selection = select(replace(selection.given, matrix=matrix))
+
+    def _lacks_nvcc_wheels(self, selection: Selection) -> bool:
+        """A folder of wheels seldom has them."""
+        compilers = filter(None, (build.compiler for build in source_builds(selection)))
+        return any(one.is_in_wheels and not self._catalogue.has_nvcc_wheels(one.cuda) for one in compilers)
 
     def _with_unplanned(self, solution: Solution, selection: Selection) -> SelectionInput | None:
         """A build's own requirements may bring in another, as cuDF does CuPy. None if the answer has no such."""

@@ -6,6 +6,7 @@ import re
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -23,6 +24,7 @@ from pip_gpu.index.tools import (
     UV_OLDEST_PYTHON,
     Invocation,
     binary_options,
+    isolation_options,
     last_words,
     pip_command,
     uv_build_constraints,
@@ -38,6 +40,7 @@ from pip_gpu.process import Result
 from pip_gpu.reporter import Reporter
 
 _UV_GLIBCS = (17, 28, *range(31, 41))
+_HOOKS_OLDEST_PYTHON = (3, 7)
 _NO_SOLUTION = 1  # the exit status. Any other means that the resolver could not do its work
 
 
@@ -50,6 +53,8 @@ class SolverInput:
     constraints: tuple[RequirementLine, ...] = ()
     build_constraints: tuple[str, ...] = ()
     only_binary: tuple[str, ...] = ()
+    prefer_binary: tuple[str, ...] = ()  # as `only_binary`, if there is an answer then
+    overrides: tuple[RequirementLine, ...] = ()
     preferences: Mapping[str, Version] = field(default_factory=dict)
     stubs: tuple[Stub, ...] = ()
 
@@ -94,6 +99,11 @@ def uses_uv(target: Target) -> bool:
     return bool(target.python and target.python.version >= UV_OLDEST_PYTHON)
 
 
+def can_compile_for(target: Target) -> bool:
+    """Whether pip-gpu itself can call build backends in the target's Python."""
+    return bool(target.python and target.python.version >= _HOOKS_OLDEST_PYTHON)
+
+
 class Solver:
     """Runs the resolver with the user's sources, in a scratch folder."""
 
@@ -104,6 +114,10 @@ class Solver:
 
     def solve(self, question: SolverInput) -> Solution:
         """Raises Unsolved."""
+        if question.prefer_binary:
+            with suppress(Unsolved):
+                wheels_only = (*question.only_binary, *question.prefer_binary)
+                return self.solve(replace(question, only_binary=wheels_only, prefer_binary=()))
         self._reporter.detail(f"Resolving {' '.join(map(str, question.requirements[:40]))}")
         resolve = self._with_uv if uses_uv(question.target) else self._with_pip
         stubs = {(stub.name, stub.wheel_version): stub for stub in question.stubs}
@@ -137,11 +151,15 @@ class Solver:
         output = write_lines(folder / "solved.txt", _preferences(question))  # uv keeps what its output file has
         # uv offers the stubs' folder to build environments too, where an empty torch would do harm.
         no_stubs = [f"{stub.name}!={stub.wheel_version}" for stub in question.stubs]
+        # What needs torch to build must get the locked one. Failing here is how such a dependency is found.
+        no_torch = ["torch<0"] if can_compile_for(question.target) else []
         arguments: list[str | Path] = ["pip", "compile", "-", "-o", output, "--quiet", "--no-header", "--no-sources"]
         arguments += ["--annotation-style=line", "--no-strip-extras", *self._target_options(question.target)]
         arguments += ["-c", write_lines(folder / "constraints.txt", question.constraints)]
-        for_builds = write_lines(folder / "build.txt", [*question.build_constraints, *no_stubs])
-        arguments += uv_build_constraints(sources, for_builds)
+        for_builds = write_lines(folder / "build.txt", [*question.build_constraints, *no_stubs, *no_torch])
+        arguments += [*uv_build_constraints(sources, for_builds), *isolation_options(sources)]
+        if question.overrides:
+            arguments += ["--overrides", write_lines(folder / "overrides.txt", question.overrides)]
         arguments += [*binary_options(sources, question.only_binary), *uv_prerelease_options(sources)]
         if sources.no_index:
             arguments.append("--no-index")
@@ -172,7 +190,7 @@ class Solver:
         arguments: list[str | Path] = ["wheel", "-w", folder / "wheels", "--prefer-binary", "--use-pep517"]
         arguments += ["-r", write_lines(folder / "requirements.txt", requirements)]
         arguments += ["-c", write_lines(folder / "constraints.txt", constraints)]
-        arguments += binary_options(sources, question.only_binary)
+        arguments += [*binary_options(sources, question.only_binary), *isolation_options(sources)]
         command, env = pip_command(sources, self._environment.pip(), *arguments)
         result = Invocation(command, {**env, "PIP_NO_PYTHON_VERSION_WARNING": "1"}).run()
         if not result.ok:

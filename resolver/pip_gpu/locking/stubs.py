@@ -1,8 +1,8 @@
 """Stubs: wheels with a name, a version and requirements, and no content.
 
-The resolver gets them in place of three things: a framework whose build is not chosen yet, so that nothing large is
-read to learn what others want of it; a wheel on PyTorch's index, so that the resolver never sees that index; and what
-is installed, which then need not be on any index.
+The resolver gets them in place of four things: a framework whose build is not chosen yet, so that nothing large is
+read to learn what others want of it; a wheel on PyTorch's index, so that the resolver never sees that index; what
+is installed, which then need not be on any index; and a source that must be compiled against torch.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ from pip_gpu.machines.tags import markers
 from pip_gpu.matrix.framework import Framework
 from pip_gpu.matrix.model import Matrix
 from pip_gpu.matrix.rows import Build
+from pip_gpu.selection.model import SelectionInput
 
 LABEL = "zstub"  # as a local label it sorts above every real one, so the resolver prefers the stub
 _ONLY_ON_TORCH_INDEX = re.compile(r"(pytorch-)?triton-(rocm|xpu)")
@@ -46,6 +47,22 @@ def installed_stubs(state: InstalledState) -> tuple[Stub, ...]:
     """One for each installed package, except for the frameworks' builds, which the plan decides on."""
     others = (dist for name, dist in state.distributions.items() if dist not in state.frameworks)
     return tuple(Stub(dist.name, dist.version, tuple(map(str, dist.requires))) for dist in others)
+
+
+def source_stubs(given: SelectionInput, direct: bool) -> tuple[Stub, ...]:
+    """One for each release that has a recipe: those that were asked for by URL, or else the others."""
+    rows = ((name, row) for extension in given.matrix.frameworks.values() for name, row in extension.rows)
+    return tuple(
+        Stub(name, version, row.recipe.dependencies)
+        for name, row in rows
+        if row.recipe and bool(row.url) == direct and (row.needs or is_for_nvidia(given))
+        for version in row.versions
+    )
+
+
+def is_for_nvidia(given: SelectionInput) -> bool:
+    """Whether CUDA code is wanted of a source that is not built against torch."""
+    return given.target.vendor == "nvidia" and given.request.backend != "cpu"
 
 
 def any_release_stubs(framework: Framework, matrix: Matrix, platform: str) -> tuple[Stub, ...]:

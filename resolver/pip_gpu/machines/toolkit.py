@@ -39,11 +39,17 @@ def _toolkit_folders() -> list[str]:
     return [folder for folder in folders if folder]
 
 
+def stated_version(folder: str) -> Numbers | None:
+    """The version in a toolkit's version file."""
+    stated = read_if_present(Path(folder, "version.json")) or read_if_present(Path(folder, "version.txt"))
+    match = re.search(r'(?:"version"\s*:\s*"|CUDA Version )([0-9]+\.[0-9]+)', stated)
+    return numbers(match[1]) if match else None
+
+
 def _version_in(folder: str) -> Numbers | None:
     """The version of the toolkit in a folder, from its version file or else from the runtime's header."""
-    stated = read_if_present(Path(folder, "version.json")) or read_if_present(Path(folder, "version.txt"))
-    if match := re.search(r'(?:"version"\s*:\s*"|CUDA Version )([0-9]+\.[0-9]+)', stated):
-        return numbers(match[1])
+    if version := stated_version(folder):
+        return version
     header = read_if_present(Path(folder, "include", "cuda_runtime_api.h"))
     if match := re.search(r"#define\s+CUDART_VERSION\s+([0-9]+)", header):
         return from_api_version(int(match[1]))

@@ -23,6 +23,7 @@ ONE_PER_ENVIRONMENT = frozenset({"cudnn", "nccl"})
 # A package that needs only these can have them from a second CUDA major, beside a framework's own.
 SECOND_MAJOR = frozenset({"cudart", "cublas"})
 NOT_IN_TORCH = frozenset({"npp", "nvjpeg"})  # it brings the others, and loads them for its extensions
+_OWN_MAJORS = {"cufft": 12, "curand": 10, "cusolver": 12, "cusparse": 12}
 OWN_FOLDER_FROM = 13  # the wheels of earlier CUDA majors overwrite each other's files
 
 
@@ -37,6 +38,11 @@ def shared_library(file_name: str) -> SharedLibrary | None:
     """The library that a file such as libcublasLt.so.12 or cudnn_ops64_9.dll belongs to."""
     match = _SHARED_LIBRARY.match(file_name)
     return SharedLibrary(match[1].lower(), int(match[2])) if match else None
+
+
+def file_name_of(library: str, cuda_major: int) -> str:
+    """The other way round, for Linux. Some libraries have majors of their own, which matter from CUDA 13 on."""
+    return f"lib{library}.so.{_OWN_MAJORS.get(library, cuda_major) if cuda_major >= OWN_FOLDER_FROM else cuda_major}"
 
 
 def is_library(name: str) -> bool:

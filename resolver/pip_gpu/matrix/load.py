@@ -15,7 +15,7 @@ from pip_gpu.matrix import schema
 from pip_gpu.matrix.fields import matching, read_table
 from pip_gpu.matrix.framework import Framework
 from pip_gpu.matrix.model import Matrix
-from pip_gpu.matrix.rows import ANY, Drivers, Feature, LastDriver, Notice, Row, Rule, Toolkit
+from pip_gpu.matrix.rows import ANY, Drivers, Feature, LastDriver, Notice, Recipe, Row, Rule, Toolkit
 
 FORMAT = 1
 SHIPPED = DATA / "compat_matrix.toml"
@@ -105,7 +105,7 @@ def _toolkit(table: Any, where: str) -> Toolkit:
     driver, floor = row["driver"], row.get("floor", row["driver"])
     if len(driver) != 2 or len(floor) != 2 or not row["targets"]:
         raise UsageError(f"{where} needs some targets, and two versions (Linux, Windows) for a driver or a floor.")
-    optional = row.get("wheels", ()), row.get("glibc", ()), row.get("image", "")
+    optional = row.get("wheels", ()), row.get("glibc", ()), row.get("image", ""), row.get("max_gcc", 0)
     return Toolkit(row["version"], Drivers(*driver), Drivers(*floor), row["ptx"], row["targets"], *optional)
 
 
@@ -137,6 +137,12 @@ def _row(table: Any, where: str) -> Row:
     return row
 
 
+def _recipe_row(table: Any, where: str) -> Row:
+    values = read_table(table, where, {**schema.RECIPE_ROW, **schema.RECIPE}, (*schema.PROVENANCE, "versions"))
+    recipe = Recipe(**{key: values.pop(key) for key in schema.RECIPE if key in values})
+    return Row(**values).compiled_by(recipe)
+
+
 def _frameworks(top: Mapping[str, Any], path: str, base: Mapping[str, Framework]) -> dict[str, Framework]:
     """The frameworks of `base`, with the file's fields replacing theirs and its rules added."""
     frameworks = dict(base)
@@ -154,15 +160,17 @@ def _frameworks(top: Mapping[str, Any], path: str, base: Mapping[str, Framework]
 
 
 def _with_builds(frameworks: Mapping[str, Framework], top: Mapping[str, Any], path: str) -> dict[str, Framework]:
-    """The frameworks with the rows of the file's [measured] and [builds] tables added."""
+    """The frameworks with the rows of the file's [measured], [builds] and [recipes] tables added."""
     frameworks = dict(frameworks)
     owners = {name: framework.name for framework in frameworks.values() for name in framework.distributions}
-    for section in ("measured", "builds"):
+    for section, read_row in (("measured", _row), ("builds", _row), ("recipes", _recipe_row)):
         for name, tables in top.get(section, {}).items():
             where = f"{path}: {section}.{name}"
             if name not in owners:
                 raise UsageError(f"{where} is not among any framework's distributions.")
-            rows = [_row(*row) for row in _rows(tables, where)]
+            if section == "recipes" and not frameworks[owners[name]].extension:
+                raise UsageError(f"{where} is a framework's, and only an extension can have a recipe.")
+            rows = [read_row(*row) for row in _rows(tables, where)]
             frameworks[owners[name]] = frameworks[owners[name]].with_rows(name, rows)
     return frameworks
 

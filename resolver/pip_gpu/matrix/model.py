@@ -60,6 +60,11 @@ class Matrix:
         """Whether it is that of a framework, or of one of its builds."""
         return distribution in self._owners and not self.is_extension(distribution)
 
+    def is_source(self, name: str, url: str) -> bool:
+        """Whether a requirement names, by its URL, a source that has a recipe."""
+        owner = self._owners.get(name)
+        return bool(url and owner and any(row.recipe and row.url == url for _, row in owner.rows))
+
     def may_be_extension(self, name: str) -> bool:
         """Whether only its files can tell if a package has a say in the choice."""
         return bool(name) and not (name in self._owners or name in self.unrelated or is_library(name))

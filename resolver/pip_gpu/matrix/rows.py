@@ -16,6 +16,8 @@ from pip_gpu.cuda import Arch, Code, Library, Numbers, dotted
 
 PLATFORMS = ("linux-x86_64", "linux-aarch64", "windows-x86_64", "macos-arm64")
 INSTALLED = "installed"  # the backend of an extension that is known only from its installed files
+SOURCE = "source"  # and of one that is to be compiled by its recipe
+MADE_UP = (INSTALLED, SOURCE)  # these are in no version that a user sees
 ANY = SpecifierSet()
 
 
@@ -47,6 +49,20 @@ class Toolkit(NamedTuple):
     wheels: tuple[str, ...]  # the platforms that have its libraries as wheels
     glibc: Numbers
     image: str
+    max_gcc: int = 0  # the newest major that its nvcc accepts; 0 where that is not known
+
+
+class Recipe(NamedTuple):
+    """What it takes to compile a release."""
+
+    dependencies: tuple[str, ...] = ()  # all that it declares, with their markers
+    build_requires: tuple[str, ...] = ()
+    compiles: bool = True  # it needs a C++ compiler
+    uses_cuda: bool = True  # and for an NVIDIA GPU, nvcc
+    has_kernels: bool = True  # the result must then have GPU code
+    cxx_standard: int = 0  # that its sources force; 0 where they leave it to torch
+    cuda_libraries: tuple[str, ...] = ()  # those that it links, where no torch brings them
+    is_read: bool = False  # it comes from reading the build scripts, and no row vouches for it
 
 
 class Build(NamedTuple):
@@ -83,12 +99,12 @@ class Build(NamedTuple):
     @property
     def needs_address(self) -> bool:
         """Whether only its address on PyTorch's index tells it from the main index's build, and that is not known."""
-        return self.row.unlabelled and self.backend not in ("", INSTALLED) and not self.row.url
+        return self.row.unlabelled and self.backend not in ("", *MADE_UP) and not self.row.url
 
     @property
     def vendor(self) -> str:
         """Whose GPUs it is for; empty for a CPU build."""
-        if self.cuda or self.row.libraries:
+        if self.cuda or self.row.libraries or (self.row.recipe and self.row.recipe.uses_cuda):
             return "nvidia"
         if self.backend.startswith("rocm") or "-rocm" in self.name:
             return "amd"
@@ -107,9 +123,14 @@ class Build(NamedTuple):
         return (*self.row.requires, self.needs) if self.needs else self.row.requires
 
     @property
+    def shown_version(self) -> str:
+        """The version as messages give it."""
+        return str(self.version if self.backend in MADE_UP else self.labelled_version)
+
+    @property
     def label(self) -> str:
-        """The name and the full version, as messages give them."""
-        return f"{self.name} {self.version if self.backend == INSTALLED else self.labelled_version}"
+        """The name and that version."""
+        return f"{self.name} {self.shown_version}"
 
 
 class Row(NamedTuple):
@@ -142,8 +163,13 @@ class Row(NamedTuple):
     cxx11_abi: bool | None = None
     sampled: bool = False  # it may have more code than was seen, or do without what it loads
     source_only: bool = False  # there is no wheel, so it has to be built
-    url: str = ""  # of a wheel that is on none of the user's indexes
+    url: str = ""  # of a wheel or a source that is on none of the user's indexes
     unlabelled: bool = False  # only its place tells its backend, and its version does not
+    recipe: Recipe | None = None
+
+    def compiled_by(self, recipe: Recipe) -> Row:
+        """The row of the same releases as source."""
+        return self._replace(backends=(SOURCE,), source_only=True, unlabelled=True, recipe=recipe)
 
 
 class Rule(NamedTuple):
@@ -189,6 +215,12 @@ class Rule(NamedTuple):
     optional: tuple[str, ...] = ()  # and for those that it can
     without: str = ""  # what is lost then
     alternatives: tuple[str, ...] = ()  # and for those of which it loads the one that is named for its torch's CUDA
+    variables: tuple[str, ...] = ()  # NAME=VALUE, for a build from source
+    build_requires: tuple[str, ...] = ()  # what that needs and does not declare
+    job_memory: int = 0  # the gigabytes that each of its compiler jobs takes
+    cxx_standard: int = 0  # the oldest that a torch's headers accept
+    min_gcc: int = 0  # and the oldest gcc
+    nvcc_at_first_use: bool = False  # it compiles its kernels on the machine that runs it
 
     def concerns(self, capabilities: Collection[Numbers]) -> bool:
         """Whether it is about a target with these GPUs."""

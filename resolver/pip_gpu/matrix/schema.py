@@ -53,7 +53,7 @@ TOP = {
     "shared_dependencies": f.words(_name),
     **dict.fromkeys(("toolkits", "last_drivers", "notices"), _list),
     **dict.fromkeys(("sources", "library_names", "library_suffixes", "frameworks", "builds", "measured"), _table),
-    **dict.fromkeys(("extensions", "features", "system_packages"), _table),
+    **dict.fromkeys(("extensions", "features", "system_packages", "recipes"), _table),
     "needs_compiler": f.words(_name),
     "unrelated": f.listed(f.words(_name)),
 }
@@ -67,6 +67,7 @@ TOOLKIT = {
     "wheels": _platforms,
     "glibc": f.pair,
     "image": f.matching(r"[0-9.]+-\{flavour\}-[a-z0-9.]+", "12.6.3-{flavour}-ubuntu24.04"),
+    "max_gcc": f.of_type(int),
 }
 LAST_DRIVER = {**PROVENANCE, "below": f.pair, "branch": _driver, "generation": f.text}
 FEATURE = {**PROVENANCE, "min_capability": f.pair, "because": f.text}
@@ -97,14 +98,23 @@ ROW = {
     "requires": f.words(f.requirement),
     **dict.fromkeys(("cxx11_abi", "sampled", "source_only"), f.of_type(bool)),
 }
+RECIPE_ROW = {key: ROW[key] for key in (*PROVENANCE, "versions", "platforms", "python", "needs", "requires", "imports")}
+RECIPE = {
+    **dict.fromkeys(("dependencies", "build_requires"), f.listed(_template)),
+    **dict.fromkeys(("compiles", "uses_cuda"), f.of_type(bool)),
+    "cxx_standard": f.of_type(int),
+    "cuda_libraries": f.words(_name),
+}
 RULE = {
     **PROVENANCE,
     **dict.fromkeys(("releases", "cuda", "python", "runtime", "toolkits", "gpus"), f.specifier),
     **dict.fromkeys(("below_capability", "for_capability", "min_capability", "max_capability"), f.pair),
     **dict.fromkeys(("refuse", "warning", "because", "without"), f.text),
     **dict.fromkeys(("essential", "optional", "alternatives", "loads", "preloads_for"), f.words(str)),
-    **dict.fromkeys(("cxx11_abi", "same_cuda", "unlabelled"), f.of_type(bool)),
-    **dict.fromkeys(("requires", "constraints", "build_constraints"), f.listed(_template)),
+    **dict.fromkeys(("cxx11_abi", "same_cuda", "unlabelled", "nvcc_at_first_use"), f.of_type(bool)),
+    **dict.fromkeys(("requires", "constraints", "build_constraints", "build_requires"), f.listed(_template)),
+    **dict.fromkeys(("job_memory", "cxx_standard", "min_gcc"), f.of_type(int)),
+    "variables": f.listed(f.matching(r"[A-Za-z_][A-Za-z0-9_]*=.*", "FORCE_CUDA=1")),
     "platforms": _platforms,
     "backends": _backends,
     "needs": f.requirement,

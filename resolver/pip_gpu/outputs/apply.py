@@ -6,13 +6,14 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from pip_gpu.building.fetching import download_size, fetch, open_downloads
+from pip_gpu.building.jobs import BuildJob
 from pip_gpu.building.source import Builder
+from pip_gpu.building.workshop import Workshop
 from pip_gpu.environment.distributions import distributions_in
 from pip_gpu.environment.packages import PreparedPackage, from_trial_install, from_wheel, same_content
 from pip_gpu.environment.state import InstalledState
-from pip_gpu.environment.transaction import check_room, transaction
-from pip_gpu.files import cache_folder, human_size
-from pip_gpu.index.downloads import Downloads
+from pip_gpu.environment.transaction import transaction
 from pip_gpu.index.listings import Index
 from pip_gpu.inputs.request import Request
 from pip_gpu.outputs.changes import Changes
@@ -23,35 +24,34 @@ from pip_gpu.reporter import Reporter
 class Preparation:
     """Everything that can fail before the first change: downloads, their hashes, and builds."""
 
-    def __init__(self, changes: Changes, index: Index, scratch: Path, reporter: Reporter) -> None:
-        """Asks the sources for the sizes of the files, and fetches nothing yet."""
-        self._changes, self._scratch, self._reporter = changes, scratch, reporter
-        self._cache = (None if index.sources.no_cache else cache_folder("wheels")) or scratch
-        self._downloads = Downloads(index.http, self._cache, scratch)
+    def __init__(
+        self, changes: Changes, jobs: Sequence[BuildJob], index: Index, scratch: Path, reporter: Reporter
+    ) -> None:
+        """Asks the sources for the sizes of the files, and fetches nothing yet. `jobs` give some of the packages."""
+        self._changes, self._jobs, self._scratch, self._reporter = changes, jobs, scratch, reporter
+        compiled = {job.build.name for job in jobs}
+        self._others = [package for package in changes.install if package.name not in compiled]
+        self._downloads = open_downloads(index, scratch)
         with reporter.step("Finding the files"):
-            self._files = self._downloads.sized([one.files[0] for one in changes.install if not one.direct])
-        self.download_size = sum(file.size or 0 for file in self._files if not self._downloads.is_here(file))
+            self._files = self._downloads.sized([one.files[0] for one in self._others if not one.direct])
+        self.download_size = download_size(self._files, self._downloads)
 
-    def prepare(self, request: Request, state: InstalledState, builder: Builder) -> list[PreparedPackage]:
+    def prepare(
+        self, request: Request, state: InstalledState, builder: Builder, workshop: Workshop
+    ) -> list[PreparedPackage]:
         """The packages to install. A URL or a folder whose build is what is installed already is left out."""
-        self._fetch(request)
+        hashes = {file.project: request.hashes_for(file.project, file.version) for file in self._files}
+        paths = fetch(self._files, hashes, self._downloads, self._reporter)
+        wheels = list(map(workshop.wheel, self._jobs))
         with self._reporter.step("Preparing the packages"):
-            paths = [self._downloads.path(file) for file in self._files]
-            wheels = [path if path.suffix == ".whl" else builder.build_archive(path) for path in paths]
+            for file, path in zip(self._files, paths):
+                lines = [line for line in request.lines if line.name == file.project]
+                wheels.append(path if file.tags else builder.build_archive(path, lines))
             wheels += [helper.write(self._scratch) for helper in self._changes.helpers]
             return [*map(from_wheel, wheels), *self._changed_direct(state, builder)]
 
-    def _fetch(self, request: Request) -> None:
-        size = self.download_size
-        check_room(self._cache, size, "the downloads")
-        if size:
-            self._reporter.note(f"Downloading {human_size(size)}")
-        hashes = {file.project: request.hashes_for(file.project, file.version) for file in self._files}
-        with self._reporter.step("Fetching the files" if size else "Checking the files", size or None) as advance:
-            self._downloads.fetch_all(self._files, hashes, advance)
-
     def _changed_direct(self, state: InstalledState, builder: Builder) -> Iterator[PreparedPackage]:
-        for line in (package.direct for package in self._changes.install if package.direct):
+        for line in (package.direct for package in self._others if package.direct):
             built = builder.build_direct(line)
             present = state.distributions.get(built.name)
             if not present or not same_content(present, built):

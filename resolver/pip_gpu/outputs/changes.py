@@ -161,8 +161,13 @@ def require_all_hashes(request: Request, plan: Plan, install: Sequence[LockedPac
     listed, added = {line.name for line in request.lines}, {Requirement(text).name for text in plan.additions}
     for package in install:
         is_ours = package.name not in listed and (is_library(package.name) or package.name in added)
-        if (is_strict or not is_ours) and not request.hashes_for(package.name, package.version):
+        if (is_strict or not is_ours) and not _has_hash(package, request):
             raise _no_hash(package.name or (package.direct.written if package.direct else ""), request)
+
+
+def _has_hash(package: LockedPackage, request: Request) -> bool:
+    """A line that gives only a URL has no name to look up."""
+    return bool(request.hashes_for(package.name, package.version) or (package.direct and package.direct.all_hashes))
 
 
 def _no_hash(what: str, request: Request) -> UsageError:

@@ -1,4 +1,4 @@
-"""A Dockerfile that needs no build context and no pip-gpu.
+"""A Dockerfile that needs no pip-gpu, and no build context but for the user's own sources.
 
 Text from outside reaches it in three ways only: inside a comment, quoted for the shell, or checked against a pattern.
 """
@@ -25,12 +25,15 @@ from pip_gpu.building.helpers import Helper
 from pip_gpu.checks.extensions import request_for
 from pip_gpu.checks.smoke_runs import SmokeRequest, suite_requests
 from pip_gpu.compat.profile import TargetProfile
+from pip_gpu.errors import UsageError
 from pip_gpu.files import read_text
 from pip_gpu.locking.model import Lock
 from pip_gpu.machines.target import is_jetson
 from pip_gpu.matrix.libraries import is_library
 from pip_gpu.matrix.model import Matrix
 from pip_gpu.outputs import formats
+from pip_gpu.outputs.build_stages import BuildStages, without_builds
+from pip_gpu.outputs.docker_steps import FOLDER, MIRROR_ARGUMENT, pip_install, run_step, writing
 from pip_gpu.outputs.export import Export, ExportContext
 from pip_gpu.outputs.header import comment, header, unhashable_notes
 from pip_gpu.outputs.helpers import helpers_of
@@ -40,7 +43,6 @@ from pip_gpu.outputs.system_packages import system_block
 from pip_gpu.scratch import scratch_folder
 from pip_gpu.selection.model import Plan
 
-FOLDER = "/opt/pip-gpu"
 _GPU_ACCESS = {"nvidia": "--gpus all", "amd": "--device /dev/kfd --device /dev/dri", "intel": "--device /dev/dri"}
 _PIN = re.compile(r"(?m)^ +'?([a-z0-9-]+)(?:\[.*\])?(?:===?| @ \S+/\w+-)([0-9][\w.+]*)")
 
@@ -61,12 +63,14 @@ class Dockerfile(NamedTuple):
         """A lock that is not `hashed` is written as a short file would be. `gaps` are notes on what it lacks."""
         plan = lock.plan
         python = "python" if str(plan.target.python) == "2.7" else "python3"
-        installs = _installs(lock, context, hashed, python)
-        notes = [*gaps, *unhashable_notes(lock), *self._notes(plan, installs, python)]
-        blocks = [
-            header(plan, context.command, notes),
-            *([] if self.step else first_blocks(self.base, plan, context.matrix)),
-        ]
+        if self.step and plan.builds:
+            message = f"{plan.builds[0].name} has to be compiled, and that takes a stage of its own."
+            raise UsageError(message, "Leave out --step, and name your image with --base.")
+        stages, prebuilt = BuildStages(lock, context, hashed, self.base, self.path), without_builds(lock)
+        installs = [*_installs(prebuilt, context, hashed, python), *stages.blocks()]
+        notes = [*gaps, *unhashable_notes(prebuilt), *stages.notes(), *self._notes(plan, installs, python)]
+        first = [] if self.step else first_blocks(self.base, plan, context.matrix)
+        blocks = [header(plan, context.command, notes), *stages.with_base_named(first)]
         blocks += filter(None, [system_block(lock, context.matrix, self.base, self.step)])
         if not plan.cpu and plan.target.vendor == "intel":
             blocks += intel_driver(self.base, self.step)
@@ -95,35 +99,23 @@ class Dockerfile(NamedTuple):
         return notes
 
 
-def _run(*commands: str) -> list[str]:
-    return ["RUN " + " \\\n && ".join(commands)]
-
-
-def _write(path: str, lines: Sequence[str], ending: str = "\\n") -> str:
-    return " \\\n      ".join([f"printf '%s{ending}'", *map(shlex.quote, lines), f"> {path}"])
-
-
 def _unpack(path: str, data: bytes) -> list[str]:
     text = textwrap.wrap(base64.b64encode(data).decode(), 108)
-    return [_write(f"{path}.txt", text, ""), f"base64 -d {path}.txt > {path}", f"rm {path}.txt"]
-
-
-def _pip(python: str, arguments: str) -> str:
-    return f"PIP_BREAK_SYSTEM_PACKAGES=1 {python} -m pip install --no-cache-dir {arguments}"
+    return [writing(f"{path}.txt", text, ""), f"base64 -d {path}.txt > {path}", f"rm {path}.txt"]
 
 
 def _installs(lock: Lock, context: ExportContext, hashed: bool, python: str) -> list[Block]:
     layers = _layers(lock, context) if hashed else {"requirements": formats.short_lines(lock, context)}
     flags = "--no-deps --require-hashes " if hashed else ""
-    blocks = [["# --build-arg PIP_INDEX_URL=... uses a mirror.", "ARG PIP_INDEX_URL"]]
+    blocks = [MIRROR_ARGUMENT]
     for name, lines in layers.items():
-        commands = [f"mkdir -p {FOLDER}", _write(f"{FOLDER}/{name}.txt", lines)]
-        install = _pip(python, f"{flags}-r {FOLDER}/{name}.txt")
+        commands = [f"mkdir -p {FOLDER}", writing(f"{FOLDER}/{name}.txt", lines)]
+        install = pip_install(python, f"{flags}-r {FOLDER}/{name}.txt")
         if lock.plan.build_constraints and name in ("frameworks", "requirements"):
             # Installed first and used as they are: pips differ in how a build can be constrained.
-            commands.append(_pip(python, shlex.join([*lock.plan.build_constraints, "wheel<1"])))
+            commands.append(pip_install(python, shlex.join([*lock.plan.build_constraints, "wheel<1"])))
             install += " --no-build-isolation"
-        blocks.append(_run(*commands, install))
+        blocks.append(run_step(*commands, install))
     return blocks
 
 
@@ -142,7 +134,7 @@ def _helper(helper: Helper, python: str) -> Block:
         wheel = helper.write(folder)
         path, data = f"{FOLDER}/{wheel.name}", wheel.read_bytes()
     about = comment(f"pip-gpu's {helper.name}, which this release cannot run without: a wheel of one small module.")
-    return about + _run(*_unpack(path, data), _pip(python, f"--no-index {path}"))
+    return about + run_step(*_unpack(path, data), pip_install(python, f"--no-index {path}"))
 
 
 def _smoke_test(plan: Plan, python: str, matrix: Matrix) -> Block:
@@ -163,7 +155,7 @@ def _smoke_test(plan: Plan, python: str, matrix: Matrix) -> Block:
         "# pip-gpu's smoke test, as a zip of Python files. The build runs the part that needs no GPU. For the rest:",
         f"#   docker run --rm {access} IMAGE {python} {path}",
     ]
-    return about + _run(f"mkdir -p {FOLDER}", *_unpack(path, _as_program(suites)), f"{python} -B {path} --no-gpu")
+    return about + run_step(f"mkdir -p {FOLDER}", *_unpack(path, _as_program(suites)), f"{python} -B {path} --no-gpu")
 
 
 def _extension_requests(plan: Plan, matrix: Matrix) -> list[dict[str, Any]]:

@@ -7,11 +7,13 @@ from collections.abc import Iterator, Sequence
 
 from packaging.requirements import Requirement
 
+from pip_gpu.building.source import config_options
 from pip_gpu.index.http import local_path
 from pip_gpu.index.tools import as_url
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.locking.model import Lock, LockedPackage
 from pip_gpu.matrix.model import Matrix
+from pip_gpu.matrix.rows import SOURCE
 from pip_gpu.outputs.export import ExportContext, without_secrets
 from pip_gpu.selection.model import Choice, Plan
 
@@ -56,17 +58,26 @@ def _is_pinned(name: str, plan: Plan, matrix: Matrix) -> bool:
 def _as_written(line: RequirementLine, lock: Lock, context: ExportContext) -> str:
     if preferred := context.request.preferred.get(line.name):
         return f"{line}=={lock.versions.get(line.name, preferred)}"
+    return _as_typed(line)
+
+
+def _as_typed(line: RequirementLine) -> str:
     text = without_secrets(line.written)
     if line.editable:
-        return f"-e {shlex.quote(text) if ' ' in text else text}"
-    return text
+        text = f"-e {shlex.quote(text) if ' ' in text else text}"
+    return " ".join([text, *map(shlex.quote, config_options(line))])
 
 
 def _framework_lines(plan: Plan, context: ExportContext, with_extras: bool) -> list[str]:
     """A page of one project is the only way into PyTorch's index that lets no other package through."""
-    links, pins = [], []
+    links: list[str] = []
+    pins: list[str] = []
     for pin, choice in zip(plan.pins, plan.choices):
         name = _with_extras(pin.name, pin.extras if with_extras else ())
+        if choice.build.row.recipe and pin.url:
+            written = (_as_typed(build.line) for build in plan.builds if build.name == pin.name)
+            pins += written if with_extras else ()
+            continue
         if pin.url:
             pins.append(f"{name} @ {context.public(pin.url)}")
             continue
@@ -88,7 +99,9 @@ def _with_extras(name: str, extras: Sequence[str]) -> str:
 def _exactly(name: str, version: str, plan: Plan, matrix: Matrix) -> str:
     """`==2.7.1` is also met by an installed 2.7.1+cpu; `===` is not."""
     framework = matrix.owner(name)
-    has_labels = framework and any(build.backend for build in matrix.builds(framework, plan.target.platform or ""))
+    has_labels = framework and any(
+        build.backend not in ("", SOURCE) for build in matrix.builds(framework, plan.target.platform or "")
+    )
     return f"==={version}" if has_labels and "+" not in version else f"=={version}"
 
 

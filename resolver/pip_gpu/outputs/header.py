@@ -8,7 +8,9 @@ import textwrap
 from collections.abc import Sequence
 
 from pip_gpu import shell
+from pip_gpu.building.source import config_options
 from pip_gpu.credentials import strip_credentials
+from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.locking.model import Lock
 from pip_gpu.outputs.export import without_secrets
 from pip_gpu.selection.model import Plan
@@ -44,11 +46,34 @@ def header(plan: Plan, command: Sequence[str], notes: Sequence[str]) -> list[str
 
 def unhashable_notes(lock: Lock) -> list[str]:
     """A folder or a repository has no hash, so a hashed file cannot hold it."""
-    lines = (package.direct for package in lock.packages if package.direct and not package.files)
-    written = (
-        f"{'-e ' if line.editable else ''}{shell.join_for_any_shell([without_secrets(line.written)])}" for line in lines
-    )
-    return [f"This has no hash, so install it afterwards: pip install --no-deps {text}" for text in written]
+    compiled = {build.name for build in lock.plan.builds}
+    notes = []
+    for package in lock.packages:
+        if package.direct and not package.files:
+            installer = "pip-gpu install" if package.name in compiled else "pip install --no-deps"
+            notes.append(f"This has no hash, so install it afterwards: {installer} {_as_arguments(package.direct)}")
+    return notes
+
+
+def _as_arguments(line: RequirementLine) -> str:
+    text = without_secrets(line.written) if line.url else str(line)
+    return shell.join_for_any_shell([*config_options(line), *(["-e"] if line.editable else []), text])
+
+
+def build_notes(plan: Plan) -> list[str]:
+    """What must be compiled, and how to do that without pip-gpu."""
+    notes = []
+    for build in plan.builds:
+        variables = shell.join_for_any_shell(f"{name}={value}" for name, value in build.variables.items())
+        needs = [*build.tools, *([f"an nvcc of CUDA {build.compiler.cuda[0]} in CUDA_HOME"] if build.compiler else [])]
+        command = (
+            f"{f'env {variables} ' if variables else ''}pip install --no-build-isolation {_as_arguments(build.line)}"
+        )
+        notes.append(
+            f"Build {build}, since {build.why}. pip-gpu does that when it installs it. With plain pip, first install "
+            f"the rest{''.join(f', {need}' for need in needs)}; then run: {command}"
+        )
+    return notes
 
 
 def unaddressed_notes(plan: Plan) -> list[str]:

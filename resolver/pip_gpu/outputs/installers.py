@@ -12,7 +12,16 @@ from pip_gpu.environment.packages import PreparedPackage
 from pip_gpu.environment.venvs import Access
 from pip_gpu.errors import UsageError
 from pip_gpu.index.sources import Sources
-from pip_gpu.index.tools import UV_OLDEST_PYTHON, Invocation, as_url, failure, pip_command, uv_command, write_lines
+from pip_gpu.index.tools import (
+    UV_OLDEST_PYTHON,
+    Invocation,
+    as_url,
+    failure,
+    isolation_options,
+    pip_command,
+    uv_command,
+    write_lines,
+)
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.machines.model import Python
 from pip_gpu.reporter import Reporter
@@ -84,7 +93,8 @@ class Pip(Installer):
     def install_direct(self, line: RequirementLine, name: str, builder: Builder) -> None:
         """Install a URL or a folder, which pip builds for itself."""
         what = ["-e", str(line).removeprefix("-e ")] if line.editable else [str(line)]
-        self._run(self._pip_install(self._sources, "--use-pep517", *what, *config_options(line)))
+        options = [*config_options(line), *isolation_options(self._sources)]
+        self._run(self._pip_install(self._sources, "--use-pep517", *what, *options))
 
     def _install_pins(self, pins: list[str], sources: Sources, folders: list[Path], again: list[str]) -> None:
         self._run(self._pip_install(sources, "-r", write_lines(self._scratch / "wheels.txt", pins), folders=folders))

@@ -17,7 +17,7 @@ from pip_gpu.inputs.requirements_files import read_requirements
 from pip_gpu.locking.model import Lock
 from pip_gpu.outputs import formats
 from pip_gpu.outputs.export import Export, ExportContext
-from pip_gpu.outputs.header import header, unaddressed_notes, unhashable_notes
+from pip_gpu.outputs.header import build_notes, header, unaddressed_notes, unhashable_notes
 from pip_gpu.outputs.helpers import helpers_of
 from pip_gpu.selection.plan import toolkit_advice
 
@@ -94,7 +94,7 @@ class RequirementsFile(NamedTuple):
 def _beyond_plain_pip(lock: Lock, hashed: bool) -> list[str]:
     """What plain pip or uv cannot do from the file alone."""
     notes = [helper.without_it for helper in helpers_of(lock.plan)]
-    notes += unaddressed_notes(lock.plan)
+    notes += [*unaddressed_notes(lock.plan), *build_notes(lock.plan)]
     if constraints := " ".join(lock.plan.build_constraints):
         notes.append(f"Building from source needs `--build-constraint FILE`, with {constraints} in FILE.")
     how = "Install with --no-deps" if hashed else "Use --lock and install with --no-deps"

@@ -2,6 +2,7 @@
 
 import fnmatch
 import glob
+import json
 import mmap
 import os
 import re
@@ -30,8 +31,25 @@ def libraries_of(name):
             if re.sub(r"[-_.]+", "-", project).lower() == name:
                 with open(record, "rb") as lines:
                     members = [line.decode("utf-8").rsplit(",", 2)[0].strip('"') for line in lines]
-                return {member: os.path.join(site, member) for member in members if LIBRARY.search(member)}
+                libraries = {member: os.path.join(site, member) for member in members if LIBRARY.search(member)}
+                return dict(libraries, **_built_in_place(os.path.dirname(record)))
     return {}
+
+
+def _built_in_place(info):
+    # type: (str) -> Any
+    """The libraries that pip-gpu's build of an editable project has left in its folder."""
+    try:
+        with open(os.path.join(info, "pip_gpu_build.json")) as record:
+            return json.load(record)["in_place"]
+    except (EnvironmentError, ValueError, KeyError):
+        return {}
+
+
+def is_python_module(member, path):
+    # type: (str, str) -> bool
+    """Whether a library is a top-level module, as the smallest extensions are."""
+    return "/" not in member and _mapped(path).find(b"PyInit_" + member.partition(".")[0].encode("utf-8")) >= 0
 
 
 def groups_of(libraries, patterns):

@@ -113,6 +113,16 @@ def flash_attn(request):
     expect_same(flash_attn_func(query, query, query), attention(on_cpu).view(query.shape))
 
 
+def torch_scatter(request):
+    # type: (Dict[str, Any]) -> None
+    """The maximum of each group of rows, which unlike a sum is never left to torch."""
+    from torch_scatter import scatter_max
+
+    torch, x, on_cpu = half_matrix(request)
+    groups = torch.arange(128) // 32
+    expect_same(scatter_max(x.float(), groups.to(x.device), dim=0)[0], on_cpu.view(4, 32, 64).max(1)[0])
+
+
 def triton(request):
     # type: (Dict[str, Any]) -> None
     """A kernel that torch.compile writes for it."""
@@ -203,6 +213,7 @@ KERNELS = {
     "bitsandbytes": bitsandbytes,
     "flashinfer-python": flashinfer,
     "flash-attn": flash_attn,
+    "torch-scatter": torch_scatter,
     "triton": triton,
     "faiss-gpu": faiss,
     "faiss-gpu-cu11": faiss,

@@ -10,7 +10,7 @@ import re
 import sys
 import time
 
-from extension_files import fatbins, groups_of, images_of, libraries_of, matches
+from extension_files import fatbins, groups_of, images_of, is_python_module, libraries_of, matches
 from extension_kernels import KERNELS, SLOW_KERNELS
 from extension_loading import fault_in, is_mapped, try_loading
 from smoke import Fault, Skip
@@ -60,11 +60,10 @@ class Extension(object):
             return
         self.paths = libraries_of(self.about["name"])
         self.groups = groups_of(self.paths, self.about["essential"] + self.about["optional"])
-        folders = sorted({re.split(r"[./]", member)[0] for group in self.groups for member in group})
+        members = [member for group in self.groups for member in group if _is_imported(member, self.paths[member])]
+        modules = sorted({re.split(r"[./]", member)[0] for member in members})
         try:
-            for module in self.about["after"] + (
-                [name for name in folders if _is_module(name)] or self.about["imports"]
-            ):
+            for module in self.about["after"] + (modules or self.about["imports"]):
                 importlib.import_module(module)
         except Exception as error:
             self.import_error = error
@@ -177,10 +176,11 @@ class Extension(object):
             raise Skip("this release has another interface: %s" % sys.exc_info()[1])
 
 
-def _is_module(name):
-    # type: (str) -> bool
-    places = [os.path.join(site, name) for site in sys.path]
-    return any(os.path.isfile(os.path.join(place, "__init__.py")) for place in places)
+def _is_imported(member, path):
+    # type: (str, str) -> bool
+    """Whether a library lies in a package, or is a module itself. auditwheel puts those of `name` into `name.libs`."""
+    package = os.path.join(path[: -len(member)], re.split(r"[./]", member)[0])
+    return os.path.isfile(os.path.join(package, "__init__.py")) or is_python_module(member, path)
 
 
 def _status_of(path, driver):

@@ -119,6 +119,7 @@ def _on_other_system(given: SelectionInput, target: Target) -> SelectionInput:
         given.matrix,
         dependencies=given.dependencies,
         ruled_out=ruled_out,
+        compilers=given.compilers,
         offline=given.offline,
         torch_index=given.torch_index,
     )
@@ -136,7 +137,11 @@ def _other_sources(given: SelectionInput) -> Iterator[Proposal]:
 def _other_builds(given: SelectionInput) -> Iterator[Proposal]:
     """Free one framework from what the user said about it, and then all: first its build, and then its version."""
     request, matrix = given.request, given.matrix
-    said = [line for line in (*request.lines, *request.constraints) if is_planned(line, matrix)]
+    said = [
+        line
+        for line in (*request.lines, *request.constraints)
+        if is_planned(line, matrix) and not matrix.is_source(line.name, line.url)
+    ]
     narrowing = [line for line in said if line.specifier or line.extras or line.name not in matrix.frameworks]
     names = sorted({matrix.family(line.name) for line in narrowing if not line.needed_by})
     groups = [[name] for name in names]
@@ -150,7 +155,7 @@ def _other_builds(given: SelectionInput) -> Iterator[Proposal]:
 def _freed(given: SelectionInput, frameworks: Collection[str], keep_versions: bool) -> SelectionInput:
     def freed(line: RequirementLine) -> RequirementLine:
         name = given.matrix.family(line.name)
-        if name not in frameworks:
+        if name not in frameworks or given.matrix.is_source(line.name, line.url):
             return line
         extras = line.extras if given.matrix.is_extension(name) else ()
         return RequirementLine(name, extras, releases_of(line) if keep_versions else ANY)

@@ -25,9 +25,10 @@ from pip_gpu.compat.incompatibility import (
     UnlikelyPartner,
 )
 from pip_gpu.cuda import Numbers, dotted
-from pip_gpu.matrix.libraries import OWN_FOLDER_FROM, is_library
-from pip_gpu.matrix.rows import Build, as_version, backend_cuda
+from pip_gpu.matrix.libraries import OWN_FOLDER_FROM, file_name_of, is_library
+from pip_gpu.matrix.rows import Build, Recipe, as_version, backend_cuda
 from pip_gpu.selection.additions import filled_in, undeclared_requirements
+from pip_gpu.selection.compilers import cuda_to_build_with
 from pip_gpu.selection.goal import Goal
 from pip_gpu.selection.model import Choice
 from pip_gpu.selection.runtimes import runtimes_for
@@ -65,6 +66,8 @@ def _of_extension(build: Build, candidate: Candidate, goal: Goal) -> list[Choice
     extension = goal.profile.matrix.frameworks[build.framework]
     if goal.frameworks[build.framework].url and not build.row.url:
         raise Unfit(Stated("is not the file that was asked for"))
+    if build.row.recipe:
+        return _of_source(build, build.row.recipe, candidate, goal)
     if extension.thin and not build.cuda and build.framework not in goal.named:
         # It compiles its kernels when they are first used, and the package that needs it may never use them.
         candidate = candidate._replace(rules=tuple(rule for rule in candidate.rules if not rule.min_capability))
@@ -79,6 +82,27 @@ def _of_extension(build: Build, candidate: Candidate, goal: Goal) -> list[Choice
     picks = (with_library_for(toolkit.version, candidate) for toolkit in reversed(goal.profile.matrix.toolkits))
     attempts = [partial(_checked, build, pick, goal) for pick in picks if pick]
     return _those_that_fit(attempts, "has no library for any known CUDA")
+
+
+def _of_source(build: Build, recipe: Recipe, candidate: Candidate, goal: Goal) -> list[Choice]:
+    """A choice for each CUDA major that it can be compiled with; and last, where that will do, one without GPU code."""
+
+    def compiled_with(cuda: Numbers) -> Choice:
+        needs = tuple(file_name_of(library, cuda[0]) for library in recipe.cuda_libraries if cuda)
+        facts = candidate.facts._replace(vendor="nvidia" if cuda else "", cuda=cuda, needs=needs)
+        compiled = make_candidate(build.name, build.labelled_version, facts, goal.profile)
+        return _checked(build, compiled._replace(accepted=candidate.accepted), goal)
+
+    def for_the_cpu() -> Choice:
+        return compiled_with(())._replace(warnings=(f"{build.label} is compiled without GPU code. {_ON_THE_CPU}.",))
+
+    if goal.profile.vendor != "nvidia" or not recipe.uses_cuda:
+        return [compiled_with(())]
+    attempts: list[Callable[[], Choice]] = [partial(compiled_with, cuda) for cuda in cuda_to_build_with(goal.profile)]
+    runs_on_cpu = goal.profile.matrix.frameworks[build.framework].runs_on_cpu
+    if runs_on_cpu and (candidate.accepted or goal.allow_cpu or build.framework not in goal.named):
+        attempts.append(for_the_cpu)
+    return _those_that_fit(attempts, "cannot be compiled for these GPUs by any one CUDA")
 
 
 def _those_that_fit(attempts: Sequence[Callable[[], Choice]], without_any: str) -> list[Choice]:

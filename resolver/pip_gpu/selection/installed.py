@@ -21,7 +21,9 @@ def selection_input(
     installed = {dist.name: _installed_build(dist, request, state) for dist in (*state.frameworks, *state.extensions)}
     pinned = _pinned_builds(pins or {}, state.matrix)
     libraries = frozenset(dist.version.release[:2] for dist in state.nvrtc_wheels)
-    return SelectionInput(request, state.target, state.matrix, {**pinned, **installed}, libraries)
+    return SelectionInput(
+        request, state.target, state.matrix, {**pinned, **installed}, libraries, compilers=state.compilers
+    )
 
 
 def _installed_build(dist: Distribution, request: Request, state: InstalledState) -> InstalledBuild:
@@ -31,7 +33,7 @@ def _installed_build(dist: Distribution, request: Request, state: InstalledState
     stays = as_preferred and not upgraded and dist.name not in state.mislabelled
     build = next(iter(state.builds_of(dist)), None)
     if build and state.matrix.is_extension(dist.name):
-        return InstalledBuild(build.labelled_version, stays=stays)
+        return InstalledBuild(build.labelled_version, stays=stays, can_be_rebuilt=bool(dist.build_record))
     libraries = state.wheels_cuda(state.cuda_major(build)) if build and build.cuda else ()
     return InstalledBuild(build.labelled_version if build else dist.version, libraries, stays)
 

@@ -10,10 +10,12 @@ from packaging.version import Version
 
 from pip_gpu.compat.candidate import Candidate, library_wheels
 from pip_gpu.compat.incompatibility import Accepted, Evidence, Incompatibility
+from pip_gpu.compat.source import SourceBuild
 from pip_gpu.credentials import redact, strip_credentials
 from pip_gpu.cuda import Numbers, dotted
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.inputs.request import Request
+from pip_gpu.machines.compilers import Compilers
 from pip_gpu.machines.model import Target
 from pip_gpu.matrix.model import Matrix
 from pip_gpu.matrix.rows import Build, Rule
@@ -26,6 +28,7 @@ class InstalledBuild(NamedTuple):
     libraries: Numbers = ()  # the CUDA version of the library wheels beside it
     stays: bool = True  # if it is valid; -U and a wrong label take that away
     on_disk: bool = True
+    can_be_rebuilt: bool = False  # pip-gpu compiled it, so it follows torch and does not hold it back
 
     def is_build(self, build: Build) -> bool:
         """A file's pin has no label where the wheel has none."""
@@ -44,6 +47,7 @@ class SelectionInput:
     dependencies: tuple[RequirementLine, ...] = ()  # the builds that other packages bring in, with their bounds
     installed_constraints: tuple[RequirementLine, ...] = ()
     ruled_out: tuple[Incompatibility, ...] = ()
+    compilers: Compilers | None = None  # None for a machine that is somewhere else
     offline: bool = False  # no source will be asked, so only what the matrix vouches for counts
     torch_index: bool = True  # offline: whether PyTorch's index is switched on
 
@@ -149,6 +153,7 @@ class Plan:
     loaders: tuple[Loader, ...] = ()
     needs: tuple[str, ...] = ()  # the features that it was made for
     requested: tuple[tuple[str, str], ...] = ()  # in a lock: the name and version of each other package that was named
+    builds: tuple[SourceBuild, ...] = ()  # the choices that are compiled
 
     @property
     def packages(self) -> tuple[Package, ...]:
@@ -191,6 +196,7 @@ class Plan:
             "requirements": list(self.requirements),
             "constraints": list(self.constraints),
             "build_constraints": list(self.build_constraints),
+            "builds": [build.to_json() for build in self.builds],
             "helpers": [*self.helpers, *(loader.name for loader in self.loaders)],
             "requested": [{"name": name, "version": version} for name, version in self.requested],
             "min_driver": self.min_driver,

@@ -20,6 +20,7 @@ from pip_gpu.selection.fleet import holdback
 from pip_gpu.selection.goal import Goal
 from pip_gpu.selection.model import Choice, Plan, Rejection, SelectionInput
 from pip_gpu.selection.search import Selection
+from pip_gpu.selection.source_builds import first_use_notices, source_builds
 
 
 def make_plan(selection: Selection, libraries: LibraryPins | None = None) -> Plan:
@@ -48,14 +49,19 @@ def make_plan(selection: Selection, libraries: LibraryPins | None = None) -> Pla
         cpu=goal.cpu,
         needs=tuple(sorted(goal.profile.needs)),
         loaders=tuple(loaders(choices, goal)),
+        builds=source_builds(selection),
         held_back_by=held_back.labels if held_back else (),
     )
 
 
 def _with_leaders_cuda(choices: Sequence[Choice]) -> list[Choice]:
-    """A companion runs on the CUDA of its leader, whatever it was built with."""
+    """A companion runs on its leader's CUDA, whatever it was built with. So does what is compiled against torch."""
     cuda_of = {choice.build.framework: choice.cuda for choice in choices}
-    return [choice._replace(cuda=cuda_of.get(choice.leader, choice.cuda)) for choice in choices]
+
+    def leader(choice: Choice) -> str:
+        return "torch" if choice.build.row.recipe and choice.build.needs and choice.cuda else choice.leader
+
+    return [choice._replace(cuda=cuda_of.get(leader(choice), choice.cuda)) for choice in choices]
 
 
 def _helpers(choices: Sequence[Choice]) -> tuple[str, ...]:
@@ -95,7 +101,7 @@ def _passed_over(selection: Selection, choice: Choice) -> list[Rejection]:
     """The builds that would have come before the choice."""
     reasons = selection.reasons(choice.build.framework, selection.choices or ())
     return [
-        Rejection(build.name, str(build.labelled_version), f"{evidence}{lifted_by(evidence, selection.given.target)}")
+        Rejection(build.name, build.shown_version, f"{evidence}{lifted_by(evidence, selection.given.target)}")
         for build, evidence in takewhile(lambda pair: pair[0] is not choice.build, reasons)
         if build.backend != "cpu" and build.label != choice.build.label
     ]
@@ -144,7 +150,8 @@ def _warnings(selection: Selection) -> Iterator[str]:
     for one, other in combinations(choices, 2):
         yield from map(warning_of, selection.pairs.doubts(one, other))
     yield from _without_gpu_code(selection)
-    yield from _source_builds(goal)
+    yield from _frameworks_from_source(goal)
+    yield from first_use_notices(selection)
     yield from notices(goal)
     yield from _retargeting_notes(selection)
 
@@ -156,13 +163,15 @@ def _without_gpu_code(selection: Selection) -> Iterator[str]:
         has_gpu_builds = not selection.goal.cpu and any(
             one.vendor for one in selection.rankings[build.framework].builds
         )
+        if build.row.recipe:
+            continue
         if build.row.source_only and not choice.kept and not build.cuda:
             yield f"No prebuilt wheel of {build.name} fits, so it is built from source, and was not checked."
         elif choice.candidate.is_extension and has_gpu_builds and not (build.vendor or build.row.sampled):
             yield f"{build.label} has no GPU code: what it computes itself runs on the CPU."
 
 
-def _source_builds(goal: Goal) -> Iterator[str]:
+def _frameworks_from_source(goal: Goal) -> Iterator[str]:
     for line in goal.others:
         if line.url and goal.profile.matrix.is_framework(line.name):
             yield f"{line.name} is built from source, so it was not checked against the GPU."

@@ -9,7 +9,7 @@ from typing import Any
 
 from pip_gpu.compat.incompatibility import Evidence, WrongVendor
 from pip_gpu.matrix.framework import Framework
-from pip_gpu.matrix.rows import Build
+from pip_gpu.matrix.rows import INSTALLED, Build
 from pip_gpu.selection.choices import Unfit, ways_to_run, with_requirements
 from pip_gpu.selection.goal import Goal
 from pip_gpu.selection.model import Choice, InstalledBuild, SelectionInput
@@ -31,7 +31,7 @@ def rank(framework: Framework, goal: Goal, given: SelectionInput) -> Ranking:
     on_platform = given.matrix.builds(framework, given.target.platform or "")
     builds = [build for build in on_platform if build.vendor in vendors or framework.extension]
     builds.sort(key=lambda build: _merit(build, framework, goal), reverse=True)
-    before_gpus = _from_before_gpu_support(builds, framework, goal)
+    before_gpus = _from_before_gpu_support(builds, framework, goal) | _compiled_without_kernels(builds, framework, goal)
     foretell = len(goal.frameworks) > 1 and (given.offline or any(map(given.matrix.is_extension, goal.frameworks)))
     choices, unfit = [], {}
     for place, build in enumerate(builds):
@@ -54,6 +54,15 @@ def _from_before_gpu_support(builds: Sequence[Build], framework: Framework, goal
     newest = next((build.version for build in asked if build.vendor), None)
     without = (place for place, build in enumerate(builds) if not build.vendor and not build.row.source_only)
     return {place for place in without if newest and builds[place].version < newest}
+
+
+def _compiled_without_kernels(builds: Sequence[Build], framework: Framework, goal: Goal) -> set[int]:
+    """The place of a named package's installed build, where that has no GPU code and its recipe would give some."""
+    is_for_gpu = goal.profile.vendor == "nvidia" and framework.name in goal.named and not goal.allow_cpu
+    recipes = (build.row.recipe for build in builds if build.row.recipe)
+    if not is_for_gpu or framework.name in goal.accepted or not any(one.uses_cuda for one in recipes):
+        return set()
+    return {place for place, build in enumerate(builds) if build.backend == INSTALLED and not build.vendor}
 
 
 def _merit(build: Build, framework: Framework, goal: Goal) -> tuple[Any, ...]:

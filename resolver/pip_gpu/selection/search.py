@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import chain
+from operator import attrgetter
 
 from packaging.requirements import Requirement
 from packaging.version import Version
@@ -27,6 +28,7 @@ from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.matrix.framework import Framework
 from pip_gpu.matrix.rows import Build
 from pip_gpu.selection.backtracking import Search
+from pip_gpu.selection.compilers import compiler_for, lacks_compiler
 from pip_gpu.selection.goal import Goal, read_goal
 from pip_gpu.selection.model import Choice, SelectionInput
 from pip_gpu.selection.pairs import Pairs, seen_from
@@ -74,9 +76,10 @@ class Selection:
         def is_native(choice: Choice) -> bool:
             return choice.kept or choice.candidate.is_extension or not choice.jit
 
+        self._prefer_for_each(search, lambda choice: not lacks_compiler(choice, self.given, self.goal.profile))
         if not self.given.request.upgrade:
             self._keep_installed(search, has_kept)
-        search.prefer(lambda choice: choice.kept or not choice.build.row.source_only)
+        self._prefer_for_each(search, lambda choice: choice.kept or not choice.build.row.source_only)
         for name in self.goal.named:
             search.prefer_undoubted([name])
             search.settle_release(name)
@@ -90,10 +93,16 @@ class Selection:
         if search.prefer(is_native):
             search.prefer(lambda choice: choice.kept or not choice.build.unofficial)
 
+    def _prefer_for_each(self, search: Search, wanted: Callable[[Choice], bool]) -> None:
+        """For all packages if that can be had, and else for as many as it can."""
+        if not search.prefer(wanted):
+            for name in self.rankings:
+                search.prefer(partial(_is_wanted_or_other, wanted, name))
+
     def _keep_installed(self, search: Search, has_kept: Sequence[str]) -> None:
         """Where not all can stay, an extension goes before a framework does: that is the smaller change."""
         for name in sorted(has_kept, key=self.given.matrix.is_extension):
-            search.prefer(partial(_is_kept_or_other, name))
+            search.prefer(partial(_is_wanted_or_other, attrgetter("kept"), name))
 
     def ruling_out(self, incompatibilities: Sequence[Incompatibility]) -> Selection:
         """The selection with more ruled out. That changes no ranking, so none is made again."""
@@ -181,7 +190,7 @@ class Selection:
         return by_key
 
     def _unconfirmed(self, choice: Choice) -> Evidence | None:
-        if self.is_on_disk(choice) or self.goal.frameworks[choice.build.framework].url:
+        if self.is_on_disk(choice) or self.goal.frameworks[choice.build.framework].url or choice.build.row.recipe:
             return None
         if choice.build.backend and not self.given.torch_index and not choice.build.row.url:
             return TORCH_INDEX_IS_OFF
@@ -211,6 +220,8 @@ class Selection:
         if place in ranking.unfit:
             return ranking.unfit[place]
         ways = [choice for choice in ranking.choices if choice.build is ranking.builds[place]]
+        if ways and (lack := self._lack_of_compiler(ways[0], beside)):
+            return lack
         is_named = framework in self.goal.named  # then the others follow it, and are no reason
         obstacles = [
             (is_named and (self.obstacle(way, ()) or self.unfit_dependency(way))) or self.obstacle(way, beside)
@@ -221,6 +232,19 @@ class Selection:
                 return self.unfit_dependency(way) or self._doubt(way, beside) or Stated(self._outranked(way, chosen))
         return _most_telling(obstacles)
 
+    def _lack_of_compiler(self, way: Choice, beside: Sequence[Choice]) -> Evidence | None:
+        """For a build of torch whose CUDA the sources beside it cannot be compiled with."""
+        sources = [
+            one for one in beside if one.build.row.recipe and one.build.needs and one.cuda[:1] not in ((), way.cuda[:1])
+        ]
+        if not sources or way.build.framework != "torch" or not way.cuda:
+            return None
+        if not compiler_for(way.cuda, self.given, self.goal.profile).is_lacking:
+            return None
+        return Stated(
+            f"is for CUDA {way.cuda[0]}, and there is no nvcc of that major to compile {sources[0].build.name}"
+        )
+
     def _doubt(self, way: Choice, beside: Sequence[Choice]) -> Evidence | None:
         about_pairs = (seen_from(way, doubt) for other in beside for doubt in self.pairs.doubts(way, other))
         doubt = next(chain(way.doubts, about_pairs), None)
@@ -230,7 +254,9 @@ class Selection:
         framework = way.build.framework
         if any(choice.kept and choice.build.framework == framework for choice in chosen):
             return "is not the build that is there already; -U upgrades"
-        if way.build.row.source_only:
+        if way.build.row.source_only and not any(
+            one.build.row.source_only for one in chosen if one.build.framework == framework
+        ):
             return "would have to be built from source"
         if way.jit:
             return "would run only through PTX, which the driver compiles"
@@ -241,8 +267,8 @@ class Selection:
         return "is an unofficial pairing" if way.build.unofficial else "has no build of the other frameworks to go with"
 
 
-def _is_kept_or_other(name: str, choice: Choice) -> bool:
-    return choice.kept or choice.build.framework != name
+def _is_wanted_or_other(wanted: Callable[[Choice], bool], name: str, choice: Choice) -> bool:
+    return wanted(choice) or choice.build.framework != name
 
 
 def select(given: SelectionInput) -> Selection:
@@ -297,7 +323,8 @@ def _joining_extensions(given: SelectionInput, goal: Goal) -> list[RequirementLi
     for extension in (one for one in _idle(given, goal) if one.extension):
         kept = _kept_choice(extension, given, goal)
         ties = [need.specifier for need in kept.build.partners if need.name == "torch"] if kept else []
-        if kept and kept.build.needs and all(tie.contains(torch.version, prereleases=True) for tie in ties):
+        works = kept and kept.build.needs and all(tie.contains(torch.version, prereleases=True) for tie in ties)
+        if kept and works and not given.installed[kept.build.name].can_be_rebuilt:
             joining.append(RequirementLine(kept.build.name))
     return joining
 

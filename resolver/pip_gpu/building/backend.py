@@ -1,0 +1,94 @@
+"""Calling a project's build backend (PEP 517), with all that it prints in one log."""
+
+from __future__ import annotations
+
+import re
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from pyproject_hooks import BackendUnavailable, BuildBackendHookCaller, HookMissing, UnsupportedOperation
+
+from pip_gpu.building.source_package import SourcePackage
+from pip_gpu.building.static_metadata import Declared, in_metadata_folder
+from pip_gpu.process import Result, run_logged
+
+_STEP = re.compile(r"(?m)^\[([0-9]+)/([0-9]+)\]")  # as ninja counts
+
+
+class BackendFailed(Exception):
+    """A hook failed. The log says why."""
+
+
+class Backend:
+    """One project's backend, in one environment."""
+
+    def __init__(
+        self,
+        package: SourcePackage,
+        python: Path,
+        variables: Callable[[], Mapping[str, str]],
+        config_settings: Sequence[str],
+        log: Path,
+        progress: Callable[[str], None],
+    ) -> None:
+        """`variables` gives the environment for each call. `progress` is told of each step of the compilers."""
+        self._package, self._python, self._variables = package, python, variables
+        self._settings, self._log, self._progress = _as_dictionary(config_settings), log, progress
+
+    def requirements(self, editable: bool) -> list[str]:
+        """What it needs besides the requirements that the project declares."""
+        with self._hooks() as hooks:
+            hook = hooks.get_requires_for_build_editable if editable else hooks.get_requires_for_build_wheel
+            return list(hook(self._settings))
+
+    def metadata(self, scratch: Path) -> Declared | None:
+        """None if it can tell that only by building."""
+        folder = Path(tempfile.mkdtemp(dir=scratch))
+        with self._hooks() as hooks:
+            try:
+                name = hooks.prepare_metadata_for_build_wheel(str(folder), self._settings, _allow_fallback=False)
+            except HookMissing:
+                return None
+        return in_metadata_folder(folder / name)
+
+    def wheel(self, scratch: Path, editable: bool) -> Path:
+        """Build it."""
+        folder = tempfile.mkdtemp(dir=scratch)
+        with self._hooks() as hooks:
+            return Path(folder, (hooks.build_editable if editable else hooks.build_wheel)(folder, self._settings))
+
+    @contextmanager
+    def _hooks(self) -> Iterator[BuildBackendHookCaller]:
+        scripts, project = self._package.scripts, str(self._package.tree.project)
+        try:
+            yield BuildBackendHookCaller(project, scripts.backend, scripts.backend_path, self._run, str(self._python))
+        except BackendUnavailable as error:
+            raise self._failed(error.traceback or f"error: {error}") from None
+        except HookMissing as error:
+            raise self._failed(f"error: its build backend has no {error.hook_name}") from None
+        except (UnsupportedOperation, ValueError) as error:
+            raise self._failed(f"error: {error}") from None
+
+    def _run(self, cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None) -> None:
+        returncode = run_logged(cmd, cwd, {**self._variables(), **(extra_environ or {})}, self._log, self._on_output)
+        if returncode:
+            raise self._failed(f"The build backend {Result(returncode, '', '').ending()}.")
+
+    def _on_output(self, text: str) -> None:
+        for done, total in _STEP.findall(text)[-1:]:
+            self._progress(f"{done} of {total} steps")
+
+    def _failed(self, last_words: str) -> BackendFailed:
+        with open(self._log, "a", encoding="utf-8") as log:
+            print(last_words, file=log)
+        return BackendFailed()
+
+
+def _as_dictionary(settings: Sequence[str]) -> dict[str, str | list[str]] | None:
+    """As in pip, a key that is given twice has a list of values."""
+    values: dict[str, list[str]] = {}
+    for key, _, value in (setting.partition("=") for setting in settings):
+        values.setdefault(key, []).append(value)
+    return {key: some[0] if len(some) == 1 else some for key, some in values.items()} or None

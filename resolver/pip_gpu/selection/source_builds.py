@@ -1,0 +1,129 @@
+"""From the choices that have no wheel to the builds that a plan lays down."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from packaging.specifiers import SpecifierSet
+
+from pip_gpu.compat.source import (
+    Compiler,
+    SourceBuild,
+    cmake_architectures,
+    code_for,
+    how_to_get_nvcc,
+    torch_arch_list,
+)
+from pip_gpu.cuda import Code, dotted
+from pip_gpu.inputs.lines import RequirementLine
+from pip_gpu.matrix.libraries import TOOLKIT_PACKAGE
+from pip_gpu.matrix.rows import MADE_UP, Recipe
+from pip_gpu.selection.additions import from_rules
+from pip_gpu.selection.compilers import compiler_for, toolkit_for
+from pip_gpu.selection.model import Choice
+from pip_gpu.selection.search import Selection
+
+_JOB_MEMORY = 3  # gigabytes, unless a rule says more. One small file that includes torch's headers takes 1.4
+_ANY_GCC = range(100)
+
+
+def source_builds(selection: Selection) -> tuple[SourceBuild, ...]:
+    """One for each choice that has a recipe."""
+    choices = selection.choices or []
+    return tuple(_source_build(one, one.build.row.recipe, selection) for one in choices if one.build.row.recipe)
+
+
+def _source_build(choice: Choice, recipe: Recipe, selection: Selection) -> SourceBuild:
+    build, given, profile = choice.build, selection.given, selection.goal.profile
+    torch = _torch_among(selection.choices or ()) if build.needs else None
+    cuda = choice.cuda and (torch.cuda if torch else choice.cuda)
+    compiler = compiler_for(cuda, given, profile) if cuda else None
+    code = _code(compiler, torch, selection) if compiler else Code()
+    max_gcc = given.matrix.toolkit(compiler.cuda).max_gcc if compiler else 0
+    min_gcc = max((rule.min_gcc for rule in torch.rules), default=0) if torch else 0
+    for_the_build = from_rules([choice, torch] if torch else [choice], "build_requires")
+    return SourceBuild(
+        name=build.name,
+        version=build.version,
+        recipe=recipe,
+        line=_line(choice, selection),
+        why=_why_no_wheel(choice, selection),
+        torch=torch.build.shown_version if torch else "",
+        compiler=compiler,
+        code=code,
+        variables=_variables(choice, code, selection),
+        requires=(*recipe.build_requires, *for_the_build, *_compiler_wheels(compiler, recipe)),
+        job_memory=max([_JOB_MEMORY, *(rule.job_memory for rule in choice.rules)]),
+        gcc=range(min_gcc, max_gcc + 1 if max_gcc else _ANY_GCC.stop),
+        accepted=bool(choice.candidate.accepted),
+    )
+
+
+def _torch_among(choices: Sequence[Choice]) -> Choice | None:
+    return next((choice for choice in choices if choice.build.framework == "torch"), None)
+
+
+def _line(choice: Choice, selection: Selection) -> RequirementLine:
+    build = choice.build
+    lines = [line for line in selection.given.request.lines if line.name == build.name]
+    if build.row.url:
+        return next(line for line in lines if line.url == build.row.url)
+    settings = tuple(setting for line in lines for setting in line.config_settings)
+    return RequirementLine(build.name, specifier=SpecifierSet(f"=={build.version}"), config_settings=settings)
+
+
+def _code(compiler: Compiler, torch: Choice | None, selection: Selection) -> Code:
+    """torch refuses a target that its own CUDA does not know. Where no GPU is known, its own targets stand in."""
+    matrix, gpus = selection.given.matrix, list(selection.goal.profile.gpus)
+    targets = set(matrix.toolkit(compiler.cuda).targets)
+    if torch:
+        targets &= set(matrix.toolkit(torch.cuda).targets)
+        gpus = gpus or [arch.capability for arch in torch.build.code.sass]
+    return code_for(gpus or [min(targets).capability], targets, compiler.cuda)
+
+
+def _variables(choice: Choice, code: Code, selection: Selection) -> dict[str, str]:
+    """Build scripts look for a GPU, and leave out their kernels without one, unless FORCE_CUDA is set."""
+    variables, architectures = {}, cmake_architectures(code)
+    if code:
+        variables = {"TORCH_CUDA_ARCH_LIST": torch_arch_list(code), "CUDAARCHS": architectures, "FORCE_CUDA": "1"}
+    if gfx := sorted({gpu.gfx for gpu in selection.given.target.gpus if gpu.gfx and not selection.goal.cpu}):
+        variables = {"PYTORCH_ROCM_ARCH": ";".join(gfx), "FORCE_CUDA": "1"}
+    generations = ";".join(dict.fromkeys(f"{arch.capability[0]}0" for arch in code.sass))
+    for name, _, value in (text.partition("=") for rule in choice.rules for text in rule.variables):
+        variables[name] = value.replace("{architectures}", architectures).replace("{generations}", generations)
+    return variables
+
+
+def _compiler_wheels(compiler: Compiler | None, recipe: Recipe) -> list[str]:
+    if not compiler or not compiler.is_in_wheels:
+        return []
+    libraries = ",".join(library for library in recipe.cuda_libraries if library != "cudart")
+    return compiler.wheels + ([f"{TOOLKIT_PACKAGE}[{libraries}]=={dotted(compiler.cuda)}.*"] if libraries else [])
+
+
+def _why_no_wheel(choice: Choice, selection: Selection) -> str:
+    if choice.build.row.url:
+        return "it was asked for as source"
+    asked = selection.goal.frameworks[choice.build.framework]
+    reasons = selection.reasons(choice.build.framework, selection.choices or ())
+    wheels = [(one, why) for one, why in reasons if one.backend not in MADE_UP and not asked.mismatch(one)]
+    if wheels:
+        closest, why = min(wheels, key=lambda pair: not pair[0].vendor)
+        return f"no wheel fits: {closest.label} {why}"
+    if selection.given.offline:
+        return "the matrix knows no wheel of it; an install looks for one first"
+    return "the sources have no wheel of it for this target"
+
+
+def first_use_notices(selection: Selection) -> Iterator[str]:
+    """For the packages that run nvcc when they are first used, unless this machine has the one that they need."""
+    choices = selection.choices or []
+    torch = _torch_among(choices)
+    names = [one.build.name for one in choices if any(rule.nvcc_at_first_use for rule in one.rules)]
+    if names and torch and torch.cuda and not toolkit_for(torch.cuda, selection.given, selection.goal.profile):
+        lack = "which this machine lacks" if selection.given.compilers else "on the machine that runs it"
+        yield (
+            f"The kernels of {' and '.join(names)} are compiled at first use. That takes a C++ compiler, and the nvcc "
+            f"of CUDA {torch.cuda[0]}, {lack}. {how_to_get_nvcc(torch.cuda, with_libraries=True)}"
+        )
