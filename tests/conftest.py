@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from support import wheels
+from support import sources, wheels
 from support.index import LoopbackIndex
 from support.running import Venv
 
@@ -17,6 +17,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 OUTSIDE = dict(os.environ)
+FOR_BUILDS = ("CUDA_", "TORCH_CUDA", "MAX_JOBS", "CMAKE_", "NVCC_")
 
 
 def pytest_collection_modifyitems(items):
@@ -32,7 +33,9 @@ def pytest_collection_modifyitems(items):
 def isolated(monkeypatch, tmp_path):
     """No test sees the user's configuration or caches, and none can reach an index that it did not start."""
     for key in os.environ:
-        if key.upper().startswith(("PIP_", "UV_", "CONDA", "VIRTUAL_ENV", "CUDA_")) or key.upper().endswith("_PROXY"):
+        if key.upper().startswith(("PIP_", "UV_", "CONDA", "VIRTUAL_ENV", *FOR_BUILDS)) or key.upper().endswith(
+            "_PROXY"
+        ):
             monkeypatch.delenv(key)
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
     monkeypatch.setenv("PIP_INDEX_URL", (tmp_path / "no-index").as_uri())
@@ -150,3 +153,21 @@ def lived_in(stocked, venv):
     (venv.site / "bulky" / "notes.txt").write_text("the user's own")
     subprocess.run([venv.python, "-m", "compileall", "-q", venv.site], check=True)
     return venv
+
+
+@pytest.fixture
+def builds(stocked, no_gpu, monkeypatch, tmp_path):
+    """The stocked index with NVIDIA's compiler. Call it for the hooks that the toy backend has run since then."""
+    stocked.add(*sources.compiler_wheels("13.0"), *sources.compiler_wheels("13.5"))
+    calls = tmp_path / "calls"
+    calls.touch()
+    monkeypatch.setenv("toy_calls", str(calls))
+    for name in ("CC", "CXX"):
+        monkeypatch.delenv(name, raising=False)
+
+    def since():
+        lines = calls.read_text().splitlines()
+        calls.write_text("")
+        return lines
+
+    return since

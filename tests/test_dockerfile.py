@@ -10,7 +10,8 @@ import pytest
 
 from conftest import MODERN
 from pip_gpu.matrix.load import load_matrix
-from support import wheels
+from support import sources, wheels
+from support.extensions import kernels
 from support.running import cli, linux_only
 
 pytestmark = linux_only
@@ -111,29 +112,43 @@ def test_a_build_with_no_gpu_and_no_target_says_what_to_set(no_gpu, venv):
     assert "ARG PIP_GPU_GPU" in cli("install", "cupy", "--python", venv.python, code=3, env={"PIP_GPU_GPU": ""}).text
 
 
-@pytest.mark.skipif(not (ROOTFS and shutil.which("buildah")), reason="needs buildah, and TEST_ROOTFS")
-def test_it_is_really_built(stocked, tmp_path):
+@pytest.fixture
+def buildah(tmp_path):
+    """With the image localhost/base:1 in its storage."""
+    if not ROOTFS or not shutil.which("buildah"):
+        pytest.skip("needs buildah, and TEST_ROOTFS")
     storage = ["--storage-driver", "vfs", "--root", tmp_path / "storage", "--runroot", tmp_path / "run"]
 
-    def buildah(*arguments, ok=True):
+    def run(*arguments, ok=True):
         done = subprocess.run(["buildah", *storage, *arguments], capture_output=True, text=True)
         assert (done.returncode == 0) == ok, done.stdout + done.stderr
         return (done.stdout + done.stderr).strip()
 
-    def build(**more):
-        mirror = f"PIP_INDEX_URL={stocked.url}"
-        return buildah("bud", "--isolation", "chroot", "--build-arg", mirror, "-t", "made", "context", **more)
+    base, ignored = run("from", "scratch"), shutil.ignore_patterns("dev", "doc", "*.deb")
+    shutil.copytree(ROOTFS, run("mount", base), symlinks=True, dirs_exist_ok=True, ignore=ignored)
+    run("commit", "-q", "--rm", base, "localhost/base:1")
+    return run
 
-    base = buildah("from", "scratch")
-    shutil.copytree(
-        ROOTFS,
-        buildah("mount", base),
-        symlinks=True,
-        dirs_exist_ok=True,
-        ignore=shutil.ignore_patterns("dev", "doc", "*.deb"),
-    )
-    buildah("commit", "-q", "--rm", base, "localhost/base:1")
-    (tmp_path / "context").mkdir()
+
+def test_it_is_really_built(stocked, tmp_path, buildah):
+    def build(*options, **more):
+        mirror = f"PIP_INDEX_URL={stocked.url}"
+        return buildah("bud", "--isolation", "chroot", "--build-arg", mirror, *options, "-t", "made", "context", **more)
+
+    # The base image has no C compiler, so the toy backend is given one that copies a finished library.
+    fake_cc = "subprocess.run = lambda command, **more: shutil.copy('library', command[-1]); subprocess.check_output = lambda *a, **k: os.popen(str(a[0][0])).read()"  # noqa: E501
+    sources.project("context/my ext", prelude=fake_cc)
+    (tmp_path / "context/my ext/library").write_bytes(kernels("sm_90"))
+    stocked.add(*sources.compiler_wheels("13.0"))
+    image = ["--base", "localhost/base:1", "--python-version", "3.11", "-o", "context/Dockerfile"]
+    cli("dockerfile", "./context/my ext", "--gpu", "h100", "--driver", "580", *image)
+    assert "passed   ext libraries" in build()
+    inside = ["run", "--isolation", "chroot", buildah("from", "made")]
+    saw = "import ext; print(ext.seen['nvcc'], ext.seen['torch'], ext.seen['env']['TORCH_CUDA_ARCH_LIST'])"
+    assert buildah(*inside, "python3", "-c", saw) == "13.0 2.14.1 9.0"
+    assert buildah(*inside, "find", "/usr", "/opt", "-name", "*nvcc*") == ""
+
+    (tmp_path / "context/Dockerfile").unlink()
     name, data = wheels.wheel("odd", "1.0")
     stocked.add((name, data))
     stocked.files["it's $(odd)/" + name] = data
@@ -159,6 +174,24 @@ def test_it_is_really_built(stocked, tmp_path):
     stocked.add(wheels.torch("2.6.0", "12.4", MODERN, init="raise ImportError('libcudnn.so.9')"))
     cli(*words, "torch==2.6.0")
     assert "failed   torch import" in build(ok=False)
+
+
+def test_a_source_is_compiled_in_a_stage_of_its_own(stocked, tmp_path):
+    stocked.add(sources.release("torch-scatter", "2.1.2"), *sources.compiler_wheels("13.0"))
+    outside = sources.project("a $place")
+    (tmp_path / "context").mkdir()
+    words = ["dockerfile", "torch-scatter", outside, "--gpu", "t4", "--python-version", "3.11"]
+    cli(*words, "-o", "context/Dockerfile")
+    header, base, *stages, final = (tmp_path / "context/Dockerfile").read_text().split("\nFROM ")
+    assert "--build-context" in header and "scatter" not in base and len(stages) == 2
+    for stage in stages:
+        assert "g++" in stage and "nvidia/cuda:12.6" in stage and "TORCH_CUDA_ARCH_LIST=7.5" in stage
+    assert stocked.hashes["torch_scatter-2.1.2.tar.gz"] in "".join(stages)
+    assert "COPY --from=build-torch-scatter" in final and "apt-get" not in final and "cuda" not in final.partition("RUN")[0]
+    assert "stage of its own" in cli(*words, "--step", code=2).text
+    lint("context/Dockerfile")
+    cli(*words, "--driver", "580", "-U", "-o", "Dockerfile")
+    lint("Dockerfile")
 
 
 def test_regenerating_keeps_the_pins(stocked, tmp_path):

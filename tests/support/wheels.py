@@ -59,7 +59,7 @@ def wheel(name, version, requires=(), files=None, tag="py2.py3-none-any", script
     with zipfile.ZipFile(buffer, "w") as archive:
         for path, data in files.items():
             info = zipfile.ZipInfo(path)
-            info.external_attr = 0o100644 << 16
+            info.external_attr = (0o100755 if "/bin/" in path else 0o100644) << 16
             archive.writestr(info, data, compression)
     return f"{stem}-{tag}.whl", buffer.getvalue()
 

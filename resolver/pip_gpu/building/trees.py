@@ -115,12 +115,12 @@ def _fingerprint(path: Path) -> object:
 
 
 def files_in(root: Path) -> Iterator[Path]:
-    """A project's files in a fixed order, without hidden folders, environments, or the leavings of builds."""
+    """A project's files in a fixed order, without hidden ones, environments, or the leavings of builds."""
     for folder, folders, files in os.walk(root):
         skipped = _OUTPUT_FOLDERS if folder == str(root) else ()
         own = (name for name in folders if not _NOT_SOURCE.fullmatch(name) and name not in skipped)
         folders[:] = sorted(name for name in own if not _is_environment(Path(folder, name)))
-        yield from (Path(folder, name) for name in sorted(files))
+        yield from (Path(folder, name) for name in sorted(files) if not name.startswith("."))
 
 
 def _is_environment(folder: Path) -> bool:

@@ -12,8 +12,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from packaging.utils import canonicalize_name
-
 from pip_gpu.building import results
 from pip_gpu.building.failures import build_error
 from pip_gpu.building.fetching import fetch
@@ -189,14 +187,11 @@ class Workshop:
             raise build_error(build, log) from None
 
     def _environment_for(self, job: BuildJob) -> ScratchEnvironment:
-        """Without isolation, the installed packages stand in for the declared build requirements.
-
-        What it does not declare is added as far as the sources have it: a folder of wheels may well lack ninja.
-        """
-        declared = job.package.scripts.requires
-        helpful = [need for need in parse_requirements(job.build.requires) if need not in parse_requirements(declared)]
-        requires = [str(need) for need in helpful if self._index.versions(canonicalize_name(need.name))]
-        requires += declared if self._is_isolated else []
+        """Without isolation, the installed packages stand in for the declared build requirements."""
+        declared = [str(need) for need in parse_requirements(job.package.scripts.requires)]
+        requires = [need for need in job.build.requires if need not in declared] + (
+            declared if self._is_isolated else []
+        )
         content = job.wheels, job.installed, frozenset(requires)
         if content not in self._environments:
             downloads = self.packages.downloads

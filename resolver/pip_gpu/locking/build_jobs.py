@@ -11,8 +11,19 @@ from pip_gpu.building.source_package import SourcePackages
 from pip_gpu.compat.source import SourceBuild
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.files import read_if_present
+from pip_gpu.index.listings import Index
+from pip_gpu.inputs.lines import parse_requirements
 from pip_gpu.inputs.request import Request
 from pip_gpu.locking.model import LockedPackage
+
+
+def as_the_sources_allow(build: SourceBuild, index: Index) -> SourceBuild:
+    """Without the tools that they lack, as a folder of wheels may lack ninja. What it declares is still asked for."""
+    needs = (
+        need for need in parse_requirements(build.requires) if need.url or index.versions(canonicalize_name(need.name))
+    )
+    is_barred = not build.line.url and index.sources.builds_from_source(build.name)
+    return build._replace(requires=tuple(map(str, needs)), why="--no-binary asks for that" if is_barred else build.why)
 
 
 def build_job(

@@ -10,7 +10,6 @@ from packaging.version import Version
 
 from pip_gpu.building.workshop import Workshop
 from pip_gpu.compat.incompatibility import Incompatibility
-from pip_gpu.compat.source import SourceBuild
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.errors import NoFitError, PipGpuError
 from pip_gpu.index.extension_sources import ExtensionSources
@@ -18,9 +17,9 @@ from pip_gpu.index.listings import Index
 from pip_gpu.index.torch_index import TorchIndex
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.inputs.request import Request
-from pip_gpu.locking.build_jobs import build_job
+from pip_gpu.locking.build_jobs import as_the_sources_allow, build_job
 from pip_gpu.locking.catalogue import Catalogue
-from pip_gpu.locking.conflicts import explain_failure
+from pip_gpu.locking.conflicts import UnobtainableRequirement, explain_failure
 from pip_gpu.locking.demands import check_newer_are_readable
 from pip_gpu.locking.departures import departures
 from pip_gpu.locking.extension_wheels import ExtensionWheels
@@ -145,7 +144,7 @@ class Locker:
         assert resolution
         solution, catalogue = resolution.solution, self._catalogue(selection.given)
         plan = make_plan(selection, resolution.libraries)
-        request, builds = selection.given.request, tuple(map(self._with_true_reason, plan.builds))
+        request, builds = selection.given.request, tuple(as_the_sources_allow(one, self._index) for one in plan.builds)
         with self._reporter.step("Finding the files"):
             check_newer_are_readable(solution, catalogue)
             packages = locked_packages(solution, request, self._state, catalogue, _rebuilt(selection), builds)
@@ -170,11 +169,12 @@ class Locker:
         jobs = tuple(build_job(build, packages, request, self._state, self._packages) for build in builds)
         return Lock(plan, packages, aliases, jobs)
 
-    def _with_true_reason(self, build: SourceBuild) -> SourceBuild:
-        is_barred = not build.line.url and self._index.sources.builds_from_source(build.name)
-        return build._replace(why="--no-binary asks for that") if is_barred else build
-
-    def _no_fit_error(self, selection: Selection) -> NoFitError:
+    def _no_fit_error(self, selection: Selection) -> PipGpuError:
+        for name in sorted(selection.goal.required):
+            builds = selection.rankings[name].builds
+            if builds and all(one.row.recipe and not one.row.url for one in builds) and not self._index.versions(name):
+                message = f"The requirements cannot be met.\nThe sources have no release of {name}."
+                return UnobtainableRequirement(message, unlisted=True)
         if selection.choices is not None:
             message = f"The best {MAX_ROUNDS} sets of builds all conflict with the other requirements."
             return NoFitError(message, "".join(f"The last: {one}." for one in selection.given.ruled_out[-1:]))

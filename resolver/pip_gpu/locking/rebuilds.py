@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from pip_gpu import shell
@@ -11,6 +12,8 @@ from pip_gpu.environment.state import InstalledState
 from pip_gpu.inputs.lines import RequirementLine, parse_line
 from pip_gpu.locking.model import Lock
 from pip_gpu.selection.model import SelectionInput
+
+_MAX_QUOTED = 400  # characters of an error
 
 
 def stale_builds(lock: Lock, state: InstalledState) -> list[Distribution]:
@@ -43,14 +46,26 @@ def _line_for(dist: Distribution) -> RequirementLine:
     )
 
 
-def leaving_stale(lock: Lock, stale: Sequence[Distribution], why: str) -> Lock:
-    """The lock with a warning for each. `why` continues the sentence that says that it is not rebuilt now."""
+def with_reasons(lock: Lock, rebuilt: Sequence[Distribution]) -> Lock:
+    """The lock that says of those builds that nobody asked for why they are there."""
+    old_torch = {dist.name: dist.build_record.torch for dist in rebuilt if dist.build_record}
+    jobs = []
+    for job in lock.jobs:
+        name = job.build.name
+        why = f"it was built against torch {old_torch.get(name)} (--accept {name} leaves it so)"
+        jobs.append(job._replace(build=job.build._replace(why=why)) if name in old_torch else job)
+    return lock.with_jobs(jobs)
+
+
+def leaving_stale(lock: Lock, stale: Sequence[Distribution], obstacles: Mapping[str, str]) -> Lock:
+    """The lock with a warning for each. `obstacles` has the error that kept some from being rebuilt."""
     warnings = []
     for dist in stale:
         record = dist.build_record
         assert record
         command = shell.join(["pip-gpu", "install", *(["-e"] if record.editable else []), record.requirement])
         fault = f"{dist} was built against torch {record.torch}, and must be rebuilt."
-        warnings.append(f"{fault} That is not done now, {why}\nRun: {command}")
+        obstacle = textwrap.shorten(obstacles.get(dist.name, ""), _MAX_QUOTED, placeholder=" ...")
+        warnings.append(f"{fault}{obstacle and f' That cannot be done now: {obstacle}'}\nRun: {command}")
     plan = replace(lock.plan, warnings=(*lock.plan.warnings, *warnings))
     return replace(lock, plan=plan, stale=(*lock.stale, *(dist.name for dist in stale)))

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Callable
 from dataclasses import replace
 
 from pip_gpu.building.jobs import BuildJob
 from pip_gpu.building.workshop import Workshop
+from pip_gpu.environment.distributions import Distribution
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.errors import InstallerError, NoFitError, PipGpuError
 from pip_gpu.locking.model import Lock
-from pip_gpu.locking.rebuilds import leaving_stale, stale_builds, with_rebuilds
+from pip_gpu.locking.rebuilds import leaving_stale, stale_builds, with_reasons, with_rebuilds
 from pip_gpu.locking.source_rows import SourceRows
 from pip_gpu.selection.model import SelectionInput
 
@@ -30,17 +30,19 @@ class SourceLocks:
     def lock(self, given: SelectionInput) -> Lock:
         """What pip-gpu built against a torch that goes is built again, where that can be done."""
         lock = self._with_true_metadata(given)
-        stale = stale_builds(lock, self._state)
-        wanted = [dist for dist in stale if dist.name not in given.request.accepted]
-        why = "as --accept asks."
-        if wanted:
+        rebuilt: list[Distribution] = []
+        obstacles = {}
+        for dist in stale_builds(lock, self._state):
+            if dist.name in given.request.accepted:
+                continue
             try:
-                rebuilding = self._with_true_metadata(with_rebuilds(given, wanted))
-                self._workshop.warnings(rebuilding.jobs)
-                lock = rebuilding
+                attempt = self._with_true_metadata(with_rebuilds(given, [*rebuilt, dist]))
+                self._workshop.warnings(attempt.jobs)
             except PipGpuError as error:
-                why = f"for this reason: {textwrap.shorten(error.message, 400, placeholder=' ...')}"
-        return leaving_stale(lock, stale_builds(lock, self._state), why)
+                obstacles[dist.name] = error.message
+            else:
+                lock, rebuilt = attempt, [*rebuilt, dist]
+        return leaving_stale(with_reasons(lock, rebuilt), stale_builds(lock, self._state), obstacles)
 
     def _with_true_metadata(self, given: SelectionInput) -> Lock:
         for _ in range(_MAX_LOCKS):

@@ -88,7 +88,7 @@ class BuildStages(NamedTuple):
         return relative if _PLAIN_PATH.fullmatch(relative) else ""
 
     def _stage(self, build: SourceBuild) -> Iterator[Block]:
-        yield [*comment(f"Builds {build}."), f"FROM {_BASE} AS build-{build.name}", *self._toolkit(build.compiler)]
+        yield [f"FROM {_BASE} AS build-{build.name}", *comment(f"Builds {build}."), *self._toolkit(build.compiler)]
         gcc = "" if _GCC_OF_SLIM_IMAGES in build.gcc or self.base else f"-{build.gcc[-1]}"
         if build.recipe.compiles or build.line.url:
             yield compiler_block(gcc, with_git=bool(build.line.url), base=self.base)
