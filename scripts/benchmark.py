@@ -17,7 +17,9 @@ from pathlib import Path
 
 import pip_gpu
 from pip_gpu import payloads
+from pip_gpu.building.cuda_home import cuda_variables
 from pip_gpu.compat.profile import Driver
+from pip_gpu.compat.source import Compiler
 from pip_gpu.cuda import numbers
 from pip_gpu.environment.distributions import installed
 from pip_gpu.environment.interpreter import inspect_interpreter
@@ -92,6 +94,36 @@ def install(args: argparse.Namespace) -> None:
     timed(commands["pip-gpu"])
     compare("install cupy, warm cache", commands, 3, lambda name: fresh("v"))
     compare("nothing to do", {"pip-gpu": commands["pip-gpu"], "plan": PLAN}, 11)
+
+
+def build(args: argparse.Namespace) -> None:
+    """A one-file extension, into an environment that has torch. pip is given the compiler, which pip-gpu finds."""
+    project = Path(__file__).resolve().parents[1] / "tests" / "support" / "toy_extension"
+    python, target = args.python, ["--gpu", "h100", "--driver", "580"]
+    source = ["--no-index", "-f", args.wheelhouse] if args.wheelhouse else []
+    install = [*US, "install", "./ext", *target, "--python", python, "--no-verify", *source]
+    os.environ["PIP_GPU_CACHE_DIR"] = os.path.abspath("cache")
+
+    def uninstall(name: str = "") -> None:
+        timed([*UV, "pip", "uninstall", "--python", python, "toy-extension"])
+        shutil.rmtree("ext", ignore_errors=True)
+        shutil.copytree(project, "ext")
+
+    def forget(name: str) -> None:
+        uninstall()
+        shutil.rmtree("cache/built", ignore_errors=True)
+
+    uninstall()
+    [planned] = json.loads(subprocess.check_output([*map(str, install), "--json"]))["builds"]
+    timed([*UV, "venv", "--seed", "--python", python, "by-hand", *source])
+    tools = [f"torch=={planned['torch'].partition('+')[0]}", "numpy", *planned["build_requires"]]
+    timed([*UV, "pip", "install", "--compile-bytecode", "--python", "by-hand", *tools, *source])
+    variables = cuda_variables(Compiler(numbers(planned["cuda"]), True), next(Path.cwd().glob("by-hand/lib/*/site-*")))
+    variables |= {**planned["variables"], "PATH": f"{Path.cwd()}/by-hand/bin:{variables['PATH']}"}
+    settings = (f"{name}={value}" for name, value in variables.items())
+    by_pip = ["env", *settings, "pip", "install", "--no-build-isolation", "--no-deps", "--no-index", "./ext"]
+    compare("build an extension", {"pip": by_pip, "pip-gpu": install}, args.rounds, forget)
+    compare("install it from the cache", {"pip-gpu": install}, 5, uninstall)
 
 
 def safety_net(args: argparse.Namespace) -> None:
@@ -220,17 +252,19 @@ def choices(args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    jobs = {job.__name__: job for job in (plan, install, safety_net, lock, verify, scaling, choices)}
+    jobs = {job.__name__: job for job in (plan, install, build, safety_net, lock, verify, scaling, choices)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="+", choices=jobs)
     parser.add_argument("--torchruntime", help="for plan: the path of that program")
     parser.add_argument(
-        "--wheelhouse", type=os.path.abspath, help="for install: a folder of cupy-cuda12x[ctk]'s wheels"
+        "--wheelhouse", type=os.path.abspath, help="for install: cupy-cuda12x[ctk]'s wheels; for build: all, offline"
     )
     parser.add_argument(
-        "--python", type=os.path.abspath, help="for verify and safety_net: a Python with torch, torchvision and CuPy"
+        "--python",
+        type=os.path.abspath,
+        help="for build, verify and safety_net: a Python with torch, torchvision and CuPy",
     )
-    parser.add_argument("--rounds", type=int, default=3, help="of the cold install")
+    parser.add_argument("--rounds", type=int, default=3, help="of the cold install, and of the build")
     args = parser.parse_args()
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     os.environ.update(PIP_GPU_TORCH_INDEX="none", UV_PYTHON_DOWNLOADS="never")

@@ -21,11 +21,12 @@ FOR_BUILDS = ("CUDA_", "TORCH_CUDA", "MAX_JOBS", "CMAKE_", "NVCC_")
 
 
 def pytest_collection_modifyitems(items):
-    """Of a test that is marked `slow_cases`, only the first case runs unless all are asked for."""
+    """Unless all are asked for, `slow` tests are left out, and all but the first case of a `slow_cases` test."""
     seen = set()
-    for item in (item for item in items if item.get_closest_marker("slow_cases")):
-        if item.function in seen and not OUTSIDE.get("TEST_ALL_CASES"):
-            item.add_marker(pytest.mark.skip("a further case of a slow test; set TEST_ALL_CASES=1"))
+    for item in items:
+        is_further_case = item.get_closest_marker("slow_cases") and item.function in seen
+        if (is_further_case or item.get_closest_marker("slow")) and not OUTSIDE.get("TEST_ALL_CASES"):
+            item.add_marker(pytest.mark.skip("slow; set TEST_ALL_CASES=1"))
         seen.add(item.function)
 
 

@@ -130,25 +130,36 @@ def buildah(tmp_path):
     return run
 
 
-def test_it_is_really_built(stocked, tmp_path, buildah):
-    def build(*options, **more):
+@pytest.fixture
+def build(stocked, buildah):
+    def run(**more):
         mirror = f"PIP_INDEX_URL={stocked.url}"
-        return buildah("bud", "--isolation", "chroot", "--build-arg", mirror, *options, "-t", "made", "context", **more)
+        return buildah("bud", "--isolation", "chroot", "--build-arg", mirror, "-t", "made", "context", **more)
 
+    return run
+
+
+@pytest.mark.slow
+def test_a_stage_that_compiles_is_really_built(stocked, tmp_path, buildah, build):
     # The base image has no C compiler, so the toy backend is given one that copies a finished library.
-    fake_cc = "subprocess.run = lambda command, **more: shutil.copy('library', command[-1]); subprocess.check_output = lambda *a, **k: os.popen(str(a[0][0])).read()"  # noqa: E501
+    fake_cc = (
+        "subprocess.run = lambda command, **more: shutil.copy('library', command[-1]); "
+        "subprocess.check_output = lambda *a, **k: os.popen(str(a[0][0])).read()"
+    )
     sources.project("context/my ext", prelude=fake_cc)
     (tmp_path / "context/my ext/library").write_bytes(kernels("sm_90"))
     stocked.add(*sources.compiler_wheels("13.0"))
     image = ["--base", "localhost/base:1", "--python-version", "3.11", "-o", "context/Dockerfile"]
-    cli("dockerfile", "./context/my ext", "--gpu", "h100", "--driver", "580", *image)
+    assert "must mount" not in cli("dockerfile", "./context/my ext", "--gpu", "h100", "--driver", "580", *image).text
     assert "passed   ext libraries" in build()
     inside = ["run", "--isolation", "chroot", buildah("from", "made")]
     saw = "import ext; print(ext.seen['nvcc'], ext.seen['torch'], ext.seen['env']['TORCH_CUDA_ARCH_LIST'])"
     assert buildah(*inside, "python3", "-c", saw) == "13.0 2.14.1 9.0"
     assert buildah(*inside, "find", "/usr", "/opt", "-name", "*nvcc*") == ""
 
-    (tmp_path / "context/Dockerfile").unlink()
+
+def test_it_is_really_built(stocked, tmp_path, buildah, build):
+    (tmp_path / "context").mkdir()
     name, data = wheels.wheel("odd", "1.0")
     stocked.add((name, data))
     stocked.files["it's $(odd)/" + name] = data
@@ -187,7 +198,11 @@ def test_a_source_is_compiled_in_a_stage_of_its_own(stocked, tmp_path):
     for stage in stages:
         assert "g++" in stage and "nvidia/cuda:12.6" in stage and "TORCH_CUDA_ARCH_LIST=7.5" in stage
     assert stocked.hashes["torch_scatter-2.1.2.tar.gz"] in "".join(stages)
-    assert "COPY --from=build-torch-scatter" in final and "apt-get" not in final and "cuda" not in final.partition("RUN")[0]
+    assert (
+        "COPY --from=build-torch-scatter" in final
+        and "apt-get" not in final
+        and "cuda" not in final.partition("RUN")[0]
+    )
     assert "stage of its own" in cli(*words, "--step", code=2).text
     lint("context/Dockerfile")
     cli(*words, "--driver", "580", "-U", "-o", "Dockerfile")

@@ -122,6 +122,31 @@ def test_of_two_releases_the_one_whose_kernel_runs_is_installed(tmp_path):
     assert venv.run("import toy; print(toy.library.answer())") == "42"
 
 
+SQUARES = """
+import torch, toy_extension
+numbers = torch.randn(1000)
+print(torch.equal(toy_extension.squares(numbers.cuda()).cpu(), numbers**2))
+"""
+
+
+@pytest.mark.parametrize("flags", [[], ["-e"]], ids=["wheel", "editable"])
+def test_an_extension_is_built_with_nvidias_wheels_and_gives_the_cpus_results(tmp_path, flags):
+    shutil.copytree(Path(__file__).parent / "support" / "toy_extension", "ext")
+    done = cli("install", *flags, "./ext", "--venv", "v", *SOURCE, "--json").json
+    own = cli("detect", "--json").json["gpus"][0]["compute_capability"].replace(".", "")
+    assert [(build["compiler"], build["architectures"]) for build in done["builds"]] == [("wheels", [f"sm_{own}"])]
+    assert passed(done["verification"], "toy-extension") == {"libraries", "import", "gpu-code"}
+    venv = Venv(tmp_path / "v")
+    assert venv.run(SQUARES) == "True"
+    assert not list(venv.site.rglob("nvcc"))
+
+
+def test_torch_scatter_is_built_and_gives_the_cpus_results():
+    done = cli("install", "torch-scatter", "--venv", "v", *SOURCE, "--json").json
+    assert [build["name"] for build in done["builds"]] == ["torch-scatter"]
+    assert passed(done["verification"], "torch-scatter") == {"libraries", "import", "gpu-code", "kernel"}
+
+
 KERNELS = {
     "cupy": "import cupy; print(int((cupy.arange(5, dtype='float16') ** 2).sum()))",
     "torch": "import torch, torchvision; print(int((torch.arange(5, device='cuda') ** 2).sum()))",

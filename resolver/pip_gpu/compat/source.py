@@ -68,8 +68,10 @@ class SourceBuild(NamedTuple):
 
     @property
     def tools(self) -> list[str]:
-        """Its `requires`, less torch, which is there already."""
-        return [str(need) for need in parse_requirements(self.requires) if canonicalize_name(need.name) != "torch"]
+        """Its `requires`, less torch, which is there already, and less a bare name that also stands with bounds."""
+        needs = [need for need in parse_requirements(self.requires) if canonicalize_name(need.name) != "torch"]
+        bounded = {need.name for need in needs if str(need) != need.name and not need.marker}
+        return [str(need) for need in needs if str(need) not in bounded]
 
     def to_json(self) -> dict[str, Any]:
         """Its entry among a plan's `builds`."""

@@ -93,8 +93,9 @@ class BuildStages(NamedTuple):
         if build.recipe.compiles or build.line.url:
             yield compiler_block(gcc, with_git=bool(build.line.url), base=self.base)
         options = formats.source_lines(self.lock.plan, self.context)
-        tools = [pip_install("python3", f"-r {FOLDER}/sources.txt {shlex.join(build.tools)}")] if build.tools else []
-        yield MIRROR_ARGUMENT + run_step(f"mkdir -p {FOLDER}", writing(f"{FOLDER}/sources.txt", options), *tools)
+        tools = [pip_install("python3", f"-r {FOLDER}/tools.txt")] if build.tools else []
+        listed = writing(f"{FOLDER}/tools.txt", [*options, *build.tools])
+        yield MIRROR_ARGUMENT + run_step(f"mkdir -p {FOLDER}", listed, *tools)
         copy, requirement = self._bringing_source(build)
         compilers = {"CC": f"gcc{gcc}", "CXX": f"g++{gcc}"} if gcc else {}
         exports = (f"export {name}={shlex.quote(value)}" for name, value in {**compilers, **build.variables}.items())

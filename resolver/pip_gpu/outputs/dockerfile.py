@@ -67,7 +67,7 @@ class Dockerfile(NamedTuple):
             message = f"{plan.builds[0].name} has to be compiled, and that takes a stage of its own."
             raise UsageError(message, "Leave out --step, and name your image with --base.")
         stages, prebuilt = BuildStages(lock, context, hashed, self.base, self.path), without_builds(lock)
-        installs = [*_installs(prebuilt, context, hashed, python), *stages.blocks()]
+        installs = _installs(prebuilt, context, hashed, python)
         notes = [*gaps, *unhashable_notes(prebuilt), *stages.notes(), *self._notes(plan, installs, python)]
         first = [] if self.step else first_blocks(self.base, plan, context.matrix)
         blocks = [header(plan, context.command, notes), *stages.with_base_named(first)]
@@ -80,6 +80,7 @@ class Dockerfile(NamedTuple):
             blocks[-1].append(f'LABEL pip-gpu.min-driver="{plan.min_driver}"')
         blocks += [
             *installs,
+            *stages.blocks(),
             *(_helper(helper, python) for helper in helpers_of(plan)),
             _smoke_test(plan, python, context.matrix),
         ]

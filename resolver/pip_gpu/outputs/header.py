@@ -65,13 +65,14 @@ def build_notes(plan: Plan) -> list[str]:
     notes = []
     for build in plan.builds:
         variables = shell.join_for_any_shell(f"{name}={value}" for name, value in build.variables.items())
-        needs = [*build.tools, *([f"an nvcc of CUDA {build.compiler.cuda[0]} in CUDA_HOME"] if build.compiler else [])]
-        command = (
-            f"{f'env {variables} ' if variables else ''}pip install --no-build-isolation {_as_arguments(build.line)}"
-        )
+        wheels = build.compiler.wheels if build.compiler else []
+        steps = [f"install {', '.join(['the rest', *(tool for tool in build.tools if tool not in wheels)])}"]
+        if build.compiler:
+            steps.append(f"set CUDA_HOME to a toolkit of CUDA {build.compiler.cuda[0]}")
+        command = f"pip install --no-build-isolation {_as_arguments(build.line)}"
+        steps.append(f"then run: env {variables} {command}" if variables else f"then run: {command}")
         notes.append(
-            f"Build {build}, since {build.why}. pip-gpu does that when it installs it. With plain pip, first install "
-            f"the rest{''.join(f', {need}' for need in needs)}; then run: {command}"
+            f"Build {build}, since {build.why}. `pip-gpu install` does that. With plain pip, {'; '.join(steps)}"
         )
     return notes
 
