@@ -93,9 +93,11 @@ class BuildStages(NamedTuple):
         if build.recipe.compiles or build.line.url:
             yield compiler_block(gcc, with_git=bool(build.line.url), base=self.base)
         options = formats.source_lines(self.lock.plan, self.context)
-        tools = [pip_install("python3", f"-r {FOLDER}/tools.txt")] if build.tools else []
-        listed = writing(f"{FOLDER}/tools.txt", [*options, *build.tools])
-        yield MIRROR_ARGUMENT + run_step(f"mkdir -p {FOLDER}", listed, *tools)
+        tools = []
+        if build.tools:
+            listed = writing(f"{FOLDER}/tools.txt", [*options, *build.tools])
+            tools = [listed, pip_install("python3", f"-r {FOLDER}/tools.txt")]
+        yield MIRROR_ARGUMENT + run_step(f"mkdir -p {FOLDER}", *tools)
         copy, requirement = self._bringing_source(build)
         compilers = {"CC": f"gcc{gcc}", "CXX": f"g++{gcc}"} if gcc else {}
         exports = (f"export {name}={shlex.quote(value)}" for name, value in {**compilers, **build.variables}.items())
@@ -132,9 +134,11 @@ class BuildStages(NamedTuple):
             inside = self._in_context(path)
             place = _SOURCE if path.is_dir() else f"{_SOURCE}/{path.name}"
             copied = [inside, _SOURCE if path.is_dir() else f"{_SOURCE}/"] if inside else [".", _SOURCE]
-            origin = "" if inside else f"--from=source-{build.name} "
+            copy = [f"COPY {json.dumps(copied)}"]
+            if not inside:
+                copy = ["# hadolint ignore=DL3022", f"COPY --from=source-{build.name} {json.dumps(copied)}"]
             fragment = "".join(build.line.url.partition("#")[1:])
-            return [f"COPY {origin}{json.dumps(copied)}"], [" ".join([Path(place).as_uri() + fragment, *settings])]
+            return copy, [" ".join([Path(place).as_uri() + fragment, *settings])]
         return [], [f"--no-binary {build.name}", " ".join([*self._requirement(build), *settings])]
 
     def _requirement(self, build: SourceBuild) -> list[str]:
