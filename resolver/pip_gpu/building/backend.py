@@ -4,11 +4,18 @@ from __future__ import annotations
 
 import re
 import tempfile
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from pyproject_hooks import BackendUnavailable, BuildBackendHookCaller, HookMissing, UnsupportedOperation
+from pyproject_hooks import (
+    BackendUnavailable,
+    BuildBackendHookCaller,
+    BuildBackendWarning,
+    HookMissing,
+    UnsupportedOperation,
+)
 
 from pip_gpu.building.source_package import SourcePackage
 from pip_gpu.building.static_metadata import Declared, in_metadata_folder
@@ -63,7 +70,10 @@ class Backend:
     def _hooks(self) -> Iterator[BuildBackendHookCaller]:
         scripts, project = self._package.scripts, str(self._package.tree.project)
         try:
-            yield BuildBackendHookCaller(project, scripts.backend, scripts.backend_path, self._run, str(self._python))
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", BuildBackendWarning)  # the backend's own, which are not for our users
+                python = str(self._python)
+                yield BuildBackendHookCaller(project, scripts.backend, scripts.backend_path, self._run, python)
         except BackendUnavailable as error:
             raise self._failed(error.traceback or f"error: {error}") from None
         except HookMissing as error:
