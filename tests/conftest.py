@@ -45,6 +45,7 @@ def isolated(monkeypatch, tmp_path):
     monkeypatch.setenv("PIP_GPU_TORCH_INDEX", "none")
     monkeypatch.setenv("PIP_GPU_TRACEBACK", "1")
     monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     monkeypatch.setenv("COLUMNS", "80")
     for key in ("PIP_CACHE_DIR", "UV_CACHE_DIR", "PIP_GPU_CACHE_DIR"):
         monkeypatch.setenv(key, str(tmp_path / "caches" / key))

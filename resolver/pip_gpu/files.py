@@ -27,14 +27,19 @@ _FIRST_THAT_DECODES: dict[str, Any] = {
 }
 
 
-def decode(data: bytes, what: str) -> str:
-    """Turn a file's bytes into text with plain newlines and spaces, whichever editor or shell saved it."""
+def as_text(data: bytes) -> str:
+    """A file's very characters, whichever editor or shell saved it."""
     from charset_normalizer import from_bytes
 
+    encodings = [json.detect_encoding(data).removesuffix("-sig"), "cp1252", "latin_1"]
+    return str(from_bytes(data, cp_isolation=encodings, **_FIRST_THAT_DECODES).best())
+
+
+def decode(data: bytes, what: str) -> str:
+    """Turn a file's bytes into text with plain newlines and spaces."""
     if len(data) > MAX_TEXT_BYTES:
         raise UsageError(f"{what} is larger than the limit of {MAX_TEXT_BYTES >> 20} MiB.")
-    encodings = [json.detect_encoding(data).removesuffix("-sig"), "cp1252", "latin_1"]
-    text = str(from_bytes(data, cp_isolation=encodings, **_FIRST_THAT_DECODES).best()).rstrip("\x1a")
+    text = as_text(data).rstrip("\x1a")
     if re.search(r"[\x00-\x06]", text):
         raise UsageError(f"{what} is not a text file.")
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "").replace("\xa0", " ")

@@ -71,4 +71,4 @@ def library_loader(package: str, imports: Sequence[str], cuda_major: int, librar
 
 def is_helper(name: str) -> bool:
     """Whether a distribution is one of these."""
-    return name.startswith("pip-gpu-")
+    return name.startswith(LOADER_PREFIX) or any(name == helper.distribution for helper in HELPERS.values())

@@ -77,7 +77,7 @@ class Workshop:
     def is_installed(self, job: BuildJob) -> bool:
         """Whether the environment has the very result of a job, whole."""
         dist, key = self._state.distributions.get(job.build.name), self._key(job)
-        if not dist or not dist.build_record or not key or dist.build_record.key != key:
+        if not dist or not dist.build_record or not key or dist.build_record.key != key or self._state.is_distrusted:
             return False
         return not dist.missing_files() and all(map(os.path.exists, dist.build_record.in_place.values()))
 

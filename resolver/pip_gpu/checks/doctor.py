@@ -43,6 +43,7 @@ class Checkup(NamedTuple):
     repair: tuple[str, ...]  # requirements whose install, with --retarget, mends what an install can
     extensions: tuple[Distribution, ...] = ()
     features: Mapping[str, Availability] = {}
+    leftovers: tuple[Distribution, ...] = ()  # library wheels that nothing uses; they take room, and do no harm
 
     @property
     def packages(self) -> list[Distribution]:
@@ -57,6 +58,7 @@ class Checkup(NamedTuple):
             "causes": [cause.to_json() for cause in self.causes],
             "packages": [{"name": dist.name, "version": str(dist.version)} for dist in self.packages],
             "features": features_to_json(self.features),
+            "leftovers": [{"name": one.name, "version": str(one.version), "size": one.size} for one in self.leftovers],
         }
 
 

@@ -62,15 +62,22 @@ class SmokeResult(NamedTuple):
 
 @contextmanager
 def running(
-    requests: Sequence[SmokeRequest], python: Path, timeout: float, uuids: Sequence[str] = ()
+    requests: Sequence[SmokeRequest],
+    python: Path,
+    timeout: float,
+    uuids: Sequence[str] = (),
+    folder: Path | None = None,
 ) -> Iterator[Callable[[], list[SmokeResult]]]:
     """Start the tests, and yield a function that waits for them. Leaving the block kills any that still run.
 
-    CUDA numbers GPUs from the fastest. Given their `uuids`, it numbers them in that order.
+    CUDA numbers GPUs from the fastest. Given their `uuids`, it numbers them in that order. A `folder` of
+    packages goes on PYTHONPATH.
     """
     env = {**os.environ, "PYTHONDONTWRITEBYTECODE": "1"}  # so that a rollback has no .pyc files to miss
     env.pop("PYTHONSAFEPATH", None)
     env |= {"CUDA_VISIBLE_DEVICES": ",".join(uuids)} if uuids else {}
+    if folder:
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(folder), env.get("PYTHONPATH")]))
     children: list[Child] = []
     with ThreadPoolExecutor(max(2, os.cpu_count() or 1)) as pool:
         try:

@@ -37,6 +37,7 @@ class Trial(NamedTuple):
     require_gpu: bool = False
     needs: tuple[str, ...] = ()  # the features to prove
     accepted: frozenset[str] = frozenset()  # the extensions that are known not to run
+    folder: Path | None = None  # where the packages are, if that is none of the interpreter's own
 
 
 class Subjects(NamedTuple):
@@ -77,7 +78,9 @@ def run_checks(tested: Subjects, state: InstalledState, trial: Trial) -> Report:
     profile = TargetProfile.of(target, state.matrix)
     extensions = [_with_acceptance(extension_candidate(dist, state, profile), trial) for dist in tested.extensions]
     suites = suite_requests(request, [_extension_request(one, tested, state, profile) for one in extensions])
-    with running(list(_each_process(suites, devices)), trial.python, trial.timeout, devices.uuids) as wait:
+    with running(
+        list(_each_process(suites, devices)), trial.python, trial.timeout, devices.uuids, trial.folder
+    ) as wait:
         static = [one for dist in frameworks.values() for one in check_architectures(dist, state, profile)]
         static += [one for extension in extensions for one in check_extension(extension, profile, devices)]
         results = wait()

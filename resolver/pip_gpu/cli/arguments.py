@@ -48,9 +48,20 @@ def parse(name: str, command: ModuleType, argv: Sequence[str]) -> argparse.Names
             raise UsageError("--machine needs a file.", f"See `pip-gpu {name} --help`.")
         else:
             machines.append(value)
-    args = build(name, command).parse_intermixed_args([*rest, *(f"--machine={path}" for path in machines[:1])])
+    parser = build(name, command)
+    args, unknown = parser.parse_known_intermixed_args([*rest, *(f"--machine={path}" for path in machines[:1])])
+    if unknown:
+        _refuse(unknown, parser)
     args.machine = machines
     return args
+
+
+def _refuse(unknown: Sequence[str], parser: Parser) -> NoReturn:
+    from pip_gpu.cli.pip_flags import advice_for
+
+    if found := advice_for(unknown):
+        raise UsageError(f"`{parser.prog}` does not take {found[0]}.", found[1])
+    parser.error(f"unrecognized arguments: {' '.join(unknown)}")
 
 
 def given(args: argparse.Namespace) -> dict[str, Any]:
@@ -81,17 +92,29 @@ def requirements(parser: argparse.ArgumentParser) -> None:
     """Add what to install, and how to choose among its builds."""
     parser.add_argument("words", nargs="*", metavar="REQ", help="cupy, 'torch<2.8', any other package, a path or a URL")
     add = group(parser, "requirements")
-    add.many("-r --requirement", "FILE", "read requirements from a file")
+    add.many("-r --requirement", "FILE", "requirements, pyproject.toml, a script, environment.yml, a Pipfile or a lock")
+    parts(add)
     add.many("-c --constraint", "FILE", "read constraints from a file")
     add.many("-e --editable", "PATH", "a project in editable mode")
     add.switch("-U --upgrade", "take the newest that fits, not what is there already")
     add.switch("--retarget", "keep a frozen file's versions where possible, and choose the builds afresh")
+    choice(parser)
+
+
+def choice(parser: argparse.ArgumentParser) -> None:
+    """Add how to choose among the builds."""
     add = group(parser, "choice of build")
     add.value("--toolkit", "X.Y|system", "use a system CUDA toolkit in place of library wheels")
     add.value("--backend", "B", "force a backend, such as cu126 or cpu")
     add.switch("--allow-cpu", "accept CPU builds when there is no GPU")
     need(add)
     add.many("--accept", "NAME", "take this package although it is known not to run; repeatable")
+
+
+def parts(add: _Group) -> None:
+    """Add the optional parts of a project."""
+    add.many("--group", "NAME", "a dependency group of the project; repeatable")
+    add.many("--extra", "NAME", "an extra of the project; repeatable")
 
 
 def need(add: _Group) -> None:
@@ -108,10 +131,27 @@ def target(parser: argparse.ArgumentParser) -> None:
     add.value("--platform", "P", "linux-x86_64, linux-aarch64, windows-x86_64 or macos-arm64")
     add.value("--python-version", "V", "as in 3.12")
     add.value("--glibc", "V", "as in 2.28")
+    _interpreter(add)
+    add.value("--probe-timeout", "S", "seconds to wait for the driver (default: 10)")
+
+
+def _interpreter(add: _Group) -> None:
     add.value("--python", "PATH", "the interpreter (default: the active environment's)")
     add.value("--venv", "DIR", "a virtual environment; `install` creates it if need be")
     add.value("--matrix", "FILE", "your own rows, laid over the matrix")
-    add.value("--probe-timeout", "S", "seconds to wait for the driver (default: 10)")
+
+
+def place(add: _Group) -> None:
+    """Add the places for packages that are no environment's own."""
+    add.switch("--user", "the user's own site-packages")
+    add.value("-t --target", "DIR", "a plain folder of packages, for PYTHONPATH")
+
+
+def environment(parser: argparse.ArgumentParser) -> None:
+    """Add the environment, for a command that changes it and needs no target."""
+    add = group(parser, "environment")
+    _interpreter(add)
+    _changing(add)
 
 
 def sources(parser: argparse.ArgumentParser) -> None:
@@ -138,10 +178,18 @@ def sources(parser: argparse.ArgumentParser) -> None:
 def changing(parser: argparse.ArgumentParser) -> None:
     """Add how an environment is changed."""
     add = group(parser, "installing")
-    add.value("--installer", "auto|pip|uv", "auto is uv, and pip where uv cannot serve")
-    add.switch("--dry-run", "list the changes and the download size; change nothing")
+    _changing(add)
+    add.switch("--no-deps", "install only the named packages")
+    add.switch("--force-reinstall", "install every package again, and upgrade the named ones")
+    add.switch("--require-hashes", "refuse any package that has no --hash")
     add.switch("--no-verify", "skip the smoke test")
     add.switch("--keep-failed", "keep an install that fails its smoke test")
+
+
+def _changing(add: _Group) -> None:
+    place(add)
+    add.value("--installer", "auto|pip|uv", "auto is uv, and pip where uv cannot serve")
+    add.switch("--dry-run", "list the changes and the download size; change nothing")
     add.switch("--break-system-packages", "change an externally managed Python")
 
 

@@ -28,7 +28,7 @@ _PROGRESS_AFTER = 0.7  # seconds
 _STATUS_EVERY = 30  # seconds
 _COLOURS = {"passed": 32, "failed": 31, "error": 31, "skipped": 33, "warning": 33}
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_COMMAND = re.compile(r"(Run: |pip-gpu |python |pip |export |unset |set |conda )")
+_COMMAND = re.compile(r"(Run: |pip-gpu |python |pip |export |unset |set |conda |uv |poetry |pdm )")
 
 
 class OutputFailed(Exception):

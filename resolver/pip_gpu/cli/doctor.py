@@ -6,12 +6,14 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
+from pip_gpu import shell
 from pip_gpu.checks.doctor import Checkup
 from pip_gpu.cli import arguments
 from pip_gpu.cli.console import Console
 from pip_gpu.cli.diagnose import show_causes
 from pip_gpu.cli.verify import show_features
-from pip_gpu.commands.doctor import Examination, doctor, repair_options
+from pip_gpu.commands.doctor import Examination, doctor, environment_flags, repair_options
+from pip_gpu.files import human_size
 from pip_gpu.inputs.options import Options
 
 USAGE = "[--fix] [--report] [options]"
@@ -62,6 +64,10 @@ def _show_findings(examination: Examination, console: Console) -> dict[str, Any]
         if not examination.state.target.gpus:
             console.line("There is no GPU, so the builds were not checked against one; name one with --gpu.")
     show_features(checkup.features, console)
+    if leftovers := checkup.leftovers:
+        names, size = [dist.name for dist in leftovers], human_size(sum(dist.size for dist in leftovers))
+        command = shell.join(["pip-gpu", "uninstall", *names, *environment_flags(examination.environment)])
+        console.field("Unused", f"{size} in CUDA library wheels that nothing needs. To remove them:\n{command}")
     return checkup.to_json()
 
 

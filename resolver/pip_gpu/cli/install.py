@@ -14,6 +14,7 @@ from pip_gpu.commands.install import Installation, install
 from pip_gpu.files import human_size
 from pip_gpu.inputs.options import Options
 from pip_gpu.outputs.changes import Change
+from pip_gpu.outputs.orphans import ORPHANED
 
 USAGE = "REQ... [-r FILE] [options]"
 EXAMPLES = """\
@@ -55,7 +56,11 @@ def install_and_show(words: Sequence[str], options: Options, console: Console) -
 
 def _summary(changes: Sequence[Change], in_full: bool) -> str:
     """New packages are only counted, unless all is wanted `in_full`."""
-    lines = [str(change) for change in changes if in_full or change.action != "install"]
-    if new := len(changes) - len(lines):
+    orphans = [] if in_full else [change for change in changes if change.reason == ORPHANED]
+    lines = [str(one) for one in changes if in_full or (one.action != "install" and one not in orphans)]
+    new = len(changes) - len(lines) - len(orphans)
+    if orphans:
+        lines.append(f"remove, as nothing needs them any more: {', '.join(change.name for change in orphans)}")
+    if new:
         lines.append(f"install {new} new package{'' if new == 1 else 's'}")
     return "\n".join(lines) or "nothing to do"

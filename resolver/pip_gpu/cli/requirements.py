@@ -80,7 +80,7 @@ def _what_to_check(args: argparse.Namespace, options: Options) -> tuple[list[str
     words = args.words
     if not options.output and len(words) == 1 and os.path.isfile(words[0]):
         options, words = replace(options, output=words[0]), []
-    if options.output and not (words or options.requirement or options.editable):
+    if options.output and not (words or options.requirement or options.editable or options.group):
         return _as_recorded(args, options.output)
     return words, options
 

@@ -27,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the command's own arguments."""
     parser.add_argument("words", nargs="*", metavar="NAME", help="packages to test (default: all with GPU code)")
     arguments.need(arguments.group(parser, "features"))
+    arguments.place(arguments.group(parser, "packages outside an environment"))
     arguments.testing(parser)
     arguments.target(parser)
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import NamedTuple
 
 from packaging.version import Version
@@ -14,7 +15,7 @@ from pip_gpu.building.workshop import Workshop
 from pip_gpu.commands.machines import describe_machines, find_environment, ready_to_plan
 from pip_gpu.commands.regenerating import regenerating_command
 from pip_gpu.commands.request import is_empty, offline_torch_index, request_for
-from pip_gpu.commands.sources import named_sources, open_locker, read_online, with_pip_constraints
+from pip_gpu.commands.sources import named_sources, open_locker, projects_indexes, read_online, with_pip_constraints
 from pip_gpu.environment.interpreter import Environment
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.errors import InstallerError, NetworkError, PipGpuError, UsageError
@@ -30,6 +31,7 @@ from pip_gpu.locking.conflicts import UnobtainableRequirement
 from pip_gpu.locking.model import Lock
 from pip_gpu.locking.packages import with_addresses
 from pip_gpu.locking.solvers import uses_uv
+from pip_gpu.machines.compilers import find_compilers
 from pip_gpu.machines.model import Description, Target
 from pip_gpu.matrix.load import load_matrix
 from pip_gpu.matrix.model import Matrix
@@ -75,7 +77,8 @@ class Exporter:
             raise UsageError("There are no requirements to write.", "Name a package, or use -r FILE.")
         if options.output:
             check_writable(options.output, (*written.files, *options.machine))
-        return cls(words, options, written, environment, load_matrix(options.matrix), Index(sources), reporter)
+        index = Index(replace(sources, no_deps=False))  # that setting is about installing
+        return cls(words, options, written, environment, load_matrix(options.matrix), index, reporter)
 
     def machines(self, linux_only: bool = False) -> list[Description]:
         """A described machine takes nothing from this one but its Python and its platform."""
@@ -88,10 +91,10 @@ class Exporter:
         """What the file needs to know besides its lock."""
         in_files = [pair for pair in self.written.settings if pair[0] not in _NOT_EXPORTED]
         return ExportContext(
-            self._request(target),
+            self.request(target),
             self.matrix,
             regenerating_command(command, self.words, self.options, target),
-            [*named_sources(self.options), *in_files],
+            [*named_sources(self.options), *projects_indexes(self.written, self.options).as_options(), *in_files],
             offline_torch_index(self.written, self.options, self.matrix),
             self.written.variables,
         )
@@ -100,19 +103,19 @@ class Exporter:
         """Every package, with the hashes of its files."""
         if not uses_uv(target):
             raise UsageError(f"A lock needs Python 3.6 or later, not {target.python}.", "Leave out --lock.")
-        lock = with_hashes(self._lock(target, pins), self._request(target), self.index.http, self.reporter)
+        lock = with_hashes(self.lock(target, pins), self.request(target), self.index.http, self.reporter)
         return Contents(lock, hashed=True)
 
     def short(self, target: Target, pins: Pins) -> Contents:
         """From the matrix alone, unless sources are named, or other packages may bring frameworks in."""
         options = self.options
         names_sources = options.index_url or options.find_links or options.no_index or self.written.settings
-        given = selection_input(self._request(target), InstalledState(target, self.matrix))
+        given = selection_input(self.request(target), InstalledState(target, self.matrix))
         goal = read_goal(given)
         if not uses_uv(target) or not (names_sources or goal.others or goal.named):
             return Contents(self._with_addresses(self.offline(target, pins)))
         try:
-            return Contents(self._lock(target, pins))
+            return Contents(self.lock(target, pins))
         except (NetworkError, UnobtainableRequirement) as error:
             return self.frameworks_only(target, pins, error)
 
@@ -132,17 +135,17 @@ class Exporter:
     def check_fit(self, target: Target) -> None:
         """Raises NoFitError where nothing fits. The sources are asked only about what the matrix does not know."""
         self.offline(target, {})
-        given = selection_input(self._request(target), InstalledState(target, self.matrix))
+        given = selection_input(self.request(target), InstalledState(target, self.matrix))
         if uses_uv(target) and any(
             self.matrix.may_be_extension(line.name) or self.matrix.is_extension(line.name)
             for line in read_goal(given).others
         ):
             with suppress(NetworkError, InstallerError):
-                self._lock(target, {})
+                self.lock(target, {})
 
     def offline(self, target: Target, pins: Pins) -> Lock:
         """The plan alone, as `plan` would give it for a machine with nothing installed."""
-        given = selection_input(self._request(target), InstalledState(target, self.matrix), pins)
+        given = selection_input(self.request(target), InstalledState(target, self.matrix), pins)
         return Lock(plan_offline(given, bool(offline_torch_index(self.written, self.options, self.matrix))))
 
     def frameworks_only(self, target: Target, pins: Pins, error: PipGpuError) -> Contents:
@@ -158,18 +161,26 @@ class Exporter:
         """The same inputs, for another file."""
         return replace(self, options=replace(self.options, output=path))
 
-    def _request(self, target: Target) -> Request:
+    def request(self, target: Target) -> Request:
+        """The requirements that hold on a target."""
         return request_for(self.written, self.options, target, self.matrix)
 
-    def _lock(self, target: Target, pins: Pins) -> Lock:
+    def lock(self, target: Target, pins: Pins) -> Lock:
+        """Every package, for a machine with nothing installed."""
+        with scratch_folder() as scratch, self.locking(target, pins, scratch, will_build=False) as (lock, _):
+            return lock
+
+    @contextmanager
+    def locking(self, target: Target, pins: Pins, scratch: Path, will_build: bool) -> Iterator[tuple[Lock, Workshop]]:
+        """The lock, and the workshop that has its sources. If that `will_build`, this machine's compilers count."""
         request = request_for(with_pip_constraints(self.written, self.index.sources), self.options, target, self.matrix)
-        state = InstalledState(target, self.matrix)
-        with scratch_folder() as scratch:
-            working = WorkingSources(self.index, scratch)
-            workshop = Workshop(self.environment, state, working, self.index, scratch, self.reporter, will_build=False)
-            with workshop:
-                locker = open_locker(self.options, workshop, state, self.index, working, scratch, self.reporter, pins)
-                return locker.lock(request)
+        state = InstalledState(
+            target, self.matrix, compilers=find_compilers(self.environment.prefix) if will_build else None
+        )
+        working = WorkingSources(self.index, scratch)
+        with Workshop(self.environment, state, working, self.index, scratch, self.reporter, will_build) as workshop:
+            locker = open_locker(self.options, workshop, state, self.index, working, scratch, self.reporter, pins)
+            yield locker.lock(request), workshop
 
 
 def _on_linux(machine: Description, local_platform: str) -> Description:

@@ -10,7 +10,6 @@ from typing import Any
 
 from packaging.requirements import Requirement
 
-from pip_gpu import shell
 from pip_gpu.building.helpers import is_helper
 from pip_gpu.building.source import Builder
 from pip_gpu.building.workshop import Workshop
@@ -19,13 +18,16 @@ from pip_gpu.checks.features import lack_of_build_tools
 from pip_gpu.checks.report import FailedChecks, Report, with_excuses
 from pip_gpu.checks.verify import Subjects, subjects
 from pip_gpu.commands.machines import find_environment, load_target
+from pip_gpu.commands.refusals import check_changeable, check_serves, same_in_a_venv
 from pip_gpu.commands.request import is_empty, request_for
 from pip_gpu.commands.sources import open_locker, read_online, with_pip_constraints
 from pip_gpu.commands.verify import Proof
 from pip_gpu.compat.incompatibility import Incompatibility, Stated
 from pip_gpu.environment.extensions import with_extension_rows
-from pip_gpu.environment.interpreter import Environment, venv_python
+from pip_gpu.environment.interpreter import venv_python
+from pip_gpu.environment.library_use import libraries_for
 from pip_gpu.environment.packages import from_wheel
+from pip_gpu.environment.requested import Requested
 from pip_gpu.environment.state import InstalledState, read_installed_state
 from pip_gpu.environment.transaction import transaction
 from pip_gpu.environment.venvs import Access, creating_venv, exclusive_access, is_unfinished
@@ -39,11 +41,16 @@ from pip_gpu.interrupts import handlers_restored
 from pip_gpu.locking.loop import Locker
 from pip_gpu.locking.model import Lock
 from pip_gpu.locking.settled import settled_lock
-from pip_gpu.machines.model import Target
+from pip_gpu.locking.without_dependencies import holding_the_frameworks, without_dependencies
+from pip_gpu.matrix.libraries import is_library
 from pip_gpu.matrix.load import load_matrix
 from pip_gpu.outputs.apply import Preparation, applied
-from pip_gpu.outputs.changes import Change, changes_for, require_all_hashes, require_named_hashes
+from pip_gpu.outputs.changes import Change, Changes, changes_for, require_all_hashes, require_named_hashes
 from pip_gpu.outputs.installers import Uv, installer_for
+from pip_gpu.outputs.orphans import ORPHANED
+from pip_gpu.outputs.places import about_the_place
+from pip_gpu.outputs.recording import Recorder
+from pip_gpu.outputs.wheelhouse import locks_of_wheelhouses
 from pip_gpu.reporter import Reporter
 from pip_gpu.scratch import scratch_folder
 from pip_gpu.selection.model import Plan
@@ -89,12 +96,14 @@ def install(words: Sequence[str], options: Options, reporter: Reporter) -> Insta
 
 def _install(words: Sequence[str], options: Options, access: Access, scratch: Path, reporter: Reporter) -> Installation:
     environment, matrix = access.environment, load_matrix(options.matrix)
+    if not words and not (options.requirement or options.editable or options.group or options.extra):
+        options = replace(options, requirement=tuple(locks_of_wheelhouses(options.find_links)))
     written, sources = read_online(words, options, environment)
     if is_empty(written, options):
         raise UsageError("Nothing to install.", "Name a package, as in `pip-gpu install cupy`, or use -r FILE.")
     target = load_target(options, matrix, environment, reporter)
-    _check_changeable(environment, target, sources, words, options)
-    _check_pip_settings(environment, sources, words, options)
+    check_serves(environment, target)
+    check_changeable(environment, sources, options, same_in_a_venv(words, options))
     request = request_for(with_pip_constraints(written, sources), options, target, matrix, sources.hashes_required_by)
     if "compile" in request.needs and (lack := lack_of_build_tools(environment)):
         raise NoFitError(f"--need compile cannot be met on this machine.\n{lack}")
@@ -105,12 +114,16 @@ def _install(words: Sequence[str], options: Options, access: Access, scratch: Pa
         [line.name for line in request.lines if matrix.may_be_extension(line.name)],
     )
 
+    state = replace(state, is_distrusted=options.force_reinstall)
+    if sources.no_deps:
+        request = holding_the_frameworks(request, state)
+
     index = Index(sources)
     working = WorkingSources(index, scratch)
     workshop = Workshop(access.environment, state, working, index, scratch, reporter, will_build=True)
     attempts = _Attempts(request, state, access, index, working, workshop, options, scratch, reporter)
     settled = settled_lock(request, state)
-    if settled and changes_for(settled, state, access.environment.libraries).is_empty:
+    if settled and attempts.changes_for(settled).is_empty:
         return attempts.carry_out(settled)
     require_named_hashes(request, state)
     with workshop:
@@ -137,6 +150,21 @@ class _Attempts:
         environment = self.access.environment
         return environment.executable if environment.site else venv_python(Path(os.path.abspath(self.options.venv)))
 
+    def changes_for(self, lock: Lock) -> Changes:
+        """Under --no-deps, nothing is known of what the new packages need, so every library stays."""
+        environment, installed = self.access.environment, self.state.distributions
+        if self.index.sources.no_deps:
+            return changes_for(lock, self.state, environment.libraries, None)
+        return changes_for(lock, self.state, environment.libraries, Requested(environment).among(installed.values()))
+
+    def _asked_for(self, lock: Lock) -> set[str]:
+        """The library wheels that the user named; and those that were here for no package's sake, and now serve one."""
+        installed = self.state.distributions
+        adopted = {package.name for package in lock.packages if is_library(package.name) and package.name in installed}
+        if adopted:
+            adopted -= libraries_for((dist for name, dist in installed.items() if not is_library(name)), self.state)
+        return adopted | {line.name for line in self.request.lines}
+
     def until_one_passes(self, locker: Locker) -> Installation:
         """When the smoke test blames a build, rule that out and lock again."""
         lock = locker.lock(self.request)
@@ -146,7 +174,8 @@ class _Attempts:
                 return self.carry_out(lock, list(map(str, failed)))
             except FailedChecks as failure:
                 culprit = _blamed(failure.report, lock.plan)
-                if not culprit or self.options.keep_failed or len(failed) + 1 >= MAX_BUILDS:
+                is_final = self.options.keep_failed or self.index.sources.no_deps or len(failed) + 1 >= MAX_BUILDS
+                if not culprit or is_final:
                     raise
                 failed.append(culprit)
                 try:
@@ -158,23 +187,27 @@ class _Attempts:
     def carry_out(self, lock: Lock, warnings: Sequence[str] = ()) -> Installation:
         """Raises FailedChecks if the result does not pass its smoke test."""
         environment, options, reporter = self.access.environment, self.options, self.reporter
+        if self.index.sources.no_deps:
+            lock = without_dependencies(lock, self.request, self.state)
         jobs = [job for job in lock.jobs if not self.workshop.is_installed(job)]
         lock = lock.with_jobs(jobs)
-        changes = changes_for(lock, self.state, environment.libraries)
+        changes = self.changes_for(lock)
         require_all_hashes(self.request, lock.plan, changes.install)
         about_builds = self.workshop.warnings(jobs)
         preparation = Preparation(changes, jobs, self.index, self.scratch, reporter)
-        plan = replace(lock.plan, warnings=(*lock.plan.warnings, *warnings, *changes.warnings, *about_builds))
+        warnings = [*warnings, *changes.warnings, *about_builds, *about_the_place(lock.plan, environment)]
+        plan = replace(lock.plan, warnings=(*lock.plan.warnings, *warnings))
         reporter.plan(plan)
         done = Installation(plan, self._python, (), preparation.download_size, dry_run=options.dry_run)
         if options.dry_run:
             return replace(done, changes=changes.listed(changes.expected(), self.state))
 
         for name, reason in changes.remove.items():
-            reporter.note(f"Will remove {self.state.distributions[name]}: {reason}.")
+            if reason != ORPHANED:
+                reporter.note(f"Will remove {self.state.distributions[name]}: {reason}.")
         sources = self.index.sources if changes.is_empty else self.working.now()
         builder = Builder(environment.executable, sources, plan.build_constraints, self.scratch)
-        installer = installer_for(options.installer, environment.python)(self.access, sources, self.scratch, reporter)
+        installer = installer_for(options.installer, environment)(self.access, sources, self.scratch, reporter)
         incoming = preparation.prepare(self.request, self.state, builder, self.workshop)
         known_to_fail = (choice.build.name for choice in plan.choices if choice.is_known_to_fail)
         accepted = (*options.accept, *known_to_fail, *lock.stale)
@@ -183,7 +216,8 @@ class _Attempts:
         changing = {*changes.remove, *(package.name for package in incoming)}
         excused = self._broken_before(proof, changing)
         stack = _gpu_stack(changing, plan, self.state)
-        with applied(incoming, changes.remove, installer, builder, reporter, stack, options.keep_failed):
+        recorder = Recorder(environment, sources, self.scratch, reporter, self._asked_for(lock))
+        with applied(incoming, changes.remove, installer, builder, recorder, reporter, stack, options.keep_failed):
             report = self._verify(proof, plan, excused)
         listed = changes.listed([(package.name, package.version) for package in incoming], self.state)
         return replace(done, changes=listed, verification=report)
@@ -247,47 +281,3 @@ def _with_new_venv(access: Access, venv: str, sources: Sources, scratch: Path, r
             with handlers_restored(), transaction(environment, [], packages, reporter) as journal, journal.writing():
                 Uv(access, sources, scratch, reporter).install_wheels(packages)
     return access
-
-
-def _check_changeable(
-    environment: Environment, target: Target, sources: Sources, words: Sequence[str], options: Options
-) -> None:
-    """Refuse an environment that is not ours to change, or that the target's wheels are not for."""
-    elsewhere = _same_in_a_venv(words, options)
-    if not environment.site and not options.venv:
-        message = "pip-gpu runs from a tool environment, and no other is active."
-        raise UsageError(message, f"Activate one, or run: {elsewhere}")
-    if not environment.serves(target):
-        raise UsageError(
-            f"The target is {target.software()}, but {environment.executable} "
-            f"is Python {environment.python} on {environment.platform}.",
-            "Name another interpreter with --python, or overrule a machine file's with --python-version. "
-            "For another machine, use `pip-gpu requirements`.",
-        )
-    if environment.externally_managed and not sources.break_system_packages:
-        message = f"{environment.executable} is externally managed: its packages belong to the system."
-        raise UsageError(message, f"Run: {elsewhere}")
-    library = next(filter(Path.exists, (environment.libraries[0], *environment.libraries[0].parents)))
-    if environment.site and not options.dry_run and not os.access(library, os.W_OK):
-        raise UsageError(f"{library} is not writable.", f"Run: {elsewhere}")
-
-
-def _check_pip_settings(environment: Environment, sources: Sources, words: Sequence[str], options: Options) -> None:
-    """Refuse what pip's configuration forbids."""
-    if sources.require_virtualenv and environment.site and not environment.is_virtual:
-        message = f"{environment.executable} is not in a virtual environment, and pip's require-virtualenv is set."
-        raise UsageError(message, f"Run: {_same_in_a_venv(words, options)}")
-    if sources.no_deps:
-        raise UsageError(
-            "pip's no-deps setting is on, and a GPU package cannot be proven without its dependencies.",
-            "To install them this once, set PIP_NO_DEPS=0.",
-        )
-    if sources.dry_run and not options.dry_run:
-        raise UsageError("pip's dry-run setting is on.", "Add --dry-run; or to install this once, set PIP_DRY_RUN=0.")
-
-
-def _same_in_a_venv(words: Sequence[str], options: Options) -> str:
-    command = ["pip-gpu", "install", *words]
-    for flag, paths in (("-r", options.requirement), ("-e", options.editable)):
-        command += [word for path in paths for word in (flag, path)]
-    return shell.join([*command, "--venv", ".venv"])

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pip_gpu.environment.interpreter import Environment, active_interpreter, inspect_interpreter, interpreter_in, locate
+from pip_gpu.errors import UsageError
 from pip_gpu.inputs.options import Options
 from pip_gpu.machines import spellings
 from pip_gpu.machines.model import Description, Host, Target
@@ -20,6 +21,16 @@ from pip_gpu.reporter import Reporter
 
 def find_environment(options: Options) -> Environment:
     """The environment that the options mean. A --venv that does not exist yet is described as it would be."""
+    places = [flag for flag in ("venv", "user", "target") if getattr(options, flag)]
+    if len(places) > 1:
+        raise UsageError(f"--{places[0]} and --{places[1]} name two places to install into.", "Leave out one of them.")
+    environment = _interpreters_own(options)
+    if options.target:
+        return environment.in_folder(Path(os.path.abspath(os.path.expanduser(options.target))))
+    return environment.for_the_user() if options.user else environment
+
+
+def _interpreters_own(options: Options) -> Environment:
     if options.venv and (existing := interpreter_in(Path(os.path.abspath(options.venv)))):
         return inspect_interpreter(existing)
     if options.python:

@@ -14,7 +14,7 @@ _MAX_PATHS = 6  # of machine files that are listed one by one
 _CHOICE_OPTIONS = ("toolkit", "backend", "allow_cpu", "retarget", "torch_index", "index_url", "no_index", "pre")
 _BUILD_OPTIONS = ("prefer_binary", "no_build_isolation")
 _FILE_OPTIONS = ("lock", "step", "base")
-_LISTS = ("extra_index_url", "find_links", "trusted_host", "extension_index", "accept", "need")
+_LISTS = ("extra_index_url", "find_links", "trusted_host", "extension_index", "accept", "need", "group", "extra")
 _BUILD_LISTS = ("only_binary", "no_binary", "config_settings")
 
 
@@ -32,6 +32,7 @@ def regenerating_command(command: str, words: Sequence[str], options: Options, t
         *((_flag(name), getattr(options, name)) for name in (*_LISTS, *_BUILD_LISTS)),
         ("--matrix", [_portable(options.matrix)]),
         ("--format", [] if options.format == "requirements" else [options.format]),
+        ("-d", [_portable(options.dest)] if command == "download" else []),
         ("-o", [_portable(options.output)]),
     ]
     return ["pip-gpu", command, *sorted(words), *_spelled(flags)]

@@ -9,8 +9,10 @@ from dataclasses import replace
 
 from packaging.utils import canonicalize_name
 
+from pip_gpu.building.helpers import is_helper
 from pip_gpu.cuda import Numbers
 from pip_gpu.errors import UsageError
+from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.inputs.options import Options
 from pip_gpu.inputs.request import Request, retarget
 from pip_gpu.inputs.requirements_files import WrittenRequest, read_requirements
@@ -18,11 +20,15 @@ from pip_gpu.machines import spellings
 from pip_gpu.machines.model import Target
 from pip_gpu.machines.tags import markers
 from pip_gpu.matrix.model import Matrix
+from pip_gpu.selection.model import SelectionInput
+from pip_gpu.selection.offline import select_offline
 
 
 def read_request(words: Sequence[str], options: Options, fetch: Callable[[str], str] | None = None) -> WrittenRequest:
     """The arguments, and the files that -r and -c name. `fetch` gets the text at a URL."""
-    written = read_requirements(words, options.editable, options.requirement, options.constraint, fetch)
+    written = read_requirements(
+        words, options.editable, options.requirement, options.constraint, fetch, options.group, options.extra
+    )
     if malformed := [setting for setting in options.config_settings if "=" not in setting]:
         raise UsageError(f"--config-settings takes KEY=VALUE, not {malformed[0]!r}.")
     lines = (line if line.origin else replace(line, config_settings=options.config_settings) for line in written.lines)
@@ -31,7 +37,7 @@ def read_request(words: Sequence[str], options: Options, fetch: Callable[[str], 
 
 def is_empty(written: WrittenRequest, options: Options) -> bool:
     """Whether nothing was asked for. An empty file is a request, as it is for pip."""
-    return not (written.lines or options.requirement)
+    return not (written.lines or written.projects or options.requirement)
 
 
 def request_for(
@@ -39,24 +45,50 @@ def request_for(
 ) -> Request:
     """The requirements that hold on the target, after any --retarget. The last argument is as `Request` has it."""
     holding = written.for_target(markers(target))
+    for line in holding.lines:
+        _refuse_placeholder(line, matrix)
     has_hashes = any(line.hashes for line in holding.lines)
+    has_lock = any(project.is_lock for project in written.projects)  # where a folder or a repository has no hash
+    needs_all_hashes = has_hashes and not has_lock and ("--no-require-hashes", "") not in written.settings
     is_demanded = bool(hashes_required_by) or ("--require-hashes", "") in written.settings
     hashed = [line for line in (*holding.constraints, *holding.lines) if line.all_hashes]
     request = Request(
-        lines=holding.lines,
+        lines=tuple(line for line in holding.lines if not is_helper(line.name)),  # the plan adds those that it needs
         constraints=holding.constraints,
-        upgrade=options.upgrade,
-        backend=_backend(options.backend),
+        upgrade=options.upgrade or options.force_reinstall,
+        backend=_backend(options.backend) or ("" if options.retarget else _projects_backend(holding, matrix)),
         toolkit=_toolkit(options.toolkit, target),
         toolkit_is_named=options.toolkit.lower() not in ("", "system"),
         allow_cpu=options.allow_cpu,
         accepted=frozenset(map(canonicalize_name, options.accept)),
         needs=frozenset(needed_features(options, matrix)),
         hashed=tuple(hashed) if has_hashes or is_demanded else (),
-        require_hashes=is_demanded or (has_hashes and ("--no-require-hashes", "") not in written.settings),
+        require_hashes=is_demanded or needs_all_hashes,
         hashes_required_by=hashes_required_by,
+        notes=tuple(note for project in written.projects for note in project.notes),
     )
-    return retarget(request, matrix) if options.retarget else request
+    if options.retarget:
+        return retarget(request, matrix)
+    for backend in filter(None, (project.likely_backend for project in written.projects)):
+        likely = SelectionInput(replace(request, backend=request.backend or backend), target, matrix)
+        if target.capabilities and select_offline(likely, bool(offline_torch_index(written, options, matrix))).choices:
+            return likely.request
+    return request
+
+
+def _refuse_placeholder(line: RequirementLine, matrix: Matrix) -> None:
+    """Some names that people try lead to a release that only prints an error."""
+    for notice in (notice for notice in matrix.notices if notice.name == line.name and notice.renamed):
+        if not line.url and (not notice.placeholder or notice.placeholder in line.specifier):
+            where = f" ({line.origin})" if line.origin else ""
+            right = replace(line, name=notice.renamed)
+            raise UsageError(f"{line.name}{where} is not the package that you want. {notice.text}", f"Ask for {right}.")
+
+
+def _projects_backend(holding: WrittenRequest, matrix: Matrix) -> str:
+    """The part of PyTorch's index that a project takes its GPU packages from."""
+    lines = (*holding.lines, *holding.constraints)
+    return next((line.backend for line in lines if line.backend and matrix.owner(line.name)), "")
 
 
 def needed_features(options: Options, matrix: Matrix) -> tuple[str, ...]:
@@ -81,11 +113,12 @@ def _toolkit(text: str, target: Target) -> Numbers:
     return target.toolkit.version
 
 
-def torch_index_root(options: Options, matrix: Matrix, no_index: bool) -> str | None:
-    """The root of PyTorch's index, or None where it is not to be used."""
-    given = options.torch_index
+def torch_index_root(options: Options, matrix: Matrix, no_index: bool, projects: str = "") -> str | None:
+    """The root of PyTorch's index, or None where it is not to be used. `projects` is the one that a project names."""
+    given = options.torch_index or projects
     if given.lower() == "none":
-        return None
+        is_a_copy = projects and not projects.startswith(matrix.torch_index)
+        return projects if is_a_copy and not no_index else None
     if given and "://" not in given and not os.path.isdir(given):
         raise UsageError(f"--torch-index takes a URL, a folder or `none`, not {given!r}.")
     return None if no_index else (given or matrix.torch_index).rstrip("/")
@@ -93,4 +126,5 @@ def torch_index_root(options: Options, matrix: Matrix, no_index: bool) -> str | 
 
 def offline_torch_index(written: WrittenRequest, options: Options, matrix: Matrix) -> str | None:
     """The same, for a command that does not read pip's configuration."""
-    return torch_index_root(options, matrix, options.no_index or ("--no-index", "") in written.settings)
+    no_index = options.no_index or ("--no-index", "") in written.settings
+    return torch_index_root(options, matrix, no_index, written.indexes.torch_root)

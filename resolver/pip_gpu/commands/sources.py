@@ -17,15 +17,19 @@ from pip_gpu.errors import UsageError
 from pip_gpu.files import MAX_TEXT_BYTES, decode
 from pip_gpu.index.extension_sources import ExtensionSources
 from pip_gpu.index.http import Http, body
+from pip_gpu.index.keyrings import with_keyring_login, with_keyring_logins
 from pip_gpu.index.listings import Index
-from pip_gpu.index.pip_config import read_pip_config
+from pip_gpu.index.pip_config import is_default_index, read_pip_config
 from pip_gpu.index.sources import ALL, Sources
 from pip_gpu.index.torch_index import TorchIndex
+from pip_gpu.index.uv_config import read_uv_config
 from pip_gpu.index.working import WorkingSources
+from pip_gpu.inputs.indexes import Indexes
 from pip_gpu.inputs.options import Options
 from pip_gpu.inputs.requirements_files import WrittenRequest, read_requirements
 from pip_gpu.locking.loop import Locker
 from pip_gpu.locking.solvers import Solver
+from pip_gpu.matrix.model import Matrix
 from pip_gpu.reporter import Reporter
 
 
@@ -43,20 +47,44 @@ def named_sources(options: Options) -> list[tuple[str, str]]:
 
 
 def configured_sources(options: Options, environment: Environment) -> Sources:
-    """pip's configuration, with the command line on top."""
+    """pip's configuration and uv's indexes, with the command line on top."""
     for location in filter(None, (*options.find_links, *options.extension_index, options.cert)):
         if ":" not in location[2:] and not os.path.exists(os.path.expanduser(location)):
             raise UsageError(f"{location} does not exist.")
-    configured = read_pip_config(environment.prefix if environment.site else None)
+    configured = _with_uv_config(read_pip_config(environment.prefix if environment.site else None))
     # On the command line, unlike in a file, --index-url leaves the extra indexes in place.
     sources = configured.with_settings(pair for pair in named_sources(options) if pair[0] != "--index-url")
-    return replace(
+    sources = replace(
         sources,
         index_url=options.index_url or sources.index_url,
         cert=options.cert or sources.cert,
         no_build_isolation=options.no_build_isolation or sources.no_build_isolation,
+        no_deps=options.no_deps or sources.no_deps,
+        hashes_required_by="--require-hashes" if options.require_hashes else sources.hashes_required_by,
         no_cache=options.no_cache_dir or sources.no_cache,
         break_system_packages=options.break_system_packages or sources.break_system_packages,
+    )
+    return with_keyring_logins(sources, environment.executable)
+
+
+def _with_uv_config(pips: Sources) -> Sources:
+    """Of two main indexes, pip's variable wins; then uv's variable or project; then pip's files; then uv's."""
+    uvs = read_uv_config()
+    pips_wins = pips.index_url and (os.environ.get("PIP_INDEX_URL") or not uvs.main_is_local)
+    return replace(
+        pips.with_indexes(uvs.indexes._replace(main="") if pips_wins else uvs.indexes),
+        trusted_hosts=(*pips.trusted_hosts, *uvs.trusted_hosts),
+        keyring_provider=pips.keyring_provider or uvs.keyring_provider,
+    )
+
+
+def projects_indexes(written: WrittenRequest, options: Options) -> Indexes:
+    """Those that the request's projects name, less the default one, and less a main one that -i overrules."""
+    named = written.indexes
+    return named._replace(
+        main="" if options.index_url or (named.main and is_default_index(named.main)) else named.main,
+        further=tuple(url for url in named.further if not is_default_index(url)),
+        routes=tuple((project, url) for project, url in named.routes if not is_default_index(url)),
     )
 
 
@@ -64,7 +92,20 @@ def read_online(words: Sequence[str], options: Options, environment: Environment
     """The request, whose files may lie at URLs; and the sources, with the options in those files on top."""
     sources = configured_sources(options, environment)
     written = read_request(words, options, lambda url: _text_at(url, sources))
-    return written, sources.with_settings(written.settings)
+    return written, with_sources_of(written, sources, options, environment)
+
+
+def with_sources_of(written: WrittenRequest, sources: Sources, options: Options, environment: Environment) -> Sources:
+    """The configured sources, with those that a request's files name."""
+    sources = sources.with_indexes(projects_indexes(written, options)).with_settings(written.settings)
+    return with_keyring_logins(sources, environment.executable)
+
+
+def open_torch_index(options: Options, matrix: Matrix, index: Index, python: Path, reporter: Reporter) -> TorchIndex:
+    """`python` is the environment's."""
+    sources = index.sources
+    root = torch_index_root(options, matrix, sources.no_index, sources.torch_root)
+    return TorchIndex(root and with_keyring_login(root, sources.keyring_provider, python), index, reporter)
 
 
 def with_pip_constraints(written: WrittenRequest, sources: Sources) -> WrittenRequest:
@@ -88,8 +129,9 @@ def open_locker(
     pins: Mapping[str, Version] | None = None,
 ) -> Locker:
     """`pins` are the versions in a file that is being regenerated."""
-    torch_index = TorchIndex(torch_index_root(options, state.matrix, index.sources.no_index), index, reporter)
+    torch_index = open_torch_index(options, state.matrix, index, workshop.environment.executable, reporter)
     solver = Solver(working, workshop.environment, scratch, reporter)
     # What switches PyTorch's index off does so for every source that the user did not name.
-    extension_sources = ExtensionSources(options.extension_index, bool(torch_index.root), index, reporter)
+    asks_publishers = bool(torch_index_root(options, state.matrix, index.sources.no_index))
+    extension_sources = ExtensionSources(options.extension_index, asks_publishers, index, reporter)
     return Locker(state, pins or {}, index, torch_index, extension_sources, solver, workshop, reporter)

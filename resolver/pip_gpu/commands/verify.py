@@ -16,7 +16,7 @@ from pip_gpu.checks.doctor import Checkup, cause_of_problem
 from pip_gpu.checks.report import BUSY, Check, Report
 from pip_gpu.checks.verify import Subjects, Trial, run_checks, subjects, with_features
 from pip_gpu.commands.diagnose import fix_planner
-from pip_gpu.commands.doctor import examine_environment
+from pip_gpu.commands.doctor import environment_flags, examine_environment
 from pip_gpu.commands.machines import describe_machines, find_environment, probe_this_machine
 from pip_gpu.commands.request import needed_features
 from pip_gpu.environment.extensions import with_extension_rows
@@ -70,6 +70,7 @@ class Proof:
             options.require_gpu,
             needed_features(options, self.matrix),
             frozenset(map(canonicalize_name, options.accept)),
+            environment.root if environment.scheme == "target" else None,
         )
         with self.reporter.step("Running the smoke tests"):
             report = run_checks(tested, state, trial)
@@ -120,7 +121,7 @@ def _cause_of(check: Check, matrix: Matrix, environment: Environment, checkup: C
         return Cause(check.cause, evidence, check.detail)
     missing = re.search(r"(\S+): cannot open shared object", check.detail)
     if check.cause != "system-library":
-        command = shell.join(["pip-gpu", "install", check.package, "--python", str(environment.executable)])
+        command = shell.join(["pip-gpu", "install", check.package, *environment_flags(environment)])
         return Finding(check.cause, evidence).with_fix(command)
     if missing and (package := matrix.system_package(missing[1])):
         return Finding(check.cause, evidence, f"apt-get install {package}").with_fix("")

@@ -294,6 +294,7 @@ class Unavailable(NamedTuple):
     """The sources that are in use do not have it."""
 
     reason: str
+    is_a_part: bool = False  # they have the build, and lack something that it needs
 
     def __str__(self) -> str:
         return self.reason

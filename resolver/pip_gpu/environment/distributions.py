@@ -63,7 +63,7 @@ class Distribution:
         importlib.metadata's own list leaves out the files that are gone, and those are the ones that matter here.
         """
         if text := read_if_present(self.info / "RECORD"):
-            return _read_record(text)
+            return read_record(text)
         listed = read_if_present(self.info / "installed-files.txt").splitlines()
         return {os.path.normpath(f"{self.info.name}/{line}"): "" for line in listed}
 
@@ -86,13 +86,18 @@ class Distribution:
         in_place = self.build_record.in_place if self.build_record else {}
         return {**inside, **{name: Path(path) for name, path in in_place.items()}}
 
+    @property
+    def size(self) -> int:
+        """The bytes of its files."""
+        return sum(path.stat().st_size for name in self.record if (path := self.root / name).is_file())
+
     def is_from(self, wheel_url: str) -> bool:
         """Whether it has the contents of a local wheel."""
         import zipfile
 
         try:
             with zipfile.ZipFile(path_of_url(wheel_url)) as wheel:
-                listed = _read_record(wheel.read(f"{self.info.name}/RECORD").decode("utf-8", "replace"))
+                listed = read_record(wheel.read(f"{self.info.name}/RECORD").decode("utf-8", "replace"))
         except (OSError, KeyError, zipfile.BadZipFile):
             return False
         return all(self.record.get(name, digest) == digest for name, digest in listed.items())
@@ -104,7 +109,8 @@ class Distribution:
         return [name for name in expected if not name.startswith("..") and not os.path.lexists(f"{root}/{name}")]
 
 
-def _read_record(text: str) -> dict[str, str]:
+def read_record(text: str) -> dict[str, str]:
+    """The files in the text of a RECORD, with their hashes."""
     rows = csv.reader(text.replace("\0", "").splitlines())
     return {row[0]: "".join(row[1:2]) for row in rows if row}
 

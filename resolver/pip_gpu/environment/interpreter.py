@@ -40,6 +40,41 @@ class Environment:
     headers: Path  # where Python.h is, if it is installed
     site: tuple[Path, ...]  # where packages are imported from; with system site-packages, more than `libraries`
     bundled_wheels: tuple[Path, ...]
+    user_folders: tuple[Path, ...] = ()  # the user's site-packages, scripts and base, where Python would look in them
+    scheme: str = ""  # `user` or `target`, where packages go elsewhere than into the interpreter's own folders
+
+    @property
+    def root(self) -> Path:
+        """The folder that holds all that an install changes."""
+        return self.data if self.scheme else self.prefix
+
+    @property
+    def records(self) -> Path:
+        """Where pip-gpu keeps what it has to remember about this environment."""
+        return self.libraries[0] / ".pip-gpu"
+
+    def for_the_user(self) -> Environment:
+        """As pip's --user changes it."""
+        if not self.user_folders:
+            message = f"--user cannot be used with {self.executable}, which does not look in the user's site-packages."
+            raise UsageError(message, "In a virtual environment, leave out --user.")
+        library, scripts, base = self.user_folders
+        site = tuple(dict.fromkeys([library, *self.site]))
+        return replace(self, scheme="user", libraries=(library,), scripts=scripts, data=base, site=site)
+
+    def in_folder(self, folder: Path) -> Environment:
+        """As pip's --target changes it. What the interpreter has elsewhere does not count."""
+        if folder.is_file():
+            raise UsageError(f"--target {folder} is a file, not a folder.")
+        return replace(
+            self,
+            scheme="target",
+            libraries=(folder,),
+            scripts=folder / "bin",
+            data=folder,
+            site=(folder,),
+            externally_managed=False,
+        )
 
     def serves(self, target: Target) -> bool:
         """Whether wheels for the target are wheels for this interpreter."""
@@ -134,6 +169,7 @@ def inspect_interpreter(executable: Path) -> Environment:
         headers=Path(facts["headers"]),
         site=tuple(dict.fromkeys([*libraries, *map(Path, facts["site"])])),
         bundled_wheels=tuple(map(Path, facts["bundled_wheels"])),
+        user_folders=tuple(map(Path, facts["user_folders"])),
     )
 
 

@@ -88,8 +88,7 @@ def from_trial_install(dist: Distribution, line: RequirementLine) -> PreparedPac
         destinations.append(Destination("data", name))
         if top == "include":
             destinations.append(Destination("headers", rest))
-    size = sum(path.stat().st_size for name in dist.record if (path := dist.root / name).is_file())
-    return PreparedPackage(dist.name, dist.version, size, tuple(destinations), direct=line)
+    return PreparedPackage(dist.name, dist.version, dist.size, tuple(destinations), direct=line)
 
 
 def same_content(one: Distribution, other: Distribution) -> bool:

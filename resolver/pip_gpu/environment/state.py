@@ -37,6 +37,7 @@ class InstalledState:
     distributions: Mapping[str, Distribution] = field(default_factory=dict)
     mislabelled: frozenset[str] = frozenset()  # builds that are not what their name and version say
     compilers: Compilers | None = None  # None for a machine that is somewhere else
+    is_distrusted: bool = False  # whatever a lock has is installed again, as --force-reinstall asks
 
     @cached_property
     def frameworks(self) -> list[Distribution]:
@@ -164,6 +165,8 @@ class InstalledState:
 
     def needing_repair(self, names: set[str]) -> set[str]:
         """Those of `names` that must be installed again even at the same version."""
+        if self.is_distrusted:
+            return names & self.distributions.keys()
         return {*self.overlapping(names).values(), *self.damaged(names), *(self.mislabelled & names)}
 
 

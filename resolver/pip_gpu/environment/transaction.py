@@ -25,7 +25,7 @@ def recover(environment: Environment, reporter: Reporter) -> None:
     """Undo a run that was killed. The caller has exclusive access to the environment."""
     if not environment.site:
         return
-    sweep(environment.prefix)
+    sweep(environment.root)
     journal = Journal(str(environment.libraries[0]))
     try:
         if journal.exists() and (account := recovery.recover(journal)):
@@ -64,7 +64,7 @@ def transaction(
     changes = _file_changes(environment, outgoing, incoming)._replace(stack=stack)
     try:
         _begin(journal, changes, sum(package.size for package in incoming))
-        with _locked_files_set_aside(changes, environment.prefix):
+        with _locked_files_set_aside(changes, environment.root):
             yield journal
         ignore_interrupts()
     except BaseException as error:
@@ -116,7 +116,8 @@ def _file_changes(
 ) -> FileChanges:
     library, scripts, prefix = map(os.path.realpath, (environment.libraries[0], environment.scripts, environment.data))
     python = "python{}.{}".format(*environment.python.version)
-    places = {"lib": library, "scripts": scripts, "data": prefix, "headers": f"{prefix}/include/site/{python}"}
+    headers = {"": f"site/{python}", "user": python, "target": ""}[environment.scheme]
+    places = {"lib": library, "scripts": scripts, "data": prefix, "headers": os.path.join(prefix, "include", headers)}
     destinations = (destination for package in incoming for destination in package.destinations)
     written = [os.path.normpath(os.path.join(places[place], path)) for place, path in destinations]
     removed = [path for dist in outgoing for path in _files_of(dist)]

@@ -37,10 +37,11 @@ def exclusive_access(environment: Environment, venv: str, reporter: Reporter, cr
     """
     if venv and os.path.lexists(venv) and not os.path.isdir(venv):
         raise UsageError(f"--venv {venv} is a file, not a folder.")
-    if not environment.site and not (venv and create):
+    is_absent = not environment.site or not environment.root.exists()
+    if is_absent and not (create and (venv or environment.scheme)):
         yield Access(environment)
         return
-    prefix = Path(os.path.abspath(venv)) if venv else environment.prefix
+    prefix = Path(os.path.abspath(venv)) if venv else environment.root
     new_folders = [folder for folder in (prefix, *prefix.parents) if not folder.exists()]
     waiting = f"Waiting for another pip-gpu that is using {prefix}"
     is_discarded = False

@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import shutil
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pip_gpu.credentials import strip_credentials
-from pip_gpu.errors import InstallerError, NetworkError
+from pip_gpu.errors import InstallerError, NetworkError, PipGpuError
 from pip_gpu.files import read_if_present
 from pip_gpu.index.http import Http, chunks, local_path
 from pip_gpu.index.listings import File
 from pip_gpu.scratch import scratch_folder
+
+if TYPE_CHECKING:
+    import requests
 
 _PARALLEL = 4
 _ATTEMPTS = 3  # for a download that breaks off; refused requests have their own retries
@@ -42,7 +48,7 @@ class Downloads:
         """The files with their sizes. HTML index pages do not give them."""
 
         def with_size(file: File) -> File:
-            if file.size is not None or self.is_here(file):
+            if file.size is not None or local_path(file.url) or self.is_here(file):
                 return file
             with self._http.get(file.url, {"Range": "bytes=0-0", "Accept-Encoding": "identity"}, (416, 501)) as reply:
                 whole = reply.headers.get("Content-Range", "").rpartition("/")[2]
@@ -56,7 +62,7 @@ class Downloads:
         self, files: Sequence[File], hashes: Mapping[str, Sequence[str]], advance: Callable[[int], None]
     ) -> None:
         """Fetch and check the files. `hashes` are those that the user allows, by project."""
-        with scratch_folder(self.cache) as drafts, ThreadPoolExecutor(_PARALLEL) as pool:
+        with self._drafts() as drafts, ThreadPoolExecutor(_PARALLEL) as pool:
 
             def fetch(file: File) -> None:
                 self._download(file, drafts / file.filename, advance)
@@ -83,38 +89,101 @@ class Downloads:
 
     def _download(self, file: File, draft: Path, advance: Callable[[int], None]) -> None:
         for attempts_left in reversed(range(_ATTEMPTS)):
-            if self.is_here(file) or self._stop.is_set():
+            if self._stop.is_set() or self.is_here(file):
                 return
-            response = self._http.get(file.url, {"Accept-Encoding": "identity"})
+            # Only a hash can show that two parts belong together.
+            start = draft.stat().st_size if file.sha256 and draft.exists() else 0
+            headers = {"Accept-Encoding": "identity", **({"Range": f"bytes={start}-"} if start else {})}
+            response = self._http.get(file.url, headers, accept=(416,) if start else ())
             try:
-                self._save(file, draft, chunks(response), response.headers.get("Content-Length"), advance)
+                self._save(file, draft, response, advance)
+                return
             except NetworkError:
                 if not attempts_left:
                     raise
+            except InstallerError:
+                draft.unlink()
+                if not start or not attempts_left:
+                    raise
 
-    def _save(
-        self, file: File, draft: Path, stream: Iterable[bytes], length: str | None, advance: Callable[[int], None]
-    ) -> None:
-        sha256, received = hashlib.sha256(), 0
+    def _save(self, file: File, draft: Path, response: requests.Response, advance: Callable[[int], None]) -> None:
+        """A reply may be the whole file; or the rest of the draft; or, with status 416, say that there is no more."""
+        is_rest = response.status_code in (206, 416)
+        sha256, size = hashlib.sha256(), 0
+        for chunk in _chunks_of(draft) if is_rest else ():
+            sha256.update(chunk)
+            size += len(chunk)
+        advance(size)
+        length = response.headers.get("Content-Length", "") if response.ok else ""
+        expected = size + int(length) if length.isdigit() else 0
         try:
-            with open(draft, "wb") as out:
-                for chunk in stream:
+            with response, open(draft, "ab" if is_rest else "wb") as out:
+                for chunk in chunks(response) if response.ok else ():
                     if self._stop.is_set():
                         return
                     sha256.update(chunk)
-                    received += out.write(chunk)
+                    size += out.write(chunk)
                     advance(len(chunk))
-            if length and length.isdigit() and received < int(length):
-                raise NetworkError(f"The download of {strip_credentials(file.url)} broke off after {received} bytes.")
-        except NetworkError:
-            advance(-received)
+            if size < expected:
+                raise NetworkError(f"The download of {strip_credentials(file.url)} broke off after {size} bytes.")
+            if file.sha256:
+                _check(file, [f"sha256:{file.sha256}"], f"sha256:{sha256.hexdigest()}", "its index")
+        except PipGpuError:
+            advance(-size)
             raise
-        if file.sha256:
-            _check(file, [f"sha256:{file.sha256}"], f"sha256:{sha256.hexdigest()}", "its index")
+        self._keep(file, draft)
+
+    def _keep(self, file: File, draft: Path) -> None:
         path = self.path(file)
         path.parent.mkdir(parents=True, exist_ok=True)
         shutil.move(draft, path)
         (path.parent / "ok").write_text(_stamp(path), encoding="ascii")
+
+    def _drafts(self) -> AbstractContextManager[Path]:
+        """The folder for files that are not whole yet."""
+        return scratch_folder(self.cache)
+
+
+class FolderDownloads(Downloads):
+    """Into a plain folder, where the next run goes on with any file that broke off."""
+
+    def __init__(self, http: Http, folder: Path, cached: Downloads) -> None:
+        """What is `cached`, or lies on this disk, is copied."""
+        super().__init__(http, folder, folder)
+        self._cached = cached
+        self.digests: dict[str, str] = {}  # the SHA-256 of each file there that has been read, by its name
+
+    def path(self, file: File) -> Path:
+        """Where a file is, or will be once it is fetched."""
+        return self.cache / file.filename
+
+    def is_here(self, file: File) -> bool:
+        """Whether the folder has that very file. Without a hash to go by, its size has to do."""
+        path = self.path(file)
+        if not path.is_file() or file.size not in (None, path.stat().st_size):
+            return False
+        if file.filename not in self.digests:
+            self.digests[file.filename] = digest(path, "sha256")
+        original = local_path(file.url)
+        expected = file.sha256 or (digest(original, "sha256") if original else None)
+        return expected in (None, self.digests[file.filename])
+
+    def _download(self, file: File, draft: Path, advance: Callable[[int], None]) -> None:
+        draft = draft.with_name(f"{draft.name}.part")  # so that no installer takes it
+        if self._cached.is_here(file) and not self.is_here(file):
+            shutil.copyfile(self._cached.path(file), draft)
+            advance(draft.stat().st_size)
+            self._keep(file, draft)
+        else:
+            super()._download(file, draft, advance)
+
+    def _keep(self, file: File, draft: Path) -> None:
+        os.replace(draft, self.path(file))
+        is_checked = file.sha256 and not local_path(file.url)
+        self.digests[file.filename] = file.sha256 if file.sha256 and is_checked else digest(self.path(file), "sha256")
+
+    def _drafts(self) -> AbstractContextManager[Path]:
+        return nullcontext(self.cache)
 
 
 def _stamp(path: Path) -> str:

@@ -44,7 +44,12 @@ class Http:
     def __init__(self, sources: Sources) -> None:
         self._sources = sources
         self._logins: dict[tuple[str, str], tuple[str, str]] = {}
-        for url in (sources.index_url or "", *sources.extra_index_urls, *sources.find_links):
+        for url in (
+            sources.index_url or "",
+            *sources.extra_index_urls,
+            *sources.find_links,
+            *dict(sources.routes).values(),
+        ):
             self.remember_login(url)
 
     def _new_session(self, adapter: type[HTTPAdapter]) -> requests.Session:

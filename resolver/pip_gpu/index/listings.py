@@ -17,6 +17,7 @@ from pip_gpu.index.http import Http, Unauthorized, local_path
 from pip_gpu.index.pages import Entry, Page, entry_at, not_an_index, read_page
 from pip_gpu.index.pip_config import default_index_url
 from pip_gpu.index.sources import Sources
+from pip_gpu.inputs.indexes import project_page
 
 _OTHER_HASHES = ("sha512", "sha384", "sha224", "sha1", "md5")  # the strongest first
 
@@ -98,6 +99,17 @@ class Index:
         return () if self.sources.no_index else self.sources.extra_index_urls
 
     @property
+    def routed_pages(self) -> dict[str, str]:
+        """The page of each project that may come from one index only."""
+        routes = () if self.sources.no_index else self.sources.routes
+        return {project: project_page(url, project) for project, url in routes}
+
+    def namesakes(self, project: str) -> set[Version]:
+        """The releases that only the other sources have under the name of such a project."""
+        elsewhere = {version for page in self._pages_in_all_sources(project) for version in page.releases(project)}
+        return elsewhere - self.versions(project)
+
+    @property
     def warnings(self) -> list[str]:
         """One for each source that has failed."""
         failures = self.failures.items()
@@ -137,13 +149,21 @@ class Index:
         return self._pages[location]
 
     def _pages_of(self, project: str) -> list[Page]:
+        if routed := self.routed_pages.get(project):
+            return [self.page(routed, project)]
+        return self._pages_in_all_sources(project)
+
+    def _pages_in_all_sources(self, project: str) -> list[Page]:
+        for root in self.extras if self.sources.first_wins else ():
+            if (page := self._index_pages([root], project)[0]).releases(project):
+                return [*self._link_pages(), page]
         return self._link_pages() + self._index_pages(filter(None, (self.main, *self.extras)), project)
 
     def _link_pages(self) -> list[Page]:
         return [self._page_of_source(location, location, "") for location in self.sources.find_links]
 
     def _index_pages(self, roots: Iterable[str], project: str) -> list[Page]:
-        return [self._page_of_source(root, _project_url(root, project), project) for root in roots]
+        return [self._page_of_source(root, project_page(root, project), project) for root in roots]
 
     def _page_of_source(self, source: str, location: str, project: str) -> Page:
         """Empty if the source fails, and there are others."""
@@ -172,11 +192,6 @@ class Index:
         except (KeyError, TypeError, AttributeError, ValueError) as error:
             raise not_an_index(page.url, repr(error)) from None
         return [file for file in files if file]
-
-
-def _project_url(root: str, project: str) -> str:
-    address, mark, query = root.partition("?")
-    return f"{address.rstrip('/')}/{project}/{mark}{query}"
 
 
 def _file(entry: Entry, base: str) -> File | None:

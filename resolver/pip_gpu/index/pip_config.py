@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from pip_gpu.errors import InstallerError, UsageError
 from pip_gpu.files import cache_folder, read_if_present, read_text, write_atomically
@@ -47,6 +48,12 @@ def default_index_url() -> str:
     return match[1]
 
 
+def is_default_index(url: str) -> bool:
+    """Whether a URL is that of pip's default index, or its former one. In a project, that stands for any mirror."""
+    default, host = (urlsplit(one).netloc.split(".") for one in (default_index_url(), url))
+    return host in (default, [default[0], "python", *default[1:]])
+
+
 def without_pip_settings() -> dict[str, str]:
     """This process's environment variables, changed so that a pip started with them sees no configuration."""
     variables = {name: value for name, value in os.environ.items() if not name.startswith("PIP_")}
@@ -73,6 +80,7 @@ def read_pip_config(prefix: Path | None = None) -> Sources:
         cert=path("cert"),
         client_cert=path("client-cert"),
         proxy=values.get("proxy"),
+        keyring_provider=values.get("keyring-provider", ""),
         timeout=timeout,
         retries=retries,
         no_cache="no-cache-dir" in values,  # pip takes any value of this one as "no cache"

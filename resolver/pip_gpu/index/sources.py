@@ -11,6 +11,7 @@ from packaging.utils import canonicalize_name
 
 from pip_gpu.credentials import with_quoted_login
 from pip_gpu.index.cutoff import Cutoff
+from pip_gpu.inputs.indexes import Indexes
 
 ALL = ":all:"
 _LISTS = {"--extra-index-url": "extra_index_urls", "--find-links": "find_links", "--trusted-host": "trusted_hosts"}
@@ -30,6 +31,10 @@ class Sources:
     index_url: str | None = field(default=None, repr=False)  # None is the installers' own default
     extra_index_urls: tuple[str, ...] = field(default=(), repr=False)
     find_links: tuple[str, ...] = field(default=(), repr=False)
+    routes: tuple[tuple[str, str], ...] = field(default=(), repr=False)  # a project, and the one index that has it
+    first_wins: bool = False  # as in uv: a project comes from the first index that has it, and the main one is last
+    torch_root: str = field(default="", repr=False)  # of PyTorch's index, where a project names one
+    keyring_provider: str = ""
     no_index: bool = False
     all_releases: tuple[str, ...] = ()
     only_final: tuple[str, ...] = ()
@@ -74,6 +79,18 @@ class Sources:
         for option, value in settings:
             sources = sources._with_setting(option, value)
         return sources
+
+    def with_indexes(self, indexes: Indexes) -> Sources:
+        """With those of a project, or of uv's configuration, before its own."""
+        return replace(
+            self,
+            index_url=indexes.main or self.index_url,
+            extra_index_urls=tuple(dict.fromkeys([*indexes.further, *self.extra_index_urls])),
+            find_links=tuple(dict.fromkeys([*indexes.find_links, *self.find_links])),
+            routes=(*self.routes, *indexes.routes),
+            first_wins=self.first_wins or indexes.first_wins,
+            torch_root=indexes.torch_root or self.torch_root,
+        )
 
     def _with_setting(self, option: str, value: str) -> Sources:
         if option == "--index-url":  # as in pip, it displaces the indexes before it

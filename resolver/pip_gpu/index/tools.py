@@ -79,7 +79,7 @@ def uv_command(sources: Sources, *arguments: str | Path, folders: Sequence[Path]
         "UV_INDEX_URL": sources.index_url and as_url(sources.index_url),
         "UV_EXTRA_INDEX_URL": " ".join(map(as_url, sources.extra_index_urls)),
         "UV_FIND_LINKS": ",".join(url.replace(",", "%2C") for url in _find_links(sources, folders)),
-        "UV_INDEX_STRATEGY": "unsafe-best-match",  # pip's way: the best version among all indexes
+        "UV_INDEX_STRATEGY": "first-index" if sources.first_wins else "unsafe-best-match",  # the second is pip's way
         "UV_EXCLUDE_NEWER": sources.cutoff and sources.cutoff.moment.isoformat(timespec="seconds"),
         "UV_NO_CACHE": _switch(sources.no_cache or not _uv_cache_is_writable()),
         "UV_PYTHON_DOWNLOADS": "never",

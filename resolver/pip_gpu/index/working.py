@@ -32,7 +32,13 @@ class WorkingSources:
         links = tuple(self._as_folder(location) for location in sources.find_links if location not in index.down)
         if index.down and index.main in index.down:
             sources = replace(sources, index_url=extras.pop(0)) if extras else replace(sources, no_index=True)
-        return replace(sources, extra_index_urls=tuple(extras), find_links=links)
+        routed = (page for project, page in index.routed_pages.items() if index.versions(project))
+        return replace(sources, extra_index_urls=tuple(extras), find_links=(*links, *routed))
+
+    def exclusions(self) -> list[str]:
+        """The constraints that hold each project with an index of its own to the releases there."""
+        index = self._index
+        return [f"{name}!={version}" for name in index.routed_pages for version in sorted(index.namesakes(name))]
 
     def _as_folder(self, location: str) -> str:
         if is_download(location) and location not in self._folders:

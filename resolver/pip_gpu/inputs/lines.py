@@ -39,6 +39,7 @@ class RequirementLine:
     config_settings: tuple[str, ...] = ()
     written: str = field(default="", repr=False)  # as the user wrote it, with any ${VARIABLE} unexpanded
     origin: str = ""  # the file and line number
+    backend: str = ""  # as in cu126, where a project takes it from that part of PyTorch's index
     needed_by: str = ""  # the package that asks for it, where the user did not
 
     def __str__(self) -> str:

@@ -38,13 +38,20 @@ class Options:
 
     python: str = ""
     venv: str = ""
+    user: bool = False
+    target: str = ""
     installer: str = "auto"
+    no_deps: bool = False
+    force_reinstall: bool = False
+    require_hashes: bool = False
     dry_run: bool = False
     no_verify: bool = False
     keep_failed: bool = False
     require_gpu: bool = False
     verify_timeout: float = 300
 
+    tool: str = ""
+    dest: str = ""
     lock: bool = False
     format: str = "requirements"
     output: str = ""
@@ -56,6 +63,8 @@ class Options:
     requirement: tuple[str, ...] = ()
     constraint: tuple[str, ...] = ()
     editable: tuple[str, ...] = ()
+    group: tuple[str, ...] = ()
+    extra: tuple[str, ...] = ()
     upgrade: bool = False
     index_url: str = ""
     extra_index_url: tuple[str, ...] = ()
@@ -80,19 +89,30 @@ class Options:
 
 _DEFAULTS = {field.name: field.default for field in fields(Options) if field.name != "fallbacks"}
 NAMES = tuple(_DEFAULTS)
-_PATHS = ("output", "machine", "matrix", "venv", "requirement", "constraint", "find_links", "extension_index", "cert")
+_PATHS: tuple[str, ...] = (
+    "output",
+    "machine",
+    "matrix",
+    "venv",
+    "requirement",
+    "constraint",
+    "find_links",
+    "extension_index",
+    "cert",
+)
+_PATHS += ("target", "dest")
 # Options that answer the same question. Setting one drops the values that weaker layers gave to either.
-_ALTERNATIVES = (("gpu", "machine"), ("python", "venv"))
+_ALTERNATIVES = (("gpu", "machine"), ("python", "venv"), ("venv", "user", "target"))
 _MACHINE_FACTS = ("driver", "platform", "glibc")
 _MENTIONS_PIP_GPU = re.compile(r"tool[\s\"'.]+pip-gpu|(?m:^\s*pip-gpu\s*[.=])")
 _BOOLEANS = {**dict.fromkeys(("1", "true", "yes", "on"), True), **dict.fromkeys(("0", "false", "no", "off"), False)}
 
 
-def load_options(given: Mapping[str, Any]) -> Options:
-    """Merge pyproject.toml, the variables and the flags in `given`, where None means that a flag was not given."""
+def load_options(given: Mapping[str, Any], project: Path | None = None) -> Options:
+    """Merge a `project` file or the nearest, the variables, and the flags in `given`, where None means not given."""
     merged: dict[str, Any] = {}
     fallbacks: set[str] = set()
-    for layer in (_from_pyproject(), _from_variables(), _checked(given, _flag_name)):
+    for layer in (_from_pyproject(project or nearest_pyproject()), _from_variables(), _checked(given, _flag_name)):
         for alternatives in _ALTERNATIVES:
             if any(key in layer for key in alternatives):
                 merged = {key: value for key, value in merged.items() if key not in alternatives}
@@ -135,8 +155,7 @@ def _split_list(key: str, text: str) -> list[str]:
     return [part.strip() for part in re.split(separator, text) if part.strip()]
 
 
-def _from_pyproject() -> dict[str, Any]:
-    path = _nearest_pyproject()
+def _from_pyproject(path: Path | None) -> dict[str, Any]:
     if path is None:
         return {}
     table = {key.replace("-", "_"): value for key, value in _read_table(path).items()}
@@ -149,7 +168,8 @@ def _from_pyproject() -> dict[str, Any]:
     return values
 
 
-def _nearest_pyproject() -> Path | None:
+def nearest_pyproject() -> Path | None:
+    """That of the current folder, or of one above it."""
     current = Path.cwd()
     for folder in (current, *current.parents):
         path = folder / "pyproject.toml"

@@ -40,6 +40,7 @@ class Request:
     require_hashes: bool = False
     overrides: tuple[RequirementLine, ...] = ()  # that replace the URLs by which other projects ask for a source
     hashes_required_by: str = ""  # a setting that wants them even for what pip-gpu adds
+    notes: tuple[str, ...] = ()  # about how its files were read
 
     @property
     def preferred(self) -> Mapping[str, Version]:

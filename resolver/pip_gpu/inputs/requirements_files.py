@@ -1,4 +1,4 @@
-"""Requirements files, with their nested files and index options."""
+"""Requirements files, with their nested files and index options. Any of them may be a project's file instead."""
 
 from __future__ import annotations
 
@@ -7,13 +7,18 @@ import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from urllib.parse import urljoin
 
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
+from packaging.utils import canonicalize_name
 
 from pip_gpu.errors import UsageError
 from pip_gpu.files import path_of_url, read_text
+from pip_gpu.inputs.indexes import Indexes
 from pip_gpu.inputs.lines import RequirementLine, parse_line
+from pip_gpu.inputs.projects.kinds import read_project, refuse_other_kinds
+from pip_gpu.inputs.projects.model import ProjectFile, Wanted
 
 MAX_DEPTH = 32
 
@@ -34,9 +39,16 @@ class WrittenRequest:
     settings: tuple[tuple[str, str], ...] = field(default=(), repr=False)  # the index options in files, in order
     files: tuple[str, ...] = ()  # all that were read
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)  # those that were expanded
+    projects: tuple[ProjectFile, ...] = field(default=(), repr=False)
+    constraining_projects: tuple[ProjectFile, ...] = field(default=(), repr=False)
+
+    @property
+    def indexes(self) -> Indexes:
+        """Those that its projects name."""
+        return reduce(Indexes.over, (project.indexes for project in self.projects), Indexes())
 
     def for_target(self, markers: Mapping[str, str]) -> WrittenRequest:
-        """Only the lines whose markers hold."""
+        """Only the lines whose markers hold, with those of its projects among them."""
 
         def holds(line: RequirementLine) -> bool:
             try:
@@ -44,7 +56,11 @@ class WrittenRequest:
             except (UndefinedComparison, UndefinedEnvironmentName, KeyError) as error:
                 raise UsageError(f"The marker of {line.written!r} cannot be evaluated: {error}") from None
 
-        return replace(self, lines=tuple(filter(holds, self.lines)), constraints=tuple(filter(holds, self.constraints)))
+        lines = [*self.lines, *(line for project in self.projects for line in project.lines(markers))]
+        constraints = [*self.constraints, *(line for project in self.projects for line in project.constraints)]
+        bounding = (line for project in self.constraining_projects for line in project.lines(markers))
+        constraints += [line for line in bounding if not line.url]
+        return replace(self, lines=tuple(filter(holds, lines)), constraints=tuple(filter(holds, constraints)))
 
 
 def read_requirements(
@@ -53,31 +69,72 @@ def read_requirements(
     files: Sequence[str] = (),
     constraint_files: Sequence[str] = (),
     fetch: Callable[[str], str] | None = None,
+    groups: Sequence[str] = (),
+    extras: Sequence[str] = (),
 ) -> WrittenRequest:
-    """Read arguments and files as pip does. `fetch` gets the text at a URL; without it, a URL is refused."""
-    reader = _Reader(fetch)
+    """Read arguments and files as pip does. `fetch` gets the text at a URL; without it, a URL is refused.
+
+    The `groups` and `extras` are those of the projects among the files. As in pip, a group may be PATH:NAME.
+    """
+    paths_and_groups = [(path, canonicalize_name(name)) for path, _, name in (one.rpartition(":") for one in groups)]
+    wanted = Wanted(tuple(name for path, name in paths_and_groups if not path), tuple(map(canonicalize_name, extras)))
+    reader = _Reader(fetch, wanted)
     reader.lines += [parse_line(text) for text in requirements]
     reader.lines += [parse_line(text, editable=True) for text in editables]
     for path in files:
         reader.read(path, constraining=False)
     for path in constraint_files:
         reader.read(path, constraining=True)
-    lines, constraints, settings = tuple(reader.lines), tuple(reader.constraints), tuple(reader.settings)
-    return WrittenRequest(lines, constraints, settings, tuple(reader.files), reader.variables)
+    if not reader.projects and (wanted.groups or wanted.extras):
+        reader.read_parts("pyproject.toml", wanted._replace(main=bool(wanted.extras)))
+    _require_parts(wanted, reader.projects)
+    for path, name in (pair for pair in paths_and_groups if pair[0]):
+        reader.read_parts(path, Wanted((name,), main=False))
+    return reader.request()
+
+
+def request_of_project(project: ProjectFile, path: str, wanted: Wanted) -> WrittenRequest:
+    """For a project that has been read already."""
+    _require_parts(wanted, [project])
+    reader = _Reader(None, wanted)
+    reader.take_project(project, path, constraining=False)
+    return reader.request()
+
+
+def _require_parts(wanted: Wanted, projects: Sequence[ProjectFile]) -> None:
+    groups = {name for project in projects for name in project.groups}
+    extras = {name for project in projects for name in project.extras}
+    for kind, names, known in (("group", wanted.groups, groups), ("extra", wanted.extras, extras)):
+        if unknown := [name for name in names if name not in known]:
+            hint = f"It has {', '.join(sorted(known))}." if known else f"It has no {kind}s."
+            raise UsageError(f"The project has no {kind} {unknown[0]}.", hint)
 
 
 class _Reader:
     """Collects the contents of files, and of those that they name."""
 
-    def __init__(self, fetch: Callable[[str], str] | None) -> None:
+    def __init__(self, fetch: Callable[[str], str] | None, wanted: Wanted) -> None:
         self.lines: list[RequirementLine] = []
         self.constraints: list[RequirementLine] = []
         self.settings: list[tuple[str, str]] = []
         self.files: list[str] = []
         self.variables: dict[str, str] = {}
-        self._fetch = fetch
+        self.projects: list[ProjectFile] = []
+        self.constraining_projects: list[ProjectFile] = []
+        self._fetch, self._wanted = fetch, wanted
         self._seen: set[tuple[str, bool]] = set()
         self._open: list[str] = []  # the file being read, after those that led to it
+
+    def request(self) -> WrittenRequest:
+        return WrittenRequest(
+            tuple(self.lines),
+            tuple(self.constraints),
+            tuple(self.settings),
+            tuple(self.files),
+            self.variables,
+            tuple(self.projects),
+            tuple(self.constraining_projects),
+        )
 
     def read(self, path: str, constraining: bool) -> None:
         path = str(path_of_url(path)) if path.startswith("file:") else path
@@ -93,9 +150,32 @@ class _Reader:
         self.files.append(path)
         self.variables.update((name, os.environ[name]) for name in _VARIABLE.findall(text) if os.environ.get(name))
         self._open.append(identity)
-        for number, written in _logical_lines(text):
-            self._take_line(written, path, f"{path}:{number}", constraining)
+        if project := read_project(text, path, self._wanted):
+            self.take_project(project, path, constraining)
+        else:
+            self._take_lines(text, path, constraining)
         self._open.pop()
+
+    def _take_lines(self, text: str, path: str, constraining: bool) -> None:
+        try:
+            for number, written in _logical_lines(text):
+                self._take_line(written, path, f"{path}:{number}", constraining)
+        except UsageError:
+            refuse_other_kinds(text, path)
+            raise
+
+    def read_parts(self, path: str, wanted: Wanted) -> None:
+        """Some groups or extras of a project that -r does not name."""
+        project = read_project(read_text(path, "project file"), path, wanted)
+        _require_parts(wanted, [project] if project else [])
+        assert project
+        self.files.append(path)
+        self.take_project(project, path, constraining=False)
+
+    def take_project(self, project: ProjectFile, path: str, constraining: bool) -> None:
+        (self.constraining_projects if constraining else self.projects).append(project)
+        for written, origin in project.pip_lines:
+            self._take_line(written, path, origin, constraining)
 
     def _text_of(self, path: str, kind: str) -> str:
         if "://" not in path:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from pip_gpu.building.jobs import BuildJob
@@ -41,12 +42,16 @@ def build_job(
     needed = _closure({*imported, *(("torch", "numpy") if build.torch else ())} - {build.name}, locked)
     wheels = tuple(one.files[0] for one in needed if one.files and one.files[0].tags)
     hashes = {file.project: request.hashes_for(file.project, file.version) for file in wheels}
+    present = state.closure(Requirement(one.name) for one in needed if one.is_installed)[0]  # --no-deps locks fewer
+    present -= {one.name for one in locked if not one.is_installed}
     return BuildJob(
         build=build,
         package=package,
         hashes={**hashes, build.name: build.line.all_hashes or request.hashes_for(build.name, build.version)},
         wheels=wheels,
-        installed=tuple(state.distributions[one.name] for one in needed if one.is_installed),
+        installed=tuple(
+            state.distributions[name] for name in sorted(present | {one.name for one in needed if one.is_installed})
+        ),
         own_torch=_own_torch(needed, state) if build.torch else "",
     )
 

@@ -162,12 +162,15 @@ class Catalogue:
         major, matrix, installed = choice.cuda[0], selection.given.matrix, selection.given.installed_libraries
         if choice.cuda in installed:
             return []
-        nvrtc = self.usable(self.index.files(matrix.library_wheel("nvrtc", major)))
+        wheel = matrix.library_wheel("nvrtc", major)
+        nvrtc = self.usable(self.index.files(wheel))
         present = {*installed, *(file.version.release[:2] for file in nvrtc)}
         lacking = [t.version for t in matrix.toolkits if t.version[0] == major and t.version not in present]
-        return [_libraries_lacking(cuda) for cuda in lacking] if choice.cuda in lacking else []
+        return [_libraries_lacking(cuda, wheel) for cuda in lacking] if choice.cuda in lacking else []
 
 
-def _libraries_lacking(cuda: tuple[int, ...]) -> Incompatibility:
-    evidence = Unavailable(f"needs the CUDA {dotted(cuda)} library wheels, which the sources lack")
+def _libraries_lacking(cuda: tuple[int, ...], wheel: str) -> Incompatibility:
+    evidence = Unavailable(
+        f"needs the CUDA {dotted(cuda)} library wheels, which the sources lack (first {wheel})", True
+    )
     return Incompatibility((library_wheels(cuda),), "missing-cuda-library", evidence)

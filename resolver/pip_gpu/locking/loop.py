@@ -165,7 +165,7 @@ class Locker:
             builds=builds,
         )
         plan = with_addresses(plan, {package.name: package.files[0] for package in packages if package.files})
-        aliases = tuple(one.name for one in solution.packages if one.stub and one.stub.is_alias)
+        aliases = {one.name: one.needed_by for one in solution.packages if one.stub and one.stub.is_alias}
         jobs = tuple(build_job(build, packages, request, self._state, self._packages) for build in builds)
         return Lock(plan, packages, aliases, jobs)
 

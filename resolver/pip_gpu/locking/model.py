@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from packaging.version import Version
@@ -37,7 +37,8 @@ class Lock:
 
     plan: Plan
     packages: tuple[LockedPackage, ...] = ()
-    aliases: tuple[str, ...] = ()  # names such as plain `cupy`, which a dependency asks for and a chosen build meets
+    # Names such as plain `cupy`, which a chosen build meets, each with the dependencies that ask for it.
+    aliases: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     jobs: tuple[BuildJob, ...] = ()  # one for each of the plan's builds
     stale: tuple[str, ...] = ()  # the installed packages that were built against another torch, and stay
 

@@ -155,7 +155,10 @@ class Solver:
         no_torch = ["torch<0"] if can_compile_for(question.target) else []
         arguments: list[str | Path] = ["pip", "compile", "-", "-o", output, "--quiet", "--no-header", "--no-sources"]
         arguments += ["--annotation-style=line", "--no-strip-extras", *self._target_options(question.target)]
-        arguments += ["-c", write_lines(folder / "constraints.txt", question.constraints)]
+        arguments += [
+            "-c",
+            write_lines(folder / "constraints.txt", [*question.constraints, *self._sources.exclusions()]),
+        ]
         for_builds = write_lines(folder / "build.txt", [*question.build_constraints, *no_stubs, *no_torch])
         arguments += [*uv_build_constraints(sources, for_builds), *isolation_options(sources)]
         if question.overrides:
@@ -163,6 +166,8 @@ class Solver:
         arguments += [*binary_options(sources, question.only_binary), *uv_prerelease_options(sources)]
         if sources.no_index:
             arguments.append("--no-index")
+        if sources.no_deps:
+            arguments.append("--no-deps")
         folders = [wheel.parent for wheel in self._written(question.stubs)[:1]]
         result = uv_command(sources, *arguments, folders=folders).run("\n".join(map(str, question.requirements)))
         if not result.ok:
@@ -191,6 +196,7 @@ class Solver:
         arguments += ["-r", write_lines(folder / "requirements.txt", requirements)]
         arguments += ["-c", write_lines(folder / "constraints.txt", constraints)]
         arguments += [*binary_options(sources, question.only_binary), *isolation_options(sources)]
+        arguments += ["--no-deps"] if sources.no_deps else []
         command, env = pip_command(sources, self._environment.pip(), *arguments)
         result = Invocation(command, {**env, "PIP_NO_PYTHON_VERSION_WARNING": "1"}).run()
         if not result.ok:

@@ -121,7 +121,7 @@ def _feature(table: Any, where: str) -> Feature:
 
 def _notice(table: Any, where: str) -> Notice:
     row = read_table(table, where, schema.NOTICE, (*schema.PROVENANCE, "name", "text"))
-    return Notice(row["name"], row.get("below", ()), row["text"])
+    return Notice(row["name"], row.get("below", ()), row["text"], row.get("renamed", ""), row.get("placeholder"))
 
 
 def _rule(table: Any, where: str) -> Rule:

@@ -286,3 +286,5 @@ class Notice(NamedTuple):
     name: str
     below: Numbers
     text: str
+    renamed: str = ""  # the name to ask for in its place
+    placeholder: Version | None = None  # where its other releases are real: the one that is not

@@ -72,7 +72,7 @@ TOOLKIT = {
 LAST_DRIVER = {**PROVENANCE, "below": f.pair, "branch": _driver, "generation": f.text}
 FEATURE = {**PROVENANCE, "min_capability": f.pair, "because": f.text}
 
-NOTICE = {**PROVENANCE, "name": _name, "below": f.pair, "text": f.text}
+NOTICE = {**PROVENANCE, "name": _name, "below": f.pair, "text": f.text, "renamed": _name, "placeholder": Version}
 ROW = {
     **PROVENANCE,
     "versions": f.words(Version),

@@ -14,10 +14,12 @@ from pip_gpu.environment.distributions import distributions_in
 from pip_gpu.environment.packages import PreparedPackage, from_trial_install, from_wheel, same_content
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.environment.transaction import transaction
+from pip_gpu.errors import VerificationError
 from pip_gpu.index.listings import Index
 from pip_gpu.inputs.request import Request
 from pip_gpu.outputs.changes import Changes
 from pip_gpu.outputs.installers import Installer
+from pip_gpu.outputs.recording import Recorder
 from pip_gpu.reporter import Reporter
 
 
@@ -54,7 +56,7 @@ class Preparation:
         for line in (package.direct for package in self._others if package.direct):
             built = builder.build_direct(line)
             present = state.distributions.get(built.name)
-            if not present or not same_content(present, built):
+            if not present or state.is_distrusted or not same_content(present, built):
                 yield from_trial_install(built, line)
 
 
@@ -64,6 +66,7 @@ def applied(
     remove: Collection[str],
     installer: Installer,
     builder: Builder,
+    recorder: Recorder,
     reporter: Reporter,
     stack: Collection[str],
     keep_failed: bool = False,
@@ -72,18 +75,28 @@ def applied(
 
     `stack` names the GPU packages among them.
     """
+    environment, names = installer.environment, [package.name for package in incoming]
     if not incoming and not remove:
         yield
+        recorder.after(names)
         return
-    environment, leaving = installer.environment, {*remove, *(package.name for package in incoming)}
     # Not from the installed state, which has one version of each name: a damaged environment may hold two.
-    outgoing = [dist for folder in environment.libraries for dist in distributions_in(folder) if dist.name in leaving]
-    with transaction(environment, outgoing, incoming, reporter, stack, keep_failed) as journal:
-        with reporter.step(f"Installing {len(incoming)} package{'' if len(incoming) == 1 else 's'}"), journal.writing():
-            if remove:
-                installer.uninstall(list(remove))
-            _install(incoming, {dist.name for dist in outgoing}, installer, builder)
-        yield
+    present = (dist for folder in environment.libraries for dist in distributions_in(folder))
+    outgoing = [dist for dist in present if dist.name in (*remove, *names)]
+    recorder.before(outgoing)
+    doing, count = ("Installing", len(incoming)) if incoming else ("Removing", len(remove))
+    try:
+        with transaction(environment, outgoing, incoming, reporter, stack, keep_failed) as journal:
+            with reporter.step(f"{doing} {count} package{'' if count == 1 else 's'}"), journal.writing():
+                if remove:
+                    installer.uninstall(list(remove))
+                _install(incoming, {dist.name for dist in outgoing}, installer, builder)
+            yield
+    except VerificationError:
+        if keep_failed:
+            recorder.after(names)
+        raise
+    recorder.after(names)
 
 
 def _install(incoming: Sequence[PreparedPackage], again: set[str], installer: Installer, builder: Builder) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from pip_gpu.inputs.request import Request
 from pip_gpu.locking.model import Lock, LockedPackage
 from pip_gpu.matrix.libraries import is_library
 from pip_gpu.outputs.helpers import helpers_of
+from pip_gpu.outputs.orphans import ORPHANED, Orphans, orphans_of
 from pip_gpu.selection.model import Plan
 
 
@@ -56,7 +57,7 @@ class Changes(NamedTuple):
     def listed(self, incoming: Iterable[tuple[str, Version | None]], state: InstalledState) -> tuple[Change, ...]:
         """The removals, and then what becomes of each name that comes in."""
         had = {name: str(dist.version) for name, dist in state.distributions.items()}
-        listed = [Change("remove", name, None, had[name], reason) for name, reason in self.remove.items()]
+        listed = [Change("remove", name, None, had[name], reason or None) for name, reason in self.remove.items()]
         for name, version in sorted(incoming, key=lambda pair: pair[0]):
             new = str(version) if version else None
             action = "repair" if had.get(name) == new else "replace"
@@ -64,8 +65,13 @@ class Changes(NamedTuple):
         return tuple(listed)
 
 
-def changes_for(lock: Lock, state: InstalledState, own_folders: Collection[Path]) -> Changes:
-    """Only what is installed in the environment's `own_folders` can be removed."""
+def changes_for(
+    lock: Lock, state: InstalledState, own_folders: Collection[Path], wanted: Collection[str] | None
+) -> Changes:
+    """Only what is in the environment's `own_folders` can be removed.
+
+    The `wanted` library wheels stay even if nothing uses them any more. With None, all do.
+    """
     names, installed = {package.name for package in lock.packages}, state.distributions
     unwanted = {name: f"it shares files with {other}" for name, other in state.overlapping(names).items()}
     unwanted.update(_idle_helpers(lock.plan, state))
@@ -78,7 +84,11 @@ def changes_for(lock: Lock, state: InstalledState, own_folders: Collection[Path]
         if name not in remove
     ]
     install = [package for package in lock.packages if not package.is_installed]
-    warnings += _broken_needs(install, remove, names, state)
+    outgoing = {*remove, *(package.name for package in install)}
+    orphans = Orphans([], []) if wanted is None else orphans_of(outgoing, names, wanted, state, own_folders)
+    remove |= dict.fromkeys(orphans.unused, ORPHANED)
+    new = {package.name: package.version for package in install if package.version}
+    warnings += [*orphans.notes, *broken_needs(new, remove, names, state)]
     return Changes(install, list(_missing_helpers(lock.plan, state)), remove, warnings)
 
 
@@ -124,10 +134,10 @@ def _needed_by_others(locked: set[str], state: InstalledState) -> set[str]:
     return state.closure(map(Requirement, staying))[0]
 
 
-def _broken_needs(
-    install: Sequence[LockedPackage], remove: Collection[str], locked: set[str], state: InstalledState
+def broken_needs(
+    new: Mapping[str, Version], remove: Collection[str], locked: Collection[str], state: InstalledState
 ) -> Iterator[str]:
-    new = {package.name: package.version for package in install if package.version}
+    """What the packages outside a lock will lack, once some are removed and others are in `new` versions."""
     if not new and not remove:
         return
     unaffected = {*locked, *remove}

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 
 from pip_gpu.building.source import config_options
 from pip_gpu.index.http import local_path
@@ -58,6 +60,9 @@ def _is_pinned(name: str, plan: Plan, matrix: Matrix) -> bool:
 def _as_written(line: RequirementLine, lock: Lock, context: ExportContext) -> str:
     if preferred := context.request.preferred.get(line.name):
         return f"{line}=={lock.versions.get(line.name, preferred)}"
+    pages = (value.partition("?")[0] for option, value in context.source_options if option == "--find-links")
+    if not line.url and line.name in lock.versions and any(page.endswith(f"/{line.name}/") for page in pages):
+        return str(replace(line, specifier=SpecifierSet(f"=={lock.versions[line.name]}")))  # or a namesake could win
     return _as_typed(line)
 
 

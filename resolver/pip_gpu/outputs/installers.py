@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pip_gpu.building.source import Builder, config_options
+from pip_gpu.environment.interpreter import Environment
 from pip_gpu.environment.packages import PreparedPackage
 from pip_gpu.environment.venvs import Access
 from pip_gpu.errors import UsageError
@@ -23,7 +24,6 @@ from pip_gpu.index.tools import (
     write_lines,
 )
 from pip_gpu.inputs.lines import RequirementLine
-from pip_gpu.machines.model import Python
 from pip_gpu.reporter import Reporter
 
 
@@ -80,7 +80,8 @@ class Uv(Installer):
 
     def _uv_pip(self, sources: Sources, *arguments: str | Path, folders: Sequence[Path] = ()) -> Invocation:
         force = ["--break-system-packages"] if sources.break_system_packages else []
-        return uv_command(sources, "pip", *arguments, *force, folders=folders)
+        place = ["--target", str(self.environment.root)] if self.environment.scheme == "target" else []
+        return uv_command(sources, "pip", *arguments, *force, *place, folders=folders)
 
 
 class Pip(Installer):
@@ -100,7 +101,7 @@ class Pip(Installer):
         self._run(self._pip_install(sources, "-r", write_lines(self._scratch / "wheels.txt", pins), folders=folders))
 
     def _pip_install(self, sources: Sources, *arguments: str | Path, folders: Sequence[Path] = ()) -> Invocation:
-        options = ("install", "--no-deps", "--force-reinstall")
+        options = ("install", "--no-deps", "--force-reinstall", *(["--user"] if self.environment.scheme else []))
         return pip_command(sources, self.environment.pip(), *options, *arguments, folders=folders)
 
 
@@ -113,10 +114,15 @@ def _pin(package: PreparedPackage) -> str:
     return f"{package.name}{'===' if spelled == str(package.version) else '=='}{package.version}"
 
 
-def installer_for(name: str, python: Python) -> type[Installer]:
-    """The installer that --installer means for an interpreter."""
+def installer_for(name: str, environment: Environment) -> type[Installer]:
+    """The installer that --installer means. Only pip knows --user, and only uv can uninstall from a --target."""
+    python = environment.python
+    if environment.scheme == "user":
+        return Pip
+    if environment.scheme == "target":
+        name = "uv"
     if python.version >= UV_OLDEST_PYTHON:
         return Pip if name == "pip" else Uv
     if name == "uv":
-        raise UsageError(f"uv cannot install into Python {python}.", "Use --installer pip, or leave the option out.")
+        raise UsageError(f"uv cannot install into Python {python}.", "Leave out --installer and --target.")
     return Pip

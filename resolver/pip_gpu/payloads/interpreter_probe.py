@@ -3,12 +3,13 @@
 import json
 import os
 import platform
+import site
 import sys
 import sysconfig
 
 MYPY = False
 if MYPY:
-    from typing import Any, Dict
+    from typing import Any, Dict, List
 
 CS_GNU_LIBC_VERSION = 2  # Python 2.7 does not know the name
 
@@ -34,6 +35,16 @@ def abi_flags():
     return "t" if sysconfig.get_config_var("Py_GIL_DISABLED") else ""
 
 
+def user_folders():
+    # type: () -> List[str]
+    """Those of `pip install --user`: for packages, for scripts, and the base. None in a virtual environment."""
+    if not getattr(site, "ENABLE_USER_SITE", False):
+        return []
+    library, base = site.getusersitepackages(), site.getuserbase()
+    scripts = os.path.join(os.path.dirname(library), "Scripts") if os.name == "nt" else os.path.join(base, "bin")
+    return [library, scripts, base]
+
+
 def describe():
     # type: () -> Dict[str, Any]
     """What decides which wheels it can use, and where they go."""
@@ -57,6 +68,7 @@ def describe():
         "headers": paths["include"],
         "managed": os.path.exists(os.path.join(paths["stdlib"], "EXTERNALLY-MANAGED")),
         "bundled_wheels": [folder for folder in bundled if folder and os.path.isdir(folder)],
+        "user_folders": user_folders(),
         "site": [entry for entry in sys.path if os.path.basename(entry) in ("site-packages", "dist-packages")],
     }
 

@@ -14,6 +14,7 @@ from pip_gpu.compat.incompatibility import (
     Excluded,
     MissingDependency,
     NoCode,
+    Unavailable,
     UnfitDependency,
     WrongPython,
     root_fault,
@@ -139,10 +140,14 @@ def _limit_of(name: str, selection: Selection, wanted: list[str]) -> str:
     if not asked:
         return _no_such_release(name, selection)
 
-    def distance(pair: tuple[Build, Evidence]) -> tuple[int, bool, bool]:
+    def distance(pair: tuple[Build, Evidence]) -> tuple[int, bool, bool, bool]:
+        """A build that the sources have, and that lacks something there, comes before any that they do not have."""
         build, evidence = pair
         place = wanted.index(build.label) if build.label in wanted else len(wanted)
-        return place, not build.vendor, isinstance(evidence, WrongPython)
+        lacks_a_part = isinstance(evidence, MissingDependency) or (
+            isinstance(evidence, Unavailable) and evidence.is_a_part
+        )
+        return place, not lacks_a_part, not build.vendor, isinstance(evidence, WrongPython)
 
     closest = min(asked, key=distance)
     # A build that could run, were it not for its dependencies, is worth hearing of too.

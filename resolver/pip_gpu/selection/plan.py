@@ -140,6 +140,7 @@ def _one_for_each_reason(rejections: Sequence[Rejection], is_pinned: bool) -> li
 
 def _warnings(selection: Selection) -> Iterator[str]:
     goal, target, choices = selection.goal, selection.given.target, selection.choices or []
+    yield from selection.given.request.notes
     yield from sorted({text for host in target.hosts for text in host_warnings(host, goal.profile.matrix)})
     if goal.cpu:
         yield "These builds are for the CPU; nothing here will use a GPU."

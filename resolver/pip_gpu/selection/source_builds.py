@@ -82,11 +82,15 @@ def _code(compiler: Compiler, torch: Choice | None, selection: Selection) -> Cod
     return code_for(gpus or [min(targets).capability], targets, compiler.cuda)
 
 
-def _variables(choice: Choice, code: Code, selection: Selection) -> dict[str, str]:
+def variables_for(code: Code) -> dict[str, str]:
     """Build scripts look for a GPU, and leave out their kernels without one, unless FORCE_CUDA is set."""
-    variables, architectures = {}, cmake_architectures(code)
-    if code:
-        variables = {"TORCH_CUDA_ARCH_LIST": torch_arch_list(code), "CUDAARCHS": architectures, "FORCE_CUDA": "1"}
+    if not code:
+        return {}
+    return {"TORCH_CUDA_ARCH_LIST": torch_arch_list(code), "CUDAARCHS": cmake_architectures(code), "FORCE_CUDA": "1"}
+
+
+def _variables(choice: Choice, code: Code, selection: Selection) -> dict[str, str]:
+    variables, architectures = variables_for(code), cmake_architectures(code)
     if gfx := sorted({gpu.gfx for gpu in selection.given.target.gpus if gpu.gfx and not selection.goal.cpu}):
         variables = {"PYTORCH_ROCM_ARCH": ";".join(gfx), "FORCE_CUDA": "1"}
     generations = ";".join(dict.fromkeys(f"{arch.capability[0]}0" for arch in code.sass))

@@ -1,0 +1,171 @@
+"""`download`: a wheelhouse for any target."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pip_gpu.building.fetching import download_size, fetch, open_downloads
+from pip_gpu.building.source import Builder
+from pip_gpu.building.workshop import Workshop
+from pip_gpu.commands.exporting import Exporter, Pins
+from pip_gpu.commands.plan import groups_of
+from pip_gpu.cuda import dotted
+from pip_gpu.errors import InstallerError, NoFitError, UsageError
+from pip_gpu.index.downloads import FolderDownloads
+from pip_gpu.index.listings import File, usable
+from pip_gpu.index.working import WorkingSources
+from pip_gpu.inputs.lines import parse_line
+from pip_gpu.inputs.options import Options
+from pip_gpu.inputs.requirements_files import WrittenRequest
+from pip_gpu.locking.model import Lock, LockedPackage
+from pip_gpu.locking.solvers import uses_uv
+from pip_gpu.machines.model import Target
+from pip_gpu.machines.tags import tag_ranks
+from pip_gpu.machines.target import single_target
+from pip_gpu.outputs.header import build_notes
+from pip_gpu.outputs.requirements import RequirementsFile
+from pip_gpu.outputs.wheelhouse import Wheelhouse
+from pip_gpu.reporter import Reporter
+from pip_gpu.scratch import scratch_folder
+from pip_gpu.selection.groups import with_groups
+from pip_gpu.selection.model import Plan
+from pip_gpu.selection.plan import toolkit_advice
+
+
+class Download(NamedTuple):
+    """What is in the folder now."""
+
+    plan: Plan
+    wheelhouse: Wheelhouse
+    files: list[File]
+    download_size: int  # of those that it did not have
+    notes: list[str]
+
+    def to_json(self) -> dict[str, Any]:
+        """What `download --json` prints."""
+        return {
+            **self.plan.to_json(),
+            "ok": True,
+            "folder": str(self.wheelhouse.folder),
+            "file": str(self.wheelhouse.lock),
+            "files": [{"name": file.filename, "sha256": file.sha256} for file in self.files],
+            "download_size": self.download_size,
+            "notes": self.notes,
+        }
+
+
+def download(words: Sequence[str], options: Options, reporter: Reporter) -> Download:
+    """The lock is written last, so a folder that has one is whole. Its versions are kept unless -U."""
+    if not options.dest:
+        raise UsageError("`download` needs a folder.", "Name it with -d DIR.")
+    wheelhouse = Wheelhouse(Path(options.dest))
+    exporter = Exporter.open(words, replace(options, output="", lock=False), reporter)
+    machines = exporter.machines()
+    pins = {} if options.upgrade else RequirementsFile(str(wheelhouse.lock), "requirements", True).existing_pins()
+    try:
+        target = single_target(machines)
+        if not uses_uv(target):
+            raise UsageError(f"A wheelhouse needs Python 3.6 or later, not {target.python}.")
+        with scratch_folder() as scratch:
+            return _Filling(exporter, wheelhouse, target, scratch).run(pins)
+    except NoFitError as error:
+        raise with_groups(error, groups_of(machines, exporter.written, options, exporter.matrix)) from None
+
+
+@dataclass
+class _Filling:
+    """Puts one lock's files into the folder. A source package is built here where the result suits the target."""
+
+    exporter: Exporter
+    wheelhouse: Wheelhouse
+    target: Target
+    scratch: Path
+    fetched: int = 0
+    tools: list[LockedPackage] = field(default_factory=list)  # to build what stays a source archive
+    notes: list[str] = field(default_factory=list)
+
+    def run(self, pins: Pins) -> Download:
+        exporter, context = self.exporter, self.exporter.context("download", self.target)
+        is_here = exporter.environment.serves(self.target)
+        with exporter.locking(self.target, pins, self.scratch, will_build=is_here) as (lock, workshop):
+            exporter.reporter.plan(lock.plan)
+            self.notes += workshop.warnings(lock.jobs) if is_here else build_notes(lock.plan)
+            self.wheelhouse.folder.mkdir(parents=True, exist_ok=True)
+            prebuilt = [one for one in lock.packages if one.files and one.files[0].tags]
+            packages = self._fetched(prebuilt)
+            packages += [self._from_source(one, lock, workshop) for one in lock.packages if one not in prebuilt]
+        packages += self.wheelhouse.add_our_own(lock, self.scratch, context)
+        self.notes += filter(None, (toolkit_advice(choice, self.target) for choice in lock.plan.choices))
+        self.wheelhouse.write_lock(lock, packages, context, self.notes)
+        files = list({one.files[0].filename: one.files[0] for one in (*packages, *self.tools)}.values())
+        return Download(lock.plan, self.wheelhouse, files, self.fetched, self.notes)
+
+    def _fetched(self, packages: Sequence[LockedPackage]) -> list[LockedPackage]:
+        exporter, request = self.exporter, self.exporter.request(self.target)
+        downloads = FolderDownloads(
+            exporter.index.http, self.wheelhouse.folder, open_downloads(exporter.index, self.scratch)
+        )
+        with exporter.reporter.step("Finding the files"):
+            files = downloads.sized([package.files[0] for package in packages])
+        hashes = {file.project: request.hashes_for(file.project, file.version) for file in files}
+        self.fetched += download_size(files, downloads)
+        fetch(files, hashes, downloads, exporter.reporter)
+        return [
+            self.wheelhouse.entry(file.filename, downloads.digests[file.filename], package.extras)
+            for file, package in zip(files, packages)
+        ]
+
+    def _from_source(self, package: LockedPackage, lock: Lock, workshop: Workshop) -> LockedPackage:
+        job = next((job for job in lock.jobs if job.build.name == package.name), None)
+        is_here = self.exporter.environment.serves(self.target)
+        if job and is_here:
+            as_a_wheel = job._replace(build=job.build._replace(line=replace(job.build.line, editable=False)))
+            return self._added(workshop.wheel(as_a_wheel), package)
+        source = (
+            workshop.packages.at(package.direct.url) if package.direct else workshop.packages.release(package.files[0])
+        )
+        if not source:
+            raise UsageError(f"{package.name} is in a repository that is not git's.", "Build its wheel, and give that.")
+        source.tree.make_ready(self.exporter.request(self.target).hashes_for(package.name, package.version))
+        if wheel := None if job else self._built(source.tree.project, package, lock.plan):
+            return self._added(wheel, package)
+        if not package.files:
+            raise UsageError(
+                f"{package.name or package.direct} has to be compiled, and this Python cannot do that for the target "
+                f"({self.target.software()}).",
+                "Run this on such a machine, or name such a Python with --python.",
+            )
+        requires = job.build.tools if job else source.scripts.requires
+        for_the_build = replace(self.exporter, written=WrittenRequest(tuple(map(parse_line, requires))))
+        self.tools += self._fetched([one for one in for_the_build.lock(self.target, {}).packages if one.files])
+        self.notes.append(
+            f"{package.name} comes as source, with its build tools. The machine that installs it compiles it."
+        )
+        return self._fetched([package])[0]
+
+    def _built(self, project: Path, package: LockedPackage, plan: Plan) -> Path | None:
+        """None unless it gives a wheel for the target, as one with no compiled code does on any machine."""
+        exporter = self.exporter
+        sources = WorkingSources(exporter.index, self.scratch).now()
+        builder = Builder(exporter.environment.executable, sources, plan.build_constraints, self.scratch)
+        lines = [line for line in exporter.request(self.target).lines if line.name == package.name]
+        try:
+            with exporter.reporter.step(f"Building {package.name}"):
+                wheel = builder.build_archive(project, lines)
+        except InstallerError:
+            if exporter.environment.serves(self.target):
+                raise
+            return None
+        file = File.named(wheel.name, "")
+        return wheel if file and usable([file], tag_ranks(self.target)) else None
+
+    def _added(self, wheel: Path, package: LockedPackage) -> LockedPackage:
+        here, there = self.exporter.environment.glibc, self.target.glibc
+        if "-linux_" in wheel.name and there and here > there:
+            self.notes.append(
+                f"{wheel.name} was compiled with glibc {dotted(here)}, and may not load with an older one."
+            )
+        return self.wheelhouse.add(wheel, package.extras)

@@ -1,0 +1,133 @@
+"""The machines that a project is pinned for, and the fewest sets of builds that serve them."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from packaging.specifiers import SpecifierSet
+
+from pip_gpu.commands.exporting import Exporter, Pins
+from pip_gpu.commands.machines import describe_machines, find_environment, probe_this_machine, ready_to_plan
+from pip_gpu.commands.plan import groups_of
+from pip_gpu.cuda import dotted
+from pip_gpu.environment.interpreter import interpreter_in
+from pip_gpu.errors import NoFitError
+from pip_gpu.files import read_if_present
+from pip_gpu.inputs.lines import RequirementLine
+from pip_gpu.inputs.options import Options, load_options
+from pip_gpu.inputs.projects.pyproject import Pyproject
+from pip_gpu.locking.model import Lock
+from pip_gpu.machines.model import Description, Host, Target
+from pip_gpu.machines.target import single_target, with_defaults
+from pip_gpu.matrix.load import load_matrix
+from pip_gpu.outputs.export import without_secrets
+from pip_gpu.outputs.pins.record import Record
+from pip_gpu.outputs.pins.sets import allows_python
+from pip_gpu.selection.groups import with_groups
+
+# The options that are noted in the project: those that go with its machines, and those that hold for any.
+_OF_THE_MACHINES = ("gpu", "machine", "driver", "platform", "python_version", "glibc", "backend", "toolkit")
+_DETECTED = ("gpu", "driver", "platform")
+_OF_THE_PROJECT = ("tool", "group", "extra", "need", "accept", "extension_index", "allow_cpu", "retarget")
+
+
+def with_recorded(options: Options, record: Record, folder: Path) -> Options:
+    """The options of the last `pin`, under those of this one. Machines that are named now replace its machines."""
+    keys = (*_OF_THE_PROJECT, *(() if options.gpu or options.machine else _OF_THE_MACHINES))
+    recorded = {key: record.options[key] for key in keys if key in record.options and not getattr(options, key)}
+    checked = load_options(recorded)
+    values = {key: getattr(checked, key) for key in recorded}
+    if "machine" in values:
+        values["machine"] = tuple(str(folder / path) for path in checked.machine)
+    return replace(options, **values)
+
+
+def with_detected(options: Options, record: Record) -> Options:
+    """For a check where there is no GPU, as in CI: the machine that `pin` ran on stands in for this one."""
+    if options.gpu or options.machine or "detected_gpu" not in record.options:
+        return options
+    if probe_this_machine(options, load_matrix(options.matrix), find_environment(options)).gpus:
+        return options
+    then = load_options({key: record.options.get(f"detected_{key}") for key in _DETECTED})
+    return replace(options, **{key: getattr(options, key) or getattr(then, key) for key in _DETECTED})
+
+
+def to_record(options: Options, folder: Path, target: Target) -> dict[str, Any]:
+    """Paths are noted from the project's folder, so that they hold in any checkout."""
+    machines = (Path(os.path.relpath(path, folder)).as_posix() for path in options.machine if path != "-")
+    portable = replace(
+        options, machine=tuple(machines), extension_index=tuple(map(without_secrets, options.extension_index))
+    )
+    values = {key: getattr(portable, key) for key in (*_OF_THE_MACHINES, *_OF_THE_PROJECT)}
+    if not options.gpu and not options.machine:
+        detected = (tuple(map(dotted, target.capabilities)), target.driver, target.platform)
+        values |= {f"detected_{key}": value for key, value in zip(_DETECTED, detected)}
+    return {key: list(value) if isinstance(value, tuple) else value for key, value in values.items() if value}
+
+
+def with_projects_python(options: Options, project: Pyproject, here: Sequence[int]) -> Options:
+    """Unless one is named: that of its environment, or of its .python-version, or the nearest one that it allows."""
+    folder = project.table.folder
+    if options.python or options.venv or options.python_version:
+        return options
+    if interpreter_in(folder / ".venv"):
+        return replace(options, venv=str(folder / ".venv"))
+    if named := re.search(r"(?m)^(?:cpython[-@])?(3\.[0-9]+)", read_if_present(folder / ".python-version")):
+        return replace(options, python_version=named[1])
+    allowed = [minor for minor in range(6, 30) if allows_python(SpecifierSet(project.python), minor)]
+    nearest = min(allowed, key=lambda minor: abs(minor - here[1]), default=here[1])
+    return options if nearest == here[1] else replace(options, python_version=f"3.{nearest}")
+
+
+class Sets:
+    """Locks a project for its machines."""
+
+    def __init__(self, exporter: Exporter, versions_for: Callable[[Target], Pins]) -> None:
+        """`versions_for` gives the versions to keep, if they fit."""
+        self._exporter, self._versions_for = exporter, versions_for
+
+    def locks(self) -> list[Lock]:
+        """One if it serves all. A described machine with no GPU gets its own, as --allow-cpu does among several."""
+        exporter = self._exporter
+        options, environment = exporter.options, exporter.environment
+        described = describe_machines(options, exporter.matrix, environment, exporter.reporter)
+        bare = [one for one in described if one.host.label and not (one.host.gpus or one.host.driver or one.host.cuda)]
+        elsewhere = bool(options.gpu or options.machine)
+        machines = ready_to_plan([one for one in described if one not in bare], exporter.matrix, environment, elsewhere)
+        locks = self._for_gpus(machines) if machines else []
+        platforms = [lock.plan.target.platform for lock in locks]
+        if not bare and options.allow_cpu and len(set(platforms)) < len(platforms):
+            bare = [replace(machines[0], host=Host())]
+        by_platform = {one.platform: one for one in (with_defaults(one, environment.describe(), True) for one in bare)}
+        on_cpu = replace(exporter, options=replace(options, backend="cpu", allow_cpu=True))
+        return [*(self._lock([replace(one, host=Host())], on_cpu) for one in by_platform.values()), *locks]
+
+    def _lock(self, machines: Sequence[Description], exporter: Exporter) -> Lock:
+        target = single_target(machines)
+        return exporter.lock(target, self._versions_for(target))
+
+    def _for_gpus(self, machines: Sequence[Description]) -> list[Lock]:
+        exporter = self._exporter
+        try:
+            return [self._lock(machines, exporter)]
+        except NoFitError as error:
+            brought_in = tuple(self._frameworks(machines)) if len(machines) > 1 else ()
+            written = replace(exporter.written, lines=(*exporter.written.lines, *brought_in))
+            groups = groups_of(machines, written, exporter.options, exporter.matrix)
+            if not groups or not all(group.builds for group in groups):
+                raise with_groups(error, groups) from None
+        return [self._lock(group.machines, exporter) for group in groups]
+
+    def _frameworks(self, machines: Sequence[Description]) -> Iterator[RequirementLine]:
+        """Grouping goes by the matrix, which cannot see those that only a dependency asks for."""
+        for machine in (machines[0], machines[-1]):
+            with suppress(NoFitError):
+                choices = self._lock([machine], self._exporter).plan.choices
+                yield from (RequirementLine(choice.build.framework) for choice in choices if not choice.build.row.url)
+                return

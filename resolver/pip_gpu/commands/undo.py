@@ -1,0 +1,58 @@
+"""`undo`."""
+
+from __future__ import annotations
+
+from packaging.version import Version
+
+from pip_gpu.building.fetching import download_size, fetch, open_downloads
+from pip_gpu.commands.sources import open_torch_index
+from pip_gpu.commands.workplace import Outcome, workplace
+from pip_gpu.environment.history import History, LastChange
+from pip_gpu.environment.packages import from_wheel
+from pip_gpu.errors import UsageError
+from pip_gpu.index.extension_sources import ExtensionSources
+from pip_gpu.index.listings import Index
+from pip_gpu.inputs.options import Options
+from pip_gpu.locking.catalogue import Catalogue
+from pip_gpu.outputs.restoring import Restorer, fingerprint_of
+from pip_gpu.reporter import Reporter
+
+
+def undo(options: Options, reporter: Reporter) -> Outcome:
+    """Go back to the packages from before pip-gpu's last change. That is a change too, so a second undo redoes it."""
+    with workplace(options, reporter) as place:
+        environment = place.access.environment
+        history = History(environment)
+        last = _last_change(history)
+        returning = {one.name: Version(one.version) for one in last.before}
+        remove = {one.name: "" for one in last.after if one.name not in returning}
+
+        index = Index(place.sources)
+        torch_index = open_torch_index(options, place.state.matrix, index, environment.executable, reporter)
+        catalogue = Catalogue(index, torch_index, ExtensionSources((), False, index, reporter), place.state.target)
+        restorer, downloads = Restorer(history.folder, last.folders, catalogue), open_downloads(index, place.scratch)
+        with reporter.step("Finding the files"):
+            files = downloads.sized(list(map(restorer.file_for, last.before)))
+        size, warnings = download_size(files, downloads), []
+        if not options.dry_run:
+            paths = fetch(files, {}, downloads, reporter)
+            wheels = [path if file.tags else place.builder.build_archive(path, ()) for file, path in zip(files, paths)]
+            others = [str(one) for one, wheel in zip(last.before, wheels) if fingerprint_of(wheel) != one.fingerprint]
+            warnings = (
+                [f"{', '.join(others)}: the same version, but not the very same build as before."] if others else []
+            )
+            place.apply(list(map(from_wheel, wheels)), remove, last.requested)
+        return place.outcome(returning, remove, warnings)._replace(download_size=size)
+
+
+def _last_change(history: History) -> LastChange:
+    last = history.read()
+    if not last:
+        raise UsageError("There is nothing to undo: pip-gpu has recorded no change to this environment.")
+    if changed := last.changed_since(history.installed()):
+        listed = "".join(f"\n  {line}" for line in changed)
+        hint = "Nothing was changed. Install the versions that you want with `pip-gpu install`."
+        raise UsageError(
+            f"The last change cannot be undone, since other tools have been at work:{listed}", hint, changed=changed
+        )
+    return last

@@ -1,0 +1,91 @@
+"""What `uninstall` and `undo` share: they choose no builds, and so need no GPU."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from packaging.version import Version
+
+from pip_gpu.building.source import Builder
+from pip_gpu.commands.machines import find_environment
+from pip_gpu.commands.refusals import check_changeable
+from pip_gpu.commands.sources import configured_sources
+from pip_gpu.environment.packages import PreparedPackage
+from pip_gpu.environment.state import InstalledState, read_installed_state
+from pip_gpu.environment.venvs import Access, exclusive_access, require_whole
+from pip_gpu.index.sources import Sources
+from pip_gpu.inputs.options import Options
+from pip_gpu.machines.model import Host, Target
+from pip_gpu.matrix.load import load_matrix
+from pip_gpu.outputs.apply import applied
+from pip_gpu.outputs.changes import Change, Changes, broken_needs
+from pip_gpu.outputs.installers import installer_for
+from pip_gpu.outputs.recording import Recorder
+from pip_gpu.reporter import Reporter
+from pip_gpu.scratch import scratch_folder
+
+
+class Outcome(NamedTuple):
+    """What such a change did, or in a dry run would do."""
+
+    python: Path
+    changes: tuple[Change, ...]
+    warnings: list[str]
+    dry_run: bool
+    download_size: int = 0
+
+    def to_json(self) -> dict[str, Any]:
+        """What the command prints with --json."""
+        changes = [change._asdict() for change in self.changes]
+        return {"schema": 1, "ok": True, **self._asdict(), "python": str(self.python), "changes": changes}
+
+
+@dataclass(frozen=True)
+class Workplace:
+    """An environment that is ours to change for now."""
+
+    access: Access
+    state: InstalledState
+    sources: Sources
+    options: Options
+    scratch: Path
+    reporter: Reporter
+
+    @property
+    def builder(self) -> Builder:
+        """For source archives."""
+        return Builder(self.access.environment.executable, self.sources, (), self.scratch)
+
+    def apply(self, incoming: Sequence[PreparedPackage], remove: Mapping[str, str], asked: Sequence[str] = ()) -> None:
+        """All or nothing. `asked` are the library wheels that count as the user's own."""
+        environment, reporter = self.access.environment, self.reporter
+        installer = installer_for(self.options.installer, environment)(
+            self.access, self.sources, self.scratch, reporter
+        )
+        recorder = Recorder(environment, self.sources, self.scratch, reporter, asked)
+        stack = filter(self.state.is_gpu_package, (*remove, *(package.name for package in incoming)))
+        with applied(incoming, remove, installer, self.builder, recorder, reporter, set(stack)):
+            pass
+
+    def outcome(self, incoming: Mapping[str, Version], remove: dict[str, str], warnings: Sequence[str]) -> Outcome:
+        """With a warning for each package that is left without something that it needs."""
+        changes = Changes([], [], remove, []).listed(incoming.items(), self.state)
+        warnings = [*warnings, *broken_needs(incoming, remove, incoming, self.state)]
+        return Outcome(self.access.environment.executable, changes, warnings, self.options.dry_run)
+
+
+@contextmanager
+def workplace(options: Options, reporter: Reporter) -> Iterator[Workplace]:
+    """The environment that the options mean, which must exist."""
+    environment = find_environment(options)
+    require_whole(environment, options.venv, reporter)
+    with exclusive_access(environment, options.venv, reporter) as access, scratch_folder() as scratch:
+        sources = configured_sources(options, environment)
+        check_changeable(environment, sources, options)
+        target = Target((Host(),), environment.platform, environment.python, environment.glibc or None)
+        state = read_installed_state(environment, target, load_matrix(options.matrix))
+        yield Workplace(access, state, sources, options, scratch, reporter)

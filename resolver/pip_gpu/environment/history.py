@@ -1,0 +1,115 @@
+"""The record of pip-gpu's last change to an environment, from which `undo` goes back.
+
+It is apart from the journal, which exists only while a change is under way. It names the earlier packages, and keeps
+only the small ones that no source may have any more.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import shutil
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from pip_gpu.environment.distributions import Distribution, distributions_in
+from pip_gpu.environment.interpreter import Environment
+from pip_gpu.errors import UsageError
+from pip_gpu.files import write_atomically
+
+FORMAT = 1
+_FOLDER, _FILE = "undo", "record.json"
+
+
+class Snapshot(NamedTuple):
+    """One package, as it was."""
+
+    name: str
+    version: str
+    fingerprint: str
+    origin: str | None  # the URL or folder that it came from, if not from an index
+    build_key: str  # of its wheel among those that pip-gpu has compiled
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}"
+
+    @classmethod
+    def of(cls, dist: Distribution) -> Snapshot:
+        """For a package that is installed now."""
+        key = dist.build_record.key if dist.build_record else ""
+        return cls(dist.name, str(dist.version), fingerprint(dist.record), dist.origin, key)
+
+
+def fingerprint(record: Mapping[str, str]) -> str:
+    """Of a package's content. It is the same for a wheel's RECORD and for an installed one, whoever installed it."""
+
+    def is_content(name: str) -> bool:
+        top, _, rest = name.partition("/")
+        is_elsewhere = top in ("..", "bin", "Scripts") or (top.endswith(".data") and "lib/" not in rest[:8])
+        return not (is_elsewhere or top.endswith(".dist-info") or name.endswith(".pyc"))
+
+    digests = sorted(digest for name, digest in record.items() if is_content(name))
+    return hashlib.sha256(" ".join(digests).encode()).hexdigest()[:32]
+
+
+class LastChange(NamedTuple):
+    """The packages that a change concerned."""
+
+    before: list[Snapshot]
+    after: list[Snapshot]
+    folders: list[str]  # of wheels, that this and earlier changes had as sources
+    requested: list[str]  # the library wheels among `before` that the user had asked for
+
+    def changed_since(self, installed: Mapping[str, Distribution]) -> list[str]:
+        """A line for each of them that is no longer as the change left it."""
+        left = {one.name: one for one in self.after}
+        lines = []
+        for name in sorted({one.name for one in (*self.before, *self.after)}):
+            then, now = left.get(name), Snapshot.of(installed[name]) if name in installed else None
+            if then and not now:
+                lines.append(f"{then} has been removed")
+            elif now and not then:
+                lines.append(f"{now} has been installed")
+            elif then and now and (then.version, then.fingerprint) != (now.version, now.fingerprint):
+                lines.append(f"{then} has been replaced by {'another build' if then.version == now.version else now}")
+        return lines
+
+
+class History:
+    """The record in one environment."""
+
+    def __init__(self, environment: Environment) -> None:
+        self._environment = environment
+        self.folder = environment.records / _FOLDER  # which also has the wheels that were kept
+
+    def read(self) -> LastChange | None:
+        """None if pip-gpu has recorded no change here."""
+        path = self.folder / _FILE
+        try:
+            stored = json.loads(path.read_bytes())
+            if stored["format"] != FORMAT:
+                raise UsageError(f"{path} has format {stored['format']!r}, and this pip-gpu reads format {FORMAT}.")
+            before, after = (
+                [Snapshot(*map(one.__getitem__, Snapshot._fields)) for one in stored[key]]
+                for key in ("before", "after")
+            )
+            return LastChange(before, after, list(stored["folders"]), list(stored["requested"]))
+        except FileNotFoundError:
+            return None
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise UsageError(f"{path} is damaged ({error}), so the last change cannot be undone.") from None
+
+    def installed(self) -> dict[str, Distribution]:
+        """The packages that a change can concern: those in the environment's own folders."""
+        return {dist.name: dist for folder in self._environment.libraries for dist in distributions_in(folder)}
+
+    def write(self, change: LastChange, incoming: Collection[str], wheels: Iterable[Path]) -> None:
+        """Replace the record, once a change is kept. What the `incoming` names are now is added to it."""
+        after: Sequence[Snapshot] = [Snapshot.of(dist) for name, dist in self.installed().items() if name in incoming]
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self.folder.mkdir(parents=True)
+        for wheel in wheels:
+            shutil.move(wheel, self.folder)
+        snapshots = {"before": [one._asdict() for one in change.before], "after": [one._asdict() for one in after]}
+        write_atomically(self.folder / _FILE, json.dumps({"format": FORMAT, **change._asdict(), **snapshots}, indent=2))

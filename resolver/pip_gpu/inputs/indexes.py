@@ -1,0 +1,84 @@
+"""The package indexes that a project, or uv's configuration, names."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+from urllib.parse import quote
+
+from pip_gpu.credentials import with_quoted_login
+
+_PAGE_OF_A_BACKEND = re.compile(r"(.+)/(cpu|cu[0-9]{2,3}|rocm[0-9.]+|xpu)/?")
+
+
+class Indexes(NamedTuple):
+    """Where packages are to come from."""
+
+    main: str = ""
+    further: tuple[str, ...] = ()
+    find_links: tuple[str, ...] = ()
+    routes: tuple[tuple[str, str], ...] = ()  # a project, and the one index that it may come from
+    torch_root: str = ""  # of PyTorch's index, or of a copy
+    first_wins: bool = False  # as in uv: a project comes from the first index that has it
+
+    def over(self, weaker: Indexes) -> Indexes:
+        """These, with others that come after them."""
+        return Indexes(
+            self.main or weaker.main,
+            tuple(dict.fromkeys([*self.further, *weaker.further])),
+            tuple(dict.fromkeys([*self.find_links, *weaker.find_links])),
+            (*self.routes, *weaker.routes),
+            self.torch_root or weaker.torch_root,
+            self.first_wins or weaker.first_wins,
+        )
+
+    def with_index(self, url: str, is_main: bool = False, is_explicit: bool = False) -> Indexes:
+        """With one more. PyTorch's never joins the others, since it has old copies of unrelated packages."""
+        if page := _PAGE_OF_A_BACKEND.fullmatch(url):
+            return self.over(Indexes(torch_root=page[1]))
+        if is_explicit:
+            return self
+        return self.over(Indexes(main=url) if is_main and not self.main else Indexes(further=(url,)))
+
+    def with_route(self, project: str, url: str, is_conditional: bool = False) -> Indexes:
+        """With a project that has an index of its own. Where that holds only for some targets, the others count too."""
+        if backend_of(url):
+            return self
+        if is_conditional:
+            return self.over(Indexes(find_links=(project_page(url, project),)))
+        return self.over(Indexes(routes=((project, url),)))
+
+    def as_options(self) -> Iterator[tuple[str, str]]:
+        """As near as a requirements file can say it."""
+        if self.main:
+            yield "--index-url", self.main
+        yield from (("--extra-index-url", url) for url in self.further)
+        yield from (("--find-links", place) for place in self.find_links)
+        yield from (("--find-links", project_page(url, project)) for project, url in self.routes)
+
+
+def backend_of(url: str) -> str:
+    """cu126, for that part of PyTorch's index or of a copy. Empty for any other index."""
+    page = _PAGE_OF_A_BACKEND.fullmatch(url)
+    return page[2] if page else ""
+
+
+def project_page(index: str, project: str) -> str:
+    """Where an index lists a project's files."""
+    address, mark, query = index.partition("?")
+    return f"{address.rstrip('/')}/{project}/{mark}{query}"
+
+
+def with_login(url: str, user: str, password: str) -> str:
+    """The URL with that login in place of its own."""
+    login = f"{quote(user, safe='')}:{quote(password, safe='')}@"
+    return re.sub(r"://([^/]*@)?", lambda match: f"://{login}", url, count=1)
+
+
+def with_login_from_variables(url: str, prefix: str, name: str) -> str:
+    """uv and Poetry keep the login of a named index in PREFIX_NAME_USERNAME and PREFIX_NAME_PASSWORD."""
+    stem = f"{prefix}_{re.sub('[^A-Za-z0-9]', '_', name).upper()}"
+    user, password = os.environ.get(f"{stem}_USERNAME", ""), os.environ.get(f"{stem}_PASSWORD", "")
+    return with_login(url, user, password) if user or password else with_quoted_login(url)

@@ -1,0 +1,1 @@
+"""The files in which projects keep their requirements: pyproject.toml, scripts, Pipfiles, conda files and locks."""

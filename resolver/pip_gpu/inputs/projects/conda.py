@@ -1,0 +1,131 @@
+"""A conda environment: its pip section, and its GPU packages under the names of their wheels."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from pip_gpu.errors import UsageError
+from pip_gpu.files import read_data
+from pip_gpu.inputs.lines import RequirementLine, parse_line
+from pip_gpu.inputs.projects.model import ProjectFile
+
+if TYPE_CHECKING:
+    from yaml import Node
+
+_SPEC = re.compile(r"(?:\S+::)?(?P<name>[\w.-]+)\s*(?P<rest>.*)")
+_VERSION_AND_BUILD = re.compile(
+    r"(?P<version>(?:[<>=!~]*\s*[\w.*+!]+\s*[,|]\s*)*[<>=!~]*\s*[\w.*+!]+)[= ]*(?P<build>.*)"
+)
+
+
+class _Spec(NamedTuple):
+    """One of conda's requirements, as in pytorch=1.11.0=py3.8_cuda11.3_cudnn8."""
+
+    text: str
+    origin: str
+    name: str
+    version: str
+    build: str
+
+
+def read_environment(text: str, path: str) -> ProjectFile:
+    """An environment.yml."""
+    import yaml
+
+    try:
+        document = yaml.compose(text, yaml.BaseLoader)  # nodes know their lines, and keep 3.10 as it is written
+    except (yaml.YAMLError, RecursionError) as error:
+        cause = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
+        raise UsageError(f"The conda file {path} is not valid YAML: {cause}") from None
+    dependencies = _under("dependencies", document)
+    if not dependencies:
+        raise UsageError(f"{path} is YAML, and no conda environment: it has no `dependencies`.")
+    items = _items(dependencies, path)
+    pip_sections = list(filter(None, (_under("pip", item) for item in items)))
+    pip_lines = [_text(item, path) for section in pip_sections for item in _items(section, path)]
+    specs = [_text(item, path) for item in items if not _under("pip", item)]
+    return _mapped([_spec(*one) for one in specs], path)._replace(pip_lines=pip_lines)
+
+
+def read_package_list(text: str, path: str) -> ProjectFile:
+    """What `conda list --export` prints. pip's packages have the build `pypi_0` there."""
+    numbered = enumerate((line.partition("#")[0].strip() for line in text.splitlines()), 1)
+    specs = [_spec(line, f"{path}:{number}") for number, line in numbered if line]
+    pip_lines = [(f"{spec.name}=={spec.version.lstrip('=')}", spec.origin) for spec in specs if spec.build == "pypi_0"]
+    return _mapped([spec for spec in specs if spec.build != "pypi_0"], path)._replace(pip_lines=pip_lines)
+
+
+def _under(key: str, node: Node | None) -> Node | None:
+    pairs = node.value if node and node.tag.endswith(":map") else ()
+    return next((value for name, value in pairs if name.value == key), None)
+
+
+def _origin(node: Node, path: str) -> str:
+    return f"{path}:{node.start_mark.line + 1}"
+
+
+def _items(node: Node, path: str) -> list[Node]:
+    if node.value and not node.tag.endswith(":seq"):
+        raise UsageError(f"A list is expected at {_origin(node, path)}: start each of its lines with `- `.")
+    return list(node.value)
+
+
+def _text(node: Node, path: str) -> tuple[str, str]:
+    if not isinstance(node.value, str):
+        raise UsageError(f"A requirement is expected at {_origin(node, path)}.")
+    return node.value.strip(), _origin(node, path)
+
+
+def _spec(text: str, origin: str) -> _Spec:
+    spec = _SPEC.fullmatch(text)
+    if not spec:
+        raise UsageError(f"{text!r} at {origin} is not a requirement of conda's.")
+    in_brackets = re.search(r"""version=["']([^"']*)""", spec["rest"])
+    rest = _VERSION_AND_BUILD.match(in_brackets[1] if in_brackets else spec["rest"].partition("[")[0])
+    version, build = (rest["version"].replace(" ", ""), rest["build"]) if rest else ("", "")
+    return _Spec(text, origin, spec["name"].lower(), version, build)
+
+
+def _mapped(specs: Sequence[_Spec], path: str) -> ProjectFile:
+    names = read_data("conda.toml")
+    taken = {spec: _as_wheel(spec, names["wheels"][spec.name]) for spec in specs if spec.name in names["wheels"]}
+    of_cuda = [spec for spec in specs if spec.name in names["cuda"]]
+    notes = []
+    if taken:
+        pairs = ", ".join(f"{spec.text} as {line}" for spec, line in taken.items())
+        notes.append(f"From {path}, conda's GPU packages are taken as wheels: {pairs}.")
+    if of_cuda:
+        notes.append(f"The wheels bring the CUDA libraries, in place of {', '.join(spec.text for spec in of_cuda)}.")
+    if others := [spec.text for spec in specs if spec not in taken and spec not in of_cuda]:
+        notes.append(f"These conda packages of {path} are left out: {', '.join(others)}.")
+    has_torch = any(line.name == "torch" for line in taken.values())
+    backend = next(_backends([*taken, *of_cuda], names["versioned_as_cuda"]), "") if has_torch else ""
+    return ProjectFile(lambda markers: taken.values(), notes=notes, likely_backend=backend)
+
+
+def _as_wheel(spec: _Spec, name: str) -> RequirementLine:
+    """Of alternatives, the last stands for all."""
+    clauses = spec.version.rpartition("|")[2].split(",")
+    return parse_line(name + ",".join(filter(None, map(_as_specifier, clauses))), spec.origin)
+
+
+def _as_specifier(clause: str) -> str:
+    """To conda, =1.11 is any 1.11 release."""
+    version = clause.lstrip("<>=!~")
+    operator, release = clause.removesuffix(version), version.rstrip(".*")
+    if not release:
+        return ""
+    if operator not in ("", "=", "=="):
+        return operator + (version if operator == "!=" else release)
+    is_open = release != version or (operator != "==" and release.count(".") < 2)
+    return f"=={release}.*" if is_open else f"=={release}"
+
+
+def _backends(specs: Sequence[_Spec], versioned_as_cuda: Sequence[str]) -> Iterator[str]:
+    for spec in specs:
+        in_build = re.search(r"cuda([0-9]{1,2})\.?([0-9])(?![0-9])", spec.build)
+        in_version = spec.name in versioned_as_cuda and re.match(r"=*([0-9]+)\.([0-9])", spec.version)
+        if cuda := in_build or in_version:
+            yield f"cu{cuda[1]}{cuda[2]}"

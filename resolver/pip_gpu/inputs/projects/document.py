@@ -1,0 +1,121 @@
+"""A table of a user's TOML file, whose errors name the line."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pip_gpu.errors import UsageError
+from pip_gpu.files import parse_toml, read_text
+from pip_gpu.inputs.lines import RequirementLine, parse_line
+
+T = TypeVar("T")
+_KINDS = {dict: "a table", list: "a list", str: "text in quotes", bool: "true or false"}
+
+
+@dataclass(frozen=True, repr=False)
+class Table:
+    """A key that is absent gives an empty value, and one of the wrong type a UsageError."""
+
+    data: dict[str, Any]
+    path: str
+    text: str  # of the whole file
+    start: int = 0  # about where the table is in it
+
+    @classmethod
+    def parse(cls, text: str, path: str) -> Table:
+        """The whole of a file."""
+        return cls(parse_toml(text, path, "project file"), path, text)
+
+    @classmethod
+    def read(cls, path: Path) -> Table:
+        """Empty if there is no such file."""
+        return cls.parse(read_text(path, "project file") if os.path.isfile(path) else "", str(path))
+
+    @property
+    def folder(self) -> Path:
+        """That of the file. Its paths are relative to this."""
+        return Path(os.path.abspath(self.path)).parent
+
+    def _place_of(self, word: str) -> int:
+        """Outside a comment, and not as a part of a longer name."""
+        pattern = re.compile(rf"(?<![\w-]){re.escape(word)}(?![\w-])")
+        for match in pattern.finditer(self.text, self.start):
+            before = self.text[self.text.rfind("\n", 0, match.start()) + 1 : match.start()]
+            if "#" not in before:
+                return match.start()
+        return self.start
+
+    def origin(self, word: str) -> str:
+        """The file and the line where a key or a value stands."""
+        return f"{self.path}:{self.text.count(chr(10), 0, self._place_of(word)) + 1}"
+
+    def error(self, word: str, fault: str, hint: str = "") -> UsageError:
+        """About a key or a value."""
+        return UsageError(f"{word} at {self.origin(word)} {fault}.", hint)
+
+    def value(self, key: str, kind: type[T]) -> T:
+        """That of a key."""
+        value = self.data.get(key, kind())
+        if not isinstance(value, kind):
+            raise self.error(key, f"must be {_KINDS[kind]}")
+        return value
+
+    def table(self, *keys: str) -> Table:
+        """One further down."""
+        table = self
+        for key in keys:
+            table = replace(table, data=table.value(key, dict), start=table._place_of(key))
+        return table
+
+    def tables(self, key: str) -> list[Table]:
+        """A list of tables. One alone counts as a list of one."""
+        value = self.data.get(key, [])
+        items = value if isinstance(value, list) else [value]
+        if not all(isinstance(item, dict) for item in items):
+            raise self.error(key, "must be a list of tables")
+        start = self._place_of(key) if items else self.start
+        return [replace(self, data=item, start=start) for item in items]
+
+    def texts(self, key: str) -> list[str]:
+        """A list of texts."""
+        items = self.value(key, list)
+        if not all(isinstance(item, str) for item in items):
+            raise self.error(key, "must be a list of texts in quotes")
+        return items
+
+    def location(self, place: str) -> str:
+        """A URL as it is, and a path as a URL."""
+        if "://" in place or place.startswith("file:"):
+            return place
+        return Path(os.path.abspath(self.folder / os.path.expanduser(place))).as_uri()
+
+    def requirement(self, text: str) -> RequirementLine:
+        """One that stands in this table, with PDM's and Hatch's words for the project's folder filled in."""
+        filled = re.sub(r"file:///\$\{PROJECT_ROOT\}|\{root:uri\}", lambda match: self.folder.as_uri(), text)
+        return parse_line(filled.removeprefix("-e "), self.origin(text), editable=filled.startswith("-e "))
+
+    def requirements(self, key: str) -> list[RequirementLine]:
+        """A list of them."""
+        return list(map(replace(self, start=self._place_of(key)).requirement, self.texts(key)))
+
+
+def at_url(line: RequirementLine, url: str, editable: bool = False) -> RequirementLine:
+    """A requirement, taken from a URL."""
+    extras = f"[{','.join(line.extras)}]" if line.extras else ""
+    located = parse_line(f"{url}{extras}" if editable else f"{line.name}{extras} @ {url}", line.origin, editable)
+    return replace(located, name=line.name, marker=line.marker, hashes=line.hashes)
+
+
+def git_url(repository: str, reference: str = "", subdirectory: str = "") -> str:
+    """As pip spells it."""
+    url = re.sub(r"^(\w+@[\w.-]+):", r"ssh://\1/", repository.removeprefix("git+"))
+    return in_subdirectory(f"git+{url}@{reference}" if reference else f"git+{url}", subdirectory)
+
+
+def in_subdirectory(url: str, subdirectory: str) -> str:
+    """The URL of a project that lies further down in an archive or a repository."""
+    return f"{url}#subdirectory={subdirectory}" if subdirectory else url

@@ -1,0 +1,113 @@
+"""Poetry's tables. poetry-core reads their own syntax for versions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from packaging.utils import canonicalize_name
+
+from pip_gpu.inputs.indexes import Indexes, backend_of, with_login_from_variables
+from pip_gpu.inputs.lines import RequirementLine, parse_line
+from pip_gpu.inputs.projects.document import Table, at_url, git_url, in_subdirectory
+from pip_gpu.inputs.projects.model import Markers, holds
+
+_LOCATIONS = ("git", "path", "file", "url")
+
+
+class Poetry:
+    """[tool.poetry]."""
+
+    def __init__(self, pyproject: Table) -> None:
+        self._table = pyproject.table("tool", "poetry")
+        self.main = self._table.table("dependencies")
+        self.groups = {
+            canonicalize_name(name): self._table.table("group", name, "dependencies")
+            for name in self._table.table("group").data
+        }
+        if "dev-dependencies" in self._table.data:
+            self.groups.setdefault(canonicalize_name("dev"), self._table.table("dev-dependencies"))
+        extras = self._table.table("extras")
+        self.extras = {canonicalize_name(name): extras.texts(name) for name in extras.data}
+
+    def _urls(self) -> dict[str, str]:
+        """By name. The default index's entry has no URL."""
+        urls = {source.value("name", str): source.value("url", str) for source in self._table.tables("source")}
+        return {name.lower(): with_login_from_variables(url, "POETRY_HTTP_BASIC", name) for name, url in urls.items()}
+
+    def indexes(self) -> Indexes:
+        """A primary source takes the place of the default index, unless that is listed too."""
+        found, urls = Indexes(), self._urls()
+        for source in self._table.tables("source"):
+            priority = source.value("priority", str) or ("secondary" if source.data.get("secondary") else "primary")
+            if url := urls[source.value("name", str).lower()]:
+                is_main = priority in ("primary", "default") and all(urls.values())
+                found = found.with_index(url, is_main, is_explicit=priority == "explicit")
+        for table in (self.main, *self.groups.values()):
+            for name in table.data:
+                entries = _entries(table, name)
+                for url in filter(None, (self._source_of(entry) for entry in entries)):
+                    found = found.with_route(canonicalize_name(name), url, is_conditional=len(entries) > 1)
+        return found
+
+    def _source_of(self, entry: Table) -> str:
+        name, urls = entry.value("source", str), self._urls()
+        if name.lower() not in ("", "pypi", *urls):
+            raise entry.error(name, "names no source of [[tool.poetry.source]]")
+        return urls.get(name.lower(), "")
+
+    def lines(self, table: Table, markers: Markers, extras: tuple[str, ...]) -> Iterator[tuple[RequirementLine, bool]]:
+        """The requirements of a table that hold, each with whether it is optional."""
+        for name in (name for name in table.data if name.lower() != "python"):
+            for entry in _entries(table, name):
+                line, marker = _requirement(name, entry)
+                if holds(marker, markers, extras):
+                    yield replace(line, backend=backend_of(self._source_of(entry))), entry.value("optional", bool)
+
+    def python(self) -> str:
+        """The Pythons that it is for, as a specifier."""
+        entries = _entries(self.main, "python") if "python" in self.main.data else []
+        return "".join(str(_requirement("python", entry)[0].specifier) for entry in entries[:1])
+
+
+def _entries(table: Table, name: str) -> list[Table]:
+    """A dependency is a version, a table, or a list of tables for several kinds of machine."""
+    value = table.data[name]
+    return (
+        replace(table, data={name: {"version": value}}).tables(name) if isinstance(value, str) else table.tables(name)
+    )
+
+
+def _requirement(name: str, entry: Table) -> tuple[RequirementLine, str]:
+    """With its marker apart, since Poetry's may test several extras."""
+    from poetry.core.factory import Factory
+
+    plain: dict[str, Any] = {key: value for key, value in entry.data.items() if key not in _LOCATIONS}
+    try:
+        dependency = Factory.create_dependency(name, plain)
+    except (ValueError, TypeError, AttributeError) as error:
+        raise entry.error(name, f"is not a valid dependency: {error}") from None
+    if "||" in dependency.base_pep_508_name:  # a specifier cannot say `or`, so the newest range stands for all
+        dependency = dependency.with_constraint(dependency.constraint.flatten()[-1])
+    text = dependency.base_pep_508_name.replace(" (", "").removesuffix(")")
+    line = parse_line(text, entry.origin(name))
+    return _located(line, entry), str(dependency.marker)
+
+
+def _located(line: RequirementLine, entry: Table) -> RequirementLine:
+    subdirectory = entry.value("subdirectory", str)
+    if "git" in entry.data:
+        reference = entry.value("rev", str) or entry.value("tag", str) or entry.value("branch", str)
+        return at_url(line, git_url(entry.value("git", str), reference, subdirectory))
+    if place := entry.value("path", str) or entry.value("file", str) or entry.value("url", str):
+        return at_url(line, in_subdirectory(entry.location(place), subdirectory), entry.value("develop", bool))
+    return line
+
+
+def enriched(line: RequirementLine, poetrys: RequirementLine) -> RequirementLine:
+    """A requirement of [project], with what Poetry's own table adds to it."""
+    if poetrys.url:
+        return at_url(line, poetrys.url, poetrys.editable)
+    both = replace(line, specifier=line.specifier & poetrys.specifier, backend=poetrys.backend)
+    return replace(both, written=str(both))

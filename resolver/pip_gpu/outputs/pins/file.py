@@ -1,0 +1,71 @@
+"""A pyproject.toml that is edited without disturbing what people wrote in it."""
+
+from __future__ import annotations
+
+import codecs
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import tomlkit
+from tomlkit.exceptions import TOMLKitError
+
+from pip_gpu.errors import UsageError
+from pip_gpu.files import as_text, read_text
+from pip_gpu.inputs.projects.document import Table
+from pip_gpu.outputs.pins.edits import replace_edits
+from pip_gpu.outputs.pins.record import Record, read_record, write_record
+from pip_gpu.outputs.requirements import save
+
+
+class PinnedFile:
+    """It keeps its line endings and any byte order mark. It is written as UTF-8, which is all that the tools read."""
+
+    def __init__(self, path: Path) -> None:
+        """Raises UsageError, with the line, for a file that is not valid."""
+        self.path, self.pinned = path, Table.parse(read_text(path, "project file"), str(path))
+        self.record = read_record(self.pinned)
+        self._original = path.read_bytes()
+        exact = as_text(self._original)
+        self._newline = "\r\n" if "\r\n" in exact else "\n"
+        self.text = exact.replace("\r\n", "\n").replace("\r", "\n").removeprefix("\ufeff").rstrip("\x1a")
+
+    def _document(self) -> tomlkit.TOMLDocument:
+        try:
+            return tomlkit.parse(self.text)
+        except TOMLKitError as error:
+            raise UsageError(f"The project file {self.path} is not valid TOML: {error}.") from None
+
+    def unpinned(self) -> Table:
+        """As the user wrote it."""
+        document = self._document()
+        replace_edits(document, self.record.edits, ())
+        return replace(self.pinned, data=document.unwrap())
+
+    def with_record(self, record: Record) -> str:
+        """Its text with these edits in place of the earlier ones."""
+        document = self._document()
+        try:
+            replace_edits(document, self.record.edits, record.edits)
+            write_record(document, record)
+            text = tomlkit.dumps(document)
+            is_faithful = len(read_record(Table.parse(text, str(self.path))).edits) == len(record.edits)
+        except (TOMLKitError, UsageError, ValueError):
+            is_faithful = False
+        if not is_faithful:
+            hint = "Write [tool] and the tables under it with headers of their own, not inline or with dotted keys."
+            raise UsageError(f"The pins cannot be added to {self.path} as it is laid out. It is unchanged.", hint)
+        return text
+
+    def require_writable(self) -> None:
+        """Replacing a file takes only the right to write in its folder, so a read-only one must be asked after."""
+        real = Path(os.path.realpath(self.path))
+        if not (real.stat().st_mode & 0o222 and os.access(real, os.W_OK) and os.access(real.parent, os.W_OK)):
+            raise UsageError(f"{self.path} is read-only, or its folder is.", "--dry-run shows what would be written.")
+
+    def save(self, text: str) -> None:
+        """In one step, and never over what someone has saved meanwhile."""
+        if self.path.read_bytes() != self._original:
+            raise UsageError(f"{self.path} was edited while pip-gpu was at work, and is left so.", "Run this again.")
+        mark = "\ufeff" if self._original.startswith(codecs.BOM_UTF8) else ""
+        save(str(self.path), mark + text.replace("\n", self._newline))

@@ -1,0 +1,87 @@
+"""A folder with every file of a lock, from which pip-gpu and plain pip install with no network."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from packaging.version import Version
+
+from pip_gpu.building.tiny_wheels import write_wheel
+from pip_gpu.environment.packages import from_wheel
+from pip_gpu.errors import UsageError
+from pip_gpu.files import read_if_present
+from pip_gpu.index.downloads import digest
+from pip_gpu.index.http import local_path
+from pip_gpu.index.listings import File
+from pip_gpu.locking.model import Lock, LockedPackage
+from pip_gpu.outputs import formats
+from pip_gpu.outputs.export import ExportContext
+from pip_gpu.outputs.header import header
+from pip_gpu.outputs.helpers import helpers_of
+from pip_gpu.outputs.requirements import save
+
+LOCK = "requirements.txt"
+
+
+def _is_ours(lock: Path) -> bool:
+    return "#   pip-gpu download" in read_if_present(lock)
+
+
+def locks_of_wheelhouses(find_links: Sequence[str]) -> Iterator[str]:
+    """The locks in those of some places that `pip-gpu download` has filled."""
+    folders = filter(None, map(local_path, find_links))
+    return (str(folder / LOCK) for folder in folders if _is_ours(folder / LOCK))
+
+
+class Wheelhouse:
+    """One such folder."""
+
+    def __init__(self, folder: Path) -> None:
+        """Raises UsageError for a folder that cannot be one. Nothing is written yet."""
+        self.folder, self.lock = folder, folder / LOCK
+        existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+        if not existing.is_dir() or not os.access(existing, os.W_OK):
+            raise UsageError(f"Cannot write in {folder}: {existing} is a file, or is read-only.")
+        if self.lock.exists() and not _is_ours(self.lock):
+            raise UsageError(f"{self.lock} is not pip-gpu's, and would be overwritten.", "Give -d another folder.")
+
+    def add(self, wheel: Path, extras: tuple[str, ...] = (), name: str = "") -> LockedPackage:
+        """Copy in a wheel that was made here, perhaps under another file `name`."""
+        path = self.folder / (name or wheel.name)
+        draft = path.with_name(f"{path.name}.part")
+        shutil.copyfile(wheel, draft)
+        os.replace(draft, path)
+        return self.entry(path.name, digest(path, "sha256"), extras)
+
+    def entry(self, filename: str, sha256: str, extras: tuple[str, ...] = ()) -> LockedPackage:
+        """The package of a file that is here. pip passes over a wheel whose metadata lacks the label in its name."""
+        path = self.folder / filename
+        file = File.named(filename, path.absolute().as_uri(), sha256=sha256)
+        assert file
+        if file.tags and file.version.local and from_wheel(path).label_in_name_only:
+            name, _, *tags = filename.split("-")
+            return self.add(path, extras, "-".join([name, file.version.public, *tags]))
+        return LockedPackage(file.project, file.version, (file,), extras=extras)
+
+    def add_our_own(self, lock: Lock, scratch: Path, context: ExportContext) -> list[LockedPackage]:
+        """The helpers; and for plain pip, an empty wheel for each name such as `cupy` that a build answers to."""
+        wheels = [helper.write(scratch) for helper in helpers_of(lock.plan)]
+        for alias in lock.aliases:
+            wheels.append(write_wheel(scratch, alias, str(_version_behind(alias, lock, context))))
+        return list(map(self.add, wheels))
+
+    def write_lock(
+        self, lock: Lock, packages: Sequence[LockedPackage], context: ExportContext, notes: Sequence[str]
+    ) -> None:
+        """It names no source, so the folder can be moved."""
+        entries = (formats.hashed_entry(one, lock.plan, context) for one in sorted(packages, key=lambda one: one.name))
+        lines = [*header(lock.plan, context.command, notes), "", *(" \\\n    ".join(entry) for entry in entries), ""]
+        save(str(self.lock), "\n".join(lines if all(map(str.isascii, lines)) else ["# coding: utf-8", *lines]))
+
+
+def _version_behind(alias: str, lock: Lock, context: ExportContext) -> Version:
+    frameworks = ((choice, context.matrix.frameworks[choice.build.framework]) for choice in lock.plan.choices)
+    return next(choice.build.version for choice, one in frameworks if alias in (one.name, *one.replaces))
