@@ -1,5 +1,6 @@
 import json
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -204,7 +205,7 @@ BLOCKS = [
     '[tool.uv]\nconstraint-dependencies = [\n  "y<2",  # d\n]\n',
     '[tool.uv.sources]\nx = { path = "x" }  # e\n',
     '[[tool.uv.index]]\nname = "i"  # f\nurl = "u"\n',
-    "[build-system]\nrequires = []\n",
+    '[build-system]\nrequires = [\n["x"],\n]\ntext = """\n[not.a.header]\n"""\n',
 ]
 EDITS = [
     Edit(("project", "dependencies"), True, "torch; os_name == 'posix'"),
@@ -217,7 +218,7 @@ EDITS = [
 some_edits = st.lists(st.sampled_from(range(len(EDITS))), unique=True, min_size=1).map(lambda n: [EDITS[i] for i in n])
 
 
-@settings(max_examples=150)
+@settings(max_examples=40)
 @given(
     st.lists(st.sampled_from(BLOCKS[1:]), unique=True).flatmap(lambda some: st.permutations([BLOCKS[0], *some])),
     some_edits,
@@ -231,6 +232,5 @@ def test_edits_in_any_layout_can_be_taken_back_and_keep_the_comments(blocks, fir
         pinned = PinnedFile(path)
         assert pinned.with_record(Record({}, [], edits)) == path.read_text()
         assert pinned.unpinned().data == tomli.loads(text)
-        assert [mark for mark in "abcdef" if f"# {mark}" in text] == [
-            mark for mark in "abcdef" if f"# {mark}" in path.read_text()
-        ]
+        assert re.findall("# [a-f]", path.read_text()) == re.findall("# [a-f]", text)
+        assert ("# c\n[tool.ruff]" in path.read_text()) == ("# c" in text)

@@ -85,6 +85,12 @@ def with_projects_python(options: Options, project: Pyproject, here: Sequence[in
     return options if nearest == here[1] else replace(options, python_version=f"3.{nearest}")
 
 
+def _has_no_gpu(host: Host) -> bool:
+    """A report that has a driver and names no GPU is merely cut short."""
+    has_a_driver = (host.driver or host.cuda) and ("driver", "--driver") not in host.found_by
+    return bool(host.label) and not host.gpus and not has_a_driver
+
+
 class Sets:
     """Locks a project for its machines."""
 
@@ -97,7 +103,7 @@ class Sets:
         exporter = self._exporter
         options, environment = exporter.options, exporter.environment
         described = describe_machines(options, exporter.matrix, environment, exporter.reporter)
-        bare = [one for one in described if one.host.label and not (one.host.gpus or one.host.driver or one.host.cuda)]
+        bare = [one for one in described if _has_no_gpu(one.host)]
         elsewhere = bool(options.gpu or options.machine)
         machines = ready_to_plan([one for one in described if one not in bare], exporter.matrix, environment, elsewhere)
         locks = self._for_gpus(machines) if machines else []

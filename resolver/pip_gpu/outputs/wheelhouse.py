@@ -83,5 +83,5 @@ class Wheelhouse:
 
 
 def _version_behind(alias: str, lock: Lock, context: ExportContext) -> Version:
-    frameworks = ((choice, context.matrix.frameworks[choice.build.framework]) for choice in lock.plan.choices)
-    return next(choice.build.version for choice, one in frameworks if alias in (one.name, *one.replaces))
+    frameworks = ((choice, context.matrix.owner(choice.build.name)) for choice in lock.plan.choices)
+    return next(choice.build.version for choice, one in frameworks if one and alias in (one.name, *one.replaces))

@@ -49,6 +49,6 @@ def holds(marker: object, markers: Markers, extras: Collection[str] = ()) -> boo
         return _ALWAYS if is_on == (test[1] == "==") else _NEVER
 
     try:
-        return not marker or Marker(_EXTRA.sub(decided, str(marker))).evaluate(dict(markers))
+        return not str(marker or "") or Marker(_EXTRA.sub(decided, str(marker))).evaluate(dict(markers))
     except (ValueError, KeyError) as error:
         raise UsageError(f"The marker {marker!r} cannot be evaluated: {str(error).splitlines()[0]}") from None

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import codecs
 import os
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-import tomlkit
+import tomli
 from tomlkit.exceptions import TOMLKitError
 
 from pip_gpu.errors import UsageError
 from pip_gpu.files import as_text, read_text
 from pip_gpu.inputs.projects.document import Table
-from pip_gpu.outputs.pins.edits import replace_edits
-from pip_gpu.outputs.pins.record import Record, read_record, write_record
+from pip_gpu.outputs.pins.layout import Layout
+from pip_gpu.outputs.pins.record import KEY, Record, read_record, write_record
 from pip_gpu.outputs.requirements import save
 
 
@@ -30,32 +31,22 @@ class PinnedFile:
         self._newline = "\r\n" if "\r\n" in exact else "\n"
         self.text = exact.replace("\r\n", "\n").replace("\r", "\n").removeprefix("\ufeff").rstrip("\x1a")
 
-    def _document(self) -> tomlkit.TOMLDocument:
-        try:
-            return tomlkit.parse(self.text)
-        except TOMLKitError as error:
-            raise UsageError(f"The project file {self.path} is not valid TOML: {error}.") from None
-
     def unpinned(self) -> Table:
         """As the user wrote it."""
-        document = self._document()
-        replace_edits(document, self.record.edits, ())
-        return replace(self.pinned, data=document.unwrap())
+        return replace(self.pinned, data=tomli.loads(self.with_record(Record({}, (), ()))))
 
     def with_record(self, record: Record) -> str:
         """Its text with these edits in place of the earlier ones."""
-        document = self._document()
-        try:
-            replace_edits(document, self.record.edits, record.edits)
-            write_record(document, record)
-            text = tomlkit.dumps(document)
-            is_faithful = len(read_record(Table.parse(text, str(self.path))).edits) == len(record.edits)
-        except (TOMLKitError, UsageError, ValueError):
-            is_faithful = False
-        if not is_faithful:
-            hint = "Write [tool] and the tables under it with headers of their own, not inline or with dotted keys."
-            raise UsageError(f"The pins cannot be added to {self.path} as it is laid out. It is unchanged.", hint)
-        return text
+        if not record.edits and not self.pinned.table("tool", KEY).data:
+            return self.text
+        with suppress(TOMLKitError, UsageError, ValueError):
+            layout = Layout(self.text)
+            layout.replace_edits(self.record.edits, record.edits)
+            write_record(layout, record)
+            if len(read_record(Table.parse(str(layout), str(self.path))).edits) == len(record.edits):
+                return str(layout)
+        hint = "Write [tool] and the tables under it with headers of their own, not inline or with dotted keys."
+        raise UsageError(f"The pins cannot be written into {self.path} as it is laid out. It is unchanged.", hint)
 
     def require_writable(self) -> None:
         """Replacing a file takes only the right to write in its folder, so a read-only one must be asked after."""

@@ -15,17 +15,16 @@ _SOURCES = ("tool", "pdm", "source")
 
 
 def pdm_edits(sets: Sequence[PinSet], retarget: bool) -> Iterator[Edit]:
-    """PDM has no constraints in a project, so every pin is a requirement."""
-    project = sets[0].project
-    if retarget:
-        yield from loosening(sets, lambda line: is_overruled(line, sets))
+    """PDM has no constraints in a project, so every pin is a requirement. It can exclude only a dependency's."""
+    project, aliases = sets[0].project, {alias for one in sets for alias in one.aliases}
+    yield from loosening(sets, lambda line: line.name in aliases or (retarget and is_overruled(line, sets)))
     routed = {pin.name for one in sets for pin in one.pins if pin.backend}
     for one in sets:
         for pin in one.pins:
             for section in one.sections_of(pin):
                 if pin.requirement.specifier or pin.requirement.extras or not one.declares(section, pin.name):
                     yield adding(project, section, _spelled(pin, routed), one.marker)
-    for alias in sorted({alias for one in sets for alias in one.aliases}):
+    for alias in sorted({name for one in sets for name, needers in one.lock.aliases.items() if needers}):
         yield Edit(("tool", "pdm", "resolution", "excludes"), True, alias)
     yield from _sources(sets, retarget)
 

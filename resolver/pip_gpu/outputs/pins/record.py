@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import tomlkit
+import tomli
 
 from pip_gpu.inputs.projects.document import Table
-from pip_gpu.outputs.pins.edits import Edit, digest, inline, plain, under
+from pip_gpu.outputs.pins.edits import Edit, digest, under
+from pip_gpu.outputs.pins.layout import Layout
 
 KEY, FORMAT = "pip-gpu-pins", 1
-_ABOUT = "Written by `pip-gpu pin`, which replaces the entries listed here and no others."
+_ABOUT = "`pip-gpu pin` replaces the entries that it lists here, and no others."
 
 
 class RecordedSet(NamedTuple):
@@ -57,10 +58,11 @@ def read_record(pyproject: Table) -> Record:
     )
 
 
-def write_record(document: tomlkit.TOMLDocument, record: Record) -> None:
+def write_record(layout: Layout, record: Record) -> None:
     """A key whose value is right already is not touched. A record of no edits is no table."""
+    keys = "tool", KEY
     if not record.edits:
-        (under(document, ("tool",)) or {}).pop(KEY, None)
+        layout.remove_table(keys)
         return
     values = {
         "format": FORMAT,
@@ -70,12 +72,11 @@ def write_record(document: tomlkit.TOMLDocument, record: Record) -> None:
         ],
         "entries": list(map(_entry, record.edits)),
     }
-    tool = document.setdefault("tool", tomlkit.table(is_super_table=True))
-    if KEY not in tool:
-        tool[KEY] = tomlkit.table().add(tomlkit.comment(_ABOUT))
+    layout.add_table(keys, _ABOUT)
+    present = under(tomli.loads(str(layout)), keys)
     for key, value in values.items():
-        if plain(tool[KEY].get(key)) != value:
-            tool[KEY][key] = inline(value, tall=True)
+        if present.get(key) != value:
+            layout.apply(Edit((*keys, key), False, value))
 
 
 def _entry(edit: Edit) -> dict[str, Any]:

@@ -140,7 +140,7 @@ class PinSet:
         """The names such as plain `cupy` that something asks for, and that a build of another name meets."""
         sections = self.project.sections(self.wanted)
         asked = {line.name for one in sections for line in self.project.lines(one, self.markers, self.wanted.extras)}
-        frameworks = (self.matrix.frameworks[choice.build.framework] for choice in self.lock.plan.choices)
+        frameworks = filter(None, (self.matrix.owner(choice.build.name) for choice in self.lock.plan.choices))
         met = {name for framework in frameworks for name in (framework.name, *framework.replaces)}
         return {*self.lock.aliases, *(asked & met)} - {package.name for package in self.lock.packages}
 

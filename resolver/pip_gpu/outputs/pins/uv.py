@@ -33,7 +33,7 @@ def uv_edits(sets: Sequence[PinSet], retarget: bool) -> Iterator[Edit]:
     if len(extras) > 1:
         yield Edit((*_UV, "conflicts"), True, [{"extra": extra} for extra in extras])
     for alias in sorted({alias for one in sets for alias in one.aliases}):
-        yield Edit((*_UV, "override-dependencies"), True, f"{alias}; sys_platform == 'never'")
+        yield Edit((*_UV, "override-dependencies"), True, f"{alias}; python_version < '0'")  # that is, never
     yield from _build_settings(sets)
     for name in dict.fromkeys(pin.name for one in sets for pin in one.pins):
         yield from _sources(name, sets, project, retarget)

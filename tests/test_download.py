@@ -1,0 +1,91 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from support import sources, wheels
+from support.running import Venv, cli, linux_only, pip
+
+pytestmark = linux_only
+
+OLD, H100 = ["--gpu", "gtx1080", "--driver", "580"], ["--gpu", "h100", "--driver", "580"]
+TORCH = "torch-2.14.1+cu126-py2.py3-none-any.whl"
+
+
+def test_both_installers_work_from_the_folder_once_it_is_moved_and_the_index_is_gone(stocked, venv, no_gpu, tmp_path):
+    stocked.add(
+        wheels.wheel("app", "1.0", ["cupy<14", "plain"]),
+        wheels.sdist("plain", "1.0", wheels.project_files("plain", [])),
+    )
+    local = wheels.project(tmp_path / "mine", "mine", ["app"])
+    done = cli("download", "torch", local, "-d", "made", *H100, "--json").json
+    assert sorted(one["name"] for one in done["files"]) == sorted(set(os.listdir("made")) - {"requirements.txt"})
+    stocked.close()
+    shutil.rmtree(local)
+    os.rename("made", "wheel house")
+
+    pip(venv, "install", "--no-index", "-f", "wheel house", "-r", "wheel house/requirements.txt")
+    by_pip, other = venv.versions(), Venv(tmp_path / "other")
+    assert {"mine", "plain", "torch", "cupy-cuda13x", "pip-gpu-cupy-loader"} <= set(by_pip)
+    assert cli("doctor", "--python", venv.python, *H100, "--json").json["ok"]
+    cli("install", "--no-index", "-f", "wheel house", "--python", other.python, *H100, "--no-verify")
+    assert {**other.versions(), "cupy": "13.6.0"} == by_pip
+
+
+def test_it_resumes_skips_what_it_has_and_mends_what_is_damaged(stocked):
+    command, size = ["download", "torch", "-d", "w", *OLD], len(stocked.files[TORCH])
+    Path("w").mkdir()
+    Path("w", f"{TORCH}.part").write_bytes(stocked.files[TORCH][:100])
+    Path("w/numpy-2.1.0-py2.py3-none-any.whl.part").write_bytes(b"not its start")
+    cli(*command)
+    assert (f"/files/{TORCH}", "bytes=100-", size - 100) in stocked.log and TORCH not in stocked.downloaded()
+    assert not list(Path("w").glob("*.part"))
+    lock = Path("w/requirements.txt").read_text()
+
+    stocked.add(wheels.numpy("2.2.0"))
+    Path("w", TORCH).write_bytes(b"x" * size)
+    stocked.log.clear()
+    assert cli(*command, "--json").json["download_size"] == size
+    assert stocked.downloaded() == {TORCH} and Path("w", TORCH).read_bytes() == stocked.files[TORCH]
+    assert Path("w/requirements.txt").read_text() == lock
+
+
+def test_a_file_with_another_hash_never_enters_the_folder(stocked):
+    stocked.hashes[TORCH] = "0" * 64
+    assert "does not have the hash" in cli("download", "torch", "-d", "w", *OLD, code=4).text
+    assert not [name for name in os.listdir("w") if name.startswith(("torch", "requirements"))]
+
+
+def test_it_fills_a_folder_for_another_platform_and_python(stocked):
+    for tag in ("cp312-cp312-win_amd64", "cp311-cp311-manylinux_2_17_x86_64"):
+        stocked.add(wheels.wheel("fast", "1.0", ["only-there; sys_platform == 'win32'"], tag=tag))
+    stocked.add(wheels.wheel("only-there", "1.0"))
+    cli("download", "fast", "-d", "w", *OLD, "--platform", "windows", "--python-version", "3.12")
+    assert sorted(os.listdir("w"))[:2] == ["fast-1.0-cp312-cp312-win_amd64.whl", "only_there-1.0-py2.py3-none-any.whl"]
+
+
+def test_an_extension_is_compiled_here_or_else_comes_with_its_compiler(stocked, builds):
+    stocked.add(sources.release())
+    cli("download", "ext", "-d", "here", *H100)
+    assert len(list(Path("here").glob("ext-*.whl"))) == 1 and not list(Path("here").glob("*nvcc*"))
+    assert "comes as source" in cli("download", "ext", "-d", "there", *H100, "--python-version", "3.14").text
+    assert Path("there/ext-1.0.tar.gz").exists() and list(Path("there").glob("nvidia_cuda_nvcc-13.0*"))
+
+
+def test_the_users_own_requirements_file_is_not_overwritten():
+    Path("requirements.txt").write_text("torch\n")
+    assert "would be overwritten" in cli("download", "torch", "-d", ".", *OLD, code=2).text
+
+
+@pytest.mark.parametrize(("asked", "absent"), [("jax", "nvidia-cuda-nvcc"), ("cupy", "nvidia-cuda-nvrtc")])
+def test_what_a_wheelhouse_lacks_is_named(venv, asked, absent):
+    plugin = wheels.wheel("jax-cuda13-plugin", "0.11.2", ["nvidia-cuda-nvcc; extra == 'with-cuda'"])
+    present = [plugin, wheels.wheel("jax", "0.11.2"), wheels.numpy("2.1.0"), *wheels.cuda_libraries("13.0")]
+    Path("w").mkdir()
+    for name, data in (*present, wheels.cupy("cupy-cuda13x", "13.6.0")):
+        if not name.startswith(absent.replace("-", "_")):
+            Path("w", name).write_bytes(data)
+    command = ["install", asked, "--no-index", "-f", "w", "--python", venv.python, *H100, "--json"]
+    limit = cli(*command, code=3).json["error"]["limit"]
+    assert absent in limit and "is not in the --find-links" not in limit

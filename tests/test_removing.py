@@ -1,0 +1,130 @@
+"""Library wheels that nothing needs, `uninstall` and `undo`."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import pip_gpu
+from pip_gpu.errors import VerificationError
+from support import wheels
+from support.running import cli, linux_only, pip
+
+pytestmark = [linux_only, pytest.mark.usefixtures("no_gpu")]
+
+NVRTC, CUBLAS = "nvidia-cuda-nvrtc-cu12", "nvidia-cublas-cu12"
+
+
+@pytest.fixture
+def install(stocked, venv):
+    def run(*words, gpu="gtx1080", no_verify=True, **more):
+        return pip_gpu.install(words, python=venv.python, gpu=gpu, driver="580", no_verify=no_verify, **more)
+
+    return run
+
+
+@pytest.fixture
+def run(venv):
+    return lambda *words, **more: cli(*words, "--python", venv.python, **more)
+
+
+def packages(venv):
+    """Every file but for pip-gpu's record, and what an installer notes of itself."""
+    return {name: one for name, one in venv.contents().items() if ".pip-gpu" not in name and ".dist-info/" not in name}
+
+
+@pytest.mark.slow_cases
+def test_moving_to_another_cuda_leaves_none_of_the_old_libraries_and_undo_brings_all_back(
+    install, run, venv, stocked, installer
+):
+    install("torch", "cupy")
+    before = packages(venv)
+    done = install("torch", "cupy", gpu="rtx5090")
+    assert not [name for name in venv.versions() if name.endswith("-cu12")]
+    assert {NVRTC, CUBLAS} <= {change.name for change in done.changes if change.action == "remove"}
+    after = packages(venv)
+
+    stocked.close()
+    assert "replace torch 2.14.1 -> 2.14.1+cu126" in run("undo", "--dry-run").text and packages(venv) == after
+    run("undo")
+    assert packages(venv) == before
+    run("undo")
+    assert packages(venv) == after
+
+
+def test_a_failed_install_gives_the_orphans_back_and_is_not_the_change_to_undo(install, venv, stocked):
+    install("torch")
+    before = venv.contents()
+    stocked.add(wheels.torch("2.11.0", "13.0", "sm_120", init="raise ImportError('libcudnn.so.9')"))
+    with pytest.raises(VerificationError):
+        install("torch==2.11.0", gpu="rtx5090", no_verify=False)
+    assert venv.contents() == before
+
+
+@pytest.mark.parametrize("why", ["named", "named to pip", "there before", "loaded", "declared"])
+def test_a_library_that_is_still_wanted_stays(install, venv, why):
+    if why == "named to pip":
+        pip(venv, "install", NVRTC)
+    if why == "there before":
+        venv.put(next(one for one in wheels.cuda_libraries("12.6") if "nvrtc" in one[0]))
+    install("torch", *([NVRTC] if why == "named" else []))
+    if why == "loaded":
+        venv.put(wheels.wheel("other", "1.0", files={"other/x.so": wheels.library(needs=["libnvrtc.so.12"])}))
+    if why == "declared":
+        venv.put(wheels.wheel("other", "1.0", [f"{NVRTC}; extra == 'gpu'"]))
+    install("torch", gpu="rtx5090")
+    assert NVRTC in venv.versions()
+
+
+def test_uninstall_takes_the_helper_and_the_libraries_that_no_other_framework_uses(install, run, venv):
+    install("torch", "cupy<14", gpu="h100")
+    before = packages(venv)
+    listed = run("uninstall", "cupy", "--dry-run", "--json").json["changes"]
+    assert packages(venv) == before
+    assert "nope is not installed" in run("uninstall", "-y", "cupy", "nope").text
+    assert set(venv.versions()) == {"torch", "numpy", "nvidia-cuda-nvrtc", "nvidia-cudnn-cu13"}
+    assert {"cupy-cuda13x", "pip-gpu-cupy-loader", "nvidia-cublas"} <= {change["name"] for change in listed}
+    run("undo")
+    assert packages(venv) == before
+
+
+def test_doctor_lists_older_leftovers_without_calling_them_a_problem(install, run, venv):
+    install("torch", gpu="h100")
+    venv.put(*(one for one in wheels.cuda_libraries("12.6") if "cublas" in one[0]))
+    done = run("doctor", "--gpu", "h100", "--driver", "580", "--json").json
+    assert [one["name"] for one in done["leftovers"]] == [CUBLAS] and done["ok"]
+
+
+def test_undo_refuses_once_another_tool_has_changed_one_of_the_packages(install, run, venv):
+    assert "nothing to undo" in run("undo", code=2).text
+    install("torch")
+    venv.put(wheels.numpy("1.26.4"), wheels.wheel("bystander", "1.0"))
+    before = venv.contents()
+    said = run("undo", code=2).text
+    assert "numpy 2.1.0 has been replaced by numpy 1.26.4" in said and "bystander" not in said
+    assert venv.contents() == before
+    venv.put(wheels.numpy("2.1.0"))
+    run("undo")
+    assert venv.versions() == {"bystander": "1.0"}
+
+
+def test_undo_restores_what_no_source_has_and_fetches_what_the_caches_lack(install, run, venv, stocked, tmp_path):
+    stocked.add(wheels.bulky("2.0", 3), wheels.wheel("six", "1.0"), wheels.wheel("six", "2.0"))
+    venv.put(wheels.bulky("1.0", 3))
+    install("six==1.0")
+    before = packages(venv)
+    install("bulky", "six", upgrade=True)
+    shutil.rmtree(tmp_path / "caches")
+    stocked.faults["six"] = 404
+    assert "six 1.0 is neither in the caches nor in the sources" in run("undo", code=4).text
+    stocked.faults.clear()
+    run("undo")
+    assert packages(venv) == before
+
+
+def test_a_record_of_a_later_format_is_refused(install, run, venv):
+    install("numpy")
+    record = Path(venv.site, ".pip-gpu/undo/record.json")
+    record.write_text(json.dumps({**json.loads(record.read_text()), "format": 2}))
+    assert "has format 2" in run("undo", code=2).text
