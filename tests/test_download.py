@@ -80,8 +80,9 @@ def test_the_users_own_requirements_file_is_not_overwritten():
 
 @pytest.mark.parametrize(("asked", "absent"), [("jax", "nvidia-cuda-nvcc"), ("cupy", "nvidia-cuda-nvrtc")])
 def test_what_a_wheelhouse_lacks_is_named(venv, asked, absent):
-    plugin = wheels.wheel("jax-cuda13-plugin", "0.11.2", ["nvidia-cuda-nvcc; extra == 'with-cuda'"])
-    present = [plugin, wheels.wheel("jax", "0.11.2"), wheels.numpy("2.1.0"), *wheels.cuda_libraries("13.0")]
+    plugin = wheels.wheel("jax-cuda13-plugin", "0.10.2", ["nvidia-cuda-nvcc; extra == 'with-cuda'"])
+    jax = wheels.wheel("jax", "0.10.2", ["jax-cuda13-plugin[with-cuda]==0.10.2; extra == 'cuda13'"])
+    present = [plugin, jax, wheels.numpy("2.1.0"), *wheels.cuda_libraries("13.0")]
     Path("w").mkdir()
     for name, data in (*present, wheels.cupy("cupy-cuda13x", "13.6.0")):
         if not name.startswith(absent.replace("-", "_")):

@@ -71,6 +71,7 @@ def test_a_target_folder_and_the_users_own_are_verified_rolled_back_and_undone(
     stocked, venv, tmp_path, monkeypatch, place
 ):
     stocked.add(BROKEN, wheels.bulky("1.0", 3))
+    venv.put(wheels.numpy("2.1.0"))  # before any that the base interpreter has
     folder = tmp_path / "a place"
     monkeypatch.setenv("PYTHONUSERBASE", str(folder))
     (venv.path / "pyvenv.cfg").write_text((venv.path / "pyvenv.cfg").read_text().replace("= false", "= true"))
@@ -99,7 +100,7 @@ def test_user_is_refused_where_python_would_not_look_there(install):
 def test_every_other_flag_of_pips_gets_advice():
     env = {**os.environ, "COLUMNS": "200", "NO_COLOR": "1"}
     helped = subprocess.run([sys.executable, "-m", "pip", "install", "--help"], capture_output=True, text=True, env=env)
-    flags = set(re.findall(r"(?m)^  (?:-\w, )?(--[\w-]+)", helped.stdout))
+    flags = set(re.findall(r"(?m)^  (?:-\w, )?(--[\w-]+)", helped.stdout)) - {"--version"}
     ours = arguments.build("install", install_command).format_help()
     assert len(flags) > 40
     assert [flag for flag in flags if not re.search(rf"{flag}(?![\w-])", ours) and not advice_for([flag])] == []

@@ -96,7 +96,6 @@ def test_find_links_takes_a_wheels_url_or_path_and_any_web_page(install, second,
     [
         ("PIP_REQUIRE_HASHES", "require-hashes setting demands hashes"),
         ("UV_REQUIRE_HASHES", "UV_REQUIRE_HASHES demands hashes"),
-        ("PIP_NO_DEPS", "no-deps"),
         ("PIP_DRY_RUN", "dry-run"),
     ],
 )
@@ -105,6 +104,12 @@ def test_a_setting_that_forbids_the_install_is_named(install, venv, monkeypatch,
     with pytest.raises(UsageError, match=said):
         install("app")
     assert venv.versions() == {}
+
+
+def test_no_deps_holds_as_a_setting(install, venv, monkeypatch):
+    monkeypatch.setenv("PIP_NO_DEPS", "1")
+    install("app")
+    assert set(venv.versions()) == {"app"}
 
 
 def test_require_hashes_is_met_by_a_lock(install, index, venv, tmp_path, monkeypatch):

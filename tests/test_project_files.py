@@ -256,7 +256,8 @@ def install(venv, *words, **more):
 
 
 def test_a_projects_sources_hold_and_an_explicit_index_serves_nothing_else(stocked, private, venv):
-    text = '[project]\ndependencies = ["ours", "torch"]\n[tool.uv.sources]\nours = { index = "p" }\ntorch = { index = "t" }\n'
+    text = '[project]\ndependencies = ["ours", "torch"]\n'
+    text += '[tool.uv.sources]\nours = { index = "p" }\ntorch = { index = "t" }\n'
     for name, url in (("p", private.url), ("t", f"{stocked.torch_url}/cu126")):
         text += f'[[tool.uv.index]]\nname = "{name}"\nurl = "{url}"\nexplicit = true\n'
     found = install(venv, requirement=written("pyproject.toml", text), torch_index="none")

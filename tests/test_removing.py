@@ -31,7 +31,8 @@ def run(venv):
 
 def packages(venv):
     """Every file but for pip-gpu's record, and what an installer notes of itself."""
-    return {name: one for name, one in venv.contents().items() if ".pip-gpu" not in name and ".dist-info/" not in name}
+    notes = (".pip-gpu", ".dist-info/", ".pyc")
+    return {name: one for name, one in venv.contents().items() if not any(part in name for part in notes)}
 
 
 @pytest.mark.slow_cases

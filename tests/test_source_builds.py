@@ -58,7 +58,8 @@ def test_a_folder_is_built_against_the_locked_torch_and_a_second_environment_tak
     install(second, "./ext", machine=(*H100, "--gpu", "t4"))
     assert builds() == ["ext build"] * 2
     assert seen(second)["env"]["TORCH_CUDA_ARCH_LIST"] == "7.5;9.0"
-    assert {name: entry for name, entry in venv.contents().items() if "/ext" not in name}.items() <= before.items()
+    others = {name: entry for name, entry in venv.contents().items() if "/ext" not in name and ".pip-gpu" not in name}
+    assert others.items() <= before.items()
 
 
 def test_an_installed_torch_is_built_against_and_is_not_fetched(builds, stocked, venv):

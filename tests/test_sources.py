@@ -32,9 +32,7 @@ def test_pips_files_give_the_index_links_and_constraints(stocked, venv, installe
     )
     (venv.path / "pip.conf").write_text(f"[global]\nfind-links = {tmp_path}/links\n")
     monkeypatch.delenv("PIP_INDEX_URL")
-    install(
-        venv, "torch", "local", env={"PIP_CONFIG_FILE": str(tmp_path / "pip.conf"), "UV_INDEX_URL": "file:///absent"}
-    )
+    install(venv, "torch", "local", env={"PIP_CONFIG_FILE": str(tmp_path / "pip.conf")})
     assert venv.versions().items() >= {"torch": "2.7.1", "numpy": "1.26.4", "local": "1.0"}.items()
 
 

@@ -55,10 +55,12 @@ class Manager:
         if self.name == "uv":
             self.run("sync", *(["--extra", extra] if extra else []))
         elif self.name == "poetry":
+            if extra:
+                self.run("config", "--local", "installer.re-resolve", "true")
             self.run("lock")
             self.run("sync", *(["--extras", extra] if extra else []))
         else:
             own = ["-G", extra, "-L", f"pdm-{extra}.lock"] if extra else []
             self.run("lock", *own)
-            self.run("sync", "--clean-unselected", *own)
+            self.run("sync", "--clean-unselected", *own, *(["--reinstall"] if extra else []))
         return self.venv.versions()

@@ -1,5 +1,6 @@
-"""Make a wheelhouse: a folder with every file that a machine with no network needs, and their lock.
-It skips what the folder has, and goes on with files that broke off."""
+"""Make a wheelhouse: a folder with every file that a machine with no network
+needs, and their lock. It skips what the folder has, and goes on with files
+that broke off."""
 
 from __future__ import annotations
 

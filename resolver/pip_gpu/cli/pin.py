@@ -1,5 +1,5 @@
-"""Write the choice into pyproject.toml, so that uv, Poetry or PDM installs the right builds
-on every teammate's machine, with no pip-gpu."""
+"""Write the choice into pyproject.toml, so that uv, Poetry or PDM installs the
+right builds on every teammate's machine, with no pip-gpu."""
 
 from __future__ import annotations
 

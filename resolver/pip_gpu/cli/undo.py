@@ -1,5 +1,5 @@
-"""Go back to the packages from before pip-gpu's last change, from the caches where it can.
-A second undo makes that change again."""
+"""Go back to the packages from before pip-gpu's last change, from the caches
+where it can. A second undo makes that change again."""
 
 from __future__ import annotations
 

@@ -24,6 +24,7 @@ from pip_gpu.index.tools import (
     write_lines,
 )
 from pip_gpu.inputs.lines import RequirementLine
+from pip_gpu.process import own_pip
 from pip_gpu.reporter import Reporter
 
 
@@ -89,7 +90,7 @@ class Pip(Installer):
 
     def uninstall(self, names: Sequence[str]) -> None:
         """Remove these packages, and no others."""
-        self._run(pip_command(self._sources, self.environment.pip(), "uninstall", "--yes", *names))
+        self._run(self._pip(self._sources, "uninstall", "--yes", *names))
 
     def install_direct(self, line: RequirementLine, name: str, builder: Builder) -> None:
         """Install a URL or a folder, which pip builds for itself."""
@@ -102,7 +103,15 @@ class Pip(Installer):
 
     def _pip_install(self, sources: Sources, *arguments: str | Path, folders: Sequence[Path] = ()) -> Invocation:
         options = ("install", "--no-deps", "--force-reinstall", *(["--user"] if self.environment.scheme else []))
-        return pip_command(sources, self.environment.pip(), *options, *arguments, folders=folders)
+        return self._pip(sources, *options, *arguments, folders=folders)
+
+    def _pip(self, sources: Sources, *arguments: str | Path, folders: Sequence[Path] = ()) -> Invocation:
+        pip = self.environment.pip()
+        if self.environment.scheme == "user" and self.environment.is_virtual:
+            # From a virtual environment pip removes nothing outside it, so the base interpreter has to run it.
+            pip = own_pip(str(self.environment.executable.resolve()))
+            sources = replace(sources, break_system_packages=True)
+        return pip_command(sources, pip, *arguments, folders=folders)
 
 
 def _pin(package: PreparedPackage) -> str:

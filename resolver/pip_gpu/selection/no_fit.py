@@ -140,14 +140,14 @@ def _limit_of(name: str, selection: Selection, wanted: list[str]) -> str:
     if not asked:
         return _no_such_release(name, selection)
 
-    def distance(pair: tuple[Build, Evidence]) -> tuple[int, bool, bool, bool]:
+    def distance(pair: tuple[Build, Evidence]) -> tuple[bool, int, bool, bool]:
         """A build that the sources have, and that lacks something there, comes before any that they do not have."""
         build, evidence = pair
         place = wanted.index(build.label) if build.label in wanted else len(wanted)
         lacks_a_part = isinstance(evidence, MissingDependency) or (
             isinstance(evidence, Unavailable) and evidence.is_a_part
         )
-        return place, not lacks_a_part, not build.vendor, isinstance(evidence, WrongPython)
+        return not lacks_a_part, place, not build.vendor, isinstance(evidence, WrongPython)
 
     closest = min(asked, key=distance)
     # A build that could run, were it not for its dependencies, is worth hearing of too.

@@ -37,9 +37,14 @@ def _about_one(one: PinSet, tool: Tool) -> Iterator[str]:
 
 
 def command_for(one: PinSet, tool: Tool) -> str:
-    """The one that installs a set. PDM keeps extras that conflict in locks of their own."""
+    """The one that installs a set."""
+    if not one.extra:
+        return tool.sync if tool.name == "uv" else f"{tool.name} lock && {tool.sync}"
     if tool.name == "pdm":
-        own = f" -G {one.extra} -L pdm-{one.extra}.lock" if one.extra else ""
-        return f"pdm lock{own} && pdm sync{own}"
-    extra = f" --extra{'s' if tool.name == 'poetry' else ''} {one.extra}" if one.extra else ""
-    return f"{'poetry lock && ' if tool.name == 'poetry' else ''}{tool.sync}{extra}"
+        # Extras that conflict have locks of their own. To PDM, a build with another label is the same version.
+        own = f"-G {one.extra} -L pdm-{one.extra}.lock"
+        return f"pdm lock {own} && pdm sync {own} --reinstall"
+    if tool.name == "poetry":
+        # Its lock does not say which extra a build belongs to, once any other package depends on that framework.
+        return f"poetry config --local installer.re-resolve true && poetry lock && poetry sync --extras {one.extra}"
+    return f"uv sync --extra {one.extra}"

@@ -63,7 +63,9 @@ def _naming(pin: Pin, section: Section, one: PinSet) -> Iterator[Edit]:
     if one.declares(section, pin.name) and not requirement.extras:
         return
     if _is_standard(project, section):
-        yield adding(project, section, str(requirement).removesuffix(str(requirement.specifier)), one.marker)
+        # Poetry pairs an extra's requirement with an entry of its own table by their versions.
+        unversioned = str(requirement).removesuffix(str(requirement.specifier))
+        yield adding(project, section, requirement if one.extra else unversioned, one.marker)
     elif section.extra:
         yield Edit(key_in(project, (*_POETRY, "extras"), section.extra), True, pin.name)
 
@@ -90,7 +92,10 @@ def _entries(
     for one, pin in pins:
         holding = (entry for entry in own if holds(_marker_of(name, entry), one.markers, one.wanted.extras))
         marker = _marker_for(one, sets)
-        entries.append({**_entry(pin, one, next(holding, {}), retarget), "markers": _spelled(marker)})
+        entry = _entry(pin, one, next(holding, {}), retarget)
+        if "version" in entry and any(other.backend for _, other in pins):
+            entry.setdefault("source", _main_source(project))  # or `==2.7.1` would match another set's 2.7.1+cpu
+        entries.append({**entry, "markers": _spelled(marker)})
         covered = covered.union(marker)
     is_declared = any(first.declares(section, pins[0][1].name) for section in project.sections(first.wanted))
     for entry in own or ([{"version": "*"}] if is_declared else []):
@@ -125,6 +130,11 @@ def _source(pin: Pin, one: PinSet) -> tuple[str, list[Edit]]:
     keys, url = (*_POETRY, "source"), one.index_url(pin.backend)
     name, is_new = index_name(url, pin.backend, under(one.project.table.data, keys) or ())
     return name, [Edit(keys, True, {"name": name, "url": url, "priority": "explicit"})] if is_new else []
+
+
+def _main_source(project: Pyproject) -> str:
+    sources = under(project.table.data, (*_POETRY, "source")) or ()
+    return next((str(one["name"]) for one in sources if one.get("priority", "primary") == "primary"), "PyPI")
 
 
 def _marker_for(one: PinSet, sets: Sequence[PinSet]) -> BaseMarker:
