@@ -45,13 +45,14 @@ def lock_problems(lock: Path, record: Record, sets: Sequence[PinSet]) -> Iterato
         wanted = Wanted(one.wanted.groups, (*one.wanted.extras, extra))
         project = read_project(read_text(lock, "lock file"), str(lock), wanted)
         assert project
-        locked = {line.name: line for line in project.lines(one.markers)}
+        lines = list(project.lines(one.markers))
         for pin in one.pins:
-            line = locked.get(pin.name)
-            if not line and pin.must_be_named:
+            locked = [line for line in lines if line.name == pin.name]  # Poetry lists the builds of all extras
+            if not locked and pin.must_be_named:
                 yield f"{lock.name} lacks {pin.requirement}, which {'; '.join(now.machines)} needs."
-            elif line and line.pin and not _allows(pin, Version(line.pin)):
-                yield f"{lock.name} has {pin.name} {line.pin}, and {'; '.join(now.machines)} needs {pin.requirement}."
+            elif locked and all(line.pin and not _allows(pin, Version(line.pin)) for line in locked):
+                found = f"{lock.name} has {pin.name} {locked[0].pin}"
+                yield f"{found}, and {'; '.join(now.machines)} needs {pin.requirement}."
 
 
 def _allows(pin: Pin, version: Version) -> bool:
