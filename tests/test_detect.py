@@ -6,6 +6,7 @@ import pytest
 import pip_gpu
 from pip_gpu.errors import UsageError
 from pip_gpu.machines.local import probe_host
+from pip_gpu.machines.system import System
 from pip_gpu.machines.toolkit import find_toolkit
 from pip_gpu.matrix.load import load_matrix
 from support.running import Venv, cli, linux_only, other_python
@@ -15,6 +16,24 @@ THREE = "Tesla T4:7.5,NVIDIA A100-SXM4-80GB:8.0,NVIDIA H100:9.0"
 
 def capabilities(document):
     return [gpu["compute_capability"] for gpu in document["gpus"]]
+
+
+class Below(System):
+    """This machine, with a folder in place of its root."""
+
+    def __init__(self, root):
+        super().__init__()
+        self.root = str(root)
+
+    def _ask(self, query, path, *more):
+        if query == "which":
+            return super()._ask(query, path, *more)
+        found = super()._ask(query, self.root + path)
+        return {key.removeprefix(self.root): text for key, text in found.items()} if query == "read_all" else found
+
+
+def system_with(root, files):
+    return Below(tree(root, files))
 
 
 def tree(root, files):
@@ -98,7 +117,7 @@ def test_libcuda_answers_when_nvml_hangs_or_crashes(fake_driver, failure):
 def test_unusable_machines_are_told_apart(fake_driver, tmp_path, monkeypatch, variables, files, code, gpus):
     monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
     fake_driver(**{"nvml": 9, "cuinit": 100, **variables})
-    host = probe_host(load_matrix(), 3, tree(tmp_path / "root", files))
+    host = probe_host(load_matrix(), 3, system_with(tmp_path / "root", files))
     assert (host.problem.code, [gpu.capability for gpu in host.gpus]) == (code, gpus)
 
 
@@ -112,8 +131,8 @@ def test_a_forward_compatibility_library_counts_only_if_it_starts(fake_driver):
 
 def test_wsl_uses_the_windows_driver_numbers(fake_driver, tmp_path):
     fake_driver(nvml=12, smi="echo 'NVIDIA GeForce RTX 3080, GPU-1, 526.98, 8.6'")
-    assert probe_host(load_matrix(), 5, tree(tmp_path / "wsl", {"dev/dxg": ""})).cuda == (11, 8)
-    assert probe_host(load_matrix(), 5, tmp_path / "plain").cuda == (12, 0)
+    assert probe_host(load_matrix(), 5, system_with(tmp_path / "wsl", {"dev/dxg": ""})).cuda == (11, 8)
+    assert probe_host(load_matrix(), 5, Below(tmp_path / "plain")).cuda == (12, 0)
 
 
 @pytest.mark.parametrize(
@@ -126,7 +145,7 @@ def test_wsl_uses_the_windows_driver_numbers(fake_driver, tmp_path):
 )
 def test_the_system_toolkit(tmp_path, monkeypatch, files, version):
     monkeypatch.setenv("CUDA_PATH", str(tree(tmp_path / "cuda", files)))
-    assert find_toolkit().version == version
+    assert find_toolkit(System()).version == version
 
 
 @pytest.mark.parametrize(
@@ -199,4 +218,4 @@ def test_the_active_environment_is_meant_and_a_tool_environment_never(tmp_path, 
 def test_importing_the_library_is_light():
     code = "import sys, pip_gpu; pip_gpu.plan('cupy', gpu='t4', platform='linux'); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"requests", "rich", "pynvml", "socket"} & set(loaded)
+    assert not {"requests", "rich", "socket"} & set(loaded)

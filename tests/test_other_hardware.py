@@ -8,7 +8,7 @@ from pip_gpu.machines.target import host_warnings
 from pip_gpu.matrix.load import load_matrix
 from support import wheels
 from support.running import cli, linux_only, pip
-from test_detect import pci, tree
+from test_detect import pci, system_with
 from test_plan import chosen, plan
 
 
@@ -24,7 +24,7 @@ def intel(address, device):
 
 
 def probe(tmp_path, files, platform="linux-x86_64", backend=""):
-    return probe_machine(load_matrix(), 10, backend, platform, tree(tmp_path / "root", files))
+    return probe_machine(load_matrix(), 10, backend, platform, system_with(tmp_path / "root", files))
 
 
 @pytest.mark.parametrize(

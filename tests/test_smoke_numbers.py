@@ -11,6 +11,7 @@ import pytest
 
 from pip_gpu import payloads
 from pip_gpu.checks.smoke_runs import SmokeRequest, running
+from pip_gpu.machines.system import System
 
 GPU = 1
 ON_GPU = {
@@ -52,7 +53,7 @@ def smoke(request, monkeypatch):
             device=GPU,
             host_checks=suite != "cupy",  # those need NVRTC, and compare no numbers
         )
-        with running([asked], Path(sys.executable), timeout=60) as wait:
+        with running([asked], System(), Path(sys.executable), timeout=60) as wait:
             [result] = wait()
         return result.checks
 

@@ -1,4 +1,4 @@
-"""Commands for people to copy, in the language of their shell."""
+"""Text for people's terminals: commands to copy, in the language of their shell."""
 
 from __future__ import annotations
 
@@ -26,6 +26,11 @@ def join_for_any_shell(words: Iterable[str]) -> str:
         return shlex.join(words)
     words = (word.replace("\\", "/") for word in words)
     return " ".join(shlex.quote(word) if re.search(r'["$`]', word) else join([word]) for word in words)
+
+
+def printable(text: str) -> str:
+    """What another machine or program said, on one line and with nothing that a terminal would act on."""
+    return " ".join("".join(character if character.isprintable() else " " for character in text).split())
 
 
 def unset(variable: str) -> str:

@@ -6,6 +6,7 @@ import io
 import struct
 import tarfile
 import zipfile
+from pathlib import Path
 
 LIBRARIES = ("cublas", "cuda-runtime", "cufft", "curand", "cusolver", "cusparse", "cuda-cupti", "cuda-nvrtc")
 EXTRAS = ("cublas", "cudart", "cufft", "curand", "cusolver", "cusparse", "cupti", "nvrtc")
@@ -93,6 +94,17 @@ def torch(version, cuda, flags="sm_50 sm_60 sm_70 sm_75 sm_80 sm_86 sm_90", requ
         "torch/lib/libtorch_python.so": library(flags.encode() + b"\0" if cuda else b""),
     }
     return wheel("torch", version, requires, files, **more)
+
+
+def computing_torch(version, cuda, flags, init=""):
+    """One whose kernels give the right numbers, through the NumPy that the tests have."""
+    import numpy
+
+    simulated = Path(__file__).parent / "frameworks"
+    code = f"import sys\nsys.path.append({str(Path(numpy.__file__).parents[1])!r})\n"
+    code += f"import runpy\nsys.path.append({str(simulated)!r})\n"
+    code += f"globals().update(runpy.run_path({str(simulated / 'torch.py')!r}))\n__name__ = 'torch'\n"
+    return torch(version, cuda, flags, init=f"{code}{init}")
 
 
 def cupy(name, version, targets=("sm_75", "sm_80", "sm_90"), requires=("numpy",), init=""):

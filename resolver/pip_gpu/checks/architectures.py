@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -11,12 +12,15 @@ from pip_gpu.checks.devices import Devices
 from pip_gpu.checks.report import Check
 from pip_gpu.compat.candidate import Candidate, make_candidate
 from pip_gpu.compat.check import check
+from pip_gpu.compat.facts import BinaryFacts
 from pip_gpu.compat.incompatibility import Incompatibility, OnlyPtx
 from pip_gpu.compat.profile import TargetProfile
 from pip_gpu.cuda import dotted
 from pip_gpu.environment.distributions import Distribution
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.errors import UsageError
+
+_READING = threading.Lock()
 
 
 class StaticCheck(NamedTuple):
@@ -66,9 +70,18 @@ def check_extension(extension: Candidate, profile: TargetProfile, devices: Devic
 def _as_its_files_say(
     dist: Distribution, by_row: Candidate | None, state: InstalledState, profile: TargetProfile
 ) -> Candidate:
-    facts = scan_installed(dist.files, state.framework_of(dist))[0].exact_facts(state.matrix)
+    facts = _facts_in_files(dist, state)
     candidate = make_candidate(dist.name, dist.version, facts, profile)
     return candidate.on(by_row.runtime) if by_row else candidate
+
+
+def _facts_in_files(dist: Distribution, state: InstalledState) -> BinaryFacts:
+    """The files are read once, however many nodes are being checked."""
+    with _READING:
+        if dist.name not in state.facts_read:
+            found = scan_installed(dist.files, state.framework_of(dist))[0]
+            state.facts_read[dist.name] = found.exact_facts(state.matrix)
+        return state.facts_read[dist.name]
 
 
 def _without_certain_fault(

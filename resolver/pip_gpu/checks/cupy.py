@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 
 from pip_gpu import shell
@@ -22,7 +21,7 @@ def examine(dist: Distribution, build: Build, state: InstalledState, has_librari
     """What CuPy would not find, although its libraries are there; and a CUDA_PATH that misleads it."""
     if has_libraries:
         yield from (Finding("missing-cuda-library", text) for text in _not_found(dist, build, state))
-    toolkit, path = state.target.toolkit, os.environ.get("CUDA_PATH")
+    toolkit, path = state.target.toolkit, state.system.environ.get("CUDA_PATH")
     reads_path = dist.version.major < _FINDS_WHEELS or state.runtime_of(build).source != "wheels"
     if reads_path and toolkit and path and toolkit.path == path and toolkit.version[0] != build.cuda[0]:
         evidence = f"CUDA_PATH names toolkit {dotted(toolkit.version)}, and {dist} is for CUDA {build.cuda[0]}."
@@ -32,12 +31,12 @@ def examine(dist: Distribution, build: Build, state: InstalledState, has_librari
 def _not_found(dist: Distribution, build: Build, state: InstalledState) -> Iterator[str]:
     source, cuda = state.runtime_of(build)
     major = build.cuda[0]
-    if source != "wheels" and not is_on_system("nvrtc-builtins", major, state.target):
+    if source != "wheels" and not is_on_system("nvrtc-builtins", major, state):
         yield f"The toolkit's NVRTC, which {dist} uses, has no libnvrtc-builtins beside it."
     if cuda >= _NEEDS_HEADERS and not _finds_headers(dist, cuda, state):
         yield f"{dist} needs the CUDA {dotted(cuda)} runtime's headers, and neither a wheel nor a toolkit has them."
     finds_wheels = dist.version.major >= _FINDS_WHEELS or HELPERS["cupy-loader"].distribution in state.distributions
-    if source == "wheels" and not finds_wheels and not is_on_system("nvrtc", major, state.target):
+    if source == "wheels" and not finds_wheels and not is_on_system("nvrtc", major, state):
         yield f"{dist} does not look in the library wheels, and nothing loads them for it."
 
 
@@ -47,4 +46,4 @@ def _finds_headers(dist: Distribution, cuda: Numbers, state: InstalledState) -> 
     if wheel and (dist.version.major >= _FINDS_WHEELS or wheel.version.release[:2] == cuda):
         return True
     root = toolkit_root(cuda[0], state.target)
-    return bool(root and os.path.exists(os.path.join(root, "include", "vector_types.h")))
+    return bool(root and state.system.file(f"{root}/include/vector_types.h"))

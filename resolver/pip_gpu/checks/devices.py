@@ -1,11 +1,11 @@
-"""Which of this machine's GPUs the smoke tests run on."""
+"""Which of a machine's GPUs the smoke tests run on."""
 
 from __future__ import annotations
 
-import os
 from typing import NamedTuple
 
-from pip_gpu.machines.model import Gpu, Host, Problem, Target
+from pip_gpu.machines.model import Gpu, Host, Target
+from pip_gpu.machines.system import System
 
 _BROKEN_DRIVER = ("driver-mismatch", "driver-unresponsive")
 
@@ -15,7 +15,7 @@ class Devices(NamedTuple):
 
     usable: tuple[int, ...] = ()  # as CUDA numbers them
     why_none: str = ""
-    problem: Problem | None = None
+    troubled: Host | None = None  # the machine, if it has a problem
     is_broken: bool = False  # the target's own driver fails, which is a fault and no reason to skip
     uuids: tuple[str, ...] = ()  # of all of the machine's GPUs, in the order of those numbers
 
@@ -23,23 +23,26 @@ class Devices(NamedTuple):
 CPU_ONLY = Devices(why_none="CPU builds were asked for")
 
 
-def devices_for(target: Target, local: Host, is_target: bool) -> Devices:
+def devices_for(target: Target, local: Host, system: System, is_target: bool) -> Devices:
     """The `local` machine's GPUs. Unless it `is_target` itself, only those that are like the target's count."""
     if problem := local.problem:
         why = problem.message.split(". ")[0].rstrip(".")
-        return Devices((), why[0].lower() + why[1:], problem, is_target and problem.code in _BROKEN_DRIVER)
+        is_fault = bool(local.node) or problem.code in _BROKEN_DRIVER  # a node was named for its GPUs
+        return Devices((), why[0].lower() + why[1:], local, is_target and is_fault)
     oldest = min((host.cuda[0] for host in target.hosts if host.cuda), default=0)
     if local.cuda and local.cuda[0] < oldest:
         return Devices(why_none="this machine's driver is older than the target's")
     usable = _like(target, local)
     return (
-        Devices(usable, uuids=_uuids(local)) if usable else Devices(why_none="this machine's GPUs are not the target's")
+        Devices(usable, uuids=_uuids(local, system))
+        if usable
+        else Devices(why_none="this machine's GPUs are not the target's")
     )
 
 
-def _uuids(local: Host) -> tuple[str, ...]:
+def _uuids(local: Host, system: System) -> tuple[str, ...]:
     """Empty where the order is CUDA's already: a variable has chosen the GPUs, or only one MIG slice can be used."""
-    if "CUDA_VISIBLE_DEVICES" in os.environ or any(gpu.mig or not gpu.uuid for gpu in local.gpus):
+    if "CUDA_VISIBLE_DEVICES" in system.environ or any(gpu.mig or not gpu.uuid for gpu in local.gpus):
         return ()
     return tuple(gpu.uuid or "" for gpu in local.gpus)
 

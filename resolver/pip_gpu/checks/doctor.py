@@ -17,17 +17,19 @@ from pip_gpu.checks.extensions import (
     missing_parts,
 )
 from pip_gpu.checks.features import Availability, features_of, features_to_json, lack_of_build_tools
+from pip_gpu.checks.nodes import NodeOutcome, outcomes_to_json
 from pip_gpu.compat.check import check
 from pip_gpu.compat.incompatibility import NotLoaded
 from pip_gpu.compat.profile import TargetProfile
 from pip_gpu.environment.distributions import Distribution
 from pip_gpu.environment.interpreter import Environment
 from pip_gpu.environment.state import InstalledState
-from pip_gpu.machines.model import Problem
+from pip_gpu.machines.model import Host
 
 _MACHINE = {  # for each problem, its cause and the command that helps
     "driver-mismatch": ("driver-library-mismatch", shell.reboot()),
     "driver-unresponsive": ("driver-not-loaded", shell.reboot()),
+    "no-gpu": ("driver-not-loaded", "nvidia-smi"),
     "no-driver": ("driver-not-loaded", "nvidia-smi"),
     "no-gpu-access": ("driver-not-loaded", "docker run --gpus all IMAGE"),
     "gpus-hidden": ("driver-not-loaded", shell.unset("CUDA_VISIBLE_DEVICES")),
@@ -44,6 +46,12 @@ class Checkup(NamedTuple):
     extensions: tuple[Distribution, ...] = ()
     features: Mapping[str, Availability] = {}
     leftovers: tuple[Distribution, ...] = ()  # library wheels that nothing uses; they take room, and do no harm
+    machines: tuple[NodeOutcome, ...] = ()  # with --on, one for each node
+
+    @property
+    def ok(self) -> bool:
+        """Whether nothing is wrong."""
+        return not self.causes and all(node.status != "failed" for node in self.machines)
 
     @property
     def packages(self) -> list[Distribution]:
@@ -54,11 +62,12 @@ class Checkup(NamedTuple):
         """What `doctor --json` prints."""
         return {
             "schema": 1,
-            "ok": not self.causes,
+            "ok": self.ok,
             "causes": [cause.to_json() for cause in self.causes],
             "packages": [{"name": dist.name, "version": str(dist.version)} for dist in self.packages],
             "features": features_to_json(self.features),
             "leftovers": [{"name": one.name, "version": str(one.version), "size": one.size} for one in self.leftovers],
+            **({"machines": outcomes_to_json(self.machines)} if self.machines else {}),
         }
 
 
@@ -101,7 +110,7 @@ def _incompatibilities(state: InstalledState) -> Iterator[Finding]:
 
 def _missing_compiler(state: InstalledState, environment: Environment) -> Iterator[Finding]:
     users = sorted(state.matrix.needs_compiler & state.distributions.keys())
-    if users and (lack := lack_of_build_tools(environment)):
+    if users and (lack := lack_of_build_tools(environment, state.system)):
         reason, _, command = lack.partition(" Run: ")
         yield Finding("missing-compiler", f"{users[0]} runs Triton kernels. {reason}", command)
 
@@ -119,14 +128,15 @@ def _about_one_build(dist: Distribution, state: InstalledState) -> Iterator[Find
 def _machine_causes(state: InstalledState) -> Iterator[Cause]:
     """Without a GPU package, only a driver that is broken for everyone is worth reporting."""
     for host in state.target.hosts:
-        cause = cause_of_problem(host.problem) if host.problem else None
+        cause = cause_of_problem(host)
         if cause and (state.frameworks or state.extensions or cause.code == "driver-library-mismatch"):
             yield cause
 
 
-def cause_of_problem(problem: Problem) -> Cause | None:
-    """None for a machine that simply has no GPU."""
-    if problem.code not in _MACHINE:
+def cause_of_problem(host: Host) -> Cause | None:
+    """None for a machine that simply has no GPU, unless it is a node that was named for its GPUs."""
+    problem = host.problem
+    if not problem or problem.code not in _MACHINE or (problem.code == "no-gpu" and not host.node):
         return None
     code, command = _MACHINE[problem.code]
     return Finding(code, problem.message, command).with_fix("")

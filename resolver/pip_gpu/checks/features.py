@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
-import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,6 +11,7 @@ from pip_gpu.compat.check import check, check_needs
 from pip_gpu.compat.profile import TargetProfile
 from pip_gpu.environment.interpreter import Environment
 from pip_gpu.environment.state import InstalledState
+from pip_gpu.machines.system import System
 
 _WITHOUT_TORCH = ("bf16", "fp8")  # any framework can use these, where the GPU has them
 
@@ -33,6 +32,16 @@ def features_of(state: InstalledState, environment: Environment) -> dict[str, Av
     """Every feature of the matrix."""
     profile = TargetProfile.of(state.target.without_assumed_drivers(), state.matrix)
     return {name: _availability(name, profile, state, environment) for name in state.matrix.features}
+
+
+def on_all(machines: Iterable[Mapping[str, Availability]]) -> dict[str, Availability]:
+    """A feature is available if it is on every machine."""
+    rank = {False: 0, None: 1, True: 2}
+    shared: dict[str, Availability] = {}
+    for features in machines:
+        for name, feature in features.items():
+            shared[name] = min(shared.get(name, feature), feature, key=lambda one: rank[one.available])
+    return shared
 
 
 def _availability(name: str, profile: TargetProfile, state: InstalledState, environment: Environment) -> Availability:
@@ -57,19 +66,19 @@ def _lack_for_triton(state: InstalledState, environment: Environment) -> str:
     if not any("triton" in name.split("-") for name in state.distributions):
         package = "triton-windows" if environment.platform.startswith("windows") else "torch triton"
         return f"Triton is not installed. Run: pip-gpu install {package}"
-    return lack_of_build_tools(environment)
+    return lack_of_build_tools(environment, state.system)
 
 
-def lack_of_build_tools(environment: Environment) -> str:
+def lack_of_build_tools(environment: Environment, system: System) -> str:
     """Triton compiles a small C module when it first runs. Empty if it has what that takes; else what, and the fix."""
     if not environment.platform.startswith("linux"):
         return ""
-    named = os.environ.get("CC")
-    if named and not shutil.which(named):
+    named = system.environ.get("CC")
+    if named and not system.which(named):
         return f"Triton needs a C compiler, and CC names {named}, which is not there. Run: unset CC"
-    if not (named or shutil.which("gcc") or shutil.which("clang")):
+    if not (named or system.which("gcc") or system.which("clang")):
         return "Triton needs a C compiler, and there is none on PATH. Run: apt-get install gcc libc6-dev"
-    if not (environment.headers / "Python.h").is_file():
+    if not system.file(environment.headers / "Python.h"):
         version = str(environment.python)
         return f"Triton needs Python's headers. Run: apt-get install python{version}-dev"
     return ""

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import os
+import glob
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
 from pip_gpu import shell
@@ -16,22 +15,24 @@ from pip_gpu.cuda import numbers
 from pip_gpu.environment.distributions import Distribution
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.machines.model import Target
+from pip_gpu.machines.system import System
 from pip_gpu.machines.toolkit import toolkit_files
 from pip_gpu.matrix.libraries import is_library
 from pip_gpu.matrix.rows import Build
-from pip_gpu.process import run
 
 _NOT_LOADED = ("cudart", "cupti", "nvcc")  # linked statically; optional; a program
 _SHARED_LIBRARY = re.compile(r"nvidia/.*/(lib(?:cu|nv|nccl|npp)[\w-]*\.so\.[0-9.]+)$")
 
 
-def _library_path() -> list[str]:
-    return [folder for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder]
+def _library_path(system: System) -> list[str]:
+    return [folder for folder in system.environ.get("LD_LIBRARY_PATH", "").split(":") if folder]
 
 
-@cache
-def _registered() -> str:
-    return run(["/sbin/ldconfig", "-p"], 5).stdout
+def _is_loadable(file_name: str, system: System, more_folders: Sequence[str] = ()) -> bool:
+    """Whether a library whose name starts so is on LD_LIBRARY_PATH, or known to the loader."""
+    folders = [*_library_path(system), *more_folders]
+    is_on_path = any(system.find(folder, f"{glob.escape(file_name)}*") for folder in folders)
+    return is_on_path or file_name in system.registered_libraries
 
 
 def toolkit_root(major: int, target: Target) -> str | None:
@@ -40,25 +41,19 @@ def toolkit_root(major: int, target: Target) -> str | None:
     return toolkit.path if toolkit and toolkit.version[0] == major else None
 
 
-def is_on_system(library: str, major: int, target: Target) -> bool:
+def is_on_system(library: str, major: int, state: InstalledState) -> bool:
     """Whether a library is in the system's toolkit, on LD_LIBRARY_PATH, or known to the loader."""
-    root = toolkit_root(major, target)
-    if root and any(toolkit_files(root, library)):
+    root = toolkit_root(major, state.target)
+    if root and any(toolkit_files(root, library, state.system)):
         return True
     is_versioned_as_cuda = library.startswith(("nvrtc", "cublas"))
-    file = f"lib{library}.so.{major}" if is_versioned_as_cuda else f"lib{library}.so"
-    listed = (name for folder in _library_path() if os.path.isdir(folder) for name in os.listdir(folder))
-    return any(name.startswith(file) for name in listed) or file in _registered()
+    return _is_loadable(f"lib{library}.so.{major}" if is_versioned_as_cuda else f"lib{library}.so", state.system)
 
 
 def is_installed_on_system(file_name: str, state: InstalledState) -> bool:
     """Whether the system's loader would find a library whose name starts so, or a conda environment has one."""
     conda = [str(dist.root.parents[1]) for dist in list(state.distributions.values())[:1]]
-    folders = filter(os.path.isdir, [*_library_path(), *conda])
-    return (
-        any(name.startswith(file_name) for folder in folders for name in os.listdir(folder))
-        or file_name in _registered()
-    )
+    return _is_loadable(file_name, state.system, conda)
 
 
 def missing(dist: Distribution, build: Build, state: InstalledState) -> Finding | None:
@@ -66,20 +61,23 @@ def missing(dist: Distribution, build: Build, state: InstalledState) -> Finding 
     major = state.cuda_major(build)
     needed = [name for name in state.framework_of(dist).libraries if name not in _NOT_LOADED]
     not_as_wheels = [name for name in needed if state.matrix.library_wheel(name, major) not in state.distributions]
-    absent = ", ".join(name for name in not_as_wheels if not is_on_system(name, major, state.target))
+    absent = ", ".join(name for name in not_as_wheels if not is_on_system(name, major, state))
     evidence = f"{dist} needs the CUDA {major} libraries {absent}, and neither wheels nor a toolkit has them."
     return Finding("missing-cuda-library", evidence) if absent else None
 
 
 def shadows(state: InstalledState, prefix: Path) -> Iterator[Finding]:
     """Older copies of the wheels' libraries, in folders that the system's loader reads first."""
+    system = state.system
     conda = [str(prefix / "lib")] if (prefix / "conda-meta").is_dir() else []
-    folders = list(filter(os.path.isdir, dict.fromkeys([*_library_path(), *conda])))
+    folders = list(filter(system.file, dict.fromkeys([*_library_path(system), *conda])))
     wheels = in_wheels(state) if folders else {}
     for folder in folders:
-        older = [(name, dist) for name, (dist, path) in wheels.items() if _is_older(Path(folder, name), dist, path)]
+        older = [
+            (name, dist) for name, (dist, path) in wheels.items() if _is_older(Path(folder, name), dist, path, system)
+        ]
         if older:
-            yield _shadowing(folder, older, prefix)
+            yield _shadowing(folder, older, prefix, system)
 
 
 def in_wheels(state: InstalledState) -> dict[str, tuple[Distribution, Path]]:
@@ -91,29 +89,30 @@ def in_wheels(state: InstalledState) -> dict[str, tuple[Distribution, Path]]:
     return {name: found[name] for name in sorted(found)}
 
 
-def _shadowing(folder: str, older: list[tuple[str, Distribution]], prefix: Path) -> Finding:
+def _shadowing(folder: str, older: list[tuple[str, Distribution]], prefix: Path, system: System) -> Finding:
     name, dist = older[0]
-    if folder in _library_path():
-        rest = ":".join(other for other in _library_path() if other != folder)
+    if folder in _library_path(system):
+        rest = ":".join(other for other in _library_path(system) if other != folder)
         through = "LD_LIBRARY_PATH"
         command = f"export LD_LIBRARY_PATH={shlex.quote(rest)}" if rest else "unset LD_LIBRARY_PATH"
     else:
         through = "conda"
         command = shell.join(["conda", "remove", "-p", str(prefix), _conda_owner(prefix, name)])
     more = f", and {len(older) - 1} more" if len(older) > 1 else ""
-    evidence = f"{os.path.realpath(Path(folder, name))} is loaded through {through} in place of {dist}{more}."
+    loaded = system.file(Path(folder, name))
+    evidence = f"{loaded.real_path if loaded else name} is loaded through {through} in place of {dist}{more}."
     return Finding("library-conflict", evidence, command)
 
 
-def _is_older(other: Path, dist: Distribution, ours: Path) -> bool:
+def _is_older(path: Path, dist: Distribution, in_wheel: Path, system: System) -> bool:
     """Toolkits put the full version in the real file's name. Without one, any different file is suspect."""
-    with suppress(OSError, ValueError):
-        version = numbers(os.path.realpath(other).rpartition(".so.")[2])
-        if not other.exists() or other.samefile(ours):
-            return False
-        if len(version) > 2:
-            return version < dist.version.release[: len(version)]
-        return other.stat().st_size != ours.stat().st_size
+    other = system.file(path)
+    ours = system.file(in_wheel) if other else None
+    if not other or not ours or other == ours:
+        return False
+    with suppress(ValueError):
+        version = numbers(other.real_path.rpartition(".so.")[2])
+        return version < dist.version.release[: len(version)] if len(version) > 2 else other.size != ours.size
     return False
 
 

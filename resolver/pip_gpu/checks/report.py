@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from pip_gpu.checks.causes import Cause
 from pip_gpu.checks.features import Availability, features_to_json
+from pip_gpu.checks.nodes import NodeOutcome, outcomes_to_json
 from pip_gpu.compat.incompatibility import Incompatibility
 from pip_gpu.errors import VerificationError
 
@@ -25,20 +26,34 @@ class _Outcome(NamedTuple):
 
 
 class Check(_Outcome):
-    """The outcome of one check. Programs unpack it as a tuple of six, so its cause stands beside those."""
+    """The outcome of one check. Programs unpack it as a tuple of six, so what else it has stands beside those."""
 
     cause = ""  # where the check itself knows it
+    machine = ""  # the node that it ran on, unless it ran here
 
     def because(self, cause: str) -> Check:
         """The same outcome, with its cause."""
-        explained = Check(*self)
-        explained.cause = cause
-        return explained
+        return self._with(cause, self.machine)
+
+    def on(self, machine: str) -> Check:
+        """The same outcome, with the name of its node."""
+        return self._with(self.cause, machine)
+
+    def _with(self, cause: str, machine: str) -> Check:
+        check = Check(*self)
+        check.cause, check.machine = cause, machine
+        return check
+
+    def to_json(self) -> dict[str, Any]:
+        """Its entry among a report's `checks`."""
+        fields = {name: value for name, value in self._asdict().items() if name != "log"}
+        return {**fields, "machine": self.machine} if self.machine else fields
 
     @property
     def summary(self) -> str:
         """What it is and what it found, on one line."""
-        where = "" if self.device is None else f" on GPU {self.device}"
+        places = ["" if self.device is None else f"GPU {self.device}", self.machine]
+        where = f" on {' of '.join(filter(None, places))}" if any(places) else ""
         lines = [line.strip() for line in self.detail.splitlines() if line.strip()]
         return f"{self.package} {self.check}{where}: {' '.join(lines[:6])[:600]}"
 
@@ -55,6 +70,9 @@ class Report:
     incompatibilities: tuple[Incompatibility, ...] = ()  # those that failed a check
     features: dict[str, Availability] = field(default_factory=dict, hash=False)
     excused: frozenset[str] = frozenset()  # the packages whose failures are not this install's doing
+    machines: tuple[NodeOutcome, ...] = ()  # with --on, one for each node
+    faulty_nodes: frozenset[str] = frozenset()  # those that fail for a reason of their own, whatever the build
+    jobs: tuple[dict[str, Any], ...] = field(default=(), hash=False)  # those that would test Kubernetes nodes
 
     @property
     def failures(self) -> list[Check]:
@@ -69,7 +87,8 @@ class Report:
     @property
     def blocking(self) -> list[Check]:
         """The failures for which an install is rolled back. No other build would bring what the system lacks."""
-        return [one for one in self.failures if one.package not in self.excused and one.cause not in _NOT_OF_A_BUILD]
+        failures = (one for one in self.failures if one.machine not in self.faulty_nodes)
+        return [one for one in failures if one.package not in self.excused and one.cause not in _NOT_OF_A_BUILD]
 
     @property
     def culprit(self) -> str | None:
@@ -87,18 +106,20 @@ class Report:
         return {
             "schema": 1,
             "ok": self.ok,
-            "checks": [{k: v for k, v in check._asdict().items() if k != "log"} for check in self.checks],
+            "checks": [check.to_json() for check in self.checks],
             "libraries": list(self.libraries),
             "blame": None if self.ok else blame,
             "causes": [cause.to_json() for cause in self.causes],
             "advice": list(self.advice),
             "features": features_to_json(self.features),
+            **({"machines": outcomes_to_json(self.machines)} if self.machines else {}),
+            **({"jobs": list(self.jobs)} if self.jobs else {}),
         }
 
 
 def with_excuses(report: Report, broken_before: Collection[str], optional: Collection[str]) -> Report:
     """An install's report, which says of each package that fails and causes no rollback why that is."""
-    failing = dict.fromkeys(check.package for check in report.failures)
+    failing = dict.fromkeys(check.package for check in report.failures if check.machine not in report.faulty_nodes)
     report = replace(report, excused=frozenset({*broken_before, *optional}))
     blocking = {check.package for check in report.blocking}
     advice = []
@@ -119,8 +140,11 @@ class FailedChecks(VerificationError):
         self.report = report
         cause = "" if report.culprit else " The cause is the machine, so another build would not help."
         hint = "\n".join(report.advice) or ("" if kept else "--keep-failed keeps such an install, to look into.")
+        if report.faulty_nodes and not report.blocking:
+            cause = " The fault is the node's, so the install was kept."
+        first = next(iter(report.blocking or (one for one in report.failures if one.machine in report.faulty_nodes)))
         super().__init__(
-            f"The smoke test failed.{cause}\n{report.blocking[0].summary}",
+            f"The smoke test failed.{cause}\n{first.summary}",
             hint,
             verification=report.to_json(),
             kept=kept,

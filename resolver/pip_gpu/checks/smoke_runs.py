@@ -13,9 +13,8 @@ from typing import Any, NamedTuple
 from pip_gpu import payloads
 from pip_gpu.checks.report import Check
 from pip_gpu.cuda import Numbers
-from pip_gpu.files import read_if_present
-from pip_gpu.process import Child, Result
-from pip_gpu.scratch import scratch_folder
+from pip_gpu.machines.system import Program, System
+from pip_gpu.process import Result
 
 
 class SmokeRequest(NamedTuple):
@@ -63,6 +62,7 @@ class SmokeResult(NamedTuple):
 @contextmanager
 def running(
     requests: Sequence[SmokeRequest],
+    system: System,
     python: Path,
     timeout: float,
     uuids: Sequence[str] = (),
@@ -73,15 +73,16 @@ def running(
     CUDA numbers GPUs from the fastest. Given their `uuids`, it numbers them in that order. A `folder` of
     packages goes on PYTHONPATH.
     """
-    env = {**os.environ, "PYTHONDONTWRITEBYTECODE": "1"}  # so that a rollback has no .pyc files to miss
+    env = {**system.environ, "PYTHONDONTWRITEBYTECODE": "1"}  # so that a rollback has no .pyc files to miss
     env.pop("PYTHONSAFEPATH", None)
     env |= {"CUDA_VISIBLE_DEVICES": ",".join(uuids)} if uuids else {}
     if folder:
         env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(folder), env.get("PYTHONPATH")]))
-    children: list[Child] = []
-    with ThreadPoolExecutor(max(2, os.cpu_count() or 1)) as pool:
+    command = [str(python), os.path.join(system.payload_folder(), "smoke.py")]
+    children: list[Program] = []
+    with ThreadPoolExecutor(system.parallel_tests) as pool:
         try:
-            futures = [pool.submit(_run, request, python, env, timeout, children) for request in requests]
+            futures = [pool.submit(_run, request, system, command, env, timeout, children) for request in requests]
             yield lambda: [future.result() for future in futures]
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
@@ -90,14 +91,18 @@ def running(
 
 
 def _run(
-    request: SmokeRequest, python: Path, env: Mapping[str, str], timeout: float, children: list[Child]
+    request: SmokeRequest,
+    system: System,
+    command: list[str],
+    env: Mapping[str, str],
+    timeout: float,
+    children: list[Program],
 ) -> SmokeResult:
-    with scratch_folder() as folder:
-        command = [str(python), os.path.join(payloads.FOLDER, "smoke.py"), str(folder)]
-        child = Child(command, env, json.dumps(request._asdict()))
+    with system.scratch_folder() as folder:
+        child = system.start([*command, str(folder)], env, json.dumps(request._asdict()))
         children.append(child)
         result = child.wait(timeout)
-        lines = read_if_present(folder / "events").splitlines()
+        lines = system.read(folder / "events").splitlines()
     return _read_events([json.loads(line) for line in lines if line.endswith("}")], request, result)
 
 

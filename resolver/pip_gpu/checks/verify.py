@@ -79,7 +79,7 @@ def run_checks(tested: Subjects, state: InstalledState, trial: Trial) -> Report:
     extensions = [_with_acceptance(extension_candidate(dist, state, profile), trial) for dist in tested.extensions]
     suites = suite_requests(request, [_extension_request(one, tested, state, profile) for one in extensions])
     with running(
-        list(_each_process(suites, devices)), trial.python, trial.timeout, devices.uuids, trial.folder
+        list(_each_process(suites, devices)), state.system, trial.python, trial.timeout, devices.uuids, trial.folder
     ) as wait:
         static = [one for dist in frameworks.values() for one in check_architectures(dist, state, profile)]
         static += [one for extension in extensions for one in check_extension(extension, profile, devices)]
@@ -182,7 +182,7 @@ def with_features(
     if not tested.frameworks and not tested.extensions:
         return report
     features, checks = features_of(state, environment), list(report.checks)
-    lack = lack_of_build_tools(environment)
+    lack = lack_of_build_tools(environment, state.system)
     for name in needs:
         proofs = [check for check in checks if (check.package, check.check) == ("torch", name)]
         failed = next((check for check in proofs if check.status == "failed"), None)

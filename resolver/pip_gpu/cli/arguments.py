@@ -42,6 +42,8 @@ def parse(name: str, command: ModuleType, argv: Sequence[str]) -> argparse.Names
     for word in words:
         if word.startswith("--machine="):
             machines.append(word.partition("=")[2])
+        elif word == "--srun-args":  # its value starts with a hyphen
+            rest.append(f"{word}={next(words, '')}")
         elif word != "--machine":
             rest.append(word)
         elif (value := next(words, "--")).startswith("--"):
@@ -128,11 +130,17 @@ def target(parser: argparse.ArgumentParser) -> None:
     add.many("--gpu", "X", "a name (t4), a capability (8.6) or a cloud type (g5.xlarge); repeatable")
     add.value("--driver", "V", "the NVIDIA driver, as in 535 or 535.230.02")
     add.many("--machine", "FILE", "saved `detect --json`, or pasted nvidia-smi output; repeatable")
+    add.many("--on", "CLUSTER", "live machines: ssh:HOST[,HOST], slurm[:PARTITION] or k8s[:SELECTOR]; repeatable")
     add.value("--platform", "P", "linux-x86_64, linux-aarch64, windows-x86_64 or macos-arm64")
     add.value("--python-version", "V", "as in 3.12")
     add.value("--glibc", "V", "as in 2.28")
     _interpreter(add)
     add.value("--probe-timeout", "S", "seconds to wait for the driver (default: 10)")
+    add.switch("--require-gpu", "fail for a node that is left out, and where there is no GPU to test on")
+    add = group(parser, "reaching the machines of --on")
+    add.many("--srun-args", "OPTIONS", "for our Slurm jobs, as in '--account=lab --qos=short'")
+    add.switch("--every-node", "run a Slurm job on every node, not on one of each kind")
+    add.value("--node-timeout", "S", "seconds to wait for a node (default: 300 in Slurm's queue, else 30)")
 
 
 def _interpreter(add: _Group) -> None:
@@ -196,7 +204,6 @@ def _changing(add: _Group) -> None:
 def testing(parser: argparse.ArgumentParser) -> None:
     """Add how the smoke tests run."""
     add = group(parser, "smoke test")
-    add.switch("--require-gpu", "fail where there is no GPU to test on")
     add.value("--verify-timeout", "S", "seconds for each package (default: 300)")
 
 

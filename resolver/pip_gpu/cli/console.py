@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 _LABEL_WIDTH = 10
 _PROGRESS_AFTER = 0.7  # seconds
 _STATUS_EVERY = 30  # seconds
+_MAX_INDENTED = 100  # machines
 _COLOURS = {"passed": 32, "failed": 31, "error": 31, "skipped": 33, "warning": 33}
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _COMMAND = re.compile(r"(Run: |pip-gpu |python |pip |export |unset |set |conda |uv |poetry |pdm )")
@@ -98,7 +99,9 @@ class Console(Reporter):
         if self.json:
             import json
 
-            _print(json.dumps(redact_document(document), indent=2), sys.stdout)
+            # Indented, thousands of nodes would come to more than --machine reads.
+            indent = 2 if len(document.get("machines", ())) <= _MAX_INDENTED else None
+            _print(json.dumps(redact_document(document), indent=indent), sys.stdout)
 
     def document(self, text: str) -> None:
         """A file's text, exactly."""

@@ -15,6 +15,7 @@ USAGE = "[options]"
 EXAMPLES = """\
   pip-gpu detect
   pip-gpu detect --json > node.json
+  pip-gpu detect --on slurm:gpu
   nvidia-smi | pip-gpu detect --machine -
 """
 
@@ -29,6 +30,11 @@ def run(args: argparse.Namespace, options: Options, console: Console) -> int:
     target = detect(options, console)
     console.result(target.to_json())
     if console.json:
+        return 0
+    if target.left_out or any(host.node for host in target.hosts):
+        from pip_gpu.cli.nodes import show_kinds
+
+        show_kinds(target, console)
         return 0
     for host in target.hosts:
         if len(target.hosts) > 1:

@@ -11,6 +11,7 @@ from pip_gpu.checks.doctor import Checkup
 from pip_gpu.cli import arguments
 from pip_gpu.cli.console import Console
 from pip_gpu.cli.diagnose import show_causes
+from pip_gpu.cli.nodes import show_outcomes
 from pip_gpu.cli.verify import show_features
 from pip_gpu.commands.doctor import Examination, doctor, environment_flags, repair_options
 from pip_gpu.files import human_size
@@ -41,7 +42,7 @@ def run(args: argparse.Namespace, options: Options, console: Console) -> int:
     if args.fix and checkup.repair:
         checkup, document = _fix(checkup, options, console)
     console.result(document)
-    return 1 if checkup.causes else 0
+    return 0 if checkup.ok else 1
 
 
 def _show_report(examination: Examination, console: Console) -> dict[str, Any]:
@@ -50,12 +51,14 @@ def _show_report(examination: Examination, console: Console) -> dict[str, Any]:
     environment, state, checkup = examination
     report = markdown(checkup, state, environment.prefix)
     console.document(report)
-    return {"schema": 1, "ok": not checkup.causes, "report": report}
+    return {"schema": 1, "ok": checkup.ok, "report": report}
 
 
 def _show_findings(examination: Examination, console: Console) -> dict[str, Any]:
     checkup = examination.checkup
-    if checkup.causes:
+    if checkup.machines:
+        show_outcomes(checkup.machines, console)
+    if not checkup.ok:
         show_causes(checkup.causes, console, "Problem", "Problem")
     elif not checkup.packages:
         console.line("No GPU framework or extension is installed here.")

@@ -13,7 +13,7 @@ from pip_gpu.cli.console import Console
 from pip_gpu.commands.requirements import misfits, staleness, write_requirements
 from pip_gpu.errors import UsageError
 from pip_gpu.files import read_text
-from pip_gpu.inputs.options import Options, load_options
+from pip_gpu.inputs.options import MACHINES, Options, load_options
 from pip_gpu.outputs.export import Export
 from pip_gpu.outputs.header import recorded_command
 
@@ -92,8 +92,8 @@ def _as_recorded(args: argparse.Namespace, path: str) -> tuple[list[str], Option
         raise UsageError(f"{path} does not say how it was written.", "Give the requirements too, or check it with -r.")
     old = arguments.parse("requirements", sys.modules[__name__], recorded)
     now = {key: value for key, value in arguments.given(args).items() if value}
-    retargeted = {"gpu": None, "machine": None, "driver": None} if {"gpu", "machine"} & set(now) else {}
+    retargeted = dict.fromkeys((*MACHINES, "driver")) if now.keys() & MACHINES else {}
     # A file must not be able to name a program to run.
     return old.words, load_options(
-        {**arguments.given(old), "python": None, "venv": None, **retargeted, **now, "output": path}
+        {**arguments.given(old), "python": None, "venv": None, "srun_args": None, **retargeted, **now, "output": path}
     )

@@ -4,15 +4,20 @@ With no GPU, run the checks that need none and mark the rest as skipped."""
 from __future__ import annotations
 
 import argparse
+import sys
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import redirect_stdout
 
 from pip_gpu.checks.features import Availability
-from pip_gpu.checks.report import Report
+from pip_gpu.checks.nodes import NO_ENVIRONMENT, NOT_TESTED
+from pip_gpu.checks.report import Check, Report
 from pip_gpu.cli import arguments
 from pip_gpu.cli.console import Console
+from pip_gpu.cli.nodes import show_outcomes
 from pip_gpu.commands.verify import verify
 from pip_gpu.inputs.options import Options
+from pip_gpu.machines import hostlists
 
 USAGE = "[NAME...] [options]"
 EXAMPLES = """\
@@ -20,6 +25,7 @@ EXAMPLES = """\
   pip-gpu verify cupy --venv .venv --require-gpu
   pip-gpu verify xformers --need compile
   pip-gpu verify --gpu t4
+  pip-gpu verify --on 'ssh:node[01-16]' --venv /shared/env
 """
 
 
@@ -29,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.need(arguments.group(parser, "features"))
     arguments.place(arguments.group(parser, "packages outside an environment"))
     arguments.testing(parser)
+    arguments.group(parser, "Kubernetes").value("--image", "NAME", "for the Jobs that --on k8s prints")
     arguments.target(parser)
 
 
@@ -36,19 +43,35 @@ def run(args: argparse.Namespace, options: Options, console: Console) -> int:
     """Run the command, and return its exit code."""
     report = verify(args.words, options, console)
     console.result(report.to_json())
-    show_report(report, console, details=True)
+    if report.jobs:
+        _show_jobs(report, console)
+    else:
+        show_report(report, console, details=options.verbose or not report.machines)
     return 0 if report.ok else 1
+
+
+def _show_jobs(report: Report, console: Console) -> None:
+    """They alone go to standard output, so that kubectl can read it."""
+    from pip_gpu.outputs.kubernetes_jobs import as_yaml
+
+    with redirect_stdout(sys.stderr):
+        show_report(report, console)
+    console.document(as_yaml(report.jobs))
 
 
 def show_report(report: Report, console: Console, details: bool = False, advice: bool = True) -> None:
     """Print the checks; with `details` also the libraries that were loaded, and with `advice` what to do next."""
-    _show_checks(report, console)
-    counts = Counter(check.status for check in report.checks)
-    console.field("", ", ".join(f"{counts[status]} {status}" for status in ("passed", "failed", "skipped")))
+    if report.machines:
+        _show_cluster(report, console, details)
+    else:
+        _show_checks(report.checks, console)
+        counts = Counter(check.status for check in report.checks)
+        console.field("", ", ".join(f"{counts[status]} {status}" for status in ("passed", "failed", "skipped")))
     show_features(report.features, console)
     if details and report.libraries:
         console.field("Loaded", _by_folder(report.libraries))
-    for cause in report.causes[:1]:
+    named = {node.cause for node in report.machines} or {cause.code for cause in report.causes[:1]}
+    for cause in {cause.code: cause for cause in reversed(report.causes) if cause.code in named}.values():
         console.field("Cause", f"{cause.code}: {cause.meaning}")
         if advice:
             console.field("Fix", cause.fix)
@@ -69,19 +92,33 @@ def show_features(features: Mapping[str, Availability], console: Console) -> Non
         label = ""
 
 
-def _show_checks(report: Report, console: Console) -> None:
-    """One line for the checks of a package that ended alike."""
-    alike: dict[tuple[str, str, int | None, str], list[str]] = {}
-    for check in report.checks:
+def _show_cluster(report: Report, console: Console, in_full: bool) -> None:
+    """Unless all is wanted `in_full`, a node's checks are shown only where its own line does not say enough."""
+    told = {node.machine for node in report.machines if not node.hardware or node.cause in (NO_ENVIRONMENT, NOT_TESTED)}
+    broken = {check.machine for check in report.failures if check.package == "driver"} - {""}
+    checks = [check for check in report.checks if check.machine not in told]
+    if not in_full:
+        checks = [one for one in checks if one.machine not in broken or one.status == "failed"]
+        checks = [one for one in checks if not one.machine or one.status != "passed"]
+    _show_checks(checks, console)
+    show_outcomes(report.machines, console)
+
+
+def _show_checks(checks: Sequence[Check], console: Console) -> None:
+    """One line for the checks of a package that ended alike, on however many nodes."""
+    names: dict[tuple[str, str, str, int | None, str], list[str]] = {}
+    for check in checks:
         detail = "" if check.status == "passed" else " ".join(check.detail.split())[:600]
-        alike.setdefault((check.status, check.package, check.device, detail), []).append(check.check)
+        names.setdefault((check.machine, check.status, check.package, check.device, detail), []).append(check.check)
+    alike: dict[tuple[str, str, int | None, str, str], list[str]] = {}
+    for (machine, status, package, device, detail), same in names.items():
+        alike.setdefault((status, package, device, detail, ", ".join(same)), []).append(machine)
     label = "Checks"
-    for (status, package, device, detail), names in alike.items():
-        where = "" if device is None else f" on GPU {device}"
+    for (status, package, device, detail, listed), machines in alike.items():
+        places = ["" if device is None else f"GPU {device}", hostlists.shown(filter(None, machines))]
+        where = f" on {' of '.join(filter(None, places))}" if any(places) else ""
         why = f" ({detail})" if detail else ""
-        console.line(
-            f"{package}{where}: {', '.join(names)}{why}", f"{label:<10}{status:<9}", " " * 19, highlight=status
-        )
+        console.line(f"{package}{where}: {listed}{why}", f"{label:<10}{status:<9}", " " * 19, highlight=status)
         label = ""
 
 

@@ -11,10 +11,10 @@ from pip_gpu.reporter import Reporter
 
 
 def detect(options: Options, reporter: Reporter) -> Target:
-    """No driver is assumed, and a machine file is reported as it stands."""
+    """No driver is assumed, and other machines are reported as they stand."""
     environment = find_environment(options)
     machines = describe_machines(options, load_matrix(options.matrix), environment, reporter)
-    if options.machine:
+    if options.machine or options.on:
         return combine(machines)
     local = environment.describe()
     return combine([with_defaults(machine, local, elsewhere=False) for machine in machines])

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from pip_gpu.checks.doctor import Checkup, examine
-from pip_gpu.commands.machines import find_environment, load_target
+from pip_gpu.checks.nodes import NodeOutcome
+from pip_gpu.commands.machines import describe_all_but, find_environment, load_target, ready_to_plan
 from pip_gpu.environment.distributions import Distribution
 from pip_gpu.environment.extensions import with_extension_rows
 from pip_gpu.environment.interpreter import Environment
@@ -15,8 +17,11 @@ from pip_gpu.environment.requested import Requested
 from pip_gpu.environment.state import InstalledState, read_installed_state
 from pip_gpu.environment.venvs import require_whole
 from pip_gpu.inputs.options import Options
+from pip_gpu.machines.model import Target
+from pip_gpu.machines.target import single_target
 from pip_gpu.matrix.libraries import is_library
 from pip_gpu.matrix.load import load_matrix
+from pip_gpu.matrix.model import Matrix
 from pip_gpu.reporter import Reporter
 
 
@@ -32,10 +37,37 @@ def doctor(options: Options, reporter: Reporter) -> Examination:
     """Examine the environment that the options mean, for their target."""
     matrix, environment = load_matrix(options.matrix), find_environment(options)
     require_whole(environment, options.venv, reporter)
-    target = load_target(options, matrix, environment, reporter)
-    state = with_extension_rows(read_installed_state(environment, target, matrix))
-    checkup = examine_environment(state, environment, options)
+    if options.on:
+        state, checkup = _examine_cluster(environment, options, matrix, reporter)
+    else:
+        state = _read_state(environment, load_target(options, matrix, environment, reporter), matrix)
+        checkup = examine_environment(state, environment, options)
     return Examination(environment, state, checkup._replace(leftovers=_leftovers(state, environment)))
+
+
+def _read_state(environment: Environment, target: Target, matrix: Matrix) -> InstalledState:
+    return with_extension_rows(read_installed_state(environment, target, matrix))
+
+
+def _examine_cluster(
+    environment: Environment, options: Options, matrix: Matrix, reporter: Reporter
+) -> tuple[InstalledState, Checkup]:
+    """Each node that can be reached is examined there. Any other machine is, from here, by its description."""
+    from pip_gpu.commands import node_checks, nodes
+
+    described = describe_all_but(nodes.reachable_sources(options), options, matrix, environment, reporter)
+    machines = ready_to_plan(described, matrix, environment, elsewhere=True) or [environment.describe()]
+    state = _read_state(environment, single_target(machines), matrix)
+    examine_there = partial(examine_environment, environment=environment, options=options)
+    checkups, outcomes, visited = node_checks.examine_nodes(examine_there, state, environment, options, reporter)
+    if described:
+        checkups.append(examine_there(state))
+        outcomes += (NodeOutcome.unvisited(host, options.require_gpu) for host in state.target.left_out)
+    elif not options.require_gpu:
+        nodes.require_an_answer(visited)
+    hosts = (*(state.target.hosts if described else ()), *(host for host in visited if not host.is_unreached))
+    state = replace(state, target=replace(state.target, hosts=hosts or state.target.hosts))
+    return state, node_checks.merged_checkups(checkups, outcomes)
 
 
 def _leftovers(state: InstalledState, environment: Environment) -> tuple[Distribution, ...]:
@@ -54,8 +86,9 @@ def environment_flags(environment: Environment) -> list[str]:
 def examine_environment(state: InstalledState, environment: Environment, options: Options) -> Checkup:
     """The command in its fixes names the same environment and the same target."""
     flags = environment_flags(environment)
-    driver = "" if options.machine and "driver" in options.fallbacks else options.driver
-    for flag, values in (("--gpu", options.gpu), ("--driver", [driver]), ("--machine", options.machine)):
+    driver = "" if (options.machine or options.on) and "driver" in options.fallbacks else options.driver
+    target = {"--gpu": options.gpu, "--driver": [driver], "--machine": options.machine, "--on": options.on}
+    for flag, values in {**target, "--srun-args": options.srun_args if options.on else ()}.items():
         flags += [word for value in values if value for word in (flag, value)]
     return examine(state, environment, flags)
 

@@ -67,6 +67,7 @@ class Exporter:
     matrix: Matrix
     index: Index
     reporter: Reporter
+    is_for_all: bool = True  # the file serves all the machines, and not one group of them
 
     @classmethod
     def open(cls, words: Sequence[str], options: Options, reporter: Reporter) -> Exporter:
@@ -85,7 +86,7 @@ class Exporter:
         machines = describe_machines(self.options, self.matrix, self.environment, self.reporter)
         if linux_only:
             machines = [_on_linux(machine, self.environment.platform) for machine in machines]
-        return ready_to_plan(machines, self.matrix, self.environment, bool(self.options.gpu or self.options.machine))
+        return ready_to_plan(machines, self.matrix, self.environment, self.options.names_machines)
 
     def context(self, command: str, target: Target) -> ExportContext:
         """What the file needs to know besides its lock."""
@@ -93,7 +94,7 @@ class Exporter:
         return ExportContext(
             self.request(target),
             self.matrix,
-            regenerating_command(command, self.words, self.options, target),
+            regenerating_command(command, self.words, self.options, target, self.is_for_all),
             [*named_sources(self.options), *projects_indexes(self.written, self.options).as_options(), *in_files],
             offline_torch_index(self.written, self.options, self.matrix),
             self.written.variables,
@@ -158,8 +159,8 @@ class Exporter:
         return Contents(lock, gaps=(gap,))
 
     def writing_to(self, path: str) -> Exporter:
-        """The same inputs, for another file."""
-        return replace(self, options=replace(self.options, output=path))
+        """The same inputs, for the file of one group of the machines."""
+        return replace(self, options=replace(self.options, output=path), is_for_all=False)
 
     def request(self, target: Target) -> Request:
         """The requirements that hold on a target."""

@@ -42,6 +42,7 @@ from pip_gpu.locking.loop import Locker
 from pip_gpu.locking.model import Lock
 from pip_gpu.locking.settled import settled_lock
 from pip_gpu.locking.without_dependencies import holding_the_frameworks, without_dependencies
+from pip_gpu.machines.system import System
 from pip_gpu.matrix.libraries import is_library
 from pip_gpu.matrix.load import load_matrix
 from pip_gpu.outputs.apply import Preparation, applied
@@ -83,7 +84,7 @@ class Installation:
 
 
 def install(words: Sequence[str], options: Options, reporter: Reporter) -> Installation:
-    """After any error, the environment is as it was."""
+    """After any error, the environment is as it was; unless all that failed is a node of a cluster."""
     try:
         with (
             exclusive_access(find_environment(options), options.venv, reporter, create=not options.dry_run) as access,
@@ -105,7 +106,7 @@ def _install(words: Sequence[str], options: Options, access: Access, scratch: Pa
     check_serves(environment, target)
     check_changeable(environment, sources, options, same_in_a_venv(words, options))
     request = request_for(with_pip_constraints(written, sources), options, target, matrix, sources.hashes_required_by)
-    if "compile" in request.needs and (lack := lack_of_build_tools(environment)):
+    if "compile" in request.needs and not options.on and (lack := lack_of_build_tools(environment, System())):
         raise NoFitError(f"--need compile cannot be met on this machine.\n{lack}")
     if not options.dry_run and (not environment.site or is_unfinished(environment.prefix)):
         access = _with_new_venv(access, options.venv or str(environment.prefix), sources, scratch, reporter)
@@ -219,6 +220,8 @@ class _Attempts:
         recorder = Recorder(environment, sources, self.scratch, reporter, self._asked_for(lock))
         with applied(incoming, changes.remove, installer, builder, recorder, reporter, stack, options.keep_failed):
             report = self._verify(proof, plan, excused)
+        if report and report.faulty_nodes:
+            raise FailedChecks(report, kept=True)
         listed = changes.listed([(package.name, package.version) for package in incoming], self.state)
         return replace(done, changes=listed, verification=report)
 

@@ -6,7 +6,8 @@ import glob
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from pip_gpu.environment.interpreter import Environment, active_interpreter, inspect_interpreter, interpreter_in, locate
@@ -14,6 +15,7 @@ from pip_gpu.errors import UsageError
 from pip_gpu.inputs.options import Options
 from pip_gpu.machines import spellings
 from pip_gpu.machines.model import Description, Host, Target
+from pip_gpu.machines.system import System
 from pip_gpu.machines.target import Overrides, overridden, single_target, with_defaults, with_driver
 from pip_gpu.matrix.model import Matrix
 from pip_gpu.reporter import Reporter
@@ -70,8 +72,32 @@ def describe_machines(
 ) -> list[Description]:
     """Each machine as its source tells it, with the overrides applied and nothing assumed."""
     with reporter.step("Looking at the machine"):
-        machines = _named_machines(options, matrix) or [Description(probe_this_machine(options, matrix, environment))]
-        return [overridden(machine, overrides_of(options), environment.platform, matrix) for machine in machines]
+        machines = _named_machines(options, matrix)
+        if not options.names_machines:
+            machines.append(Description(probe_this_machine(options, matrix, environment)))
+    if options.on:
+        machines += _live_machines(machines, options, matrix, reporter)
+    return [overridden(machine, overrides_of(options), environment.platform, matrix) for machine in machines]
+
+
+def describe_all_but(
+    clusters: Collection[str], options: Options, matrix: Matrix, environment: Environment, reporter: Reporter
+) -> list[Description]:
+    """The same, less the nodes of these values of --on. That may leave no machine."""
+    rest = replace(options, on=tuple(source for source in options.on if source not in clusters))
+    return describe_machines(rest, matrix, environment, reporter) if rest.names_machines or not options.on else []
+
+
+def _live_machines(
+    described: Sequence[Description], options: Options, matrix: Matrix, reporter: Reporter
+) -> list[Description]:
+    from pip_gpu.commands import nodes
+
+    machines = nodes.describe_nodes(options, matrix, reporter)
+    if options.require_gpu:
+        nodes.require_every_node([machine.host for machine in machines])
+    nodes.require_an_answer([machine.host for machine in (*described, *machines)])
+    return machines
 
 
 def _named_machines(options: Options, matrix: Matrix) -> list[Description]:
@@ -94,7 +120,7 @@ def probe_this_machine(options: Options, matrix: Matrix, environment: Environmen
     from pip_gpu.machines.local import probe_machine
 
     platform = spellings.platform(options.platform) if options.platform else environment.platform
-    return probe_machine(matrix, options.probe_timeout, options.backend, platform)
+    return probe_machine(matrix, options.probe_timeout, options.backend, platform, System())
 
 
 def ready_to_plan(
@@ -106,9 +132,9 @@ def ready_to_plan(
 
 
 def load_machines(options: Options, matrix: Matrix, environment: Environment, reporter: Reporter) -> list[Description]:
-    """The machines to plan for. --gpu describes this one, and a machine file another."""
+    """The machines to plan for. --gpu describes this one, and a machine file or --on another."""
     machines = describe_machines(options, matrix, environment, reporter)
-    return ready_to_plan(machines, matrix, environment, elsewhere=bool(options.machine))
+    return ready_to_plan(machines, matrix, environment, elsewhere=bool(options.machine or options.on))
 
 
 def load_target(options: Options, matrix: Matrix, environment: Environment, reporter: Reporter) -> Target:

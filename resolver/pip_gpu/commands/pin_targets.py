@@ -32,14 +32,14 @@ from pip_gpu.outputs.pins.sets import allows_python
 from pip_gpu.selection.groups import with_groups
 
 # The options that are noted in the project: those that go with its machines, and those that hold for any.
-_OF_THE_MACHINES = ("gpu", "machine", "driver", "platform", "python_version", "glibc", "backend", "toolkit")
+_OF_THE_MACHINES = ("gpu", "machine", "on", "driver", "platform", "python_version", "glibc", "backend", "toolkit")
 _DETECTED = ("gpu", "driver", "platform")
 _OF_THE_PROJECT = ("tool", "group", "extra", "need", "accept", "extension_index", "allow_cpu", "retarget")
 
 
 def with_recorded(options: Options, record: Record, folder: Path) -> Options:
     """The options of the last `pin`, under those of this one. Machines that are named now replace its machines."""
-    keys = (*_OF_THE_PROJECT, *(() if options.gpu or options.machine else _OF_THE_MACHINES))
+    keys = (*_OF_THE_PROJECT, *(() if options.names_machines else _OF_THE_MACHINES))
     recorded = {key: record.options[key] for key in keys if key in record.options and not getattr(options, key)}
     checked = load_options(recorded)
     values = {key: getattr(checked, key) for key in recorded}
@@ -50,7 +50,7 @@ def with_recorded(options: Options, record: Record, folder: Path) -> Options:
 
 def with_detected(options: Options, record: Record) -> Options:
     """For a check where there is no GPU, as in CI: the machine that `pin` ran on stands in for this one."""
-    if options.gpu or options.machine or "detected_gpu" not in record.options:
+    if options.names_machines or "detected_gpu" not in record.options:
         return options
     if probe_this_machine(options, load_matrix(options.matrix), find_environment(options)).gpus:
         return options
@@ -65,7 +65,7 @@ def to_record(options: Options, folder: Path, target: Target) -> dict[str, Any]:
         options, machine=tuple(machines), extension_index=tuple(map(without_secrets, options.extension_index))
     )
     values = {key: getattr(portable, key) for key in (*_OF_THE_MACHINES, *_OF_THE_PROJECT)}
-    if not options.gpu and not options.machine:
+    if not options.names_machines:
         detected = (tuple(map(dotted, target.capabilities)), target.driver, target.platform)
         values |= {f"detected_{key}": value for key, value in zip(_DETECTED, detected)}
     return {key: list(value) if isinstance(value, tuple) else value for key, value in values.items() if value}
@@ -88,7 +88,7 @@ def with_projects_python(options: Options, project: Pyproject, here: Sequence[in
 def _has_no_gpu(host: Host) -> bool:
     """A report that has a driver and names no GPU is merely cut short."""
     has_a_driver = (host.driver or host.cuda) and ("driver", "--driver") not in host.found_by
-    return bool(host.label) and not host.gpus and not has_a_driver
+    return bool(host.label) and not host.node and not host.gpus and not has_a_driver
 
 
 class Sets:
@@ -104,7 +104,7 @@ class Sets:
         options, environment = exporter.options, exporter.environment
         described = describe_machines(options, exporter.matrix, environment, exporter.reporter)
         bare = [one for one in described if _has_no_gpu(one.host)]
-        elsewhere = bool(options.gpu or options.machine)
+        elsewhere = options.names_machines
         machines = ready_to_plan([one for one in described if one not in bare], exporter.matrix, environment, elsewhere)
         locks = self._for_gpus(machines) if machines else []
         platforms = [lock.plan.target.platform for lock in locks]

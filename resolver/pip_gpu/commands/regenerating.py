@@ -18,13 +18,19 @@ _LISTS = ("extra_index_url", "find_links", "trusted_host", "extension_index", "a
 _BUILD_LISTS = ("only_binary", "no_binary", "config_settings")
 
 
-def regenerating_command(command: str, words: Sequence[str], options: Options, target: Target) -> list[str]:
-    """It names the target in full, so it gives the same file on any machine. It leaves out --check and -U."""
+def regenerating_command(
+    command: str, words: Sequence[str], options: Options, target: Target, is_whole: bool
+) -> list[str]:
+    """It names the target in full, so it gives the same file on any machine. It leaves out --check and -U.
+
+    Unless the target `is_whole`, it is one group of the machines that the options name.
+    """
     flags: list[tuple[str, Iterable[str | bool]]] = [
         ("-r", map(_portable, options.requirement)),
         ("-c", map(_portable, options.constraint)),
         ("-e", map(_portable, options.editable)),
-        *(_described_machines(options, target) if options.gpu or options.machine else _detected_machine(target)),
+        *(_described_machines(options, target, is_whole) if options.names_machines else _detected_machine(target)),
+        ("--every-node", [options.every_node and is_whole and bool(options.on)]),
         ("--platform", [target.platform or ""]),
         ("--python-version", [str(target.python)]),
         ("--glibc", [dotted(target.glibc or ())]),
@@ -51,13 +57,16 @@ def _spelled(flags: Iterable[tuple[str, Iterable[str | bool]]]) -> Iterator[str]
                 yield from [f"{flag}={value}"] if value.startswith("--") else [flag, value]
 
 
-def _described_machines(options: Options, target: Target) -> list[tuple[str, list[str]]]:
+def _described_machines(options: Options, target: Target, is_whole: bool) -> list[tuple[str, list[str]]]:
     """Only those in the target, which may be one group of a fleet."""
-    labels = {host.label.rpartition(" (")[0] or host.label for host in target.hosts}
-    gpus, files = labels & set(options.gpu), labels - set(options.gpu)
+    sources = {host.source for host in target.hosts}
+    gpus, clusters = sources & set(options.gpu), sources & set(options.on)
+    if clusters and not is_whole:  # no --on value names just these nodes
+        return _detected_machine(target)
     is_for_all = all(("driver", "--driver") in host.found_by for host in target.hosts)
     drivers = [options.driver] if is_for_all else []
-    return [("--gpu", sorted(gpus)), ("--machine", _machine_files(sorted(files))), ("--driver", drivers)]
+    files = _machine_files(sorted(sources - gpus - clusters))
+    return [("--gpu", sorted(gpus)), ("--machine", files), ("--on", sorted(clusters)), ("--driver", drivers)]
 
 
 def _detected_machine(target: Target) -> list[tuple[str, list[str]]]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from packaging.utils import canonicalize_name
 
@@ -17,7 +18,7 @@ from pip_gpu.checks.report import BUSY, Check, Report
 from pip_gpu.checks.verify import Subjects, Trial, run_checks, subjects, with_features
 from pip_gpu.commands.diagnose import fix_planner
 from pip_gpu.commands.doctor import environment_flags, examine_environment
-from pip_gpu.commands.machines import describe_machines, find_environment, probe_this_machine
+from pip_gpu.commands.machines import describe_all_but, find_environment, probe_this_machine
 from pip_gpu.commands.request import needed_features
 from pip_gpu.environment.extensions import with_extension_rows
 from pip_gpu.environment.interpreter import Environment
@@ -32,10 +33,22 @@ from pip_gpu.reporter import Reporter
 
 def verify(names: Sequence[str], options: Options, reporter: Reporter) -> Report:
     """Test the named packages, or all that have GPU code. A failure is in the report."""
-    matrix, environment = load_matrix(options.matrix), find_environment(options)
+    matrix = load_matrix(options.matrix)
+    if not options.on:
+        return _verify_environment(names, options, matrix, reporter)
+    from pip_gpu.commands import node_checks, nodes
+
+    reachable = replace(options, on=tuple(nodes.reachable_sources(options)))
+    report = _verify_environment(names, reachable, matrix, reporter) if reachable.names_machines else Report(())
+    return node_checks.with_kubernetes_jobs(report, options, matrix)
+
+
+def _verify_environment(names: Sequence[str], options: Options, matrix: Matrix, reporter: Reporter) -> Report:
+    """The nodes of --on are looked at in the job that tests them, so that there is one wait in a queue."""
+    environment = find_environment(options)
     require_whole(environment, options.venv, reporter)
-    hosts = [machine.host for machine in describe_machines(options, matrix, environment, reporter)]
-    proof = Proof(environment, hosts, matrix, options, reporter)
+    hosts = [machine.host for machine in describe_all_but(options.on, options, matrix, environment, reporter)]
+    proof = Proof(environment, hosts, matrix, options, reporter, needs_an_answer=not options.require_gpu and not hosts)
     state = proof.read_state(names)
     return proof.run(subjects(names, state, environment.executable), state)
 
@@ -50,6 +63,7 @@ class Proof:
     options: Options
     reporter: Reporter
     cpu: bool = False
+    needs_an_answer: bool = False  # it is an error if no node can be reached
 
     def read_state(self, names: Sequence[str] = ()) -> InstalledState:
         """The environment as it is now."""
@@ -59,22 +73,51 @@ class Proof:
         return with_extension_rows(state, list(map(canonicalize_name, names)))
 
     def run(self, tested: Subjects, state: InstalledState) -> Report:
-        """The checks, the features, and the causes of any failures."""
+        """The checks, the features, and the causes of any failures: on the nodes of --on, and else here."""
+        if not self.options.on:
+            return self._here(tested, state)
+        from pip_gpu.checks.node_reports import with_others
+        from pip_gpu.commands import node_checks, nodes
+
+        test = partial(self._on_node, tested)
+        report, visited = node_checks.verify_nodes(test, state, self.environment, self.options, self.reporter)
+        if self.needs_an_answer:
+            nodes.require_an_answer(visited)
+        reachable = nodes.reachable_sources(self.options)
+        if described := tuple(host for host in state.target.hosts if host.source not in reachable):
+            here = self._here(tested, replace(state, target=replace(state.target, hosts=described)))
+            return with_others(report, here)
+        return report
+
+    def _here(self, tested: Subjects, state: InstalledState) -> Report:
+        options, target = self.options, state.target
+        if self.cpu:
+            devices = CPU_ONLY
+        elif options.names_machines:
+            local = probe_this_machine(options, self.matrix, self.environment)
+            devices = devices_for(target, local, state.system, is_target=False)
+        else:
+            devices = devices_for(target, target.hosts[0], state.system, is_target=True)
+        with self.reporter.step("Running the smoke tests"):
+            return self._test(tested, state, devices, options.require_gpu and not options.on)
+
+    def _on_node(self, tested: Subjects, state: InstalledState) -> Report:
+        devices = CPU_ONLY if self.cpu else devices_for(state.target, state.target.hosts[0], state.system, True)
+        return self._test(tested, state, devices, self.options.require_gpu)
+
+    def _test(self, tested: Subjects, state: InstalledState, devices: Devices, require_gpu: bool) -> Report:
         environment, options = self.environment, self.options
-        devices = CPU_ONLY if self.cpu else _devices(state.target, options, self.matrix, environment)
         trial = Trial(
             environment.executable,
             devices,
             options.verify_timeout,
             options.toolkit,
-            options.require_gpu,
+            require_gpu,
             needed_features(options, self.matrix),
             frozenset(map(canonicalize_name, options.accept)),
             environment.root if environment.scheme == "target" else None,
         )
-        with self.reporter.step("Running the smoke tests"):
-            report = run_checks(tested, state, trial)
-        report = with_features(report, tested, state, environment, trial.needs)
+        report = with_features(run_checks(tested, state, trial), tested, state, environment, trial.needs)
         if report.ok:
             return report
         causes: dict[str, Cause] = {}
@@ -83,18 +126,12 @@ class Proof:
         return replace(report, causes=tuple(causes.values()))
 
 
-def _devices(target: Target, options: Options, matrix: Matrix, environment: Environment) -> Devices:
-    if options.gpu or options.machine:
-        return devices_for(target, probe_this_machine(options, matrix, environment), is_target=False)
-    return devices_for(target, target.hosts[0], is_target=True)
-
-
 def _causes(
     report: Report, devices: Devices, state: InstalledState, environment: Environment, options: Options
 ) -> Iterator[Cause]:
     """What is known as data comes first. Only what the frameworks printed has to be read as a log."""
-    if devices.problem and report.failures[0].package == "driver":
-        yield from filter(None, [cause_of_problem(devices.problem)])
+    if devices.troubled and report.failures[0].package == "driver":
+        yield from filter(None, [cause_of_problem(devices.troubled)])
     checkup = examine_environment(state, environment, options)
     for incompatibility in report.incompatibilities:
         code, evidence = incompatibility.cause, f"{incompatibility}."

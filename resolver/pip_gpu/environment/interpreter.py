@@ -15,6 +15,7 @@ from pip_gpu import payloads
 from pip_gpu.cuda import Numbers, numbers
 from pip_gpu.errors import UsageError
 from pip_gpu.machines.model import Description, Host, Python, Target
+from pip_gpu.machines.system import System
 from pip_gpu.machines.toolkit import find_toolkit
 from pip_gpu.process import own_pip, run
 
@@ -82,7 +83,7 @@ class Environment:
 
     def describe(self) -> Description:
         """The software of this machine, as the environment sees it."""
-        return Description(Host(), self.platform, self.python, self.glibc, find_toolkit(self.prefix))
+        return Description(Host(), self.platform, self.python, self.glibc, find_toolkit(System(), self.prefix))
 
     def pip(self) -> list[str]:
         """The words that start the environment's own pip, or ours where it has none."""

@@ -13,6 +13,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from pip_gpu.compat.candidate import Runtime
+from pip_gpu.compat.facts import BinaryFacts
 from pip_gpu.cuda import Numbers
 from pip_gpu.environment.distributions import Distribution, installed
 from pip_gpu.environment.interpreter import Environment
@@ -20,7 +21,8 @@ from pip_gpu.errors import UsageError
 from pip_gpu.files import read_if_present
 from pip_gpu.inputs.lines import RequirementLine, holding
 from pip_gpu.machines.compilers import Compilers, find_compilers
-from pip_gpu.machines.model import Target
+from pip_gpu.machines.model import Description, Target
+from pip_gpu.machines.system import System
 from pip_gpu.machines.tags import markers
 from pip_gpu.matrix.framework import Framework
 from pip_gpu.matrix.libraries import is_library
@@ -38,6 +40,8 @@ class InstalledState:
     mislabelled: frozenset[str] = frozenset()  # builds that are not what their name and version say
     compilers: Compilers | None = None  # None for a machine that is somewhere else
     is_distrusted: bool = False  # whatever a lock has is installed again, as --force-reinstall asks
+    system: System = field(default_factory=System)  # where the packages are to run: this machine, or a node
+    facts_read: dict[str, BinaryFacts] = field(default_factory=dict)  # by name: what its files were found to hold
 
     @cached_property
     def frameworks(self) -> list[Distribution]:
@@ -51,6 +55,11 @@ class InstalledState:
     def extensions(self) -> list[Distribution]:
         """The distributions that the matrix knows as extensions."""
         return [dist for name, dist in self.distributions.items() if self.matrix.is_extension(name)]
+
+    def on_node(self, node: System, machine: Description) -> InstalledState:
+        """The same packages, for a node that shares their files."""
+        target = Target((machine.host,), machine.platform, self.target.python, machine.glibc, machine.toolkit)
+        return replace(self, target=target, system=node)
 
     def framework_of(self, dist: Distribution) -> Framework:
         """The framework that an installed build belongs to."""

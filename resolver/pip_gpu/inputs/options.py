@@ -26,6 +26,12 @@ class Options:
     glibc: str = ""
     probe_timeout: float = 10
 
+    on: tuple[str, ...] = ()
+    srun_args: tuple[str, ...] = ()
+    every_node: bool = False
+    node_timeout: float = 0  # each scheduler has a default of its own
+    image: str = ""
+
     toolkit: str = ""
     backend: str = ""
     allow_cpu: bool = False
@@ -86,6 +92,11 @@ class Options:
     # Not an option: the facts that a weaker layer gave than the one which named the machines.
     fallbacks: tuple[str, ...] = ()
 
+    @property
+    def names_machines(self) -> bool:
+        """Whether the target is given, and so is not simply the machine that we run on."""
+        return bool(self.gpu or self.machine or self.on)
+
 
 _DEFAULTS = {field.name: field.default for field in fields(Options) if field.name != "fallbacks"}
 NAMES = tuple(_DEFAULTS)
@@ -101,9 +112,16 @@ _PATHS: tuple[str, ...] = (
     "cert",
 )
 _PATHS += ("target", "dest")
+MACHINES = ("gpu", "machine", "on")
 # Options that answer the same question. Setting one drops the values that weaker layers gave to either.
-_ALTERNATIVES = (("gpu", "machine"), ("python", "venv"), ("venv", "user", "target"))
+_ALTERNATIVES = (MACHINES, ("python", "venv"), ("venv", "user", "target"))
 _MACHINE_FACTS = ("driver", "platform", "glibc")
+_SEPARATORS = {  # between the values of a variable, where that is not a comma
+    **dict.fromkeys(("extra_index_url", "trusted_host", "accept", "need"), r"[,\s]"),
+    "config_settings": r"\s(?=[\w.-]+=)",
+    "on": r"[,\s](?=(?:ssh|slurm|k8s):)|\s(?=(?:slurm|k8s)(?!\S))",
+    "srun_args": r"\n",
+}
 _MENTIONS_PIP_GPU = re.compile(r"tool[\s\"'.]+pip-gpu|(?m:^\s*pip-gpu\s*[.=])")
 _BOOLEANS = {**dict.fromkeys(("1", "true", "yes", "on"), True), **dict.fromkeys(("0", "false", "no", "off"), False)}
 
@@ -116,7 +134,7 @@ def load_options(given: Mapping[str, Any], project: Path | None = None) -> Optio
         for alternatives in _ALTERNATIVES:
             if any(key in layer for key in alternatives):
                 merged = {key: value for key, value in merged.items() if key not in alternatives}
-        if "gpu" in layer or "machine" in layer:
+        if any(key in layer for key in MACHINES):
             fallbacks = set(_MACHINE_FACTS) & merged.keys()
         fallbacks -= layer.keys()
         merged.update(layer)
@@ -149,9 +167,7 @@ def _from_variables() -> dict[str, Any]:
 
 def _split_list(key: str, text: str) -> list[str]:
     """GPU names and paths hold spaces, so a list is split at commas. As in pip, URLs are split at spaces too."""
-    separator = r"\s(?=[\w.-]+=)" if key == "config_settings" else ","
-    if key in ("extra_index_url", "trusted_host", "accept", "need") or ("://" in text and key != "config_settings"):
-        separator = r"[,\s]"
+    separator = _SEPARATORS.get(key, r"[,\s]" if "://" in text else ",")
     return [part.strip() for part in re.split(separator, text) if part.strip()]
 
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from pip_gpu.cuda import numbers
 from pip_gpu.files import read_if_present
 from pip_gpu.machines.model import SystemToolkit
+from pip_gpu.machines.system import System
 from pip_gpu.machines.toolkit import stated_version
 from pip_gpu.process import run
 
@@ -48,7 +49,7 @@ def _toolkit_in(folder: str) -> SystemToolkit | None:
     nvcc = shutil.which("nvcc", path=os.path.join(folder, "bin"))
     if not nvcc:
         return None
-    if version := stated_version(folder):
+    if version := stated_version(folder, System()):
         return SystemToolkit(version, folder)
     match = re.search(r"release ([0-9]+\.[0-9]+)", run([nvcc, "--version"], _NVCC_SECONDS).stdout)
     return SystemToolkit(numbers(match[1]), folder) if match else None

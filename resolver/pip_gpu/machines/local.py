@@ -1,70 +1,68 @@
-"""Detecting this machine's GPUs and driver: which probes to try, and what their answers mean together."""
+"""Detecting a machine's GPUs and driver: which probes to try, and what their answers mean together."""
 
 from __future__ import annotations
 
-import os
 from dataclasses import replace
-from pathlib import Path
 
 from pip_gpu.cuda import Numbers, dotted
 from pip_gpu.machines import probes
 from pip_gpu.machines.model import Host, Problem
 from pip_gpu.machines.probes import Answer
+from pip_gpu.machines.system import System
 from pip_gpu.machines.vendors import with_other_vendors
 from pip_gpu.machines.visible import visible_gpus
 from pip_gpu.matrix.model import Matrix
 
 # The share of the timeout that a probe gets once another has hung. They all go through the same driver.
 _AFTER_A_HANG = 0.3
-_ROOT = Path("/")
 
 
-def probe_machine(matrix: Matrix, timeout: float, backend: str, platform: str, root: Path = _ROOT) -> Host:
+def probe_machine(matrix: Matrix, timeout: float, backend: str, platform: str, system: System) -> Host:
     """Detect the GPUs of every vendor. Those that `backend` is for become the host's, if there are any."""
-    return with_other_vendors(probe_host(matrix, timeout, root), backend, platform, root)
+    return with_other_vendors(probe_host(matrix, timeout, system), backend, platform, system)
 
 
-def probe_host(matrix: Matrix, timeout: float, root: Path = _ROOT) -> Host:
+def probe_host(matrix: Matrix, timeout: float, system: System) -> Host:
     """Detect the NVIDIA GPUs and driver, with the first probe that lists a GPU. If none does, say why."""
-    wsl = probes.is_wsl(root)
+    wsl = probes.is_wsl(system)
     answers: dict[str, Answer] = {}
     limit = timeout
     for probe in ("nvml", "nvidia-smi", "libcuda"):
-        answer = _ask(probe, limit)
+        answer = _ask(probe, limit, system)
         answers[probe] = answer
         if answer.gpus:
-            host = _working_host(probe, answer, matrix, wsl, timeout, root)
+            host = _working_host(probe, answer, matrix, wsl, timeout, system)
             break
         if answer.unresponsive:
             limit = timeout * _AFTER_A_HANG
     else:
-        host = _unusable_host(answers, matrix, wsl, root)
+        host = _unusable_host(answers, matrix, wsl, system)
     failures = tuple(f"{probe}: {answer.failure}" for probe, answer in answers.items() if answer.failure)
     return replace(host, notes=failures + host.notes)
 
 
-def _ask(probe: str, timeout: float) -> Answer:
+def _ask(probe: str, timeout: float, system: System) -> Answer:
     if probe == "nvidia-smi":
-        return probes.ask_nvidia_smi(timeout)
-    return probes.ask_library(probe, timeout)
+        return probes.ask_nvidia_smi(system, timeout)
+    return probes.ask_library(system, probe, timeout)
 
 
-def _working_host(probe: str, answer: Answer, matrix: Matrix, wsl: bool, timeout: float, root: Path) -> Host:
+def _working_host(probe: str, answer: Answer, matrix: Matrix, wsl: bool, timeout: float, system: System) -> Host:
     """The host, from the answer of a probe that listed GPUs."""
-    windows_driver = wsl or os.name == "nt"
-    driver = answer.driver or probes.ask_kernel(root).driver
+    windows_driver = wsl or system.is_windows
+    driver = answer.driver or probes.ask_kernel(system).driver
     driver_cuda = matrix.cuda_of_driver(driver, windows_driver) if driver else None
     host = Host(answer.gpus, driver, answer.cuda or driver_cuda, wsl=wsl, found_by=_found_by(probe, answer))
 
     # A libcuda from a later release than the kernel driver is a forward-compatibility library.
     if driver_cuda and answer.cuda and matrix.released_between(driver_cuda, answer.cuda) and not windows_driver:
-        host = _check_other_libcuda(host, driver_cuda, probe, timeout)
+        host = _check_other_libcuda(host, driver_cuda, probe, timeout, system)
         host = replace(host, forward_compatible=not host.problem)
     elif answer.libcuda and not answer.libcuda.endswith(driver or "") and not windows_driver:  # as a stale one is
-        host = _check_other_libcuda(host, driver_cuda or host.cuda, probe, timeout)
+        host = _check_other_libcuda(host, driver_cuda or host.cuda, probe, timeout, system)
     if probe == "libcuda":  # it has applied CUDA_VISIBLE_DEVICES itself
         return host
-    return _apply_visible_devices(host, timeout)
+    return _apply_visible_devices(host, timeout, system)
 
 
 def _found_by(probe: str, answer: Answer) -> tuple[tuple[str, str], ...]:
@@ -75,11 +73,11 @@ def _found_by(probe: str, answer: Answer) -> tuple[tuple[str, str], ...]:
     )
 
 
-def _check_other_libcuda(host: Host, driver_cuda: Numbers | None, probe: str, timeout: float) -> Host:
+def _check_other_libcuda(host: Host, driver_cuda: Numbers | None, probe: str, timeout: float, system: System) -> Host:
     """Only initialising a libcuda that did not come with the driver tells whether it works on this GPU."""
     if probe == "libcuda":  # it has just listed the GPUs
         return host
-    answer = probes.ask_library("libcuda", timeout)
+    answer = probes.ask_library(system, "libcuda", timeout)
     if not answer.mismatch:
         return host
     is_later = (host.cuda or ()) > (driver_cuda or ())
@@ -90,34 +88,34 @@ def _check_other_libcuda(host: Host, driver_cuda: Numbers | None, probe: str, ti
     return replace(host, cuda=driver_cuda, problem=Problem("driver-mismatch", message))
 
 
-def _apply_visible_devices(host: Host, timeout: float) -> Host:
+def _apply_visible_devices(host: Host, timeout: float, system: System) -> Host:
     """Keep only the GPUs that CUDA_VISIBLE_DEVICES selects."""
-    setting = os.environ.get("CUDA_VISIBLE_DEVICES")
+    setting = system.environ.get("CUDA_VISIBLE_DEVICES")
     if setting is None:
         return host
     gpus = visible_gpus(host.gpus, setting)
     problem = host.problem
     if not gpus:
         problem = Problem("gpus-hidden", f"CUDA_VISIBLE_DEVICES={setting!r} hides every GPU of this machine.")
-    elif _numbering_may_differ(host, setting):
-        gpus = probes.ask_library("libcuda", timeout).gpus or gpus
+    elif _numbering_may_differ(host, setting, system):
+        gpus = probes.ask_library(system, "libcuda", timeout).gpus or gpus
     note = f"CUDA_VISIBLE_DEVICES leaves {len(gpus)} of {len(host.gpus)} GPUs"
     return replace(host, gpus=gpus, problem=problem, notes=(note,))
 
 
-def _numbering_may_differ(host: Host, setting: str) -> bool:
+def _numbering_may_differ(host: Host, setting: str, system: System) -> bool:
     """By default CUDA numbers GPUs from the fastest, and NVML by PCI bus. It matters if they differ in capability."""
     mixed = len({gpu.capability for gpu in host.gpus}) > 1
     by_number = setting.strip()[:1].isdigit()
-    return mixed and by_number and os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID"
+    return mixed and by_number and system.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID"
 
 
-def _unusable_host(answers: dict[str, Answer], matrix: Matrix, wsl: bool, root: Path) -> Host:
+def _unusable_host(answers: dict[str, Answer], matrix: Matrix, wsl: bool, system: System) -> Host:
     """The host as far as the kernel shows it, when no probe listed a GPU."""
-    kernel = probes.ask_kernel(root)
+    kernel = probes.ask_kernel(system)
     driver = kernel.driver or answers["nvml"].driver
-    problem = _problem(answers, kernel, driver, root)
-    gpus = visible_gpus(kernel.gpus, os.environ.get("CUDA_VISIBLE_DEVICES"))
+    problem = _problem(answers, kernel, driver, system)
+    gpus = visible_gpus(kernel.gpus, system.environ.get("CUDA_VISIBLE_DEVICES"))
     cuda = matrix.cuda_of_driver(driver, wsl) if driver else None
     found_by = []
     if gpus:
@@ -129,7 +127,7 @@ def _unusable_host(answers: dict[str, Answer], matrix: Matrix, wsl: bool, root: 
     return Host(gpus, driver, cuda, wsl=wsl, problem=problem, found_by=tuple(found_by))
 
 
-def _problem(answers: dict[str, Answer], kernel: Answer, driver: str | None, root: Path) -> Problem:
+def _problem(answers: dict[str, Answer], kernel: Answer, driver: str | None, system: System) -> Problem:
     """Why no probe listed a GPU."""
     if any(answer.mismatch for answer in answers.values()):
         message = "The loaded NVIDIA driver and its libraries differ in version. Reboot; if that fails, reinstall it."
@@ -138,7 +136,7 @@ def _problem(answers: dict[str, Answer], kernel: Answer, driver: str | None, roo
         if answer.unresponsive:
             message = f"The NVIDIA driver does not answer: {probe} {answer.failure}. Try a reboot."
             return Problem("driver-unresponsive", message)
-    if (driver or kernel.gpus) and probes.is_container(root):
+    if (driver or kernel.gpus) and probes.is_container(system):
         message = "The host has an NVIDIA GPU or driver, but this container was given no GPU (docker run --gpus all)."
         return Problem("no-gpu-access", message)
     if kernel.gpus:

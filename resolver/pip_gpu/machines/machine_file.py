@@ -11,14 +11,17 @@ from pip_gpu.cuda import Numbers, numbers
 from pip_gpu.errors import UsageError
 from pip_gpu.files import read_text
 from pip_gpu.machines import names, spellings
-from pip_gpu.machines.model import VENDORS, Description, Gpu, Host, Python, SystemToolkit
+from pip_gpu.machines.model import VENDORS, Description, Gpu, Host, Problem, Python, SystemToolkit
 from pip_gpu.machines.pasted import read_pasted, streams
 from pip_gpu.machines.target import cuda_of_driver, is_jetson
 from pip_gpu.matrix.model import Matrix
+from pip_gpu.shell import printable
 
 _EXPECTED = "Give it the output of `pip-gpu detect --json`, nvidia-smi, deviceQuery, collect_env or cupy.show_config()."
 _JSON_START = re.compile(r"""(?m)(?:^[ \t]*|(?<=[}\]]),?[ \t]*)(?P<value>(?:\[\s*)?\{\s*")""")
 _OUR_FIELD = re.compile(r'"(schema|gpus|driver)"\s*:')  # a report may quote JSON of another kind
+_MAX_SLICES = 64
+_SOFTWARE = ("platform", "python", "abi_flags", "glibc", "libc", "toolkit")
 _FACTS = ("gpus", "driver", "cuda")
 _FORWARD_COMPATIBILITY_NOTE = (
     "the text shows a later CUDA than its driver has: a forward-compatibility library, which may not work"
@@ -36,15 +39,16 @@ def read_machine_file(path: str, matrix: Matrix) -> list[Description]:
     # Notes on stderr, a prompt or a Markdown fence may have been saved around the JSON.
     machines = saved + [one for one in pasted if one.host.gpus or (one.host.found_by and not saved)]
     machines = [replace(one, platform=one.platform or names.platform_of(one.host.gpus)) for one in machines]
-    if not machines:
+    if all(one.host.is_unreached for one in machines):
         raise UsageError(f"The machine file {path} names no GPU and no driver.", _EXPECTED)
     if len(machines) == 1:
-        return [_with_label(machines[0], path)]
-    return [_with_label(machine, f"{path} ({number})") for number, machine in enumerate(machines, start=1)]
+        return [_with_label(machines[0], path, path)]
+    return [_with_label(machine, f"{path} ({number})", path) for number, machine in enumerate(machines, start=1)]
 
 
-def _with_label(machine: Description, label: str) -> Description:
-    return replace(machine, host=replace(machine.host, label=label))
+def _with_label(machine: Description, label: str, path: str) -> Description:
+    """A node keeps its name."""
+    return replace(machine, host=replace(machine.host, label=machine.host.node or label, source=path))
 
 
 def _cuda_of_driver(machine: Description, matrix: Matrix) -> Numbers | None:
@@ -94,9 +98,15 @@ def _from_json(text: str, path: str) -> tuple[list[Description], str]:
 
 
 def _read_document(document: dict[str, Any]) -> list[Description]:
-    """A document describes one machine, or lists several that share a platform, Python, glibc and toolkit."""
+    """A document describes one machine, or lists several. Its software holds for each that states none."""
     if document.get("schema", 1) != 1:
         raise ValueError(f"it has schema {document['schema']!r}, and this pip-gpu reads schema 1")
+    software = {field: document.get(field) for field in _SOFTWARE}
+    machines = [_machine({**software, **entry}) for entry in document.get("machines") or [document]]
+    return machines + [Description(_with_node_facts(Host(), entry)) for entry in document.get("left_out", ())]
+
+
+def _machine(document: dict[str, Any]) -> Description:
     platform = None
     if document.get("platform"):
         platform = spellings.platform(document["platform"])
@@ -104,9 +114,25 @@ def _read_document(document: dict[str, Any]) -> list[Description]:
     glibc = _glibc(document)
     toolkit = document.get("toolkit")
     if toolkit:
-        toolkit = SystemToolkit(spellings.cuda(toolkit["version"]))
-    machines = document.get("machines") or [document]
-    return [Description(_host(machine), platform, python, glibc, toolkit) for machine in machines]
+        toolkit = SystemToolkit(
+            spellings.cuda(toolkit["version"]), toolkit.get("path") if document.get("node") else None
+        )
+    host = _with_node_facts(_host(document), document) if document.get("node") else _host(document)
+    return Description(host, platform, python, glibc, toolkit)
+
+
+def _with_node_facts(host: Host, entry: dict[str, Any]) -> Host:
+    """A cluster's node comes back with its name, its problem, and how it was looked at."""
+    problem = entry.get("problem")
+    return replace(
+        host,
+        node=printable(entry["node"]),
+        like=printable(entry.get("like") or ""),
+        problem=Problem(printable(problem["code"]), printable(problem["message"])) if problem else None,
+        other_gpus=tuple(map(_gpu, entry.get("other_gpus", ()))),
+        found_by=tuple((printable(fact), printable(how)) for fact, how in entry.get("found_by", {}).items()),
+        notes=tuple(map(printable, entry.get("notes", ()))),
+    )
 
 
 def _python(document: dict[str, Any], platform: str | None) -> Python | None:
@@ -152,8 +178,7 @@ def _host(machine: dict[str, Any]) -> Host:
 def _gpu(entry: dict[str, Any]) -> Gpu:
     name = entry.get("name")
     if name:
-        printable = re.sub(r"[\x00-\x1f\x7f]", " ", name)
-        name = " ".join(printable.split())
+        name = printable(name)
     capability = _capability(entry.get("compute_capability"), name)
     vendor = entry.get("vendor") or "nvidia"
     gfx = entry.get("gfx") or ""
@@ -161,7 +186,7 @@ def _gpu(entry: dict[str, Any]) -> Gpu:
         raise ValueError(f"it has a GPU of an unknown kind, {vendor!r} {gfx!r}")
     if vendor != "nvidia":
         capability = None
-    return Gpu(name, capability, vendor=vendor, gfx=gfx)
+    return Gpu(name, capability, mig=("",) * min(entry.get("mig_devices") or 0, _MAX_SLICES), vendor=vendor, gfx=gfx)
 
 
 def _capability(stated: object, name: str | None) -> Numbers | None:

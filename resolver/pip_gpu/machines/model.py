@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from pip_gpu.cuda import Numbers, dotted, numbers
@@ -65,10 +65,14 @@ class Gpu(NamedTuple):
 APPLE = Gpu("Apple silicon", None, vendor="apple")
 
 
-class Problem(NamedTuple):
-    """Why a machine's GPUs cannot be used."""
+CPU_NODE = "cpu-node"  # its scheduler says that it has no GPU, which is no fault
+UNREACHED = ("down", "busy", "slow", "refused", "job-refused", "no-python", "unknown", CPU_NODE)
 
-    code: str  # no-gpu, no-driver, driver-mismatch, no-gpu-access, driver-unresponsive or gpus-hidden
+
+class Problem(NamedTuple):
+    """Why a machine's GPUs cannot be used, or why a node could not be looked at."""
+
+    code: str  # no-gpu, no-driver, driver-mismatch, no-gpu-access, driver-unresponsive, gpus-hidden, or in UNREACHED
     message: str
 
 
@@ -87,7 +91,7 @@ class Host:
     gpus: tuple[Gpu, ...] = ()
     driver: str | None = None
     cuda: Numbers | None = None  # the newest CUDA that the driver fully supports
-    label: str = ""  # the file or the --gpu value that described it; empty for the machine that we run on
+    label: str = ""  # a node's name, or the file or the --gpu value that described it; empty for this machine
     wsl: bool = False
     driver_assumed: bool = False
     forward_compatible: bool = False
@@ -95,6 +99,29 @@ class Host:
     found_by: tuple[tuple[str, str], ...] = ()
     notes: tuple[str, ...] = ()
     other_gpus: tuple[Gpu, ...] = ()  # of the vendors that were not chosen
+    source: str = ""  # the value of --gpu, --machine or --on that it came from
+    node: str = ""  # its name, if it is a node of a cluster
+    like: str = ""  # the node of the same kind that was looked at in its place
+
+    def as_node(self, name: str, source: str) -> Host:
+        """The same facts, about a node of a cluster."""
+        return replace(self, label=name, node=name, source=source)
+
+    @property
+    def is_unreached(self) -> bool:
+        """Whether it is a node of which nothing is known but why."""
+        return bool(self.problem and self.problem.code in UNREACHED and not self.gpus)
+
+    @property
+    def is_left_out(self) -> bool:
+        """Whether it is a node that has no say in a choice, since no GPU of it is known."""
+        known = (gpu.capability or gpu.gfx or gpu.vendor not in ("nvidia", "amd") for gpu in self.gpus)
+        return bool(self.node) and not (self.gpus and all(known))
+
+    @property
+    def why_left_out(self) -> Problem:
+        """For a node that is."""
+        return self.problem or Problem("unknown", f"Its GPU is unknown: {self}.")
 
     def __str__(self) -> str:
         counts = Counter(map(str, self.gpus))
@@ -115,7 +142,12 @@ class Host:
             "problem": self.problem._asdict() if self.problem else None,
             "found_by": dict(self.found_by),
             "notes": list(self.notes),
+            **({"node": self.node, "like": self.like or None} if self.node else {}),
         }
+
+    def problem_json(self) -> dict[str, Any]:
+        """Its entry among the nodes that are `left_out`."""
+        return {"node": self.node, "problem": self.why_left_out._asdict()}
 
 
 class Python(NamedTuple):
@@ -150,6 +182,22 @@ class Description:
         """Whether its driver's version is in NVIDIA's numbering for Windows, as it is under WSL."""
         return self.host.wsl or self.platform == "windows-x86_64"
 
+    def software_json(self) -> dict[str, Any]:
+        """The fields of `detect --json` that are not the host's."""
+        return {
+            "platform": self.platform,
+            "python": str(self.python) if self.python else None,
+            "abi_flags": self.python.abi_flags if self.python else None,
+            "glibc": _text(self.glibc),
+            "libc": self._libc(),
+            "toolkit": {"version": _text(self.toolkit.version), "path": self.toolkit.path} if self.toolkit else None,
+        }
+
+    def _libc(self) -> str | None:
+        if self.glibc:
+            return "glibc"
+        return "other" if self.glibc == () and (self.platform or "").startswith("linux") else None
+
 
 @dataclass(frozen=True)
 class Target:
@@ -161,6 +209,8 @@ class Target:
     glibc: Numbers | None
     toolkit: SystemToolkit | None = None
     glibc_assumed: bool = False
+    left_out: tuple[Host, ...] = ()  # the nodes that were asked for, and are not among the hosts
+    descriptions: tuple[Description, ...] = field(default=(), compare=False, repr=False)  # with each one's software
 
     @property
     def gpus(self) -> tuple[Gpu, ...]:
@@ -224,26 +274,18 @@ class Target:
 
     def to_json(self) -> dict[str, Any]:
         """What `detect --json` prints, and a machine file holds."""
+        shared = Description(Host(), self.platform, self.python, self.glibc, self.toolkit)
+        own = {one.host.label: one for one in self.descriptions}
         return {
             "schema": 1,
             **(self.hosts[0].to_json() if len(self.hosts) == 1 else self._fleet_json()),
-            "platform": self.platform,
-            "python": str(self.python) if self.python else None,
-            "abi_flags": self.python.abi_flags if self.python else None,
-            "glibc": _text(self.glibc),
-            "libc": self._libc(),
-            "toolkit": {"version": _text(self.toolkit.version), "path": self.toolkit.path} if self.toolkit else None,
+            **shared.software_json(),
+            "machines": [
+                {"label": host.label, **host.to_json(), **own.get(host.label, shared).software_json()}
+                for host in self.hosts
+            ],
+            "left_out": [host.problem_json() for host in self.left_out],
         }
 
     def _fleet_json(self) -> dict[str, Any]:
-        return {
-            "driver": self.driver,
-            "cuda": self.cuda,
-            "gpus": [gpu.to_json() for gpu in self.gpus],
-            "machines": [{"label": host.label, **host.to_json()} for host in self.hosts],
-        }
-
-    def _libc(self) -> str | None:
-        if self.glibc:
-            return "glibc"
-        return "other" if self.glibc == () and (self.platform or "").startswith("linux") else None
+        return {"driver": self.driver, "cuda": self.cuda, "gpus": [gpu.to_json() for gpu in self.gpus]}

@@ -71,7 +71,7 @@ def _candidates(name: str) -> list[Gpu]:
     """The known GPUs that a name can mean. nvidia-smi truncates long names with `...`."""
     truncated = name.endswith("...")
     name = name.rstrip(".")
-    words = _words(re.sub(r"(?i)\bMIG \d.*", "", name))
+    words = _words(re.sub(r"(?i)\bMIG[ -]\d.*", "", name))
     partial_word = ""
     if truncated and words and name[-1].isalnum():
         partial_word = words.pop()
@@ -141,7 +141,7 @@ def parse_gpu(text: str) -> Description:
         gpu = _by_instance(instance, text)
     else:
         gpu = _by_name(text)
-    return Description(Host((gpu,), label=text, found_by=(("gpus", "--gpu"),)), platform_of([gpu]))
+    return Description(Host((gpu,), label=text, source=text, found_by=(("gpus", "--gpu"),)), platform_of([gpu]))
 
 
 def platform_of(gpus: Iterable[Gpu]) -> str | None:

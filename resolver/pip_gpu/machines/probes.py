@@ -1,4 +1,4 @@
-"""One function for each way to learn about this machine's NVIDIA GPUs."""
+"""One function for each way to learn about a machine's NVIDIA GPUs."""
 
 from __future__ import annotations
 
@@ -6,17 +6,15 @@ import csv
 import json
 import os
 import re
-import shutil
-import sys
-from pathlib import Path
+from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 from pip_gpu import payloads
 from pip_gpu.cuda import Numbers, from_api_version, numbers
-from pip_gpu.files import read_if_present
 from pip_gpu.machines import names
 from pip_gpu.machines.model import Gpu
-from pip_gpu.process import run
+from pip_gpu.machines.system import System
+from pip_gpu.shell import printable
 
 DRIVER_VERSION = r"[0-9]{3,4}(?:\.[0-9]{1,3}){1,2}"
 # The error codes with which each library says that it does not match the loaded driver.
@@ -41,9 +39,9 @@ def _driver_in(text: str) -> str | None:
     return match[0] if match else None
 
 
-def ask_library(library: str, timeout: float) -> Answer:
+def ask_library(system: System, library: str, timeout: float) -> Answer:
     """Ask `nvml` or `libcuda`. It is loaded in a child process, since a broken driver can hang or crash it."""
-    result = run([sys.executable, os.path.join(payloads.FOLDER, "driver_probe.py"), library], timeout)
+    result = system.run([system.python, "-ISB", "-", library], timeout, stdin=payloads.source_of("driver_probe"))
     try:
         reply = json.loads(result.stdout.splitlines()[-1])
     except (IndexError, ValueError):
@@ -60,65 +58,65 @@ def ask_library(library: str, timeout: float) -> Answer:
 
 
 def _library_gpu(entry: dict[str, Any]) -> Gpu:
-    capability = tuple(entry["capability"] or ()) or names.capability_of(entry["name"] or "")
-    return Gpu(entry["name"], capability, entry.get("uuid"), tuple(entry.get("mig", ())))
+    name = printable(entry["name"] or "")
+    capability = tuple(entry["capability"] or ()) or names.capability_of(name)
+    return Gpu(name or None, capability, entry.get("uuid"), tuple(entry.get("mig", ())))
 
 
-def ask_nvidia_smi(timeout: float) -> Answer:
+def ask_nvidia_smi(system: System, timeout: float) -> Answer:
     """Ask nvidia-smi for the GPUs and the driver version."""
-    program = shutil.which("nvidia-smi") or shutil.which("nvidia-smi", path=os.pathsep.join(_SMI_FOLDERS))
+    program = system.which("nvidia-smi") or system.which("nvidia-smi", os.pathsep.join(_SMI_FOLDERS))
     if not program:
         return Answer(failure="not found")
     # One unknown field fails the whole query, and drivers before R510 do not know compute_cap.
     for fields in (["name", "uuid", "driver_version", "compute_cap"], ["name", "uuid", "driver_version"]):
-        result = run([program, f"--query-gpu={','.join(fields)}", "--format=csv,noheader"], timeout)
+        result = system.run([program, f"--query-gpu={','.join(fields)}", "--format=csv,noheader"], timeout)
         if result.returncode is None or result.crashed:
             return Answer(failure=result.ending(), unresponsive=True)
         lines = csv.reader(result.stdout.replace("\0", "").splitlines(), skipinitialspace=True)
         rows = [dict(zip(fields, line)) for line in lines if len(line) == len(fields)]
         if result.ok and rows:
             return Answer(tuple(map(_smi_gpu, rows)), _driver_in(rows[0]["driver_version"]))
-    said = (result.stdout + result.stderr).strip().partition("\n")[0]
+    said = printable((result.stdout + result.stderr).strip().partition("\n")[0])
     return Answer(failure=said or result.ending(), mismatch="mismatch" in said)
 
 
 def _smi_gpu(row: dict[str, str]) -> Gpu:
     stated = row.get("compute_cap", "").strip()
     capability = numbers(stated) if re.fullmatch(r"[0-9]+\.[0-9]", stated) else names.capability_of(row["name"])
-    return Gpu(row["name"], capability, row["uuid"])
+    return Gpu(printable(row["name"]), capability, row["uuid"])
 
 
-def ask_kernel(root: Path) -> Answer:
+def ask_kernel(system: System) -> Answer:
     """Ask the kernel module and the PCI bus. They show a GPU even where it cannot be used."""
-    module = read_if_present(root / "sys/module/nvidia/version") or read_if_present(root / "proc/driver/nvidia/version")
-    gpus = _pci_gpus(root)
+    module = system.read("/sys/module/nvidia/version") or system.read("/proc/driver/nvidia/version")
+    gpus = {address: names.by_pci_id(device) for address, device in display_controllers(system, "0x10de").items()}
     # The module's name for a GPU replaces the one from its PCI id, if it tells the capability.
-    for folder in sorted(root.glob("proc/driver/nvidia/gpus/*")):
-        model = re.search(r"Model:\s*(.+)", read_if_present(folder / "information"))
+    for path, information in system.read_all("/proc/driver/nvidia/gpus/*/information").items():
+        model = re.search(r"Model:\s*(.+)", information)
         if not model:
             continue
-        capability = names.capability_of(model[1])
-        if capability or folder.name not in gpus:
-            gpus[folder.name] = Gpu(model[1], capability)
+        address, capability = PurePosixPath(path).parent.name, names.capability_of(model[1])
+        if capability or address not in gpus:
+            gpus[address] = Gpu(printable(model[1]), capability)
     return Answer(tuple(gpus.values()), _driver_in(module.partition("\n")[0]))
 
 
-def _pci_gpus(root: Path) -> dict[str, Gpu]:
-    """NVIDIA's GPUs, by their PCI address."""
-    gpus = {}
-    for device in sorted(root.glob("sys/bus/pci/devices/*")):
-        # NVSwitches and bridges have NVIDIA's vendor id too. Class 0x03 is a display controller.
-        if read_if_present(device / "vendor") == "0x10de" and read_if_present(device / "class").startswith("0x03"):
-            gpus[device.name] = names.by_pci_id(read_if_present(device / "device")[2:])
-    return gpus
+def display_controllers(system: System, vendor: str) -> dict[str, str]:
+    """The device ids of a vendor's GPUs, by their PCI address. Its switches and bridges are of another class."""
+    vendors = system.read_all("/sys/bus/pci/devices/*/vendor")
+    devices = [PurePosixPath(path).parent for path, found in vendors.items() if found == vendor]
+    classes = system.read_all("/sys/bus/pci/devices/*/class") if devices else {}
+    displays = (device for device in devices if classes.get(f"{device}/class", "").startswith("0x03"))
+    return {device.name: system.read(device / "device")[2:] for device in displays}
 
 
-def is_wsl(root: Path) -> bool:
-    """Whether this is the Windows Subsystem for Linux, where the driver is that of Windows."""
-    return (root / "dev/dxg").exists() or "microsoft" in read_if_present(root / "proc/sys/kernel/osrelease").lower()
+def is_wsl(system: System) -> bool:
+    """Whether it is the Windows Subsystem for Linux, where the driver is that of Windows."""
+    return bool(system.file("/dev/dxg")) or "microsoft" in system.read("/proc/sys/kernel/osrelease").lower()
 
 
-def is_container(root: Path) -> bool:
-    """Whether this is a Docker, Podman, Singularity or Kubernetes container."""
-    markers = (root / ".dockerenv", root / "run/.containerenv", root / ".singularity.d")
-    return any(path.exists() for path in markers) or "KUBERNETES_SERVICE_HOST" in os.environ
+def is_container(system: System) -> bool:
+    """Whether it is a Docker, Podman, Singularity or Kubernetes container."""
+    markers = ("/.dockerenv", "/run/.containerenv", "/.singularity.d")
+    return any(map(system.file, markers)) or "KUBERNETES_SERVICE_HOST" in system.environ

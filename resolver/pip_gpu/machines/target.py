@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from pip_gpu.cuda import JETSONS, Numbers, dotted
 from pip_gpu.errors import NoFitError, UsageError
-from pip_gpu.machines import spellings
-from pip_gpu.machines.model import VENDORS, Description, Host, Python, Target
+from pip_gpu.machines import hostlists, spellings
+from pip_gpu.machines.model import CPU_NODE, VENDORS, Description, Host, Problem, Python, Target
 from pip_gpu.matrix.model import Matrix
 from pip_gpu.matrix.rows import PLATFORMS
 
@@ -95,6 +95,8 @@ def with_defaults(machine: Description, local: Description, elsewhere: bool) -> 
 def with_driver(machine: Description, matrix: Matrix) -> Description:
     """Make a machine fit for planning: every GPU identified, and a driver assumed where none is known."""
     host = machine.host
+    if host.is_left_out:
+        return machine
     _require_known_gpus(host)
     if host.driver or host.cuda or not any(gpu.capability for gpu in host.gpus):
         return machine
@@ -133,6 +135,8 @@ def _likely_driver(host: Host, windows: bool, matrix: Matrix) -> str:
 
 def combine(machines: Sequence[Description]) -> Target:
     """One target for several machines: the oldest glibc, and the platform, Python and toolkit if all agree on it."""
+    unreached = tuple(one.host for one in machines if one.host.is_unreached)
+    machines = [one for one in machines if not one.host.is_unreached]
     first = machines[0]
 
     def shared(fact: str) -> bool:
@@ -146,12 +150,17 @@ def combine(machines: Sequence[Description]) -> Target:
         min(glibcs, default=None),
         first.toolkit if len({one.toolkit and one.toolkit.version for one in machines}) == 1 else None,
         glibc_assumed=any(one.glibc_assumed for one in machines),
+        left_out=unreached,
+        descriptions=tuple(machines),
     )
 
 
 def single_target(machines: Sequence[Description]) -> Target:
     """The target to plan for. Raises NoFitError if no one set of wheels could serve the machines."""
-    target = combine(machines)
+    counted = [one for one in machines if not one.host.is_left_out]
+    target = combine(counted or machines)
+    if counted:
+        target = replace(target, left_out=tuple(one.host for one in machines if one.host.is_left_out))
     if not target.platform or not target.python:
         kinds = sorted({f"{one.platform} with Python {one.python}" for one in machines})
         raise NoFitError(
@@ -168,7 +177,7 @@ def single_target(machines: Sequence[Description]) -> Target:
 
 def host_warnings(host: Host, matrix: Matrix) -> list[str]:
     """What the user should know about how a machine was understood."""
-    notes = [host.problem.message] if host.problem and host.gpus else []
+    notes = [host.problem.message] if host.problem and host.gpus and not host.node else []
     for other in dict.fromkeys(VENDORS[gpu.vendor] for gpu in host.other_gpus):
         chosen = VENDORS[host.gpus[0].vendor].name
         notes.append(
@@ -178,3 +187,21 @@ def host_warnings(host: Host, matrix: Matrix) -> list[str]:
         branch = matrix.toolkit(host.cuda or ()).driver.linux.split(".")[0]
         notes.append(f"No driver was given, so R{branch} (CUDA {dotted(host.cuda or ())}) is assumed; set --driver.")
     return notes
+
+
+def by_problem(hosts: Iterable[Host]) -> dict[Problem, str]:
+    """The names of the nodes that have each problem."""
+    names: dict[Problem, list[str]] = {}
+    for host in hosts:
+        if host.node and (host.problem or host.is_left_out):
+            names.setdefault(host.why_left_out, []).append(host.node)
+    return {problem: hostlists.shown(nodes) for problem, nodes in names.items()}
+
+
+def node_warnings(target: Target) -> Iterator[str]:
+    """No node is left out, or counted although it has a fault, without a word."""
+    for problem, names in by_problem(target.left_out).items():
+        advice = "" if problem.code == CPU_NODE else " To choose for it too, add its GPU with --gpu."
+        yield f"Left out {names} ({problem.code}): {problem.message}{advice}"
+    for problem, names in by_problem(target.hosts).items():
+        yield f"{names} ({problem.code}): {problem.message}"

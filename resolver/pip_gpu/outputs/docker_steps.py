@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Sequence
 
 FOLDER = "/opt/pip-gpu"
+SMOKE_TEST = f"{FOLDER}/smoke-test.pyz"
 MIRROR_ARGUMENT = ["# --build-arg PIP_INDEX_URL=... uses a mirror.", "ARG PIP_INDEX_URL"]
 
 

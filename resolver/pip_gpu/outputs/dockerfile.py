@@ -33,7 +33,7 @@ from pip_gpu.matrix.libraries import is_library
 from pip_gpu.matrix.model import Matrix
 from pip_gpu.outputs import formats
 from pip_gpu.outputs.build_stages import BuildStages, without_builds
-from pip_gpu.outputs.docker_steps import FOLDER, MIRROR_ARGUMENT, pip_install, run_step, writing
+from pip_gpu.outputs.docker_steps import FOLDER, MIRROR_ARGUMENT, SMOKE_TEST, pip_install, run_step, writing
 from pip_gpu.outputs.export import Export, ExportContext
 from pip_gpu.outputs.header import comment, header, unhashable_notes
 from pip_gpu.outputs.helpers import helpers_of
@@ -139,7 +139,7 @@ def _helper(helper: Helper, python: str) -> Block:
 
 
 def _smoke_test(plan: Plan, python: str, matrix: Matrix) -> Block:
-    vendor, path = plan.target.vendor or "nvidia", f"{FOLDER}/smoke-test.pyz"
+    vendor, path = plan.target.vendor or "nvidia", SMOKE_TEST
     request = SmokeRequest(
         packages=["driver", *(choice.build.framework for choice in plan.frameworks if not choice.candidate.accepted)],
         vendor=vendor,

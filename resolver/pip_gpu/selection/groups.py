@@ -25,7 +25,8 @@ class Group(NamedTuple):
         labels = list(dict.fromkeys(one.host.label for one in self.machines))
         more = f" and {len(labels) - _MAX_NAMED} more" if len(labels) > _MAX_NAMED else ""
         written = f", in {self.file}" if self.file else ""
-        return f"{', '.join(labels[:_MAX_NAMED])}{more}: {', '.join(self.builds) or 'nothing fits'}{written}"
+        why_none = "left out, as no GPU of it is known" if self.machines[0].host.is_left_out else "nothing fits"
+        return f"{', '.join(labels[:_MAX_NAMED])}{more}: {', '.join(self.builds) or why_none}{written}"
 
     def to_json(self) -> dict[str, Any]:
         """Its entry among an error's `groups`."""
@@ -41,6 +42,8 @@ def split(
         choices = select_for([kind[0] for kind in kinds]).choices
         return [] if choices is None else labels_of(choices) or ["the requirements as given"]
 
+    left_out = [one for one in machines if one.host.is_left_out]
+    machines = [one for one in machines if not one.host.is_left_out]
     if len(machines) < 2:
         return []
     groups, hopeless = [], []
@@ -55,7 +58,9 @@ def split(
             groups.append(Group(_by_label([one for kind in group for one in kind]), builds(group)))
     if hopeless:
         groups.append(Group(_by_label(hopeless), []))
-    return groups if len(groups) > 1 else []
+    if len(groups) < 2:
+        return []
+    return [*groups, Group(left_out, [])] if left_out else groups
 
 
 def _kinds_by_system(machines: Sequence[Description], matrix: Matrix) -> list[list[list[Description]]]:

@@ -11,7 +11,7 @@ from packaging.specifiers import SpecifierSet
 from pip_gpu.cuda import JETSONS, dotted, numbers
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.machines.model import Target
-from pip_gpu.machines.target import host_warnings
+from pip_gpu.machines.target import host_warnings, node_warnings
 from pip_gpu.matrix.rows import is_exact
 from pip_gpu.selection.additions import LibraryPins, added_requirements, from_rules, library_pins, loaders
 from pip_gpu.selection.assumptions import lifted_by
@@ -142,6 +142,7 @@ def _warnings(selection: Selection) -> Iterator[str]:
     goal, target, choices = selection.goal, selection.given.target, selection.choices or []
     yield from selection.given.request.notes
     yield from sorted({text for host in target.hosts for text in host_warnings(host, goal.profile.matrix)})
+    yield from node_warnings(target)
     if goal.cpu:
         yield "These builds are for the CPU; nothing here will use a GPU."
     elif choices and not target.gpus:

@@ -1,0 +1,1 @@
+"""Live machines, reached through the user's own ssh, Slurm and kubectl."""
