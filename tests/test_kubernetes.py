@@ -51,7 +51,7 @@ def test_labels_old_and_new_describe_the_nodes_on_every_page(kubernetes, monkeyp
     assert {host.node: host.problem.code for host in target.left_out} == {"bare": "unknown", "cpu": "cpu-node"}
 
 
-def test_an_image_is_written_for_the_pool_that_the_selector_names(kubernetes):
+def test_an_image_is_written_for_the_pool_that_the_selector_names(kubernetes, stocked):
     done = cli("dockerfile", "cupy", "--on", "k8s:pool in (train, web)")
     assert "cupy-cuda12x" in done.out and "V100" not in done.out
     assert "h4 (down): Kubernetes has it as not ready." in done.text

@@ -117,6 +117,7 @@ def test_an_interrupt_cancels_our_jobs_and_no_others(slurm, number):
 
 def test_an_install_is_proven_on_each_kind_and_the_other_nodes_are_not_called_passed(slurm, index, recent_python):
     index.add(wheels.computing_torch("2.14.1", "13.0", "sm_80"), wheels.computing_torch("2.7.1", "12.6", "sm_70 sm_80"))
+    index.add(wheels.numpy("2.1.0"))
     said = cli("install", "torch", "--on", "slurm:gpu", "--venv", "env").text
     assert "torch 2.7.1" in said and "passed a1: NVIDIA A100" in said and "passed v1: Tesla V100" in said
     assert "skipped a2 not-tested" in said

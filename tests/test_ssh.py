@@ -187,6 +187,8 @@ def test_doctor_looks_at_the_nodes_own_library_path(node, venv, tmp_path):
 
 @pytest.fixture
 def install(index, node, venv):
+    index.add(wheels.numpy("2.1.0"))
+
     def run(hosts, code=0, init=""):
         index.add(wheels.computing_torch("2.14.1", "13.0", MODERN), wheels.computing_torch("2.7.1", "12.6", BOTH, init))
         return cli("install", "torch", "--on", f"ssh:{hosts}", "--venv", venv.path, "--json", code=code).json
@@ -196,7 +198,7 @@ def install(index, node, venv):
 
 def test_one_set_is_installed_for_all_and_proven_on_each_whatever_is_down(install, venv):
     done = install("node1,node2,off")
-    assert venv.versions() == {"torch": "2.7.1"}
+    assert venv.versions()["torch"] == "2.7.1"
     assert outcomes(done["verification"]) == {
         "node1": ("passed", None),
         "node2": ("passed", None),
@@ -223,7 +225,7 @@ def test_a_faulty_node_fails_the_install_and_rolls_nothing_back(install, node, v
     node(3, **settings[fault])
     error = install("node2,node3", 1, "import os\nif 'FAKE_KILL' in os.environ: os.kill(os.getpid(), 9)")["error"]
     assert (error["kept"], error["verification"]["blame"]) == (True, "machine")
-    assert "node3" in error["message"] and venv.versions() == {"torch": "2.7.1"}
+    assert "node3" in error["message"] and venv.versions()["torch"] == "2.7.1"
 
 
 @pytest.mark.slow_cases

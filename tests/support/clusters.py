@@ -113,11 +113,10 @@ SlurmdParameters=config_overrides
 SchedulerParameters=sched_interval=1
 ReturnToService=2
 GresTypes=gpu
-NodeName=DEFAULT NodeHostname=localhost NodeAddr=127.0.0.1 CPUs=2
-NodeName=a1 Port=17001 Gres=gpu:a100:2
-NodeName=a2 Port=17002 Gres=gpu:a100:2
-NodeName=v1 Port=17003 Gres=gpu:v100:1
-NodeName=c1 Port=17004
+NodeName=a1 NodeHostname=localhost NodeAddr=127.0.0.1 CPUs=2 Port=17001 Gres=gpu:a100:2
+NodeName=a2 NodeHostname=localhost NodeAddr=127.0.0.1 CPUs=2 Port=17002 Gres=gpu:a100:2
+NodeName=v1 NodeHostname=localhost NodeAddr=127.0.0.1 CPUs=2 Port=17003 Gres=gpu:v100:1
+NodeName=c1 NodeHostname=localhost NodeAddr=127.0.0.1 CPUs=2 Port=17004
 PartitionName=cpu Nodes=c1 Default=YES
 PartitionName=gpu Nodes=a[1-2],v1 MaxTime=10
 """

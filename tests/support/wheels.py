@@ -101,7 +101,7 @@ def computing_torch(version, cuda, flags, init=""):
     import numpy
 
     simulated = Path(__file__).parent / "frameworks"
-    code = f"import sys\nsys.path.append({str(Path(numpy.__file__).parents[1])!r})\n"
+    code = f"import sys\nsys.path.insert(0, {str(Path(numpy.__file__).parents[1])!r})\n"
     code += f"import runpy\nsys.path.append({str(simulated)!r})\n"
     code += f"globals().update(runpy.run_path({str(simulated / 'torch.py')!r}))\n__name__ = 'torch'\n"
     return torch(version, cuda, flags, init=f"{code}{init}")
