@@ -242,3 +242,13 @@ def test_an_interrupt_ends_the_tests_on_the_nodes(node, venv, tmp_path, number):
     said = process.communicate(timeout=30)[0]
     assert number == signal.SIGKILL or json.loads(said)["error"]["code"] == "interrupted"
     assert subprocess.run(["flock", "--timeout", "20", started, "true"]).returncode == 0
+
+
+def test_nodes_that_cannot_share_a_set_get_a_file_for_each_group_that_names_its_gpus(node, tmp_path):
+    node(1, "NVIDIA B200:10.0")
+    root = (tmp_path / "torch").as_uri()
+    said = cli(
+        "requirements", "torch>=2.14", "--on", "ssh:node1,node2,off", "--torch-index", root, "-o", "r.txt", code=3
+    )
+    assert "off: left out" in said.text
+    assert "--gpu 7.0 --driver 580.95.05" in (tmp_path / "r-1.txt").read_text()

@@ -139,4 +139,6 @@ def cause_of_problem(host: Host) -> Cause | None:
     if not problem or problem.code not in _MACHINE or (problem.code == "no-gpu" and not host.node):
         return None
     code, command = _MACHINE[problem.code]
+    if host.node:
+        return Cause(code, problem.message, f"On that node, run: {command}")
     return Finding(code, problem.message, command).with_fix("")

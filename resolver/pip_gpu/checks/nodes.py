@@ -54,12 +54,12 @@ def outcomes_to_json(outcomes: Iterable[NodeOutcome]) -> list[dict[str, Any]]:
 
 def lack_of_environment(environment: Environment, node: System) -> str:
     """Why a node cannot use the environment as this machine sees it; empty if it can."""
-    if not node.file(environment.root):
-        return f"{environment.root} is not there. {_SHARE_IT}"
+    there = _packages(environment, node)
+    if there != _packages(environment, System()) or not node.file(environment.root):
+        fault = "holds other packages there than here" if there else "is not there"
+        return f"{environment.root} {fault}. {_SHARE_IT}"
     if not node.file(environment.executable):
-        return f"{environment.executable} leads to {environment.executable.resolve()}, which is not there. {_SHARE_IT}"
-    if _packages(environment, node) != _packages(environment, System()):
-        return f"{environment.root} holds other packages there than here. {_SHARE_IT}"
+        return f"Its Python, {environment.executable.resolve()}, is not there. {_SHARE_IT}"
     started = node.run([str(environment.executable), "-SBc", "pass"], _START_SECONDS)
     if not started.ok:
         return f"{environment.executable} does not start there: {started.stderr.strip()[-300:] or started.ending()}."

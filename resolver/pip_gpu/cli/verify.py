@@ -10,7 +10,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout
 
 from pip_gpu.checks.features import Availability
-from pip_gpu.checks.nodes import NO_ENVIRONMENT, NOT_TESTED
 from pip_gpu.checks.report import Check, Report
 from pip_gpu.cli import arguments
 from pip_gpu.cli.console import Console
@@ -94,13 +93,9 @@ def show_features(features: Mapping[str, Availability], console: Console) -> Non
 
 def _show_cluster(report: Report, console: Console, in_full: bool) -> None:
     """Unless all is wanted `in_full`, a node's checks are shown only where its own line does not say enough."""
-    told = {node.machine for node in report.machines if not node.hardware or node.cause in (NO_ENVIRONMENT, NOT_TESTED)}
-    broken = {check.machine for check in report.failures if check.package == "driver"} - {""}
+    told = {node.machine for node in report.machines if node.cause and not (in_full and node.hardware)}
     checks = [check for check in report.checks if check.machine not in told]
-    if not in_full:
-        checks = [one for one in checks if one.machine not in broken or one.status == "failed"]
-        checks = [one for one in checks if not one.machine or one.status != "passed"]
-    _show_checks(checks, console)
+    _show_checks([one for one in checks if in_full or not one.machine or one.status != "passed"], console)
     show_outcomes(report.machines, console)
 
 

@@ -201,7 +201,8 @@ def by_problem(hosts: Iterable[Host]) -> dict[Problem, str]:
 def node_warnings(target: Target) -> Iterator[str]:
     """No node is left out, or counted although it has a fault, without a word."""
     for problem, names in by_problem(target.left_out).items():
-        advice = "" if problem.code == CPU_NODE else " To choose for it too, add its GPU with --gpu."
-        yield f"Left out {names} ({problem.code}): {problem.message}{advice}"
+        yield f"Left out {names} ({problem.code}): {problem.message}"
+    if any(host.why_left_out.code != CPU_NODE for host in target.left_out):
+        yield "The choice may not suit the nodes that are left out. To choose for them too, add their GPUs with --gpu."
     for problem, names in by_problem(target.hosts).items():
         yield f"{names} ({problem.code}): {problem.message}"
