@@ -19,7 +19,9 @@ def main() -> int:
             print(account, file=sys.stderr)
     from pip_gpu.cli.main import run
 
-    return run(sys.argv[1:])
+    status = run(sys.argv[1:])
+    gc.freeze()  # or Python would search every object for garbage as it exits
+    return status
 
 
 if __name__ == "__main__":

@@ -48,6 +48,11 @@ def strip_credentials(url: str) -> str:
     return _replaced(url, "", "")
 
 
+def without_login(url: str) -> str:
+    """The URL with no user and password, and with any token in its query."""
+    return re.sub(_LOGIN, "", url, count=1)
+
+
 def with_quoted_login(url: str) -> str:
     """The URL with its user and password percent-encoded, so that every tool finds the same host in it."""
     if "@" not in url:

@@ -6,7 +6,6 @@ import os
 import signal
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -61,6 +60,8 @@ class Child:
         stdin: str = "",
         inherit: Sequence[int] = (),
     ) -> None:
+        import tempfile
+
         self._out, self._err = tempfile.TemporaryFile(), tempfile.TemporaryFile()  # noqa: SIM115 (closed in wait())
         self._process: subprocess.Popen[bytes] | None = None
         with tempfile.TemporaryFile() as source:

@@ -118,6 +118,9 @@ class WheelFile(io.RawIOBase):
 
     def _read_remote(self, size: int) -> bytes:
         """Take what the last block has, and fetch a new block for the rest."""
+        if not self._block and self.size - self._position <= _FIRST_BLOCK:  # a zip file is read from its end backwards
+            self._block_start = max(0, self.size - _FIRST_BLOCK)
+            self._block = self._fetch(self._block_start, _FIRST_BLOCK)
         data = b""
         block_size = _FIRST_BLOCK
         offset = self._position - self._block_start

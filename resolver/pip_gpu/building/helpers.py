@@ -9,7 +9,6 @@ from typing import NamedTuple
 from packaging.version import Version
 
 from pip_gpu import payloads
-from pip_gpu.building.tiny_wheels import write_wheel
 
 _VERSION = Version("1")  # raise it when a helper's code changes, so that installs replace it
 LOADER_PREFIX = "pip-gpu-libraries-for-"
@@ -32,6 +31,8 @@ class Helper(NamedTuple):
 
     def write(self, folder: Path) -> Path:
         """Write its wheel."""
+        from pip_gpu.building.tiny_wheels import write_wheel
+
         module = f"_pip_gpu_{self.name.replace('-', '_')}"
         files = {
             f"{module}.py": Path(payloads.FOLDER, f"{self.payload}.py").read_bytes(),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -47,10 +48,11 @@ from pip_gpu.matrix.libraries import is_library
 from pip_gpu.matrix.load import load_matrix
 from pip_gpu.outputs.apply import Preparation, applied
 from pip_gpu.outputs.changes import Change, Changes, changes_for, require_all_hashes, require_named_hashes
-from pip_gpu.outputs.installers import Uv, installer_for
+from pip_gpu.outputs.installers import Uv, installer_for, staging_for
 from pip_gpu.outputs.orphans import ORPHANED
 from pip_gpu.outputs.places import about_the_place
 from pip_gpu.outputs.recording import Recorder
+from pip_gpu.outputs.staging import Staging
 from pip_gpu.outputs.wheelhouse import locks_of_wheelhouses
 from pip_gpu.reporter import Reporter
 from pip_gpu.scratch import scratch_folder
@@ -187,6 +189,11 @@ class _Attempts:
 
     def carry_out(self, lock: Lock, warnings: Sequence[str] = ()) -> Installation:
         """Raises FailedChecks if the result does not pass its smoke test."""
+        with ExitStack() as cleanup:
+            staging = staging_for(self.options.installer, self.access.environment, self.index, self.scratch, cleanup)
+            return self._carry_out(lock, warnings, staging)
+
+    def _carry_out(self, lock: Lock, warnings: Sequence[str], staging: Staging | None) -> Installation:
         environment, options, reporter = self.access.environment, self.options, self.reporter
         if self.index.sources.no_deps:
             lock = without_dependencies(lock, self.request, self.state)
@@ -195,7 +202,7 @@ class _Attempts:
         changes = self.changes_for(lock)
         require_all_hashes(self.request, lock.plan, changes.install)
         about_builds = self.workshop.warnings(jobs)
-        preparation = Preparation(changes, jobs, self.index, self.scratch, reporter)
+        preparation = Preparation(changes, jobs, self.request, self.index, staging, self.scratch, reporter)
         warnings = [*warnings, *changes.warnings, *about_builds, *about_the_place(lock.plan, environment)]
         plan = replace(lock.plan, warnings=(*lock.plan.warnings, *warnings))
         reporter.plan(plan)
@@ -209,7 +216,7 @@ class _Attempts:
         sources = self.index.sources if changes.is_empty else self.working.now()
         builder = Builder(environment.executable, sources, plan.build_constraints, self.scratch)
         installer = installer_for(options.installer, environment)(self.access, sources, self.scratch, reporter)
-        incoming = preparation.prepare(self.request, self.state, builder, self.workshop)
+        incoming = preparation.prepare(self.state, builder, self.workshop)
         known_to_fail = (choice.build.name for choice in plan.choices if choice.is_known_to_fail)
         accepted = (*options.accept, *known_to_fail, *lock.stale)
         matrix = load_matrix(options.matrix)  # without the rows of what was installed before

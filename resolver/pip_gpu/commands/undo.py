@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from contextlib import ExitStack
+
 from packaging.version import Version
 
-from pip_gpu.building.fetching import download_size, fetch, open_downloads
 from pip_gpu.commands.sources import open_torch_index
 from pip_gpu.commands.workplace import Outcome, workplace
-from pip_gpu.environment.history import History, LastChange
+from pip_gpu.environment.distributions import installed
+from pip_gpu.environment.history import History, LastChange, Snapshot, fingerprint
+from pip_gpu.environment.interpreter import Environment
 from pip_gpu.environment.packages import from_wheel
 from pip_gpu.errors import UsageError
 from pip_gpu.index.extension_sources import ExtensionSources
 from pip_gpu.index.listings import Index
 from pip_gpu.inputs.options import Options
 from pip_gpu.locking.catalogue import Catalogue
-from pip_gpu.outputs.restoring import Restorer, fingerprint_of
+from pip_gpu.outputs.installers import staging_for
+from pip_gpu.outputs.obtaining import Supply
+from pip_gpu.outputs.restoring import Restorer
 from pip_gpu.reporter import Reporter
 
 
 def undo(options: Options, reporter: Reporter) -> Outcome:
     """Go back to the packages from before pip-gpu's last change. That is a change too, so a second undo redoes it."""
-    with workplace(options, reporter) as place:
+    with workplace(options, reporter) as place, ExitStack() as cleanup:
         environment = place.access.environment
         history = History(environment)
         last = _last_change(history)
@@ -30,19 +36,23 @@ def undo(options: Options, reporter: Reporter) -> Outcome:
         index = Index(place.sources)
         torch_index = open_torch_index(options, place.state.matrix, index, environment.executable, reporter)
         catalogue = Catalogue(index, torch_index, ExtensionSources((), False, index, reporter), place.state.target)
-        restorer, downloads = Restorer(history.folder, last.folders, catalogue), open_downloads(index, place.scratch)
+        staging = staging_for(options.installer, environment, index, place.scratch, cleanup)
+        restorer = Restorer(history.folder, last.folders, staging.cache if staging else None, catalogue)
         with reporter.step("Finding the files"):
-            files = downloads.sized(list(map(restorer.file_for, last.before)))
-        size, warnings = download_size(files, downloads), []
+            supply = Supply(list(map(restorer.file_for, last.before)), {}, index, staging, place.scratch, reporter)
+        warnings = []
         if not options.dry_run:
-            paths = fetch(files, {}, downloads, reporter)
-            wheels = [path if file.tags else place.builder.build_archive(path, ()) for file, path in zip(files, paths)]
-            others = [str(one) for one, wheel in zip(last.before, wheels) if fingerprint_of(wheel) != one.fingerprint]
-            warnings = (
-                [f"{', '.join(others)}: the same version, but not the very same build as before."] if others else []
-            )
-            place.apply(list(map(from_wheel, wheels)), remove, last.requested)
-        return place.outcome(returning, remove, warnings)._replace(download_size=size)
+            staged, paths = supply.obtain()
+            wheels = [path if file.tags else place.builder.build_archive(path, ()) for file, path in paths.items()]
+            place.apply([*staged, *map(from_wheel, wheels)], remove, last.requested)
+            warnings = _about_other_builds(last.before, environment)
+        return place.outcome(returning, remove, warnings)._replace(download_size=supply.download_size)
+
+
+def _about_other_builds(wanted: Sequence[Snapshot], environment: Environment) -> list[str]:
+    now = installed(environment)
+    others = [str(one) for one in wanted if fingerprint(now[one.name].record) != one.fingerprint]
+    return [f"{', '.join(others)}: the same version, but not the very same build as before."] if others else []
 
 
 def _last_change(history: History) -> LastChange:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from importlib.metadata import PathDistribution
 from pathlib import Path
 from typing import NamedTuple, cast
@@ -32,11 +32,12 @@ class PreparedPackage(NamedTuple):
 
     name: str
     version: Version
-    size: int  # unpacked
+    size: int  # the room that installing it takes
     destinations: tuple[Destination, ...]
     wheel: Path | None = None
     direct: RequirementLine | None = None  # in place of a wheel: the installer records where such a package came from
     label_in_name_only: bool = False  # its metadata has the version without the label, as flash-attn's has
+    staged: Mapping[str, Destination] | None = None  # in place of a wheel: unpacked files that only need moving
 
 
 def from_wheel(path: Path) -> PreparedPackage:

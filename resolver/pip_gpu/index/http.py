@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import threading
 import warnings
 from collections.abc import Iterator
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
@@ -13,9 +14,11 @@ from pip_gpu.credentials import strip_credentials
 from pip_gpu.errors import NetworkError
 from pip_gpu.files import path_of_url
 from pip_gpu.index.sources import Sources
-from pip_gpu.index.trust import system_context
+from pip_gpu.index.trust import tls_context
 
 if TYPE_CHECKING:  # slow to import, and an install from a folder, or with nothing to do, never needs it
+    import ssl
+
     import requests
     from requests.adapters import HTTPAdapter
 
@@ -43,6 +46,7 @@ class Http:
 
     def __init__(self, sources: Sources) -> None:
         self._sources = sources
+        self._setting_up = threading.Lock()
         self._logins: dict[tuple[str, str], tuple[str, str]] = {}
         for url in (
             sources.index_url or "",
@@ -77,11 +81,28 @@ class Http:
 
         class WithSystemStore(HTTPAdapter):
             def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
-                host, options = super().build_connection_pool_key_attributes(request, verify, cert)
+                host, options = super().build_connection_pool_key_attributes(request, True, cert)
                 return host, {**options, "ssl_context": context()} if host["scheme"] == "https" else options
 
-        context = cache(system_context)  # it is slow to make, and plain HTTP needs none
+            def cert_verify(self, conn: Any, url: str, verify: Any, cert: Any) -> None:
+                """The context has the certificates already. Given a file, urllib3 would read it for each connection."""
+                super().cert_verify(conn, url, True, cert)  # type: ignore[no-untyped-call]
+                conn.ca_certs = None
+
+        def context() -> ssl.SSLContext:  # it is slow to make, and plain HTTP needs none
+            with self._setting_up:
+                return self._tls_context
+
         return self._new_session(WithSystemStore)
+
+    @cached_property
+    def _tls_context(self) -> ssl.SSLContext:
+        return tls_context(self._sources.cert)
+
+    def login_for(self, url: str) -> tuple[str, str] | None:
+        """The user and the password for a URL's server, if a source has given any."""
+        self.remember_login(url)
+        return self._logins.get(_origin(url))
 
     def remember_login(self, url: str) -> None:
         """Files are linked without the index's credentials; they apply to that server and to no other."""
@@ -93,14 +114,13 @@ class Http:
         """Start a streamed request. An error status raises, unless it is in `accept`."""
         sources = self._sources
         try:
-            self.remember_login(url)
             trusted = bool({urlsplit(url).hostname, _origin(url)[1]} & set(sources.trusted_hosts))
             session = self._trusting_session if trusted else self._verifying_session
             response = session.get(
                 url,
                 headers=headers,
-                auth=self._logins.get(_origin(url)),
-                verify=False if trusted else sources.cert or True,
+                auth=self.login_for(url),
+                verify=not trusted,
                 cert=sources.client_cert,
                 proxies={"http": sources.proxy, "https": sources.proxy} if sources.proxy else None,
                 timeout=sources.timeout,

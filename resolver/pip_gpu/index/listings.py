@@ -38,6 +38,7 @@ class File:
     requires_python: str | None = None
     yanked: bool = False
     has_metadata: bool = False  # beside it on the index, as in PEP 658
+    index: str = field(default="", repr=False, compare=False)  # the main or extra index that lists it, if one does
 
     @classmethod
     def named(cls, filename: str, url: str, **known: Any) -> File | None:
@@ -137,6 +138,17 @@ class Index:
         """A project's files in the find-links locations alone."""
         return [file for page in self._link_pages() for file in self._files(page, project)]
 
+    def is_on_main_only(self, project: str, version: Version) -> bool:
+        """Whether no other source has a say in a release's files. The main index's own page is not read for this."""
+        if not self.main or local_path(self.main) or self.main in self.down or project in self.routed_pages:
+            return False
+        releases = [page.releases(project) for page in (*self._link_pages(), *self._index_pages(self.extras, project))]
+        return not any(some if self.sources.first_wins else version in some for some in releases)
+
+    def has_read(self, project: str) -> bool:
+        """Whether a project's page on the main index is at hand."""
+        return project_page(self.main, project) in self._pages
+
     def try_secondary_sources(self, project: str) -> None:
         """Find out which of the extra indexes and find-links locations are down, by asking them for a project."""
         self._link_pages()
@@ -173,6 +185,7 @@ class Index:
             page = self.page(location, project)
             if page.refusal and not project:  # only an index may lack a page
                 raise NetworkError(f"{strip_credentials(location)} answered {page.refusal}.")
+            page.index = source if project else ""
             return page
         except NetworkError as error:
             if not {self.main, *self.extras, *self.sources.find_links} - {"", source, *self.down}:
@@ -188,13 +201,13 @@ class Index:
         cutoff = None if local_path(page.url) else self.sources.cutoff
         try:
             early = (entry for entry in entries if not cutoff or cutoff.admits(entry.get("upload-time"), page.url))
-            files = [_file(entry, page.url) for entry in early]
+            files = [_file(entry, page.url, page.index) for entry in early]
         except (KeyError, TypeError, AttributeError, ValueError) as error:
             raise not_an_index(page.url, repr(error)) from None
         return [file for file in files if file]
 
 
-def _file(entry: Entry, base: str) -> File | None:
+def _file(entry: Entry, base: str, index: str = "") -> File | None:
     hashes = entry["hashes"]
     others = (f"{algorithm}:{hashes[algorithm]}" for algorithm in _OTHER_HASHES if algorithm in hashes)
     return File.named(
@@ -206,4 +219,5 @@ def _file(entry: Entry, base: str) -> File | None:
         requires_python=entry.get("requires-python"),
         yanked=bool(entry.get("yanked")),
         has_metadata=bool(entry.get("core-metadata") or entry.get("dist-info-metadata")),
+        index=index,
     )

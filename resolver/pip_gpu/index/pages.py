@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Mapping, Sequence
+from functools import cache
 from html.parser import HTMLParser
 from pathlib import Path
 from typing import Any
@@ -33,10 +34,12 @@ class Page:
     def __init__(self, url: str, entries: Sequence[Entry], refusal: str = "") -> None:
         """`refusal` is the status of a page that is missing, as in `403 Forbidden`."""
         self.url, self.refusal = url, refusal
+        self.index = ""  # the root of the index that it is a project's page of, if it is one
         self._projects: dict[str, dict[str, list[Entry]]] = {}
+        canonical = cache(canonicalize_name)
         for entry in entries:
             if match := _WHEEL.fullmatch(entry["filename"]) or _SOURCE_ARCHIVE.fullmatch(entry["filename"]):
-                versions = self._projects.setdefault(canonicalize_name(match[1]), {})
+                versions = self._projects.setdefault(canonical(match[1]), {})
                 versions.setdefault(match[2], []).append(entry)
 
     def releases(self, project: str) -> dict[Version, list[Entry]]:

@@ -81,7 +81,7 @@ def uv_command(sources: Sources, *arguments: str | Path, folders: Sequence[Path]
         "UV_FIND_LINKS": ",".join(url.replace(",", "%2C") for url in _find_links(sources, folders)),
         "UV_INDEX_STRATEGY": "first-index" if sources.first_wins else "unsafe-best-match",  # the second is pip's way
         "UV_EXCLUDE_NEWER": sources.cutoff and sources.cutoff.moment.isoformat(timespec="seconds"),
-        "UV_NO_CACHE": _switch(sources.no_cache or not _uv_cache_is_writable()),
+        "UV_NO_CACHE": _switch(not uses_uv_cache(sources)),
         "UV_PYTHON_DOWNLOADS": "never",
         "UV_NO_WRAP": "1",
         "PYTHONDONTWRITEBYTECODE": "1",
@@ -108,6 +108,11 @@ def _switch(on: bool) -> str:
 
 def _given(settings: Mapping[str, str | None]) -> dict[str, str]:
     return {name: value for name, value in settings.items() if value}
+
+
+def uses_uv_cache(sources: Sources) -> bool:
+    """If not, uv works in a temporary folder."""
+    return not sources.no_cache and _uv_cache_is_writable()
 
 
 @cache

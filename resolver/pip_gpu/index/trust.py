@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +14,7 @@ from pip_gpu.files import cache_folder, read_if_present, write_atomically
 if TYPE_CHECKING:
     import ssl
 
+_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----")
 _LINUX_STORES = (
     "/etc/ssl/certs/ca-certificates.crt",
     "/etc/pki/tls/cert.pem",
@@ -25,20 +28,44 @@ def named_certificates(cert: str | None) -> str | None:
     return cert or os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE")
 
 
-def system_context() -> ssl.SSLContext:
-    """A context that trusts the system's store and certifi's. requests adds the named certificates to it."""
+def tls_context(cert: str | None) -> ssl.SSLContext:
+    """A context that trusts the system's store, certifi's and the named certificates, all read once."""
     import ssl
 
     import certifi
 
-    if sys.version_info >= (3, 10):
+    named = named_certificates(cert)
+    if named and not os.path.exists(named):
+        raise FileNotFoundError(f"there are no certificates at {named}")
+    files = [certifi.where()]
+    folders: list[str] = []
+    if named:
+        (folders if os.path.isdir(named) else files).append(named)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if sys.platform == "linux":  # truststore would read the store again for each connection
+        system = ssl.get_default_verify_paths()
+        files += filter(None, (system.cafile, *_linux_store()))
+        folders += filter(None, [system.capath])
+    elif sys.version_info >= (3, 10):
         import truststore
 
-        context: ssl.SSLContext = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     else:
-        context = ssl.create_default_context()
-    context.load_verify_locations(certifi.where())
+        context.load_default_certs()
+    context.load_verify_locations(cadata=_certificates_in(files))
+    for folder in folders:
+        context.load_verify_locations(capath=folder)
     return context
+
+
+def _certificates_in(files: Iterable[str]) -> str:
+    """Each once, since the stores have most of them in common and every one takes time to load."""
+    found = (match for file in files for match in _CERTIFICATE.findall(read_if_present(Path(file))))
+    return "".join(f"{certificate}\n" for certificate in dict.fromkeys(found))
+
+
+def _linux_store() -> list[str]:
+    return [path for path in _LINUX_STORES if os.path.isfile(path)][:1]
 
 
 def uv_trust(cert: str | None) -> dict[str, str]:
@@ -46,7 +73,7 @@ def uv_trust(cert: str | None) -> dict[str, str]:
     named = list(filter(None, (named_certificates(cert), os.environ.get("SSL_CERT_FILE"))))
     folders = [path for path in (*named, os.environ.get("SSL_CERT_DIR", "")) if os.path.isdir(path)]
     files = [path for path in named if os.path.isfile(path)]
-    stores = [path for path in _LINUX_STORES if os.path.isfile(path)][:1]
+    stores = _linux_store()
     if files or folders:
         return {"SSL_CERT_FILE": _bundle([*files, *stores]), "SSL_CERT_DIR": os.pathsep.join(folders)}
     if stores or sys.platform != "linux":
@@ -64,7 +91,7 @@ def _bundle(files: list[str]) -> str:
     folder = cache_folder("certificates")
     if not folder:
         return paths[0]
-    text = "".join(f"{read_if_present(Path(path))}\n" for path in paths)
+    text = _certificates_in(paths)
     bundle = folder / f"{hashlib.sha256(text.encode()).hexdigest()[:32]}.pem"
     if not bundle.exists():
         write_atomically(bundle, text)

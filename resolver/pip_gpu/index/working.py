@@ -18,13 +18,13 @@ class WorkingSources:
     """Leaves out the sources that are down, and puts each single file that --find-links names into a folder."""
 
     def __init__(self, index: Index, scratch: Path) -> None:
-        self._index, self._scratch = index, scratch
+        self.index, self._scratch = index, scratch
         self._folders: dict[str, str] = {}
         self._is_tried = False
 
     def now(self, project: str = "") -> Sources:
         """As far as is known now. The first call asks each secondary source for a `project` that is wanted anyway."""
-        index, sources = self._index, self._index.sources
+        index, sources = self.index, self.index.sources
         if not self._is_tried:
             index.try_secondary_sources(project or "pip")
             self._is_tried = True
@@ -37,7 +37,7 @@ class WorkingSources:
 
     def exclusions(self) -> list[str]:
         """The constraints that hold each project with an index of its own to the releases there."""
-        index = self._index
+        index = self.index
         return [f"{name}!={version}" for name in index.routed_pages for version in sorted(index.namesakes(name))]
 
     def _as_folder(self, location: str) -> str:
@@ -49,7 +49,7 @@ class WorkingSources:
         """A folder that holds nothing else that could be installed."""
         path, file = local_path(location), file_at(location)
         if file and not path:
-            downloads = Downloads(self._index.http, self._scratch, self._scratch)
+            downloads = Downloads(self.index.http, self._scratch, self._scratch)
             downloads.fetch_all([file], {}, lambda done: None)
             return downloads.path(file).parent
         folder = Path(tempfile.mkdtemp(dir=self._scratch))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import chain
 from typing import NamedTuple
 
@@ -51,6 +51,13 @@ class Catalogue:
     def files(self, name: str, version: Version) -> list[File]:
         """A release's files in the sources that the target can install, best first."""
         return self.usable(self.index.files(name, version))
+
+    def files_with(self, wheels: Mapping[tuple[str, Version], File], name: str, version: Version) -> list[File]:
+        """The same for a package of an answer. Where it is among the resolver's sole `wheels`, no page is read."""
+        listed = wheels.get((name, version))
+        if listed and self.usable([listed]) and self.index.is_on_main_only(name, version):
+            return [listed]
+        return self.files(name, version)
 
     def on_torch_index(self, name: str, version: Version, unlabelled: bool = False) -> File | None:
         """The target's wheel on the page of the backend that `version` has as its label, which the wheel may lack."""

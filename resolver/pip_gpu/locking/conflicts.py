@@ -70,7 +70,7 @@ class Experiments:
     def _why_not_alone(self, suspect: Part) -> Evidence:
         found = trace(self._pinning.alone(suspect), self._catalogue)
         if found.missing:
-            return MissingDependency(min(found.missing, key=str))
+            return MissingDependency(found.missing[0])
         if any(need.name == suspect.candidate.name for need in found.built_from_source):
             raise self._failure  # its build failed, and the next release's would too
         return _quoted(self._failure)

@@ -25,7 +25,7 @@ _MAX_TRACED = 300  # packages read in the search for what the sources lack
 class Trace(NamedTuple):
     """What following some requirements through the sources has shown."""
 
-    missing: list[Demand]  # nothing in the sources meets these
+    missing: list[Demand]  # nothing in the sources meets these; the nearest to the request come first
     built_from_source: list[Requirement]  # so that what they need cannot be read
     met_by_wheels: list[str]
 
@@ -106,8 +106,10 @@ def trace(question: SolverInput, catalogue: Catalogue) -> Trace:
         while pending and len(seen) < _MAX_TRACED:
             level = list({_key(demand): demand for demand in pending if _key(demand) not in seen}.values())
             seen.update(map(_key, level))
+            nearer = len(found.missing)
             followed = pool.map(lambda demand: _follow(demand, question, catalogue, found), level)
             pending = list(chain.from_iterable(followed))
+            found.missing[nearer:] = sorted(found.missing[nearer:], key=str)
     return found
 
 
@@ -156,7 +158,11 @@ def check_newer_are_readable(solution: Solution, catalogue: Catalogue) -> None:
             catalogue.read_metadata(newest)
 
     with ThreadPoolExecutor(_PARALLEL) as pool:
-        list(pool.map(read_newest, [line for line in question.requirements if not line.url and not line.pin]))
+        list(
+            pool.map(
+                read_newest, [line for line in question.requirements if not (line.url or line.pin or line.needed_by)]
+            )
+        )
 
 
 def preferring_wheels(question: SolverInput, catalogue: Catalogue) -> SolverInput:

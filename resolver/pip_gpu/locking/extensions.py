@@ -29,8 +29,7 @@ from pip_gpu.selection.model import Choice, InstalledBuild, SelectionInput
 from pip_gpu.selection.requirements import Bound, FrameworkRequirement, framework_requirements, releases_of
 from pip_gpu.selection.search import Selection
 
-_PARALLEL = 4
-_PARALLEL_PAGES = 8
+_PARALLEL = 8
 _BLOCKED_RELEASES = 16
 _NAMED_FOR_GPUS = re.compile(r"cuda|gpu|torch|kernel|[-+]cu[0-9]")
 
@@ -82,7 +81,7 @@ class Extensions:
             bounds = [need.specifier, *(line.specifier for line in limits if line.name == name)]
             return self._catalogue.newest(name, SpecifierSet(",".join(map(str, bounds))))
 
-        with ThreadPoolExecutor(_PARALLEL_PAGES) as pool:
+        with ThreadPoolExecutor(_PARALLEL) as pool:
             files = list(
                 pool.map(newest, (one for one in needs if not given.matrix.is_framework(canonicalize_name(one.name))))
             )
@@ -102,7 +101,7 @@ class Extensions:
         """The matrix's recipes leave out the extras."""
         for package in (package for package in solution.packages if package.extras and package.stub):
             row = _recipe_row(package.name, package.version, given.matrix)
-            file = self._file_of(package) if row and not row.url else None
+            file = self._file_of(package, solution) if row and not row.url else None
             if row and file and not file.tags and (whole := self._sources.with_extras(row, file)) != row:
                 given = replace(given, matrix=given.matrix.with_rows(package.name, whole))
         return given
@@ -121,15 +120,17 @@ class Extensions:
 
         def is_extension(package: ResolvedPackage) -> bool:
             uses_gpus = any(given.matrix.owner(name) or is_library(name) for name in needs.get(package.name, ()))
-            return self._is_extension(package, given, is_suspect=uses_gpus or package.name in named)
+            return self._is_extension(package, solution, given, is_suspect=uses_gpus or package.name in named)
 
         packages = [package for package in solution.packages if package.name in unknown]
         with ThreadPoolExecutor(_PARALLEL) as pool:
             verdicts = list(pool.map(is_extension, packages))
         return self._adopting({one.name: unknown[one.name] for one, yes in zip(packages, verdicts) if yes}, given)
 
-    def _is_extension(self, package: ResolvedPackage, given: SelectionInput, is_suspect: bool) -> bool:
-        file = self._file_of(package)
+    def _is_extension(
+        self, package: ResolvedPackage, solution: Solution, given: SelectionInput, is_suspect: bool
+    ) -> bool:
+        file = self._file_of(package, solution)
         if not file:
             return False
         is_compiled = any(tag.platform != "any" for tag in file.tags)
@@ -139,11 +140,11 @@ class Extensions:
             return self._is_prebuilt(package.name) or (is_to_build and bool(self._sources.of_release(file, given)))
         return (is_compiled or is_suspect) and self._wheels.is_extension(file, is_suspect)
 
-    def _file_of(self, package: ResolvedPackage) -> File | None:
+    def _file_of(self, package: ResolvedPackage, solution: Solution) -> File | None:
         if package.file or not package.version:
             is_wheel = package.direct and not package.direct.startswith("-e ")
             return package.file or (file_at(parse_line(package.direct).url) if is_wheel else None)
-        return next(iter(self._catalogue.files(package.name, package.version)), None)
+        return next(iter(self._catalogue.files_with(solution.wheels(), package.name, package.version)), None)
 
     def _adopting(self, names: Mapping[str, bool], given: SelectionInput) -> SelectionInput:
         """`names` has for each package whether it is optional. What is installed or pinned of them stays if it can."""

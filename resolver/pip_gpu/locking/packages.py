@@ -52,7 +52,7 @@ def locked_packages(
             return LockedPackage(name, version, extras=package.extras)
         if package.file:
             return LockedPackage(name, version, (package.file,), by_url=True, extras=package.extras)
-        return _from_sources(name, version, request, catalogue)._replace(extras=package.extras)
+        return _from_sources(name, version, solution, request, catalogue)._replace(extras=package.extras)
 
     with ThreadPoolExecutor(_PARALLEL) as pool:
         found = [
@@ -70,13 +70,19 @@ def _source(build: SourceBuild, request: Request, catalogue: Catalogue) -> Locke
     return LockedPackage(name, version, _preferred(archives, request.hashes_for(name, version), from_source=True))
 
 
-def _from_sources(name: str, version: Version, request: Request, catalogue: Catalogue) -> LockedPackage:
-    files = catalogue.files(name, version)
+def _from_sources(
+    name: str, version: Version, solution: Solution, request: Request, catalogue: Catalogue
+) -> LockedPackage:
+    from_source, hashes = catalogue.index.sources.builds_from_source(name), request.hashes_for(name, version)
+    files = (
+        catalogue.files(name, version)
+        if from_source or hashes
+        else catalogue.files_with(solution.wheels(), name, version)
+    )
     if catalogue.index.sources.refuses_source(name):
         files = [file for file in files if file.tags]
     if files:
-        from_source = catalogue.index.sources.builds_from_source(name)
-        return LockedPackage(name, version, _preferred(files, request.hashes_for(name, version), from_source))
+        return LockedPackage(name, version, _preferred(files, hashes, from_source))
     if file := catalogue.on_torch_index(name, version):  # an installed build that has to be repaired
         return LockedPackage(name, version, (file,), by_url=True)
     raise InstallerError(f"The sources have no file of {name} {version} for this target.")

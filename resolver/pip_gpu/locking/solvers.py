@@ -5,11 +5,13 @@ from __future__ import annotations
 import re
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -34,13 +36,17 @@ from pip_gpu.index.tools import (
 )
 from pip_gpu.index.working import WorkingSources
 from pip_gpu.inputs.lines import RequirementLine
+from pip_gpu.locking.listed_wheels import sole_wheels
 from pip_gpu.locking.stubs import LABEL, Stub
 from pip_gpu.machines.model import Target
 from pip_gpu.process import Result
 from pip_gpu.reporter import Reporter
 
+T = TypeVar("T")
+
 _UV_GLIBCS = (17, 28, *range(31, 41))
 _HOOKS_OLDEST_PYTHON = (3, 7)
+_WORTH_LISTING = 6  # packages
 _NO_SOLUTION = 1  # the exit status. Any other means that the resolver could not do its work
 
 
@@ -79,6 +85,7 @@ class Solution(NamedTuple):
 
     question: SolverInput
     packages: list[ResolvedPackage]
+    wheels: Callable[[], Mapping[tuple[str, Version], File]] = dict  # those of which the resolver saw only one
 
     def find(self, name: str) -> ResolvedPackage | None:
         """The package of that name, if it is in the answer."""
@@ -111,6 +118,7 @@ class Solver:
         """`environment` has the interpreter that builds source packages."""
         self._sources, self._environment, self._scratch, self._reporter = sources, environment, scratch, reporter
         self._stub_wheels: dict[tuple[Stub, ...], list[Path]] = {}
+        self._last: Solution | None = None
 
     def solve(self, question: SolverInput) -> Solution:
         """Raises Unsolved."""
@@ -118,6 +126,8 @@ class Solver:
             with suppress(Unsolved):
                 wheels_only = (*question.only_binary, *question.prefer_binary)
                 return self.solve(replace(question, only_binary=wheels_only, prefer_binary=()))
+        if self._last and _answers(self._last, question):
+            return self._last._replace(question=question)
         self._reporter.detail(f"Resolving {' '.join(map(str, question.requirements[:40]))}")
         resolve = self._with_uv if uses_uv(question.target) else self._with_pip
         stubs = {(stub.name, stub.wheel_version): stub for stub in question.stubs}
@@ -126,7 +136,20 @@ class Solver:
         for package in resolve(question, sources, self._new_folder()):
             stub = stubs.get((package.name, package.version)) if package.version else None
             packages.append(package._replace(version=stub.version, file=stub.file, stub=stub) if stub else package)
-        return Solution(question, packages)
+        self._last = Solution(question, packages, _once(partial(self._sole_wheels, question, packages, sources)))
+        return self._last
+
+    def _sole_wheels(
+        self, question: SolverInput, packages: Sequence[ResolvedPackage], sources: Sources
+    ) -> dict[tuple[str, Version], File]:
+        """Ask uv again, from its cache. That is worth a process only where it spares several pages."""
+        index = self._sources.index
+        unread = [one for one in packages if one.version and not one.stub and not index.has_read(one.name)]
+        if len(unread) < _WORTH_LISTING or not uses_uv(question.target) or sources.no_index or sources.cutoff:
+            return {}
+        options = ["--offline", "--no-deps", "--no-build", "--format=pylock.toml", "--quiet", "--no-header"]
+        command = uv_command(sources, "pip", "compile", "-", *options, *self._target_options(question.target))
+        return sole_wheels(command.run("".join(f"{one.name}==={one.version}\n" for one in unread)).stdout, index.main)
 
     def attempt(self, question: SolverInput) -> Solution | None:
         """For an experiment: None if the question has no solution."""
@@ -212,6 +235,33 @@ class Solver:
         if any(line.editable for line in question.requirements):
             message = f"An editable install into Python {python} could not be rolled back."
             raise UsageError(message, "Install it without -e.")
+
+
+def _once(function: Callable[[], T]) -> Callable[[], T]:
+    """It is called when first needed, by whichever thread that is."""
+    lock, remembered = threading.Lock(), cache(function)
+
+    def result() -> T:
+        with lock:
+            return remembered()
+
+    return result
+
+
+def _answers(solution: Solution, question: SolverInput) -> bool:
+    """Whether a question only adds requirements to that of a solution, all of which its packages meet already."""
+    earlier = solution.question
+    if replace(question, requirements=earlier.requirements) != earlier:
+        return False
+    before, now = (set(map(str, one.requirements)) for one in (earlier, question))
+
+    def is_met(line: RequirementLine) -> bool:
+        package = None if line.url else solution.find(line.name)
+        if not package or not package.version or package.stub or not set(line.extras) <= set(package.extras):
+            return False
+        return line.specifier.contains(package.version, prereleases=True)
+
+    return before < now and all(is_met(line) for line in question.requirements if str(line) not in before)
 
 
 def _preferences(question: SolverInput) -> list[str]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,16 +24,20 @@ _CGROUPS = Path("/sys/fs/cgroup")
 class Compilers(NamedTuple):
     """Where an nvcc can be had."""
 
-    toolkits: tuple[SystemToolkit, ...] = ()  # those that have one, the likeliest first
+    toolkits: Callable[[], tuple[SystemToolkit, ...]] = tuple  # those that have one, the likeliest first
     cuda_home: str = ""  # the user's own choice. No other toolkit is looked at then
     wheels: bool = True  # the sources may have NVIDIA's compiler wheels
 
 
 def find_compilers(prefix: Path) -> Compilers:
-    """`prefix` is that of the environment, which may be conda's."""
+    """`prefix` is that of the environment, which may be conda's. No nvcc is run until one is needed."""
     cuda_home = os.environ.get("CUDA_HOME", "")
+    return Compilers(cache(partial(_toolkits, prefix, cuda_home)), cuda_home)
+
+
+def _toolkits(prefix: Path, cuda_home: str) -> tuple[SystemToolkit, ...]:
     folders = {os.path.realpath(folder): folder for folder in reversed([cuda_home] if cuda_home else _places(prefix))}
-    return Compilers(tuple(filter(None, map(_toolkit_in, reversed(folders.values())))), cuda_home)
+    return tuple(filter(None, map(_toolkit_in, reversed(folders.values()))))
 
 
 def _places(prefix: Path) -> list[str]:

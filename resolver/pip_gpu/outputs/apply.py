@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from pip_gpu.building.fetching import download_size, fetch, open_downloads
 from pip_gpu.building.jobs import BuildJob
 from pip_gpu.building.source import Builder
 from pip_gpu.building.workshop import Workshop
@@ -19,7 +18,9 @@ from pip_gpu.index.listings import Index
 from pip_gpu.inputs.request import Request
 from pip_gpu.outputs.changes import Changes
 from pip_gpu.outputs.installers import Installer
+from pip_gpu.outputs.obtaining import Supply
 from pip_gpu.outputs.recording import Recorder
+from pip_gpu.outputs.staging import Staging, move_in
 from pip_gpu.reporter import Reporter
 
 
@@ -27,30 +28,35 @@ class Preparation:
     """Everything that can fail before the first change: downloads, their hashes, and builds."""
 
     def __init__(
-        self, changes: Changes, jobs: Sequence[BuildJob], index: Index, scratch: Path, reporter: Reporter
+        self,
+        changes: Changes,
+        jobs: Sequence[BuildJob],
+        request: Request,
+        index: Index,
+        staging: Staging | None,
+        scratch: Path,
+        reporter: Reporter,
     ) -> None:
         """Asks the sources for the sizes of the files, and fetches nothing yet. `jobs` give some of the packages."""
-        self._changes, self._jobs, self._scratch, self._reporter = changes, jobs, scratch, reporter
+        self._changes, self._jobs, self._request = changes, jobs, request
+        self._scratch, self._reporter = scratch, reporter
         compiled = {job.build.name for job in jobs}
         self._others = [package for package in changes.install if package.name not in compiled]
-        self._downloads = open_downloads(index, scratch)
-        with reporter.step("Finding the files"):
-            self._files = self._downloads.sized([one.files[0] for one in self._others if not one.direct])
-        self.download_size = download_size(self._files, self._downloads)
+        files = [package.files[0] for package in self._others if not package.direct]
+        hashes = {file.project: request.hashes_for(file.project, file.version) for file in files}
+        self._supply = Supply(files, hashes, index, staging, scratch, reporter)
+        self.download_size = self._supply.download_size
 
-    def prepare(
-        self, request: Request, state: InstalledState, builder: Builder, workshop: Workshop
-    ) -> list[PreparedPackage]:
+    def prepare(self, state: InstalledState, builder: Builder, workshop: Workshop) -> list[PreparedPackage]:
         """The packages to install. A URL or a folder whose build is what is installed already is left out."""
-        hashes = {file.project: request.hashes_for(file.project, file.version) for file in self._files}
-        paths = fetch(self._files, hashes, self._downloads, self._reporter)
+        staged, paths = self._supply.obtain()
         wheels = list(map(workshop.wheel, self._jobs))
         with self._reporter.step("Preparing the packages"):
-            for file, path in zip(self._files, paths):
-                lines = [line for line in request.lines if line.name == file.project]
+            for file, path in paths.items():
+                lines = [line for line in self._request.lines if line.name == file.project]
                 wheels.append(path if file.tags else builder.build_archive(path, lines))
             wheels += [helper.write(self._scratch) for helper in self._changes.helpers]
-            return [*map(from_wheel, wheels), *self._changed_direct(state, builder)]
+            return [*staged, *map(from_wheel, wheels), *self._changed_direct(state, builder)]
 
     def _changed_direct(self, state: InstalledState, builder: Builder) -> Iterator[PreparedPackage]:
         for line in (package.direct for package in self._others if package.direct):
@@ -88,9 +94,7 @@ def applied(
     try:
         with transaction(environment, outgoing, incoming, reporter, stack, keep_failed) as journal:
             with reporter.step(f"{doing} {count} package{'' if count == 1 else 's'}"), journal.writing():
-                if remove:
-                    installer.uninstall(list(remove))
-                _install(incoming, {dist.name for dist in outgoing}, installer, builder)
+                _change(incoming, remove, {dist.name for dist in outgoing}, installer, builder)
             yield
     except VerificationError:
         if keep_failed:
@@ -99,9 +103,20 @@ def applied(
     recorder.after(names)
 
 
-def _install(incoming: Sequence[PreparedPackage], again: set[str], installer: Installer, builder: Builder) -> None:
+def _change(
+    incoming: Sequence[PreparedPackage],
+    remove: Collection[str],
+    again: set[str],
+    installer: Installer,
+    builder: Builder,
+) -> None:
+    """`again` names the packages that are installed already. All removals come first, since packages share files."""
+    staged = [package for package in incoming if package.staged is not None]
+    if names := [*remove, *(package.name for package in staged if package.name in again)]:
+        installer.uninstall(names)
     if wheels := [package for package in incoming if package.wheel]:
         installer.install_wheels(wheels, again)
+    move_in(staged, installer.environment)
     for package in incoming:
         if package.direct:
             installer.install_direct(package.direct, package.name, builder)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from pip_gpu.environment.interpreter import Environment
 from pip_gpu.environment.packages import PreparedPackage
 from pip_gpu.environment.venvs import Access
 from pip_gpu.errors import UsageError
+from pip_gpu.index.listings import Index
 from pip_gpu.index.sources import Sources
 from pip_gpu.index.tools import (
     UV_OLDEST_PYTHON,
@@ -24,6 +26,7 @@ from pip_gpu.index.tools import (
     write_lines,
 )
 from pip_gpu.inputs.lines import RequirementLine
+from pip_gpu.outputs.staging import Staging, can_stage_for
 from pip_gpu.process import own_pip
 from pip_gpu.reporter import Reporter
 
@@ -112,6 +115,12 @@ class Pip(Installer):
             pip = own_pip(str(self.environment.executable.resolve()))
             sources = replace(sources, break_system_packages=True)
         return pip_command(sources, pip, *arguments, folders=folders)
+
+
+def staging_for(name: str, environment: Environment, index: Index, scratch: Path, cleanup: ExitStack) -> Staging | None:
+    """None unless uv is the installer that --installer means."""
+    is_uv = installer_for(name, environment) is Uv and can_stage_for(environment)
+    return Staging(environment, index, scratch, cleanup) if is_uv else None
 
 
 def _pin(package: PreparedPackage) -> str:

@@ -14,10 +14,11 @@ from pip_gpu.environment.history import Snapshot, fingerprint
 from pip_gpu.errors import InstallerError
 from pip_gpu.files import cache_folder, path_of_url
 from pip_gpu.index.listings import File, file_at
+from pip_gpu.index.uv_cache import UvCache
 from pip_gpu.locking.catalogue import Catalogue
 
 
-def fingerprint_of(wheel: Path) -> str:
+def _fingerprint_of(wheel: Path) -> str:
     """Empty for one that cannot be read."""
     with suppress(OSError, zipfile.BadZipFile, StopIteration), zipfile.ZipFile(wheel) as archive:
         record = next(
@@ -30,9 +31,10 @@ def fingerprint_of(wheel: Path) -> str:
 class Restorer:
     """Knows the wheels on this disk."""
 
-    def __init__(self, kept: Path, folders: Sequence[str], catalogue: Catalogue) -> None:
+    def __init__(self, kept: Path, folders: Sequence[str], uv_cache: UvCache | None, catalogue: Catalogue) -> None:
         """`kept` is the folder of the record, and `folders` are those that were sources."""
         self._catalogue, self._kept = catalogue, list(_files_among(kept.glob("*.whl")))
+        self._uv_cache = uv_cache
         caches = filter(None, map(cache_folder, ("wheels", "built")))
         paths = [path for cache in caches for path in cache.glob("*/*.whl")]
         paths += [path for folder in folders for path in Path(folder).glob("*.whl")]
@@ -46,7 +48,10 @@ class Restorer:
                 return file
         for file in self._at_hand:
             is_it = (file.project, file.version) == release and self._catalogue.usable([file])
-            if is_it and fingerprint_of(path_of_url(file.url)) == package.fingerprint:
+            if is_it and _fingerprint_of(path_of_url(file.url)) == package.fingerprint:
+                return file
+        for file, content in self._uv_cache.wheels_of(package.name) if self._uv_cache else ():
+            if (file.version, content) == (release[1], package.fingerprint) and self._catalogue.usable([file]):
                 return file
         if found := None if package.build_key else self._in_the_sources(package, *release):
             return found

@@ -35,7 +35,7 @@ def compiler_for(cuda: Numbers, given: SelectionInput, profile: TargetProfile) -
     found = given.compilers
     toolkit = toolkit_for(cuda, given, profile)
     if found and found.cuda_home:
-        version = next((one.version for one in found.toolkits), cuda)
+        version = next((one.version for one in found.toolkits()), cuda)
         return Compiler(version, home=found.cuda_home, is_lacking=not toolkit)
     if cuda[0] >= NVCC_WHEELS_FROM and (not found or found.wheels) and not (toolkit and given.request.toolkit):
         return Compiler(cuda, is_in_wheels=True)
@@ -46,7 +46,7 @@ def compiler_for(cuda: Numbers, given: SelectionInput, profile: TargetProfile) -
 
 def toolkit_for(cuda: Numbers, given: SelectionInput, profile: TargetProfile) -> SystemToolkit | None:
     """The best of this machine's that have the same major."""
-    toolkits = [one for one in (given.compilers.toolkits if given.compilers else ()) if one.version[0] == cuda[0]]
+    toolkits = [one for one in (given.compilers.toolkits() if given.compilers else ()) if one.version[0] == cuda[0]]
     return max(toolkits, key=lambda one: (_support(one.version, profile), one.version == cuda), default=None)
 
 

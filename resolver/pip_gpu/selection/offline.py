@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from pip_gpu.selection.freeze import with_lines_explained
 from pip_gpu.selection.model import Plan, SelectionInput
-from pip_gpu.selection.no_fit import by_the_matrix, no_fit_error
 from pip_gpu.selection.plan import make_plan
 from pip_gpu.selection.search import Selection, select
 
@@ -20,5 +18,8 @@ def plan_offline(given: SelectionInput, torch_index: bool) -> Plan:
     """The plan for that selection. Raises NoFitError, with the binding limit and the changes that would fit."""
     selection = select_offline(given, torch_index)
     if selection.choices is None:
+        from pip_gpu.selection.freeze import with_lines_explained
+        from pip_gpu.selection.no_fit import by_the_matrix, no_fit_error
+
         raise with_lines_explained(no_fit_error(selection, by_the_matrix), selection)
     return make_plan(selection)

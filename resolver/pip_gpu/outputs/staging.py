@@ -1,0 +1,168 @@
+"""Letting uv fetch wheels before the first change.
+
+uv unpacks a wheel into its cache while it arrives, checks its hash, and links its files into a staging folder that is
+laid out as the environment is. Applying the change is then a matter of renaming files.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import urljoin
+
+from pip_gpu.credentials import without_login
+from pip_gpu.environment.distributions import distributions_in
+from pip_gpu.environment.history import fingerprint
+from pip_gpu.environment.interpreter import Environment
+from pip_gpu.environment.packages import Destination, PreparedPackage
+from pip_gpu.index.listings import File, Index
+from pip_gpu.index.tools import Invocation, uv_command, write_lines
+from pip_gpu.index.uv_cache import UvCache
+from pip_gpu.scratch import scratch_folder
+
+_IN_SITE_PACKAGES = re.compile(r"(?i)lib(?:64)?/(?:python[^/]*/)?site-packages/(.*)")
+_NEVER_CHANGES = "max-age=365000000, immutable"  # it is known by its hash, whatever its server says about caching
+_UNPACKED = 1.7  # times the download, for CUDA's libraries
+_LOOK_AT_DISK = 0.2  # seconds
+
+
+def can_stage_for(environment: Environment) -> bool:
+    """A package's list of its files holds relative paths, so the environment must be laid out as a venv is."""
+    library, scripts = (
+        os.path.relpath(path, environment.data) for path in (environment.libraries[0], environment.scripts)
+    )
+    depth, name = (2, "Scripts") if os.name == "nt" else (3, "bin")
+    is_usual = len(environment.libraries) == 1 and len(Path(library).parts) == depth and scripts == name
+    return is_usual or environment.scheme == "target"
+
+
+class Staging:
+    """Its folders last until `cleanup` ends."""
+
+    def __init__(self, environment: Environment, index: Index, scratch: Path, cleanup: ExitStack) -> None:
+        self._environment, self._index, self._scratch, self._cleanup = environment, index, scratch, cleanup
+        self.cache = UvCache(index.sources, scratch)
+
+    def stage(self, files: Sequence[File], advance: Callable[[int], None]) -> list[PreparedPackage] | None:
+        """None if uv fails. It does not tell why in a form that a program could use."""
+        folder = self._cleanup.enter_context(scratch_folder(self._on_the_environments_disk())) / "staged"
+        size = sum(file.size or 0 for file in files if not self.cache.has(file))
+        with _estimated_progress(self.cache.disk, size, advance):
+            result = self._command(files, folder).run()
+        if not result.ok:
+            return None
+        sites = (
+            [folder]
+            if self._environment.scheme
+            else [*folder.glob("[Ll]ib*/site-packages"), *folder.glob("lib*/*/site-packages")]
+        )
+        staged = {dist.name: dist for site in sites for dist in distributions_in(site)}
+        if staged.keys() != {file.project for file in files}:
+            return None
+        for file in files:
+            self.cache.note(file, fingerprint(staged[file.project].record))
+        packages = [PreparedPackage(file.project, file.version, 0, (), staged={}) for file in files]
+        # The first package stands for all the files, since a wheel may hold some that its own list leaves out.
+        places = dict(self._destinations(folder))
+        return [packages[0]._replace(destinations=tuple(places.values()), staged=places), *packages[1:]]
+
+    def _on_the_environments_disk(self) -> Path:
+        root = self._environment.root
+        existing = next(filter(Path.exists, (root, *root.parents)))
+        is_apart = os.stat(existing).st_dev != os.stat(self._scratch).st_dev and os.access(existing, os.W_OK)
+        return existing if is_apart else self._scratch
+
+    def _destinations(self, folder: Path) -> Iterator[tuple[str, Destination]]:
+        for parent, _, names in os.walk(folder):
+            inner = Path(parent).relative_to(folder).as_posix()
+            match = None if self._environment.scheme else _IN_SITE_PACKAGES.fullmatch(f"{inner}/")
+            place, start = ("lib", match[1]) if match else ("data", f"{inner}/")
+            for name in names:
+                if (inner, name) != (".", ".lock"):  # uv's own
+                    yield os.path.join(parent, name), Destination(place, start + name)
+
+    def _command(self, files: Sequence[File], folder: Path) -> Invocation:
+        """Each file is named with its index, so that uv's cache serves pip-gpu and plain uv alike."""
+        indexes = {file.project: file.index or urljoin(file.url, ".") for file in files}
+        lock = ['lock-version = "1.0"', 'created-by = "pip-gpu"']
+        for file in files:
+            lock += _lock_entry(file, indexes[file.project])
+        settings, logins = self._index_settings(list(dict.fromkeys(indexes.values())))
+        options: list[str | Path] = ["--no-deps", "--require-hashes", "--python", self._environment.executable]
+        options += ["--target" if self._environment.scheme else "--prefix", folder]
+        options += ["--config-file", write_lines(folder.parent / "uv.toml", settings)]
+        sources = replace(self._index.sources, index_url=None, extra_index_urls=(), find_links=())
+        requirements = write_lines(folder.parent / "pylock.toml", lock)
+        command, env = uv_command(sources, "pip", "install", "-r", requirements, *options)
+        return Invocation(command, {**env, **logins})
+
+    def _index_settings(self, indexes: Sequence[str]) -> tuple[list[str], Mapping[str, str]]:
+        """The lines of a uv.toml, and the variables that hold the logins."""
+        lines: list[str] = []
+        logins: dict[str, str] = {}
+        for number, url in enumerate(indexes):
+            lines += ["[[index]]", f'name = "n{number}"', f"url = {_quoted(without_login(url))}"]
+            lines.append(f'cache-control = {{ files = "{_NEVER_CHANGES}" }}')
+            if login := self._index.http.login_for(url):
+                logins |= {f"UV_INDEX_N{number}_USERNAME": login[0], f"UV_INDEX_N{number}_PASSWORD": login[1]}
+        return lines, logins
+
+
+def _quoted(text: object) -> str:
+    return json.dumps(str(text), ensure_ascii=False)
+
+
+def _lock_entry(file: File, index: str) -> list[str]:
+    size = f", size = {file.size}" if file.size else ""  # uv starts with the largest
+    wheel = f"name = {_quoted(file.filename)}, url = {_quoted(without_login(file.url))}{size}"
+    return [
+        "[[packages]]",
+        f"name = {_quoted(file.project)}",
+        f"version = {_quoted(file.version)}",
+        f"index = {_quoted(without_login(index))}",
+        f"wheels = [{{ {wheel}, hashes = {{ sha256 = {_quoted(file.sha256)} }} }}]",
+    ]
+
+
+@contextmanager
+def _estimated_progress(disk: Path, size: int, advance: Callable[[int], None]) -> Iterator[None]:
+    """uv tells no program how far it has got, so the bar follows the growth of its cache's disk."""
+    start, told, done = shutil.disk_usage(disk).used, 0, threading.Event()
+
+    def follow() -> None:
+        nonlocal told
+        while not done.wait(_LOOK_AT_DISK):
+            estimate = int(min((shutil.disk_usage(disk).used - start) / _UNPACKED, 0.99 * size))
+            advance(max(0, estimate - told))
+            told = max(told, estimate)
+
+    thread = threading.Thread(target=follow)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+    advance(size - told)
+
+
+def move_in(packages: Sequence[PreparedPackage], environment: Environment) -> None:
+    """Put the staged files where they belong. Folders are made anew, so that they get the environment's permissions."""
+    places, made = {"lib": environment.libraries[0], "data": environment.data}, set()
+    for path, (place, inner) in (pair for package in packages for pair in (package.staged or {}).items()):
+        destination = os.path.join(places[place], inner)
+        if (parent := os.path.dirname(destination)) not in made:
+            os.makedirs(parent, exist_ok=True)
+            made.add(parent)
+        try:
+            os.replace(path, destination)
+        except OSError:  # across mounts. What is there may be linked to uv's cache, and must not be written to
+            Path(destination).unlink(missing_ok=True)
+            shutil.copy2(path, destination, follow_symlinks=False)
