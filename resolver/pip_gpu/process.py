@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -86,10 +87,11 @@ class Child:
         returncode: int | None = 127
         with self._out, self._err:
             if self._process:
+                waiter = threading.Thread(target=self._process.wait, daemon=True)  # Popen's own time limit polls
                 try:
-                    returncode = self._process.wait(timeout)
-                except subprocess.TimeoutExpired:
-                    returncode = None
+                    waiter.start()
+                    waiter.join(timeout)
+                    returncode = self._process.returncode
                 finally:
                     self.kill()
             return Result(returncode, _text(self._out), _text(self._err))

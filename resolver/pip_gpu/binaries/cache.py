@@ -1,4 +1,4 @@
-"""Scans of wheels, cached by the file's hash."""
+"""Scans and metadata of wheels, cached by the file's hash."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pip_gpu.binaries.metadata import Metadata, open_wheel
+from pip_gpu.binaries.metadata import Metadata, metadata_of, open_wheel
 from pip_gpu.binaries.scan import SAMPLE_BUDGET, Linkage, Scan, scan
 from pip_gpu.compat.facts import BinaryFacts
 from pip_gpu.cuda import Library, parse_arch_flags
-from pip_gpu.files import cache_folder, read_if_present, write_atomically
+from pip_gpu.files import cache_folder, read_if_present
 from pip_gpu.index.http import local_path
 from pip_gpu.index.listings import File, Index
 from pip_gpu.matrix.framework import Framework
@@ -66,8 +66,21 @@ def read_wheel(file: File, index: Index, framework: Framework | None, effort: Ef
         reading = Reading(scan(archive, framework, effort.budget(archive.size)), archive.size, archive.bytes_read)
     if path:
         with suppress(OSError):
-            write_atomically(path, json.dumps(_encode(reading)))
+            path.write_text(json.dumps(_encode(reading)), encoding="ascii")
     return reading
+
+
+def read_metadata(file: File, index: Index) -> Metadata:
+    """A wheel's metadata, from the cache where it can be. A large wheel's list of files takes megabytes to read."""
+    path = None if index.sources.no_cache or local_path(file.url) else _cache_path(file, "metadata")
+    with suppress(ValueError, TypeError):
+        name, version, requires = json.loads(read_if_present(path) if path else "")
+        return Metadata(name, version, tuple(requires))
+    metadata = metadata_of(file, index.http)
+    if path:
+        with suppress(OSError):
+            path.write_text(json.dumps(metadata), encoding="ascii")
+    return metadata
 
 
 def _cache_path(file: File, how: object) -> Path | None:

@@ -88,6 +88,7 @@ class Index:
         self.failures: dict[str, NetworkError] = {}  # by source
         self.down: set[str] = set()  # the failed sources that are not asked again
         self._pages: dict[str, Page] = {}
+        self._releases: dict[tuple[Page, str, Version], list[File]] = {}
 
     @property
     def main(self) -> str:
@@ -197,8 +198,14 @@ class Index:
 
     def _files(self, page: Page, project: str, version: Version | None = None) -> list[File]:
         releases = page.releases(project)
-        entries = releases.get(version, []) if version else [entry for some in releases.values() for entry in some]
-        cutoff = None if local_path(page.url) else self.sources.cutoff
+        wanted = releases if version is None else releases.keys() & {version}
+        for release in wanted:
+            if (page, project, release) not in self._releases:
+                self._releases[page, project, release] = self._files_of(releases[release], page)
+        return [file for release in wanted for file in self._releases[page, project, release]]
+
+    def _files_of(self, entries: Iterable[Entry], page: Page) -> list[File]:
+        cutoff = self.sources.cutoff if self.sources.cutoff and not local_path(page.url) else None
         try:
             early = (entry for entry in entries if not cutoff or cutoff.admits(entry.get("upload-time"), page.url))
             files = [_file(entry, page.url, page.index) for entry in early]

@@ -36,6 +36,7 @@ class Page:
         self.url, self.refusal = url, refusal
         self.index = ""  # the root of the index that it is a project's page of, if it is one
         self._projects: dict[str, dict[str, list[Entry]]] = {}
+        self._releases: dict[str, dict[Version, list[Entry]]] = {}
         canonical = cache(canonicalize_name)
         for entry in entries:
             if match := _WHEEL.fullmatch(entry["filename"]) or _SOURCE_ARCHIVE.fullmatch(entry["filename"]):
@@ -44,6 +45,11 @@ class Page:
 
     def releases(self, project: str) -> dict[Version, list[Entry]]:
         """A project's entries, by version."""
+        if project not in self._releases:
+            self._releases[project] = self._by_version(project)
+        return self._releases[project]
+
+    def _by_version(self, project: str) -> dict[Version, list[Entry]]:
         found: dict[Version, list[Entry]] = {}
         for version, entries in self._projects.get(project, {}).items():
             try:

@@ -7,16 +7,15 @@ import os
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from pip_gpu.errors import InstallerError, UsageError
-from pip_gpu.files import cache_folder, read_if_present, read_text, write_atomically
+from pip_gpu.files import read_text
 from pip_gpu.index.cutoff import Cutoff
 from pip_gpu.index.sources import ALL, Sources
-from pip_gpu.process import own_pip, run
+from pip_gpu.process import run
 
 _TIME_LIMIT = 60
 _MAX_RETRIES = 10
@@ -33,18 +32,13 @@ _LISTS = ("extra-index-url", "find-links", "trusted-host", "only-binary", "no-bi
 
 @cache
 def default_index_url() -> str:
-    """The index that pip uses when nothing is configured. pip is slow to start, so its answer is kept."""
-    folder = cache_folder("pip")
-    if folder and re.fullmatch(r"https://[\w./-]+", known := read_if_present(folder / "default-index")):
-        return known
-    env = {**without_pip_settings(), "COLUMNS": "1000", "NO_COLOR": "1"}
-    result = run([*own_pip(), "download", "--help"], _TIME_LIMIT, env)
-    match = re.search(r"--index-url.*?(https://[^\s)]+)", result.stdout, re.DOTALL)
+    """The index that pip and uv use when nothing is configured. uv is the quicker of the two to name it."""
+    from pip_gpu.index.tools import uv_program
+
+    result = run([uv_program(), "pip", "install", "-h"], _TIME_LIMIT, {**os.environ, "NO_COLOR": "1"})
+    match = re.search(r"default:\s+<(https://[^\s>]+)>", result.stdout)
     if not match:
-        raise InstallerError("pip did not name its default index.", "Give the index with --index-url.")
-    if folder:
-        with suppress(OSError):
-            write_atomically(folder / "default-index", match[1])
+        raise InstallerError("uv did not name the default index.", "Give the index with --index-url.")
     return match[1]
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -126,6 +127,14 @@ def parse_requirements(lines: Iterable[str]) -> list[Requirement]:
         with suppress(InvalidRequirement):
             found.append(Requirement(line))
     return found
+
+
+def specifiers_by_name(lines: Iterable[RequirementLine]) -> defaultdict[str, SpecifierSet]:
+    """All that some lines say of each package's version. Of any other package, that is nothing."""
+    specifiers: defaultdict[str, SpecifierSet] = defaultdict(SpecifierSet)
+    for line in lines:
+        specifiers[line.name] = SpecifierSet(f"{specifiers[line.name]},{line.specifier}")
+    return specifiers
 
 
 def holding(

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
-from pip_gpu.binaries.metadata import Metadata, metadata_of
+from pip_gpu.binaries.cache import read_metadata
+from pip_gpu.binaries.metadata import Metadata
 from pip_gpu.compat.candidate import Candidate, library_wheels
 from pip_gpu.compat.incompatibility import Incompatibility, Unavailable
 from pip_gpu.compat.source import NVCC_WHEEL
@@ -105,7 +106,7 @@ class Catalogue:
         """A wheel that the sources list and that cannot be read is their fault, and says nothing about its release."""
         if file.url not in self._metadata:
             try:
-                self._metadata[file.url] = metadata_of(file, self.index.http)
+                self._metadata[file.url] = read_metadata(file, self.index)
             except UsageError as error:
                 kind = InstallerError if local_path(file.url) else NetworkError
                 raise kind(f"Cannot read {file.filename}. {error.message}") from None

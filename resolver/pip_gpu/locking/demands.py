@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 
 from pip_gpu.compat.incompatibility import Demand, DependencyClash
 from pip_gpu.index.listings import File, file_at
-from pip_gpu.inputs.lines import RequirementLine, holding, parse_requirements
+from pip_gpu.inputs.lines import RequirementLine, holding, parse_requirements, specifiers_by_name
 from pip_gpu.locking.catalogue import Catalogue
 from pip_gpu.locking.solvers import ResolvedPackage, Solution, SolverInput
 from pip_gpu.machines.tags import markers
@@ -144,16 +144,13 @@ def _demands_of_wheel(wheel: File, extras: Iterable[str], catalogue: Catalogue) 
 def check_newer_are_readable(solution: Solution, catalogue: Catalogue) -> None:
     """uv passes over a wheel that it cannot read without a word. For a requirement that was named, that is an error."""
     question = solution.question
+    bounds = specifiers_by_name((*question.requirements, *question.constraints))
 
     def read_newest(line: RequirementLine) -> None:
         package = solution.find(line.name)
         if not package or not package.version or question.preferences.get(line.name) == package.version:
             return
-        specifier = line.specifier
-        for bound in (*question.requirements, *question.constraints):
-            if bound.name == line.name:
-                specifier &= bound.specifier
-        newest = catalogue.newest(line.name, specifier)
+        newest = catalogue.newest(line.name, bounds[line.name])
         if newest and newest.tags and newest.version > package.version:
             catalogue.read_metadata(newest)
 

@@ -8,13 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.index.listings import File, file_at
-from pip_gpu.inputs.lines import RequirementLine, parse_line
+from pip_gpu.inputs.lines import RequirementLine, parse_line, specifiers_by_name
 from pip_gpu.locking.catalogue import Catalogue
 from pip_gpu.locking.extension_search import ExtensionSearch
 from pip_gpu.locking.extension_wheels import ExtensionWheels
@@ -74,12 +73,11 @@ class Extensions:
 
     def with_sources_for(self, needs: Iterable[Requirement], given: SelectionInput) -> SelectionInput:
         """The input with a row for each source to compile that would meet a need; the same object if none is new."""
-        limits = (*given.request.constraints, *given.request.lines)
+        limits = specifiers_by_name((*given.request.constraints, *given.request.lines))
 
         def newest(need: Requirement) -> File | None:
             name = canonicalize_name(need.name)
-            bounds = [need.specifier, *(line.specifier for line in limits if line.name == name)]
-            return self._catalogue.newest(name, SpecifierSet(",".join(map(str, bounds))))
+            return self._catalogue.newest(name, need.specifier & limits[name])
 
         with ThreadPoolExecutor(_PARALLEL) as pool:
             files = list(

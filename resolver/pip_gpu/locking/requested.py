@@ -13,6 +13,7 @@ from pip_gpu.compat.check import check_alone
 from pip_gpu.compat.facts import BinaryFacts
 from pip_gpu.compat.incompatibility import Excluded
 from pip_gpu.index.listings import File
+from pip_gpu.inputs.lines import specifiers_by_name
 from pip_gpu.locking.catalogue import Catalogue
 from pip_gpu.locking.demands import demands_on
 from pip_gpu.locking.solvers import Solution
@@ -35,12 +36,12 @@ def why_not_newer(
     given = selection.given
     explained = {given.matrix.family(rejection.name) for rejection in plan.why_not_newest}
     lines = {line.name: line for line in given.request.lines if not line.url and not line.pin}
+    said = specifiers_by_name((*given.request.lines, *given.request.constraints))
     for name in lines:
         package = solution.find(name)
         if not package or not package.version or given.matrix.is_framework(name) or name in explained:
             continue
-        said = [one.specifier for one in (*given.request.lines, *given.request.constraints) if one.name == name]
-        newer = _newest_files(name, SpecifierSet(",".join(map(str, said))), package.version, catalogue)
+        newer = _newest_files(name, said[name], package.version, catalogue)
         if newer:
             reason = _reason(newer, package.version, selection, solution, catalogue) or limits.get(name)
             yield Rejection(name, str(newer[0].version), reason or "conflicts with the other requirements")

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -80,7 +80,8 @@ class ResolvedPackage(NamedTuple):
         return f"{self.name} {self.version}" if self.version else self.name
 
 
-class Solution(NamedTuple):
+@dataclass(frozen=True)
+class Solution:
     """A question, and the packages that answer it."""
 
     question: SolverInput
@@ -89,7 +90,11 @@ class Solution(NamedTuple):
 
     def find(self, name: str) -> ResolvedPackage | None:
         """The package of that name, if it is in the answer."""
-        return next((package for package in self.packages if package.name == name), None)
+        return self._by_name.get(name)
+
+    @cached_property
+    def _by_name(self) -> dict[str, ResolvedPackage]:
+        return {package.name: package for package in reversed(self.packages)}
 
 
 class Unsolved(Exception):
@@ -127,7 +132,7 @@ class Solver:
                 wheels_only = (*question.only_binary, *question.prefer_binary)
                 return self.solve(replace(question, only_binary=wheels_only, prefer_binary=()))
         if self._last and _answers(self._last, question):
-            return self._last._replace(question=question)
+            return replace(self._last, question=question)
         self._reporter.detail(f"Resolving {' '.join(map(str, question.requirements[:40]))}")
         resolve = self._with_uv if uses_uv(question.target) else self._with_pip
         stubs = {(stub.name, stub.wheel_version): stub for stub in question.stubs}
