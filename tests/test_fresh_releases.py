@@ -1,8 +1,8 @@
 """Releases that the matrix does not know: read at install time, and written into it by scripts/update_matrix.py."""
 
 import pytest
-import update_matrix
 
+import update_matrix
 from conftest import MODERN
 from pip_gpu.matrix.load import SHIPPED, read_matrix
 from support import wheels
