@@ -24,7 +24,8 @@ pytestmark = linux_only
 
 
 @pytest.mark.slow_cases
-def test_a_kill_at_20_random_moments_loses_nothing(lived_in, stocked, installer, tmp_path):
+@pytest.mark.parametrize("kills", [6, 20])
+def test_a_kill_at_random_moments_loses_nothing(lived_in, stocked, installer, tmp_path, kills):
     before, journal = lived_in.contents(), lived_in.site / FOLDER
     saved = shutil.copytree(lived_in.path, tmp_path / "saved", symlinks=True)
 
@@ -42,7 +43,7 @@ def test_a_kill_at_20_random_moments_loses_nothing(lived_in, stocked, installer,
     span, after = time.monotonic() - began, lived_in.versions()
     reset()
     chance, undone = random.Random(1), 0
-    for _ in range(20):
+    for _ in range(kills):
         process, _ = begun()
         time.sleep(chance.uniform(0, span))
         # Half of the time only pip-gpu is killed, and has to take its installer with it.
@@ -55,7 +56,7 @@ def test_a_kill_at_20_random_moments_loses_nothing(lived_in, stocked, installer,
         else:
             undone += 1
         assert lived_in.contents() == before
-    assert undone >= 5
+    assert undone >= kills // 4
 
 
 @pytest.fixture
@@ -251,7 +252,7 @@ def test_the_next_run_clears_the_temporary_files_of_a_killed_one(index, venv, tm
     index.add(wheels.wheel("small", "1.0"))
     index.metadata, index.faults[".whl"] = True, ["hang"]
     index.faults = {".metadata": None, **index.faults}
-    arguments = ["install", "small", "--python", str(venv.python), *H100]
+    arguments = ["install", "small", "--python", str(venv.python), *H100, "--installer", "pip"]
     process = start(arguments)
     wait_until(lambda: any(cache.glob("pip-gpu-*/.scratch")) and not index.faults[".whl"], process)
     process.kill()

@@ -32,7 +32,8 @@ def run(venv):
 def packages(venv):
     """Every file but for pip-gpu's record, and what an installer notes of itself."""
     notes = (".pip-gpu", ".dist-info/", ".pyc")
-    return {name: one for name, one in venv.contents().items() if not any(part in name for part in notes)}
+    files = {name: one for name, one in venv.contents().items() if not (venv.path / name).is_dir()}
+    return {name: one for name, one in files.items() if not any(part in name for part in notes)}
 
 
 @pytest.mark.slow_cases

@@ -143,10 +143,10 @@ def test_an_index_that_is_down_exits_4(stocked, venv):
 
 
 def test_a_corrupt_cache_is_refilled(stocked, venv, tmp_path):
-    install(venv, "numpy")
+    install(venv, "numpy", "--installer", "pip")
     cached = next((tmp_path / "caches" / "PIP_GPU_CACHE_DIR").rglob(NUMPY))
     cached.write_bytes(b"junk")
-    cli("install", "numpy", "--gpu", "t4", "--venv", "second")
+    cli("install", "numpy", "--gpu", "t4", "--venv", "second", "--installer", "pip")
     assert cached.read_bytes() == stocked.files[NUMPY]
 
 

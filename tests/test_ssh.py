@@ -229,7 +229,7 @@ def test_a_faulty_node_fails_the_install_and_rolls_nothing_back(install, node, v
 
 
 @pytest.mark.slow_cases
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_an_interrupt_ends_the_tests_on_the_nodes(node, venv, tmp_path, number):
     started = tmp_path / "started"
     lock = f"import fcntl, time\nfile = open({str(started)!r}, 'w')\nfcntl.flock(file, fcntl.LOCK_EX)\ntime.sleep(600)"

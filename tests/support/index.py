@@ -22,6 +22,7 @@ class LoopbackIndex:
         self.faults = {}
         self.log = []  # (path, Range header, bytes sent)
         self.ranges = True
+        self.cache_control = "no-store"
         self.metadata = False  # beside each wheel, as in PEP 658
         self.login = None
         self.attributes = {}  # of a file's link
@@ -105,7 +106,7 @@ class _Handler(BaseHTTPRequestHandler):
         elif fault == "loop":
             status, headers, body = 302, {"Location": self.path}, b""
         self.send_response(status)
-        for key, value in {**headers, "Content-Length": len(body), "Cache-Control": "no-store"}.items():
+        for key, value in {**headers, "Content-Length": len(body), "Cache-Control": index.cache_control}.items():
             self.send_header(key, str(value))
         self.end_headers()
         if fault == "cut" and not wanted and self.command == "GET":

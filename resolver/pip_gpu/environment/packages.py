@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from importlib.metadata import PathDistribution
 from pathlib import Path
 from typing import NamedTuple, cast
@@ -50,12 +50,17 @@ def from_wheel(path: Path) -> PreparedPackage:
             has_label = any(re.fullmatch(r"[^/]+\+[^/]+\.dist-info/METADATA", member) for member in wheel.namelist())
     except (zipfile.BadZipFile, OSError, ValueError, TypeError) as error:
         raise InstallerError(f"{path} is not a readable wheel: {error}.", "Nothing was changed.") from None
-    for _, inner in destinations:
-        if inner.startswith("/") or ".." in re.split(r"[/\\]", inner):
-            raise InstallerError(f"{path.name} would write outside the environment: {inner}.", "Nothing was changed.")
+    refuse_escapes(path.name, (inner for _, inner in destinations))
     return PreparedPackage(
         name, version, size, destinations, wheel=path, label_in_name_only=bool(version.local) and not has_label
     )
+
+
+def refuse_escapes(wheel: str, members: Iterable[str]) -> None:
+    """Raises InstallerError for a file that would be written outside the environment."""
+    for member in members:
+        if member.startswith("/") or (".." in member and ".." in re.split(r"[/\\]", member)):
+            raise InstallerError(f"{wheel} would write outside the environment: {member}.", "Nothing was changed.")
 
 
 def _destinations(wheel: zipfile.ZipFile, project: str) -> Iterator[Destination]:

@@ -12,23 +12,28 @@ import re
 import shutil
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urljoin
 
+from pip_gpu.binaries.metadata import open_wheel
 from pip_gpu.credentials import without_login
 from pip_gpu.environment.distributions import distributions_in
 from pip_gpu.environment.history import fingerprint
 from pip_gpu.environment.interpreter import Environment
-from pip_gpu.environment.packages import Destination, PreparedPackage
+from pip_gpu.environment.packages import Destination, PreparedPackage, refuse_escapes
+from pip_gpu.errors import NetworkError, UsageError
 from pip_gpu.index.listings import File, Index
 from pip_gpu.index.tools import Invocation, uv_command, write_lines
 from pip_gpu.index.uv_cache import UvCache
+from pip_gpu.process import Result
 from pip_gpu.scratch import scratch_folder
 
 _IN_SITE_PACKAGES = re.compile(r"(?i)lib(?:64)?/(?:python[^/]*/)?site-packages/(.*)")
 _NEVER_CHANGES = "max-age=365000000, immutable"  # it is known by its hash, whatever its server says about caching
+_PARALLEL = 4
 _UNPACKED = 1.7  # times the download, for CUDA's libraries
 _LOOK_AT_DISK = 0.2  # seconds
 
@@ -53,9 +58,9 @@ class Staging:
     def stage(self, files: Sequence[File], advance: Callable[[int], None]) -> list[PreparedPackage] | None:
         """None if uv fails. It does not tell why in a form that a program could use."""
         folder = self._cleanup.enter_context(scratch_folder(self._on_the_environments_disk())) / "staged"
-        size = sum(file.size or 0 for file in files if not self.cache.has(file))
-        with _estimated_progress(self.cache.disk, size, advance):
-            result = self._command(files, folder).run()
+        new = [file for file in files if not self.cache.has(file)]
+        with _estimated_progress(self.cache.disk, sum(file.size or 0 for file in new), advance):
+            result = self._while_checking(new, self._command(files, folder))
         if not result.ok:
             return None
         sites = (
@@ -72,6 +77,22 @@ class Staging:
         # The first package stands for all the files, since a wheel may hold some that its own list leaves out.
         places = dict(self._destinations(folder))
         return [packages[0]._replace(destinations=tuple(places.values()), staged=places), *packages[1:]]
+
+    def _while_checking(self, files: Sequence[File], invocation: Invocation) -> Result:
+        """uv leaves out a file that is bound for outside the environment, without a word. We refuse such a wheel."""
+
+        def check(file: File) -> None:
+            with suppress(NetworkError, UsageError), open_wheel(file, self._index.http, may_download=False) as wheel:
+                refuse_escapes(file.filename, wheel.costs)
+
+        pool = ThreadPoolExecutor(_PARALLEL)
+        try:
+            checks = pool.map(check, files)
+            result = invocation.run()
+            list(checks)
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+        return result
 
     def _on_the_environments_disk(self) -> Path:
         root = self._environment.root
