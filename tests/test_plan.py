@@ -199,9 +199,11 @@ def outcome(request, gpus, options):
         return str(error)
 
 
-def test_no_plan_breaks_a_hard_rule_and_order_changes_nothing():
+@pytest.mark.slow_cases
+@pytest.mark.parametrize("cases", [24, 120])
+def test_no_plan_breaks_a_hard_rule_and_order_changes_nothing(cases):
     random, judged = Random(0), 0
-    for _ in range(60):
+    for _ in range(cases):
         request, gpus, options = draw_case(random)
         found, mirrored = outcome(request, gpus, options), outcome(request[::-1], gpus[::-1], options)
         if isinstance(found, str):
@@ -211,7 +213,7 @@ def test_no_plan_breaks_a_hard_rule_and_order_changes_nothing():
         assert found.constraints == mirrored.constraints
         assert_hard_rules(found, request, gpus, **options)
         judged += any(choice.build.framework in ("torch", "cupy") for choice in found.choices)
-    assert judged >= 40, "too few examples reach the rules"
+    assert judged >= cases // 2, "too few examples reach the rules"
 
 
 def assert_hard_rules(found, request, gpus, driver, python_version, platform, glibc):

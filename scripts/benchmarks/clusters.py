@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import importlib
 import os
+import subprocess
 import sys
 from pathlib import Path
 from typing import Any
@@ -19,11 +20,15 @@ def _put_on_path(folder: Path) -> None:
 
 
 def ssh(args: argparse.Namespace) -> None:
-    """The login is a pause of 1 s. The work of every node is then done by this machine's processors."""
+    """The login is a pause of 1 s. This machine's processors then do every node's work, with a stand-in driver."""
     folder = Path("ssh-bin").absolute()
     folder.mkdir()
     (folder / "python3").symlink_to(os.path.realpath(sys.executable))
     (folder / "ssh").write_text('#!/bin/sh\nsleep 1\nfor command; do :; done\nexec sh -c "exec $command"\n')
+    for library, options in (("libnvidia-ml.so.1", ["-DNVML"]), ("libcuda.so.1", [])):
+        source = str(_TESTS / "support" / "driver.c")
+        subprocess.run(["cc", "-shared", "-fPIC", *options, "-o", str(folder / library), source], check=True)
+    os.environ.update(LD_LIBRARY_PATH=str(folder), FAKE_GPUS="NVIDIA H100:9.0")
     (folder / "ssh").chmod(0o755)
     _put_on_path(folder)
     hosts = {"64 hosts": "ssh:node[01-64]", "one host": "ssh:node01"}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import io
 import zipfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -24,11 +25,13 @@ def write_wheel(
     record = "".join(f"{record_line(member, data)}\n" for member, data in members.items())
     members[f"{stem}.dist-info/RECORD"] = f"{record}{stem}.dist-info/RECORD,,\n".encode()
     path = folder / f"{stem}-py2.py3-none-any.whl"
-    with zipfile.ZipFile(path, "w") as wheel:
+    archive = io.BytesIO()  # zipfile would go back in a file to finish each member, and a lock writes a thousand stubs
+    with zipfile.ZipFile(archive, "w") as wheel:
         for member, data in members.items():
             info = zipfile.ZipInfo(member)
             info.external_attr = 0o100644 << 16
             wheel.writestr(info, data)
+    path.write_bytes(archive.getvalue())
     return path
 
 

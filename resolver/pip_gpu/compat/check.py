@@ -7,6 +7,7 @@ from functools import cache
 from itertools import combinations
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 
 from pip_gpu.compat import incompatibility as found
 from pip_gpu.compat.candidate import Candidate
@@ -15,7 +16,7 @@ from pip_gpu.compat.gpu_code import check_compiled_code, check_driver, check_run
 from pip_gpu.compat.incompatibility import Incompatibility
 from pip_gpu.compat.profile import TargetProfile
 from pip_gpu.cuda import driver_at_least
-from pip_gpu.machines.model import Gpu, Host
+from pip_gpu.machines.model import Gpu, Host, Python
 from pip_gpu.matrix.rows import as_version
 
 
@@ -103,14 +104,17 @@ def _check_hardware(candidate: Candidate, profile: TargetProfile) -> Iterator[In
         yield from _check_amd_code(candidate, profile)
 
 
+def is_for_python(pythons: tuple[str, ...] | SpecifierSet, python: Python) -> bool:
+    """Whether a release has a wheel for a Python."""
+    if isinstance(pythons, tuple):
+        return str(python) in pythons
+    return as_version((*python.version, 99)[:3]) in pythons  # 3.12 means its latest patch
+
+
 def _check_system(candidate: Candidate, profile: TargetProfile) -> Iterator[Incompatibility]:
     facts, target = candidate.facts, profile.target
     assert target.python
-    if isinstance(facts.pythons, tuple):
-        has_wheel = str(target.python) in facts.pythons
-    else:
-        has_wheel = as_version((*target.python.version, 99)[:3]) in facts.pythons  # 3.12 means its latest patch
-    if not has_wheel:
+    if not is_for_python(facts.pythons, target.python):
         yield Incompatibility((candidate,), "no-wheel", found.WrongPython(target.python, facts.pythons))
     if facts.glibc > (target.glibc or ()):
         yield Incompatibility((candidate,), "no-wheel", found.OldGlibc(facts.glibc, target.glibc))

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urljoin
 
 from packaging.tags import Tag
@@ -19,6 +20,10 @@ from pip_gpu.index.pip_config import default_index_url
 from pip_gpu.index.sources import Sources
 from pip_gpu.inputs.indexes import project_page
 
+T = TypeVar("T")
+R = TypeVar("R")
+
+_PARALLEL = 8
 _OTHER_HASHES = ("sha512", "sha384", "sha224", "sha1", "md5")  # the strongest first
 
 
@@ -105,6 +110,13 @@ class Index:
         """The page of each project that may come from one index only."""
         routes = () if self.sources.no_index else self.sources.routes
         return {project: project_page(url, project) for project, url in routes}
+
+    def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        """Do work that reads the sources: side by side, unless they are all folders, where threads only cost time."""
+        if all(map(local_path, (self.main, *self.extras, *self.sources.find_links))):
+            return list(map(function, items))
+        with ThreadPoolExecutor(_PARALLEL) as pool:
+            return list(pool.map(function, items))
 
     def namesakes(self, project: str) -> set[Version]:
         """The releases that only the other sources have under the name of such a project."""

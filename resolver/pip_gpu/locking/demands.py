@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
@@ -18,7 +17,6 @@ from pip_gpu.locking.catalogue import Catalogue
 from pip_gpu.locking.solvers import ResolvedPackage, Solution, SolverInput
 from pip_gpu.machines.tags import markers
 
-_PARALLEL = 8
 _MAX_TRACED = 300  # packages read in the search for what the sources lack
 
 
@@ -102,14 +100,13 @@ def trace(question: SolverInput, catalogue: Catalogue) -> Trace:
         wheel = file_at(line.url) if line.url else None
         if wheel and wheel.tags:
             pending += _demands_of_wheel(wheel, line.extras, catalogue)
-    with ThreadPoolExecutor(_PARALLEL) as pool:
-        while pending and len(seen) < _MAX_TRACED:
-            level = list({_key(demand): demand for demand in pending if _key(demand) not in seen}.values())
-            seen.update(map(_key, level))
-            nearer = len(found.missing)
-            followed = pool.map(lambda demand: _follow(demand, question, catalogue, found), level)
-            pending = list(chain.from_iterable(followed))
-            found.missing[nearer:] = sorted(found.missing[nearer:], key=str)
+    while pending and len(seen) < _MAX_TRACED:
+        level = list({_key(demand): demand for demand in pending if _key(demand) not in seen}.values())
+        seen.update(map(_key, level))
+        nearer = len(found.missing)
+        followed = catalogue.index.map(lambda demand: _follow(demand, question, catalogue, found), level)
+        pending = list(chain.from_iterable(followed))
+        found.missing[nearer:] = sorted(found.missing[nearer:], key=str)
     return found
 
 
@@ -154,12 +151,8 @@ def check_newer_are_readable(solution: Solution, catalogue: Catalogue) -> None:
         if newest and newest.tags and newest.version > package.version:
             catalogue.read_metadata(newest)
 
-    with ThreadPoolExecutor(_PARALLEL) as pool:
-        list(
-            pool.map(
-                read_newest, [line for line in question.requirements if not (line.url or line.pin or line.needed_by)]
-            )
-        )
+    named = (line for line in question.requirements if not (line.url or line.pin or line.needed_by))
+    catalogue.index.map(read_newest, named)
 
 
 def preferring_wheels(question: SolverInput, catalogue: Catalogue) -> SolverInput:

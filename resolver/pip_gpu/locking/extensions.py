@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from packaging.requirements import Requirement
@@ -28,7 +27,6 @@ from pip_gpu.selection.model import Choice, InstalledBuild, SelectionInput
 from pip_gpu.selection.requirements import Bound, FrameworkRequirement, framework_requirements, releases_of
 from pip_gpu.selection.search import Selection
 
-_PARALLEL = 8
 _BLOCKED_RELEASES = 16
 _NAMED_FOR_GPUS = re.compile(r"cuda|gpu|torch|kernel|[-+]cu[0-9]")
 
@@ -79,10 +77,8 @@ class Extensions:
             name = canonicalize_name(need.name)
             return self._catalogue.newest(name, need.specifier & limits[name])
 
-        with ThreadPoolExecutor(_PARALLEL) as pool:
-            files = list(
-                pool.map(newest, (one for one in needs if not given.matrix.is_framework(canonicalize_name(one.name))))
-            )
+        others = (need for need in needs if not given.matrix.is_framework(canonicalize_name(need.name)))
+        files = self._catalogue.index.map(newest, others)
         for file in files:
             if file and not file.tags and not _recipe_row(file.project, file.version, given.matrix):
                 row = self._sources.of_release(file, given)
@@ -121,8 +117,7 @@ class Extensions:
             return self._is_extension(package, solution, given, is_suspect=uses_gpus or package.name in named)
 
         packages = [package for package in solution.packages if package.name in unknown]
-        with ThreadPoolExecutor(_PARALLEL) as pool:
-            verdicts = list(pool.map(is_extension, packages))
+        verdicts = self._catalogue.index.map(is_extension, packages)
         return self._adopting({one.name: unknown[one.name] for one, yes in zip(packages, verdicts) if yes}, given)
 
     def _is_extension(

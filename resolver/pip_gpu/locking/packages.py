@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from packaging.version import Version
@@ -20,8 +19,6 @@ from pip_gpu.locking.catalogue import Catalogue
 from pip_gpu.locking.model import LockedPackage
 from pip_gpu.locking.solvers import ResolvedPackage, Solution
 from pip_gpu.selection.model import Plan
-
-_PARALLEL = 8
 
 
 def locked_packages(
@@ -54,10 +51,7 @@ def locked_packages(
             return LockedPackage(name, version, (package.file,), by_url=True, extras=package.extras)
         return _from_sources(name, version, solution, request, catalogue)._replace(extras=package.extras)
 
-    with ThreadPoolExecutor(_PARALLEL) as pool:
-        found = [
-            one._replace(needed_by=package.needed_by) for one, package in zip(pool.map(locked, packages), packages)
-        ]
+    found = catalogue.index.map(lambda package: locked(package)._replace(needed_by=package.needed_by), packages)
     return tuple(sorted(found, key=lambda package: package.name))
 
 

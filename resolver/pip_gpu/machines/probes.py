@@ -9,7 +9,6 @@ import re
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
-from pip_gpu import payloads
 from pip_gpu.cuda import Numbers, from_api_version, numbers
 from pip_gpu.machines import names
 from pip_gpu.machines.model import Gpu
@@ -41,7 +40,7 @@ def _driver_in(text: str) -> str | None:
 
 def ask_library(system: System, library: str, timeout: float) -> Answer:
     """Ask `nvml` or `libcuda`. It is loaded in a child process, since a broken driver can hang or crash it."""
-    result = system.run([system.python, "-ISB", "-", library], timeout, stdin=payloads.source_of("driver_probe"))
+    result = system.run_payload("driver_probe", library, timeout)
     try:
         reply = json.loads(result.stdout.splitlines()[-1])
     except (IndexError, ValueError):

@@ -40,7 +40,6 @@ class System:
 
     def __init__(self) -> None:
         self.environ: Mapping[str, str] = os.environ
-        self.python = sys.executable
         self.is_windows = os.name == "nt"
         self.parallel_tests = max(2, os.cpu_count() or 1)
 
@@ -73,9 +72,13 @@ class System:
         """Start a program, which the same thread must wait for."""
         return Child(command, env, stdin)
 
-    def run(self, command: Sequence[str], timeout: float, stdin: str = "") -> Result:
+    def run(self, command: Sequence[str], timeout: float) -> Result:
         """Run a program to its end."""
-        return self.start(command, stdin=stdin).wait(timeout)
+        return self.start(command).wait(timeout)
+
+    def run_payload(self, name: str, argument: str, timeout: float) -> Result:
+        """Run one that needs only the standard library, in a process of its own."""
+        return self.run([sys.executable, "-ISB", os.path.join(payloads.FOLDER, f"{name}.py"), argument], timeout)
 
     def scratch_folder(self) -> AbstractContextManager[PurePath]:
         """An empty folder, which is removed afterwards."""

@@ -7,11 +7,12 @@ line of JSON with another, and ends, with all that it started, when its input do
 import glob
 import json
 import os
+import select
 import shutil
 import signal
-import subprocess
 import sys
 import threading
+import time
 
 MYPY = False
 if MYPY:
@@ -69,7 +70,6 @@ def greeting():
     except (OSError, ValueError):
         libc = ""
     return {
-        "python": sys.executable,
         "platform": "%s-%s" % (sys.platform, os.uname().machine),
         "glibc": libc.partition("glibc ")[2],
         "processors": len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1,
@@ -112,8 +112,23 @@ def kill_group(leader):
         pass
 
 
+def become_script(source, argument, output):
+    # type: (str, str, int) -> None
+    """In a forked process: let go of the connection, run the code, and exit."""
+    try:
+        os.setsid()
+        for descriptor in (0, 1, 2):
+            os.dup2(output, descriptor)
+        sys.argv = ["-", argument]
+        exec(source, {"__name__": "__main__"})
+        sys.stdout.flush()
+        os._exit(0)
+    finally:
+        os._exit(1)
+
+
 class Agent:
-    """Answers requests side by side. Each answer starts with `marker`, which tells it from a login's banners."""
+    """Answers requests. Each answer starts with `marker`, which tells it from a login's banners."""
 
     def __init__(self, marker):
         # type: (str) -> None
@@ -122,11 +137,13 @@ class Agent:
         self.starting = threading.Lock()  # held for good once the agent is ending
         self.running = set()  # type: Set[int]
         self.folders = []  # type: List[str]
-        self.operations = dict(QUERIES, run=self.run, make_folder=self.make_folder)
+        self.operations = dict(QUERIES, run=self.run, run_script=self.run_script, make_folder=self.make_folder)
 
     def run(self, command, timeout, env, stdin):
         # type: (List[str], float, Optional[Dict[str, str]], str) -> Tuple[Optional[int], str, str]
         """The exit status, which is None after a time-out, and what the program printed."""
+        import subprocess
+
         pipe = subprocess.PIPE
         with self.starting:
             try:
@@ -146,6 +163,28 @@ class Agent:
         for reader in readers:
             reader.join(AFTER_A_KILL)
         return status, out.decode("utf-8", "replace"), err.decode("utf-8", "replace")
+
+    def run_script(self, source, argument, timeout):
+        # type: (str, str, float) -> Tuple[Optional[int], str, str]
+        """As `run`, for Python code. A copy of this process runs it, which is far cheaper than a new Python."""
+        reading, writing = os.pipe()
+        child = os.fork()
+        if not child:
+            become_script(source, argument, writing)
+        os.close(writing)
+        self.running.add(child)
+        printed, deadline = bytearray(), time.monotonic() + timeout
+        status = None  # type: Optional[int]
+        while status is None and select.select([reading], [], [], max(0, deadline - time.monotonic()))[0]:
+            chunk = os.read(reading, 1 << 16)
+            printed += chunk
+            if not chunk:
+                ending = os.waitpid(child, 0)[1]
+                status = os.WEXITSTATUS(ending) if os.WIFEXITED(ending) else -os.WTERMSIG(ending)
+        os.close(reading)
+        kill_group(child)
+        self.running.discard(child)
+        return status, printed.decode("utf-8", "replace"), ""
 
     def make_folder(self, files):
         # type: (Dict[str, str]) -> str
@@ -180,7 +219,10 @@ class Agent:
             self.answer(0, greeting, [])
             for line in sys.stdin:
                 number, name, arguments = json.loads(line)
-                in_background(self.answer, number, self.operations[name], arguments)
+                if name == "run":  # only these come several at a time
+                    in_background(self.answer, number, self.run, arguments)
+                else:
+                    self.answer(number, self.operations[name], arguments)
         finally:
             self.leave()
 

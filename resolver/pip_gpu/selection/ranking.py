@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
+from pip_gpu.compat.check import is_for_python
 from pip_gpu.compat.incompatibility import Evidence, WrongVendor
 from pip_gpu.matrix.framework import Framework
 from pip_gpu.matrix.rows import INSTALLED, Build
@@ -21,7 +23,7 @@ class Ranking:
 
     builds: Sequence[Build]  # best first, as if all of them could run
     choices: Sequence[Choice]  # the ways to run those that can, best first
-    unfit: Mapping[int, Evidence]  # why the others cannot, by their place in `builds`
+    unfit: Mapping[int, Callable[[], Evidence]]  # why the others cannot, by their place in `builds`
 
 
 def rank(framework: Framework, goal: Goal, given: SelectionInput) -> Ranking:
@@ -33,17 +35,33 @@ def rank(framework: Framework, goal: Goal, given: SelectionInput) -> Ranking:
     builds.sort(key=lambda build: _merit(build, framework, goal), reverse=True)
     before_gpus = _from_before_gpu_support(builds, framework, goal) | _compiled_without_kernels(builds, framework, goal)
     foretell = len(goal.frameworks) > 1 and (given.offline or any(map(given.matrix.is_extension, goal.frameworks)))
-    choices, unfit = [], {}
+    assert given.target.python
+    choices: list[Choice] = []
+    unfit: dict[int, Callable[[], Evidence]] = {}
     for place, build in enumerate(builds):
-        try:
-            if place in before_gpus:
-                raise Unfit(WrongVendor("", "nvidia"))
-            ways = _as_installed(ways_to_run(build, goal), given.installed.get(build.name))
-        except Unfit as failure:
-            unfit[place] = failure.evidence
+        if place in before_gpus:
+            unfit[place] = partial(WrongVendor, "", "nvidia")
+        elif not is_for_python(build.pythons, given.target.python) or not (ways := _ways(build, goal)):
+            unfit[place] = cache(partial(_why_unfit, build, goal))  # most builds are, and few reasons are ever shown
         else:
+            ways = _as_installed(ways, given.installed.get(build.name))
             choices += [with_requirements(way, goal, trust_row=foretell and not way.kept) for way in ways]
     return Ranking(builds, sorted(choices, key=lambda choice: _demerits(choice, goal)), unfit)
+
+
+def _ways(build: Build, goal: Goal) -> list[Choice]:
+    try:
+        return ways_to_run(build, goal)
+    except Unfit:
+        return []
+
+
+def _why_unfit(build: Build, goal: Goal) -> Evidence:
+    try:
+        ways_to_run(build, goal)
+    except Unfit as failure:
+        return failure.evidence
+    raise AssertionError(f"{build.label} can run")
 
 
 def _from_before_gpu_support(builds: Sequence[Build], framework: Framework, goal: Goal) -> set[int]:

@@ -218,7 +218,7 @@ class Selection:
     def _why_not(self, framework: str, place: int, beside: Sequence[Choice], chosen: Sequence[Choice]) -> Evidence:
         ranking = self.rankings[framework]
         if place in ranking.unfit:
-            return ranking.unfit[place]
+            return ranking.unfit[place]()
         ways = [choice for choice in ranking.choices if choice.build is ranking.builds[place]]
         if ways and (lack := self._lack_of_compiler(ways[0], beside)):
             return lack

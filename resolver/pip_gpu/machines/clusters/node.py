@@ -39,7 +39,6 @@ class NodeLost(Exception):
 class Greeting(NamedTuple):
     """What a node tells without being asked."""
 
-    python: str
     platform: str  # as in linux-x86_64
     glibc: str  # empty with another C library
     processors: int
@@ -74,7 +73,7 @@ class Node(System):
         """Wait until the agent runs: for a login, or for a job to leave the queue."""
         greeting = Greeting(**self._wait(self._answers[0], timeout))
         self._has_answered = True
-        self.environ, self.python, self.parallel_tests = greeting.environ, greeting.python, greeting.processors
+        self.environ, self.parallel_tests = greeting.environ, greeting.processors
         return greeting
 
     def abandon(self) -> None:
@@ -158,6 +157,10 @@ class Node(System):
     def start(self, command: Sequence[str], env: Mapping[str, str] | None = None, stdin: str = "") -> Program:
         """The program starts when it is waited for."""
         return _RemoteProgram(self, command, env, stdin)
+
+    def run_payload(self, name: str, argument: str, timeout: float) -> Result:
+        """Its text is sent over."""
+        return Result(*self._call("run_script", [payloads.source_of(name), argument, timeout], timeout))
 
     def scratch_folder(self) -> AbstractContextManager[PurePath]:
         """The agent removes it as it ends."""
