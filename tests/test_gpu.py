@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.server import serving
+from support.clusters import script
 from support.extensions import extension
 from support.running import Venv, cli, uv
 
@@ -33,6 +35,19 @@ def test_torch_and_cupy_pass_every_check_and_a_lost_library_is_named(tmp_path):
     assert venv.run("import cupy; print(int((cupy.arange(5) ** 2).sum()))") == "30"
     lose_builtins(venv)
     assert "libnvrtc-builtins" in cli("verify", "cupy", "--venv", "v", code=1).text
+
+
+def test_wheels_that_uv_has_streamed_pass_on_a_node(tmp_path, monkeypatch):
+    """The node is this machine, behind an `ssh` that only runs its command."""
+    script(tmp_path / "ssh", 'for command; do :; done; exec sh -c "$command"')
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    [node], [here] = (cli("detect", *on, "--json").json["machines"] for on in (["--on", "ssh:node"], []))
+    assert [node[fact] for fact in ("gpus", "driver", "cuda")] == [here[fact] for fact in ("gpus", "driver", "cuda")]
+    assert node["found_by"]["gpus"] == "nvml"
+    with serving(Path(WHEELHOUSE)) as url:
+        done = cli("install", "torch", "cupy", "--on", "ssh:node", "--venv", "v", "-i", url, "--json").json
+    assert {(check["machine"], check["status"]) for check in done["verification"]["checks"]} == {("node", "passed")}
+    assert not list(Path(os.environ["PIP_GPU_CACHE_DIR"]).rglob("*.whl"))
 
 
 @pytest.mark.parametrize("name", ["jax", "numba-cuda"])

@@ -6,7 +6,7 @@ import re
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -52,6 +52,10 @@ def serving(folder: Path, bytes_a_second: float | None = None) -> Iterator[str]:
 
         def log_message(self, format: str, *args: object) -> None:
             pass
+
+        def handle(self) -> None:
+            with suppress(ConnectionError):  # installers hang up when they have enough
+                super().handle()
 
         def do_GET(self) -> None:
             wheel = folder / self.path.rpartition("/")[2]
