@@ -20,6 +20,13 @@ pytestmark = [
 SOURCE = ["--no-index", "-f", WHEELHOUSE]
 
 
+def test_torch_scatter_is_built_and_gives_the_cpus_results():
+    """It takes five minutes, so it comes first."""
+    done = cli("install", "torch-scatter", "--venv", "v", *SOURCE, "--json").json
+    assert [build["name"] for build in done["builds"]] == ["torch-scatter"]
+    assert passed(done["verification"], "torch-scatter") == {"libraries", "import", "gpu-code", "kernel"}
+
+
 def test_detect_finds_the_gpu():
     found = cli("detect", "--json").json
     assert found["gpus"][0]["compute_capability"]
@@ -154,12 +161,6 @@ def test_an_extension_is_built_with_nvidias_wheels_and_gives_the_cpus_results(tm
     venv = Venv(tmp_path / "v")
     assert venv.run(SQUARES) == "True"
     assert not list(venv.site.rglob("nvcc"))
-
-
-def test_torch_scatter_is_built_and_gives_the_cpus_results():
-    done = cli("install", "torch-scatter", "--venv", "v", *SOURCE, "--json").json
-    assert [build["name"] for build in done["builds"]] == ["torch-scatter"]
-    assert passed(done["verification"], "torch-scatter") == {"libraries", "import", "gpu-code", "kernel"}
 
 
 KERNELS = {

@@ -29,6 +29,11 @@ def _replaced(text: str, login: str, secret: str) -> str:
     return re.sub(_SECRET_QUERY, rf"\1{secret}", text) if "=" in text else text
 
 
+def may_hold_credentials(text: str) -> bool:
+    """A quick look, which spares most texts the search."""
+    return "@" in text or "=" in text
+
+
 def redact(text: str) -> str:
     """Hide the credentials in every URL of `text`."""
     return _replaced(text, "****@", "****")

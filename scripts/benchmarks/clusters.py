@@ -50,7 +50,8 @@ def kubernetes(args: argparse.Namespace) -> None:
     Path("kubernetes").mkdir()
     server = support.start_kubernetes(Path("kubernetes").absolute())
     try:
-        support.create(server, list(map(node, range(5000))))
+        for first in range(0, 5000, 100):  # a child's peak memory starts at this process's
+            support.create(server, list(map(node, range(first, first + 100))))
         _put_on_path(server.bin)
         commands = {
             "detect": [*US, "detect", "--on", "k8s"],

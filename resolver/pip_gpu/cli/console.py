@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TextIO
 
-from pip_gpu.credentials import redact, redact_document
+from pip_gpu.credentials import may_hold_credentials, redact, redact_document
 from pip_gpu.reporter import Reporter
 
 if TYPE_CHECKING:
@@ -101,7 +101,10 @@ class Console(Reporter):
 
             # Indented, thousands of nodes would come to more than --machine reads.
             indent = 2 if len(document.get("machines", ())) <= _MAX_INDENTED else None
-            _print(json.dumps(redact_document(document), indent=indent), sys.stdout)
+            text = json.dumps(document, indent=indent)
+            if may_hold_credentials(text):
+                text = json.dumps(redact_document(document), indent=indent)
+            _print(text, sys.stdout)
 
     def document(self, text: str) -> None:
         """A file's text, exactly."""

@@ -28,8 +28,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace, options: Options, console: Console) -> int:
     """Run the command, and return its exit code."""
     target = detect(options, console)
-    console.result(target.to_json())
     if console.json:
+        console.result(target.to_json())
         return 0
     if target.left_out or any(host.node for host in target.hosts):
         from pip_gpu.cli.nodes import show_kinds

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import urlencode, urlsplit
@@ -17,7 +17,7 @@ from pip_gpu.machines.model import CPU_NODE, Description, Gpu, Host, Problem
 from pip_gpu.machines.probes import DRIVER_VERSION
 from pip_gpu.machines.target import cuda_of_driver
 from pip_gpu.matrix.model import Matrix
-from pip_gpu.process import Result, run
+from pip_gpu.process import Child, Result, run
 from pip_gpu.shell import printable
 
 REQUEST_SECONDS = 30
@@ -111,24 +111,34 @@ def list_nodes(source: str, selector: str, timeout: float) -> Iterator[Kubernete
     """Those of kubectl's current context that the label selector matches. A `timeout` of 0 is the usual one."""
     kubectl = find_tool("kubectl", source, "Install it, and check that `kubectl get nodes` works.")
     timeout = timeout or REQUEST_SECONDS
-    path = f"{_path_of_server(kubectl, timeout)}/api/v1/nodes"
-    query: Mapping[str, object] = {"limit": _PAGE, "labelSelector": selector}
     count = 0
-    while query:
-        result = run([kubectl, "get", "--raw", f"{path}?{urlencode(query)}"], timeout)
-        if not result.ok:
-            raise _failure(result, source)
-        try:
-            page = json.loads(result.stdout)
-            nodes = [KubernetesNode.parse(item, source) for item in page["items"]]
-            token = page.get("metadata", {}).get("continue")
-        except (ValueError, LookupError, TypeError, AttributeError):
-            raise NetworkError("What kubectl printed is not a list of nodes.", "Check `kubectl get nodes`.") from None
-        count += len(nodes)
-        yield from nodes
-        query = {**query, "continue": token} if token else {}
+    try:
+        for items in _pages(kubectl, source, selector, timeout):
+            count += len(items)
+            yield from (KubernetesNode.parse(item, source) for item in items)
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise NetworkError("What kubectl printed is not a list of nodes.", "Check `kubectl get nodes`.") from None
     if not count:
         raise UsageError(f"No node matches --on {source}.", "`kubectl get nodes --show-labels` lists them.")
+
+
+def _pages(kubectl: str, source: str, selector: str, timeout: float) -> Iterator[list[dict[str, Any]]]:
+    """The next page is on its way while the caller works on this one."""
+    path = f"{_path_of_server(kubectl, timeout)}/api/v1/nodes"
+
+    def ask(token: str) -> Child:
+        query = urlencode({"limit": _PAGE, "labelSelector": selector, "continue": token})
+        return Child([kubectl, "get", "--raw", f"{path}?{query}"])
+
+    request: Child | None = ask("")
+    while request:
+        result = request.wait(timeout)
+        if not result.ok:
+            raise _failure(result, source)
+        page = json.loads(result.stdout)
+        token = page.get("metadata", {}).get("continue")
+        request = ask(token) if token else None
+        yield page["items"]
 
 
 def _path_of_server(kubectl: str, timeout: float) -> str:
