@@ -6,7 +6,7 @@ COMMANDS = {
     "undo": "go back to the packages from before the last change",
     "plan": "show the choice and why, with no network",
     "detect": "show the GPUs, the driver and the Python",
-    "verify": "run smoke tests on every GPU",
+    "verify": "prove that the installed packages run on every GPU",
     "requirements": "write a requirements file or a lock, for any machines",
     "pin": "write the choice into pyproject.toml, for uv, Poetry or PDM",
     "download": "make a folder of wheels for a machine with no network",

@@ -107,7 +107,7 @@ def choice(parser: argparse.ArgumentParser) -> None:
     """Add how to choose among the builds."""
     add = group(parser, "choice of build")
     add.value("--toolkit", "X.Y|system", "use a system CUDA toolkit in place of library wheels")
-    add.value("--backend", "B", "force a backend, such as cu126 or cpu")
+    add.value("--backend", "B", "take this kind of build, such as cu126 (CUDA 12.6) or cpu")
     add.switch("--allow-cpu", "accept CPU builds when there is no GPU")
     need(add)
     add.many("--accept", "NAME", "take this package although it is known not to run; repeatable")
@@ -127,13 +127,18 @@ def need(add: _Group) -> None:
 def target(parser: argparse.ArgumentParser) -> None:
     """Add the machines and the environment."""
     add = group(parser, "target (default: this machine)")
-    add.many("--gpu", "X", "a name (t4), a capability (8.6) or a cloud type (g5.xlarge); repeatable")
+    add.many(
+        "--gpu",
+        "X",
+        "a GPU's name (t4), a cloud instance type (g5.xlarge) or a compute capability (8.6), "
+        "which is NVIDIA's number for a generation of GPUs; repeatable",
+    )
     add.value("--driver", "V", "the NVIDIA driver, as in 535 or 535.230.02")
     add.many("--machine", "FILE", "saved `detect --json`, or pasted nvidia-smi output; repeatable")
     add.many("--on", "CLUSTER", "live machines: ssh:HOST[,HOST], slurm[:PARTITION] or k8s[:SELECTOR]; repeatable")
     add.value("--platform", "P", "linux-x86_64, linux-aarch64, windows-x86_64 or macos-arm64")
-    add.value("--python-version", "V", "as in 3.12")
-    add.value("--glibc", "V", "as in 2.28")
+    add.value("--python-version", "V", "the target's Python, as in 3.12")
+    add.value("--glibc", "V", "the target's C library, as in 2.28; `ldd --version` shows it")
     _interpreter(add)
     add.value("--probe-timeout", "S", "seconds to wait for the driver (default: 10)")
     add.switch("--require-gpu", "fail for a node that is left out, and where there is no GPU to test on")
@@ -146,7 +151,7 @@ def target(parser: argparse.ArgumentParser) -> None:
 def _interpreter(add: _Group) -> None:
     add.value("--python", "PATH", "the interpreter (default: the active environment's)")
     add.value("--venv", "DIR", "a virtual environment; `install` creates it if need be")
-    add.value("--matrix", "FILE", "your own rows, laid over the matrix")
+    add.value("--matrix", "FILE", "your own additions to our table of which build runs where")
 
 
 def place(add: _Group) -> None:
@@ -190,7 +195,7 @@ def changing(parser: argparse.ArgumentParser) -> None:
     add.switch("--no-deps", "install only the named packages")
     add.switch("--force-reinstall", "install every package again, and upgrade the named ones")
     add.switch("--require-hashes", "refuse any package that has no --hash")
-    add.switch("--no-verify", "skip the smoke test")
+    add.switch("--no-verify", "skip the smoke test, a short run of each package on the GPU")
     add.switch("--keep-failed", "keep an install that fails its smoke test")
 
 
@@ -203,7 +208,7 @@ def _changing(add: _Group) -> None:
 
 def testing(parser: argparse.ArgumentParser) -> None:
     """Add how the smoke tests run."""
-    add = group(parser, "smoke test")
+    add = group(parser, "smoke test (a short run of each package on the GPU)")
     add.value("--verify-timeout", "S", "seconds for each package (default: 300)")
 
 

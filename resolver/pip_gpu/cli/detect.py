@@ -1,4 +1,6 @@
-"""Show the GPUs, the driver, the toolkit and the Python, and how each was found."""
+"""Show the GPUs, the driver, the toolkit and the Python, and how each was found.
+The number after a GPU's name, as in (8.6), is its compute capability: NVIDIA's
+number for its generation, which decides what compiled code it can run."""
 
 from __future__ import annotations
 
@@ -57,6 +59,8 @@ def _show_gpus(host: Host, console: Console) -> None:
     for number, gpu in enumerate(host.gpus):
         slices = f", {len(gpu.mig)} MIG slices" if gpu.mig else ""
         console.field(f"GPU {number}", f"{gpu}{slices}{_source('gpus', host)}")
+    if any(gpu.name and gpu.capability for gpu in host.gpus):
+        console.field("", "The number in brackets is the compute capability: the generation that a build must suit.")
     if not host.gpus:
         console.field("GPU", "unknown" if host.label else "none")
 

@@ -1,4 +1,4 @@
-"""Show which builds fit and why, from the matrix alone.
+"""Show which builds fit and why, from pip-gpu's own table of builds.
 Nothing is fetched or changed."""
 
 from __future__ import annotations

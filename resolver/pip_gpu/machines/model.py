@@ -59,7 +59,9 @@ class Gpu(NamedTuple):
             return f"{self.name or 'AMD'} ({self.gfx})"
         if self.name and self.capability:
             return f"{self.name} ({self.compute_capability})"
-        return self.name or (f"a GPU of capability {self.compute_capability}" if self.capability else "an unknown GPU")
+        if self.capability:
+            return f"a GPU of compute capability {self.compute_capability}"
+        return self.name or "an unknown GPU"
 
 
 APPLE = Gpu("Apple silicon", None, vendor="apple")

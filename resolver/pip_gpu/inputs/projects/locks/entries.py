@@ -22,7 +22,7 @@ def name_of(entry: Table) -> str:
 def pin_of(package: Table, hashes: Iterable[str]) -> RequirementLine:
     """The line of a freeze for a package. `hashes` has one for each of its files."""
     name, version = package.value("name", str), package.value("version", str)
-    place = package.text.find(f'\nname = "{name}"\n')
+    place = package.text.find(f'\nname = "{name}"')
     origin = f"{package.path}:{package.text.count(chr(10), 0, place + 1) + 1}"
     line = parse_line(f"{name}=={version}" if version else name, origin)
     hashes = list(hashes)  # if one file has none, the others' must not rule it out
