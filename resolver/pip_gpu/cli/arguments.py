@@ -99,7 +99,7 @@ def requirements(parser: argparse.ArgumentParser) -> None:
     add.many("-c --constraint", "FILE", "read constraints from a file")
     add.many("-e --editable", "PATH", "a project in editable mode")
     add.switch("-U --upgrade", "take the newest that fits, not what is there already")
-    add.switch("--retarget", "keep a frozen file's versions where possible, and choose the builds afresh")
+    add.switch("--retarget", "keep the versions of a `pip freeze` file, but choose its GPU builds afresh")
     choice(parser)
 
 
