@@ -213,6 +213,7 @@ def test_this_machine_decides_unless_log_only(venv, fake_driver):
     )
 
 
+@pytest.mark.slow
 def test_a_large_log_takes_constant_memory_and_a_message_may_straddle_pieces():
     filler = "step 100 loss 0.25 on cuda:0\n" * 36_000
 

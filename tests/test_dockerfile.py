@@ -187,6 +187,7 @@ def test_it_is_really_built(stocked, tmp_path, buildah, build):
     assert "failed   torch import" in build(ok=False)
 
 
+@pytest.mark.slow
 def test_a_source_is_compiled_in_a_stage_of_its_own(stocked, tmp_path):
     stocked.add(sources.release("torch-scatter", "2.1.2"), *sources.compiler_wheels("13.0"))
     outside = sources.project("a $place")

@@ -65,6 +65,7 @@ def test_it_fills_a_folder_for_another_platform_and_python(stocked):
     assert sorted(os.listdir("w"))[:2] == ["fast-1.0-cp312-cp312-win_amd64.whl", "only_there-1.0-py2.py3-none-any.whl"]
 
 
+@pytest.mark.slow
 def test_an_extension_is_compiled_here_or_else_comes_with_its_compiler(stocked, builds):
     stocked.add(sources.release())
     cli("download", "ext", "-d", "here", *H100)

@@ -141,6 +141,7 @@ def test_a_release_asset_for_an_older_cuda_keeps_the_newest_release(stocked, els
     assert not elsewhere.log
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", [500, "hang"])
 def test_a_source_that_is_down_is_said_to_be_and_the_rest_goes_on(stocked, elsewhere, fault, monkeypatch):
     monkeypatch.setenv("PIP_TIMEOUT", "1")

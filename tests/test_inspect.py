@@ -173,6 +173,7 @@ def test_limits(tmp_path):
     refused(bytes(data), r"not a readable wheel: \w")
 
 
+@pytest.mark.slow
 @linux_only
 def test_memory_stays_flat_for_a_large_library(tmp_path):
     (tmp_path / "k-1-py3-none-any.whl").write_bytes(

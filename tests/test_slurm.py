@@ -97,6 +97,7 @@ def test_a_drained_node_is_named_with_its_reason(slurm):
     assert "a1 (down): Slurm has it as drained (fan | [2J broken)." in said and "CUDA 13.0 a2" in said
 
 
+@pytest.mark.slow
 def test_the_wait_for_a_busy_node_shows_progress_and_ends_with_its_job_cancelled(slurm):
     with occupied(slurm, "v1"):
         done = cli("detect", "--on", "slurm:gpu", "--node-timeout", "4")

@@ -70,6 +70,7 @@ def test_an_installed_torch_is_built_against_and_is_not_fetched(builds, stocked,
     assert not any(name.startswith("torch") for name in stocked.downloaded())
 
 
+@pytest.mark.slow
 def test_metadata_that_only_code_tells_is_read_with_torch_and_then_steers(builds, stocked, venv):
     stocked.add(
         wheels.torch("2.12.0", "13.0", MODERN), wheels.wheel("app", "1.0", ["odd-name>=2"]), wheels.wheel("dep", "1")
@@ -95,6 +96,7 @@ def test_an_editable_project_is_verified_and_keeps_its_library_when_an_install_f
     assert builds() == ["ext build"] * 2
 
 
+@pytest.mark.slow
 def test_a_git_url_is_built_once_for_each_commit(builds, venv, tmp_path):
     project("repo/inner", name="ext")
     first = sources.commit(tmp_path / "repo")
@@ -188,6 +190,7 @@ def test_the_users_own_variables_win_with_a_warning_where_they_cannot_work(build
         assert said in warnings
 
 
+@pytest.mark.slow
 def test_the_host_compiler_is_checked_first(builds, stocked, venv, tmp_path):
     project()
     env = {"PATH": str(tmp_path / "bin")}
@@ -256,6 +259,7 @@ def test_a_change_of_torch_rebuilds_what_was_built_against_the_old_one_or_says_s
     assert (venv.versions()["torch"], seen(venv, "listed")["torch"]) == ("2.12.0", "2.12.0")
 
 
+@pytest.mark.slow
 def test_a_known_package_is_locked_by_its_row_and_built_with_its_variables(builds, stocked, venv):
     stocked.add(wheels.torch("2.13.0", "13.0", MODERN), wheels.wheel("einops", "1.0"), wheels.wheel("dep", "1"))
     stocked.add(release("flash-attn", "2.8.3", requires=["torch", "einops", "dep; extra == 'more'"]))
@@ -291,6 +295,7 @@ def test_a_cpu_target_builds_against_the_cpu_torch_with_no_compiler(builds, stoc
     assert (seen(venv)["torch"], seen(venv)["nvcc"]) == ("2.14.1+cpu", False)
 
 
+@pytest.mark.slow
 def test_pips_flags_for_builds(builds, stocked, venv):
     project(build_requires=["not-on-the-index"], prelude="import bystander")
     venv.put(wheels.wheel("bystander", "1.0"))
@@ -300,6 +305,7 @@ def test_pips_flags_for_builds(builds, stocked, venv):
     assert "KEY=VALUE" in install(venv, "./ext", "-C", "a", code=2).text
 
 
+@pytest.mark.slow
 def test_pips_flags_for_sources_with_no_gpu_code(builds, stocked, venv):
     prelude = "import bystander, json, sys\n"
     files = wheels.project_files("plain", [], ["not-on-the-index"], prelude)

@@ -65,6 +65,7 @@ def test_a_proxy_carries_everything(stocked, venv):
     assert (venv.versions()["torch"], origin.log) == ("2.14.1", [])
 
 
+@pytest.mark.slow
 def test_a_private_certificate_authority(venv, tmp_path, monkeypatch):
     if not shutil.which("openssl"):
         pytest.skip("needs openssl")
@@ -142,6 +143,7 @@ def test_an_index_that_is_down_exits_4(stocked, venv):
     assert install(venv, "cupy", "--json", code=4).json["error"]["code"] == "network-failed"
 
 
+@pytest.mark.slow
 def test_a_corrupt_cache_is_refilled(stocked, venv, tmp_path):
     install(venv, "numpy", "--installer", "pip")
     cached = next((tmp_path / "caches" / "PIP_GPU_CACHE_DIR").rglob(NUMPY))

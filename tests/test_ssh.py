@@ -105,6 +105,7 @@ def test_a_failed_login_never_prompts_and_is_an_error_that_says_why(node, host, 
         pip_gpu.detect(on=f"ssh:{host}")
 
 
+@pytest.mark.slow
 def test_a_slow_node_a_hung_driver_and_a_node_without_python_are_told_apart(node):
     node(2, before="sleep 30")
     node(3, nvml="hang", cuinit="hang")
@@ -229,8 +230,8 @@ def test_a_faulty_node_fails_the_install_and_rolls_nothing_back(install, node, v
 
 
 @pytest.mark.slow_cases
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
-def test_an_interrupt_ends_the_tests_on_the_nodes(node, venv, tmp_path, number):
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGKILL"])
+def test_an_interrupt_ends_the_tests_on_the_nodes(node, venv, tmp_path, name):
     started = tmp_path / "started"
     lock = f"import fcntl, time\nfile = open({str(started)!r}, 'w')\nfcntl.flock(file, fcntl.LOCK_EX)\ntime.sleep(600)"
     venv.put(wheels.torch("2.7.1", "12.6", init=lock))
@@ -238,9 +239,9 @@ def test_an_interrupt_ends_the_tests_on_the_nodes(node, venv, tmp_path, number):
         [*PIP_GPU, "verify", "--on", "ssh:node1", "--venv", venv.path, "--json"], stdout=subprocess.PIPE
     )
     wait_until(started.exists)
-    process.send_signal(number)
+    process.send_signal(signal.Signals[name])
     said = process.communicate(timeout=30)[0]
-    assert number == signal.SIGKILL or json.loads(said)["error"]["code"] == "interrupted"
+    assert name == "SIGKILL" or json.loads(said)["error"]["code"] == "interrupted"
     assert subprocess.run(["flock", "--timeout", "20", started, "true"]).returncode == 0
 
 

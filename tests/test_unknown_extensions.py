@@ -62,6 +62,7 @@ def test_a_certain_fault_is_refused_with_what_would_fit_unless_accepted(two_rele
     assert "It is taken as --accept asks" in cli(*command, "toy==2.0", *H100, "--accept", "toy").text
 
 
+@pytest.mark.slow
 def test_check_reads_what_the_matrix_does_not_know(two_releases, tmp_path):
     (tmp_path / "r.txt").write_text("toy==2.0\n")
     assert "has no code for H100" in cli("requirements", "--check", "-r", "r.txt", *H100, code=1).text
@@ -314,6 +315,7 @@ def test_a_package_with_only_prereleases_is_judged(index):
     assert installs("toy", *H100) == {"toy": "1.0.dev1"}
 
 
+@pytest.mark.slow
 def test_an_add_on_for_torch_neither_brings_it_nor_refuses_one(stocked):
     stocked.add(for_gpus("toy", "1.0", ALL, more={"toy/torch_ops.so": kernels(ALL, TORCH_12, [ONLY_IN_TORCH_2_7])}))
     assert installs("toy", *H100) == {"toy": "1.0"}

@@ -106,7 +106,8 @@ def test_a_module_that_pip_gpu_has_loaded_is_replaced_or_put_back(index, venv, i
     assert [path.name for path in venv.site.rglob("*.pyd")] == (loaded if fails else [])
     cli("doctor", "--python", venv.python, *H100)
     cli("install", "tomli", "--python", venv.python, *H100)
-    assert not [path for pattern in ("pip-gpu-*", "Lib/site-packages/[~.]*") for path in venv.path.glob(pattern)]
+    left = [path.name for pattern in ("pip-gpu-*", "Lib/site-packages/[~.]*") for path in venv.path.glob(pattern)]
+    assert left == [".pip-gpu"]  # the record for `undo`
 
 
 @pytest.mark.skipif(sys.platform == "darwin", reason="macOS cannot end a child with its parent")
