@@ -107,7 +107,7 @@ def test_a_module_that_pip_gpu_has_loaded_is_replaced_or_put_back(index, venv, i
     cli("doctor", "--python", venv.python, *H100)
     cli("install", "tomli", "--python", venv.python, *H100)
     left = [path.name for pattern in ("pip-gpu-*", "Lib/site-packages/[~.]*") for path in venv.path.glob(pattern)]
-    assert left == [".pip-gpu"]  # the record for `undo`
+    assert left == ([] if fails else [".pip-gpu"])  # a change leaves a record for `undo`
 
 
 @pytest.mark.skipif(sys.platform == "darwin", reason="macOS cannot end a child with its parent")
