@@ -84,3 +84,15 @@ def test_a_bad_selector_no_match_and_no_permission_are_clear_errors(kubernetes):
     assert "is not a label selector" in cli("detect", "--on", "k8s:pool=$(a b)&limit=1", code=2).text
     assert "No node matches" in cli("detect", "--on", "k8s:pool=none", code=2).text
     assert "may list nodes" in cli("detect", "--on", "k8s", env={"AS": "--token=user"}, code=4).text
+
+
+def test_doctor_names_a_node_that_is_not_ready(kubernetes, venv):
+    assert "skipped h4 down" in cli("doctor", "--on", "k8s:pool=train", "--venv", venv.path).text
+
+
+def test_the_jobs_are_printed_although_no_other_node_answers(kubernetes, venv, monkeypatch, tmp_path):
+    (tmp_path / "bin").mkdir()
+    clusters.script(tmp_path / "bin" / "ssh", "exit 255")
+    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}")
+    done = cli("verify", "--on", "ssh:off", "--on", "k8s:pool=train", "--venv", venv.path)
+    assert "kind: Job" in done.out and "skipped off down" in done.text

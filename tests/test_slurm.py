@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import pytest
 
 import pip_gpu
-from pip_gpu.errors import UsageError
+from pip_gpu.errors import NetworkError, UsageError
 from support import clusters, wheels
 from support.clusters import A100, V100, wait_until
 from support.running import PIP_GPU, cli
@@ -78,6 +78,8 @@ def test_the_users_choice_of_nodes_is_kept_also_from_inside_another_job(slurm, t
         ({"on": "slurm:gpus"}, "no partition 'gpus'.*\nIt has: cpu, gpu"),
         ({"on": "slurm:gpu", "srun_args": "--constraint=none-has-it"}, "Slurm refused the job.*Invalid feature"),
         ({"on": "slurm:gpu", "srun_args": "--no-such-option"}, "unrecognized option"),
+        ({"on": "slurm:gpu", "srun_args": "-w a1,v01"}, "names v01, which --on slurm:gpu does not have"),
+        ({"on": "slurm:gpu", "srun_args": "-p cpu"}, "leaves no node"),
         ({"on": "slurm:gpu", "srun_args": "reboot"}, "takes options, not 'reboot'"),
         ({"on": "slurm:gpu", "srun_args": "--comment='open"}, "No closing quotation"),
     ],
@@ -85,6 +87,41 @@ def test_the_users_choice_of_nodes_is_kept_also_from_inside_another_job(slurm, t
 def test_what_slurm_does_not_take_is_a_clear_error(slurm, options, said):
     with pytest.raises(UsageError, match=said):
         pip_gpu.detect(**options)
+
+
+@pytest.mark.slow_cases
+@pytest.mark.parametrize("srun_args", ["--gres-flags=enforce-binding", "--gres=scratch:1"])
+def test_the_job_keeps_its_gpu_beside_other_resources(slurm, tmp_path, srun_args):
+    pip_gpu.detect(on="slurm:gpu", srun_args=f"-w v1 {srun_args}")
+    assert jobs(tmp_path) == ["v1 0"]
+
+
+@pytest.mark.skipif(not os.path.exists("/usr/bin/python3"), reason="needs a Python that is found with no PATH")
+def test_a_job_that_is_given_no_variables_finds_python(slurm):
+    [host] = pip_gpu.detect(on="slurm:gpu", srun_args="-w v1 --export=NONE").hosts
+    assert host.node == "v1" and not host.is_unreached
+
+
+def test_sinfo_is_asked_about_the_cluster_that_the_jobs_would_go_to(slurm):
+    with pytest.raises(NetworkError, match="Slurm does not answer"):  # this Slurm knows of no other
+        pip_gpu.detect(on="slurm:gpu", srun_args="-M other")
+
+
+def test_a_faulty_node_does_not_speak_for_its_kind(slurm, driver_libraries):
+    slurm.set_up_node("a1", driver_libraries, "", nvml=9, cuinit=100)
+    target = pip_gpu.detect(on="slurm:gpu", srun_args="-x v1")
+    assert [(host.node, len(host.gpus), host.like) for host in target.hosts] == [("a1", 0, ""), ("a2", 2, "")]
+    assert "a1: No NVIDIA GPU" in cli("plan", "torch", "--on", "slurm:gpu", "--srun-args", "-w a1", code=3).text
+
+
+def test_a_node_with_fewer_gpus_than_slurm_lists_fails(slurm, driver_libraries, venv):
+    folder = "/proc/driver/nvidia/gpus/0000:01:00.0"
+    show_one = f"mount -t tmpfs none /proc/driver; mkdir -p {folder}; echo Model: A100 > {folder}/information"
+    before = f"""exec unshare -m sh -c '{show_one}; NODE=none exec python3 "$@"' - "$@\""""
+    slurm.set_up_node("a1", driver_libraries, A100, before, nvml=0, cuinit=0)
+    venv.put(wheels.computing_torch("2.7.1", "12.6", "sm_70 sm_80"))
+    said = cli("verify", "--on", "slurm:gpu", "--srun-args", "-x v1", "--venv", venv.path, code=1).text
+    assert "failed a1" in said and "Slurm lists 2 GPUs for it, and it has 1." in said and "passed a2" in said
 
 
 def test_a_drained_node_is_named_with_its_reason(slurm):

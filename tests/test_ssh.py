@@ -79,6 +79,13 @@ def test_a_saved_cluster_is_read_back_whole_and_gives_the_same_plan(node, tmp_pa
     assert "off (down)" in cli("plan", "cupy", *on, "--require-gpu", code=1).text
 
 
+def test_the_absent_nodes_of_a_saved_cluster_are_named_by_the_checks(node, venv, tmp_path):
+    (tmp_path / "saved.json").write_text(cli("detect", "--on", "ssh:node1,off", "--json").out)
+    venv.put(wheels.torch("2.7.1", "12.6", BOTH))
+    assert "skipped off down" in cli("doctor", "--machine", "saved.json", "--venv", venv.path).text
+    assert "off (down)" in cli("verify", "--machine", "saved.json", "--venv", venv.path).text
+
+
 def test_it_is_a_setting_a_variable_and_a_keyword_and_mixes_with_other_machines(node, tmp_path, monkeypatch):
     (tmp_path / "pyproject.toml").write_text('[tool.pip-gpu]\non = "ssh:node2"\n')
     assert pip_gpu.detect().capabilities == [(7, 0)]
@@ -175,6 +182,15 @@ def test_a_node_that_is_down_or_busy_is_skipped_unless_gpus_are_required(node, v
         ["passed", "failed", "failed"],
     )
     cli("verify", "--on", "ssh:off", "--venv", venv.path, code=4)
+
+
+def test_a_node_that_is_lost_during_its_test_has_failed(node, venv, tmp_path):
+    kill_the_agent = "import os\nos.kill(int(os.environ['AGENT']), 9)\nos._exit(0)"
+    venv.put(wheels.computing_torch("2.7.1", "12.6", BOTH, kill_the_agent))
+    node(1, before=f"export AGENT=$$ TMPDIR={tmp_path}")
+    report = cli("verify", "--on", "ssh:node1", "--on", "ssh:node[1]", "--venv", venv.path, "--json", code=1).json
+    assert [(one["status"], one["cause"]) for one in report["machines"]] == [("failed", "lost")]
+    assert report["blame"] == "machine" and "out of memory or time" in report["advice"][0]
 
 
 def test_doctor_looks_at_the_nodes_own_library_path(node, venv, tmp_path):

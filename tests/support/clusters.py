@@ -112,10 +112,10 @@ SelectType=select/cons_tres
 SlurmdParameters=config_overrides
 SchedulerParameters=sched_interval=1
 ReturnToService=2
-GresTypes=gpu
+GresTypes=gpu,scratch
 NodeName=a1 NodeHostname=localhost NodeAddr=127.0.0.1 CPUs=2 Port=17001 Gres=gpu:a100:2
 NodeName=a2 NodeHostname=localhost NodeAddr=127.0.0.1 CPUs=2 Port=17002 Gres=gpu:a100:2
-NodeName=v1 NodeHostname=localhost NodeAddr=127.0.0.1 CPUs=2 Port=17003 Gres=gpu:v100:1
+NodeName=v1 NodeHostname=localhost NodeAddr=127.0.0.1 CPUs=2 Port=17003 Gres=gpu:v100:1,scratch:10
 NodeName=c1 NodeHostname=localhost NodeAddr=127.0.0.1 CPUs=2 Port=17004
 PartitionName=cpu Nodes=c1 Default=YES
 PartitionName=gpu Nodes=a[1-2],v1 MaxTime=10
@@ -123,6 +123,7 @@ PartitionName=gpu Nodes=a[1-2],v1 MaxTime=10
 GRES = """\
 NodeName=a[1-2] Name=gpu Type=a100 File={folder}/nvidia[0-1]
 NodeName=v1 Name=gpu Type=v100 File={folder}/nvidia0
+NodeName=v1 Name=scratch Count=10 Flags=CountOnly
 """
 
 

@@ -30,6 +30,7 @@ _MACHINE = {  # for each problem, its cause and the command that helps
     "driver-mismatch": ("driver-library-mismatch", shell.reboot()),
     "driver-unresponsive": ("driver-not-loaded", shell.reboot()),
     "no-gpu": ("driver-not-loaded", "nvidia-smi"),
+    "gpu-missing": ("driver-not-loaded", "nvidia-smi"),
     "no-driver": ("driver-not-loaded", "nvidia-smi"),
     "no-gpu-access": ("driver-not-loaded", "docker run --gpus all IMAGE"),
     "gpus-hidden": ("driver-not-loaded", shell.unset("CUDA_VISIBLE_DEVICES")),

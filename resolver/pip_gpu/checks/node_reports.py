@@ -8,13 +8,14 @@ from dataclasses import replace
 from pip_gpu.checks.features import on_all
 from pip_gpu.checks.nodes import NO_ENVIRONMENT, NodeOutcome
 from pip_gpu.checks.report import BUSY, Check, Report
-from pip_gpu.machines.model import Host
+from pip_gpu.machines.model import LOST, Host
 
 _KILLED, _TOO_SLOW = "the process crashed (Killed)", "the process did not finish in time"
 _ADVICE = {
     _KILLED: "A test was killed, as it is when its job runs out of memory. Ask for more: --srun-args '--mem=8G'.",
     _TOO_SLOW: "A test ran out of time, as it may on a slow shared file system. Raise --verify-timeout.",
 }
+_AFTER_A_LOSS = "A test may have run out of memory or time. In Slurm, ask for more: --srun-args '--mem=8G --time=30'."
 
 
 def without_environment(reason: str) -> Report:
@@ -31,6 +32,7 @@ def merged(tested: Sequence[tuple[Host, Report]], untested: Sequence[Host], requ
     checks = [check.on(host.node) for host, report in tested for check in report.checks]
     checks += (Check("driver", None, "ptx-kernel", one.status, one.detail).on(one.machine) for one in absent)
     advice = [text for start, text in _ADVICE.items() if any(check.detail.startswith(start) for check in checks)]
+    advice += (_AFTER_A_LOSS for one in absent if one.cause == LOST)
     advice += (text for host, report in tested if not host.problem for text in report.advice)
     return Report(
         tuple(checks),

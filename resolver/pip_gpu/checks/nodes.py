@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from pip_gpu.checks.causes import Cause
 from pip_gpu.environment.interpreter import Environment
-from pip_gpu.machines.model import CPU_NODE, Host
+from pip_gpu.machines.model import CPU_NODE, LOST, Host
 from pip_gpu.machines.system import System
 from pip_gpu.shell import printable
 
@@ -43,8 +43,14 @@ class NodeOutcome(NamedTuple):
         if host.like:
             detail = f"Slurm lists it as it does {host.like}, which was tested. --every-node tests each."
             return cls(host.node, "skipped", cause=NOT_TESTED, detail=detail)
+        return cls.absent(host, require_gpu)
+
+    @classmethod
+    def absent(cls, host: Host, require_gpu: bool) -> NodeOutcome:
+        """For one that has a reason not to have been looked at."""
         code, message = host.why_left_out
-        return cls(host.node, "failed" if require_gpu and code != CPU_NODE else "skipped", "", code, message)
+        has_failed = code == LOST or (require_gpu and code != CPU_NODE)  # our own test may have brought it down
+        return cls(host.node, "failed" if has_failed else "skipped", "", code, message)
 
 
 def outcomes_to_json(outcomes: Iterable[NodeOutcome]) -> list[dict[str, Any]]:

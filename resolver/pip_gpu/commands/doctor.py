@@ -17,7 +17,7 @@ from pip_gpu.environment.requested import Requested
 from pip_gpu.environment.state import InstalledState, read_installed_state
 from pip_gpu.environment.venvs import require_whole
 from pip_gpu.inputs.options import Options
-from pip_gpu.machines.model import Target
+from pip_gpu.machines.model import UNREACHED, Target
 from pip_gpu.machines.target import single_target
 from pip_gpu.matrix.libraries import is_library
 from pip_gpu.matrix.load import load_matrix
@@ -41,7 +41,7 @@ def doctor(options: Options, reporter: Reporter) -> Examination:
         state, checkup = _examine_cluster(environment, options, matrix, reporter)
     else:
         state = _read_state(environment, load_target(options, matrix, environment, reporter), matrix)
-        checkup = examine_environment(state, environment, options)
+        checkup = examine_environment(state, environment, options)._replace(machines=_absent(state.target, options))
     return Examination(environment, state, checkup._replace(leftovers=_leftovers(state, environment)))
 
 
@@ -62,12 +62,18 @@ def _examine_cluster(
     checkups, outcomes, visited = node_checks.examine_nodes(examine_there, state, environment, options, reporter)
     if described:
         checkups.append(examine_there(state))
-        outcomes += (NodeOutcome.unvisited(host, options.require_gpu) for host in state.target.left_out)
-    elif not options.require_gpu:
+        outcomes += _absent(state.target, options)
+    elif all(outcome.status != "failed" for outcome in outcomes):
         nodes.require_an_answer(visited)
     hosts = (*(state.target.hosts if described else ()), *(host for host in visited if not host.is_unreached))
     state = replace(state, target=replace(state.target, hosts=hosts or state.target.hosts))
     return state, node_checks.merged_checkups(checkups, outcomes)
+
+
+def _absent(target: Target, options: Options) -> tuple[NodeOutcome, ...]:
+    """The described nodes that are left out, or that count although they are down."""
+    down = (host for host in target.hosts if host.node and host.problem and host.problem.code in UNREACHED)
+    return tuple(NodeOutcome.absent(host, options.require_gpu) for host in (*target.left_out, *down))
 
 
 def _leftovers(state: InstalledState, environment: Environment) -> tuple[Distribution, ...]:

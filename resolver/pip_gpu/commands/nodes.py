@@ -17,7 +17,7 @@ from pip_gpu.machines.clusters.routes import Route
 from pip_gpu.machines.clusters.spec import Cluster
 from pip_gpu.machines.clusters.visits import Visit, visit_all
 from pip_gpu.machines.local import probe_machine
-from pip_gpu.machines.model import CPU_NODE, Description, Host
+from pip_gpu.machines.model import CPU_NODE, Description, Host, Problem
 from pip_gpu.machines.target import by_problem
 from pip_gpu.machines.toolkit import find_toolkit
 from pip_gpu.matrix.model import Matrix
@@ -54,8 +54,9 @@ def describe_nodes(options: Options, matrix: Matrix, reporter: Reporter) -> list
     """Every node that --on names, with all of its GPUs; or with why it could not be looked at."""
 
     def describe(route: Route, node: Node, greeting: Greeting) -> tuple[Description, None]:
+        missing = route.missing_gpus(node, options.probe_timeout)
         node.environ = route.without_allocation(node.environ)
-        return _describe(node, greeting, options, matrix), None
+        return _describe(node, greeting, missing, options, matrix), None
 
     with reporter.step("Looking at the nodes"):
         labelled = [node.describe(matrix) for node in kubernetes_nodes(options)]
@@ -70,7 +71,7 @@ def work_on_nodes(
     """Call `work` for each node of ssh and Slurm, with the GPUs that it may use there, for at most `minutes`."""
 
     def describe_and_work(route: Route, node: Node, greeting: Greeting) -> tuple[Description, T]:
-        machine = _describe(node, greeting, options, matrix)
+        machine = _describe(node, greeting, route.missing_gpus(node, options.probe_timeout), options, matrix)
         machine = replace(machine, host=machine.host.as_node(route.name_of(node.environ), route.source))
         return machine, work(node, machine)
 
@@ -80,24 +81,26 @@ def work_on_nodes(
 
 def _routes(options: Options, minutes: int) -> tuple[list[Route], list[Description]]:
     """The ways to the nodes, and the nodes to which there is none."""
-    routes, spared = [], []
+    logins: dict[str, Route] = {}  # by host, since two values of --on may name the same
+    all_jobs, spared = [], []
     for source, scheduler, selection in clusters_of(options):
         if scheduler == "ssh":
-            routes += ssh.routes(source, selection, options.node_timeout)
+            logins |= {route.names[0]: route for route in ssh.routes(source, selection, options.node_timeout)}
         elif scheduler == "slurm":
             settings = slurm.JobSettings(options.srun_args, options.every_node, options.node_timeout, minutes)
             jobs, without_a_job = slurm.routes(source, selection, settings)
-            routes += jobs
+            all_jobs += jobs
             spared += without_a_job
-    return routes, spared
+    return [*logins.values(), *all_jobs], spared
 
 
-def _describe(node: Node, greeting: Greeting, options: Options, matrix: Matrix) -> Description:
+def _describe(node: Node, greeting: Greeting, missing: Problem | None, options: Options, matrix: Matrix) -> Description:
     """Its Python is left open: the environment's is the one that will run there."""
     platform = printable(greeting.platform)
     with suppress(UsageError):
         platform = spellings.platform(platform.replace("darwin", "macos"))
     host = probe_machine(matrix, options.probe_timeout, options.backend, platform, node)
+    host = replace(host, problem=host.problem or missing)
     glibc = numbers(greeting.glibc)[:2] if greeting.glibc else ()
     return Description(host, platform, None, glibc, find_toolkit(node))
 

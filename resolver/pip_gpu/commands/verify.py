@@ -26,6 +26,7 @@ from pip_gpu.environment.state import InstalledState, read_installed_state
 from pip_gpu.environment.venvs import require_whole
 from pip_gpu.inputs.options import Options
 from pip_gpu.machines.model import Host, Target
+from pip_gpu.machines.target import by_problem
 from pip_gpu.matrix.load import load_matrix
 from pip_gpu.matrix.model import Matrix
 from pip_gpu.reporter import Reporter
@@ -35,20 +36,27 @@ def verify(names: Sequence[str], options: Options, reporter: Reporter) -> Report
     """Test the named packages, or all that have GPU code. A failure is in the report."""
     matrix = load_matrix(options.matrix)
     if not options.on:
-        return _verify_environment(names, options, matrix, reporter)
+        return _verify_environment(names, options, matrix, reporter, has_kubernetes=False)
     from pip_gpu.commands import node_checks, nodes
 
     reachable = replace(options, on=tuple(nodes.reachable_sources(options)))
-    report = _verify_environment(names, reachable, matrix, reporter) if reachable.names_machines else Report(())
+    report = Report(())
+    if reachable.names_machines:
+        has_kubernetes = not set(options.on).issubset(reachable.on)
+        report = _verify_environment(names, reachable, matrix, reporter, has_kubernetes)
     return node_checks.with_kubernetes_jobs(report, options, matrix)
 
 
-def _verify_environment(names: Sequence[str], options: Options, matrix: Matrix, reporter: Reporter) -> Report:
+def _verify_environment(
+    names: Sequence[str], options: Options, matrix: Matrix, reporter: Reporter, has_kubernetes: bool
+) -> Report:
     """The nodes of --on are looked at in the job that tests them, so that there is one wait in a queue."""
     environment = find_environment(options)
     require_whole(environment, options.venv, reporter)
     hosts = [machine.host for machine in describe_all_but(options.on, options, matrix, environment, reporter)]
-    proof = Proof(environment, hosts, matrix, options, reporter, needs_an_answer=not options.require_gpu and not hosts)
+    for problem, nodes in by_problem(hosts).items():
+        reporter.note(f"{nodes} ({problem.code}): {problem.message}")
+    proof = Proof(environment, hosts, matrix, options, reporter, needs_an_answer=not hosts and not has_kubernetes)
     state = proof.read_state(names)
     return proof.run(subjects(names, state, environment.executable), state)
 
@@ -81,7 +89,7 @@ class Proof:
 
         test = partial(self._on_node, tested)
         report, visited = node_checks.verify_nodes(test, state, self.environment, self.options, self.reporter)
-        if self.needs_an_answer:
+        if self.needs_an_answer and report.ok:
             nodes.require_an_answer(visited)
         reachable = nodes.reachable_sources(self.options)
         if described := tuple(host for host in state.target.hosts if host.source not in reachable):

@@ -68,13 +68,15 @@ APPLE = Gpu("Apple silicon", None, vendor="apple")
 
 
 CPU_NODE = "cpu-node"  # its scheduler says that it has no GPU, which is no fault
-UNREACHED = ("down", "busy", "slow", "refused", "job-refused", "no-python", "unknown", CPU_NODE)
+LOST = "lost"  # it answered, and the connection or the job ended before the work did
+UNREACHED = ("down", "busy", "slow", "refused", "job-refused", "no-python", "unknown", LOST, CPU_NODE)
 
 
 class Problem(NamedTuple):
     """Why a machine's GPUs cannot be used, or why a node could not be looked at."""
 
-    code: str  # no-gpu, no-driver, driver-mismatch, no-gpu-access, driver-unresponsive, gpus-hidden, or in UNREACHED
+    # no-gpu, no-driver, driver-mismatch, no-gpu-access, driver-unresponsive, gpus-hidden, gpu-missing, or in UNREACHED
+    code: str
     message: str
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import os
 import re
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -47,14 +47,15 @@ def _resource(node: KubernetesNode) -> str:
 
 
 def _job(kind: Sequence[KubernetesNode], image: str) -> dict[str, Any]:
-    node = kind[0]
+    node = min(kind, key=lambda one: len(one.taints))  # the Job must tolerate those of one node at least
     container = {
         "name": "smoke-test",
         "image": image,
+        "imagePullPolicy": "Always",  # a node may hold an earlier image under the same tag
         "command": ["python3", SMOKE_TEST],
         "resources": {"limits": {_resource(node): 1}},
     }
-    taints = {f"{PREFIX}gpu", *set.intersection(*(set(one.taints) for one in kind))}
+    taints = {f"{PREFIX}gpu", *node.taints}
     pod: dict[str, Any] = {
         "restartPolicy": "Never",
         "nodeSelector": _node_selector(node),
@@ -65,7 +66,7 @@ def _job(kind: Sequence[KubernetesNode], image: str) -> dict[str, Any]:
         required = {"nodeSelectorTerms": [{"matchExpressions": terms}]}
         pod["affinity"] = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}
     model = "-".join(re.findall("[a-z0-9]+", node.labels.get("gpu.product", "unknown").lower()))[:30].strip("-")
-    name = f"pip-gpu-verify-{model}-{zlib.crc32(repr(pod).encode()):08x}"  # a Job's template cannot be changed
+    name = f"pip-gpu-verify-{model}-{os.urandom(4).hex()}"  # applied under an old name, it would not run again
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",

@@ -15,6 +15,7 @@ from pip_gpu.errors import NoFitError
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.inputs.request import Request
 from pip_gpu.machines.model import VENDORS, Target, vendor_of
+from pip_gpu.machines.target import by_problem
 from pip_gpu.matrix.libraries import SECOND_MAJOR, is_library, without_cuda_suffix
 from pip_gpu.matrix.model import Matrix
 from pip_gpu.matrix.rows import Build
@@ -131,6 +132,13 @@ def _matters_without_cuda(name: str, given: SelectionInput) -> bool:
     return not framework.is_optional and any(build.needs for build in _builds(name, given))
 
 
+def _why_no_gpu(target: Target) -> str:
+    if nodes := by_problem((*target.hosts, *target.left_out)):
+        return "\n".join(f"{names}: {problem.message}" for problem, names in nodes.items())
+    problem = target.hosts[0].problem
+    return problem.message if problem else "No GPU was found."
+
+
 def _vendor(request: Request, target: Target, needs_gpu: bool) -> str:
     """Whose GPUs to choose builds for; empty for the CPU. That is never taken unless the user says so."""
     if request.backend == "cpu":
@@ -139,8 +147,7 @@ def _vendor(request: Request, target: Target, needs_gpu: bool) -> str:
         if request.allow_cpu:
             return ""
         if needs_gpu and not request.toolkit_is_named:
-            problem = target.hosts[0].problem
-            raise NoFitError(problem.message if problem else "No GPU was found.", _NO_GPU_ADVICE)
+            raise NoFitError(_why_no_gpu(target), _NO_GPU_ADVICE)
     vendor = vendor_of(request.backend) or target.vendor or "nvidia"
     if target.vendor not in ("", vendor):
         name = VENDORS[vendor].name

@@ -25,7 +25,7 @@ PREFIX = "nvidia.com/"
 _ARCH = "kubernetes.io/arch"
 _PAGE = 500  # nodes; `kubectl get nodes` would hold them all in memory, several times over
 _MAX_GPUS = 64  # MIG slices are counted as GPUs
-_GPU_RESOURCE = re.compile(r"(nvidia|amd)\.com/|gpu\.intel\.com/")
+_GPU_RESOURCE = re.compile(r"nvidia\.com/(gpu|mig-)|amd\.com/|gpu\.intel\.com/")  # NVIDIA makes network cards too
 _SIGNS_OF_A_GPU = re.compile(r"nvidia\.com/gpu\.present|feature\.node\.kubernetes\.io/pci-(03.._)?10de\.present")
 _UNKNOWN = Problem("unknown", "Its GPUs are unknown, since GPU feature discovery has not labelled it.")
 
@@ -47,12 +47,18 @@ class KubernetesNode(NamedTuple):
     def parse(cls, item: dict[str, Any], source: str) -> KubernetesNode:
         """From the API's form."""
         labels, spec, status = item["metadata"].get("labels") or {}, item.get("spec") or {}, item.get("status") or {}
-        capacity = {**status.get("allocatable", {}), **status.get("capacity", {})}
-        resources = tuple(name for name, count in capacity.items() if _GPU_RESOURCE.match(name) and count != "0")
+        capacity = _gpu_counts(status.get("capacity", {}))
+        allocatable = capacity | _gpu_counts(status.get("allocatable", {}))
+        resources = tuple(name for name, count in allocatable.items() if count != "0")
         own = {key.removeprefix(PREFIX): value for key, value in labels.items() if key.startswith(PREFIX)}
         is_labelled = "gpu.product" in own or "gpu.compute.major" in own
         signs = (key for key, value in labels.items() if value == "true" and _SIGNS_OF_A_GPU.fullmatch(key))
         is_ready = all(one["status"] == "True" for one in status.get("conditions", ()) if one["type"] == "Ready")
+        faults = {
+            "not ready": not is_ready,
+            "cordoned": spec.get("unschedulable"),
+            "having no GPU to allocate": allocatable and not resources,
+        }
         return cls(
             printable(item["metadata"]["name"]),
             source,
@@ -60,9 +66,9 @@ class KubernetesNode(NamedTuple):
             {key: value for key, value in labels.items() if key == _ARCH},
             labels.get(_ARCH) or status.get("nodeInfo", {}).get("architecture", ""),
             resources,
-            bool(resources) or is_labelled or any(signs),
+            any(count != "0" for count in capacity.values()) or bool(resources) or is_labelled or any(signs),
             tuple(taint["key"] for taint in spec.get("taints", ())),
-            "not ready" if not is_ready else "cordoned" if spec.get("unschedulable") else "",
+            next((fault for fault, is_so in faults.items() if is_so), ""),
         )
 
     def describe(self, matrix: Matrix) -> Description:
@@ -105,6 +111,10 @@ class KubernetesNode(NamedTuple):
         with suppress(UsageError):
             return spellings.platform(f"linux/{self.architecture}") if self.architecture else None
         return f"linux-{printable(self.architecture)}"
+
+
+def _gpu_counts(resources: dict[str, str]) -> dict[str, str]:
+    return {name: count for name, count in resources.items() if _GPU_RESOURCE.match(name)}
 
 
 def list_nodes(source: str, selector: str, timeout: float) -> Iterator[KubernetesNode]:

@@ -9,8 +9,10 @@ from dataclasses import dataclass
 
 from pip_gpu.errors import UsageError
 from pip_gpu.machines.model import Description, Host, Problem
+from pip_gpu.machines.system import System
 from pip_gpu.process import Result
 
+NOT_FOUND = 127  # the status of a shell, or of `env`, that has no such program
 NO_PYTHON = Problem("no-python", "It has no python3 on its PATH.")
 
 
@@ -25,8 +27,16 @@ class Route(ABC):
     timeout: float  # seconds, until the node must have answered
 
     @abstractmethod
-    def problem(self, ending: Result, has_answered: bool) -> Problem:
-        """Why the connection ended early."""
+    def problem(self, ending: Result) -> Problem:
+        """Why no node answered."""
+
+    def to_others(self, name: str) -> Route | None:
+        """The way to the rest of its nodes; None if that one was the last."""
+        return None
+
+    def missing_gpus(self, node: System, timeout: float) -> Problem | None:
+        """That a node has fewer GPUs than its scheduler lists, where that can be told."""
+        return None
 
     def name_of(self, environ: Mapping[str, str]) -> str:
         """The node that has answered with these variables."""

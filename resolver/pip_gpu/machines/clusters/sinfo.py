@@ -14,7 +14,7 @@ _SECONDS = 60
 _FORMAT = "%N|%R|%a|%l|%T|%c|%G|%f|%E"  # the reason comes last, since it may hold a bar
 _OUT_OF_SERVICE = re.compile(r"down|drain|fail|future|inval|maint|unknown|.*\*")  # a star: it does not respond
 _TIME_LIMIT = re.compile(r"(?:(?:([0-9]+)-)?([0-9]+):)?([0-9]+):[0-9]+")
-_GPUS = re.compile(r"(?:^|,)(gpu(?::[^:,(]+)?):[0-9]+(?=[,(]|$)")
+_GPUS = re.compile(r"(?:^|,)(gpu(?::[^:,(]+)??)(?::no_consume)?:([0-9]+)(?=[,(]|$)")
 
 
 class SlurmNode(NamedTuple):
@@ -33,7 +33,12 @@ class SlurmNode(NamedTuple):
     @property
     def gpu_types(self) -> tuple[str, ...]:
         """As a job asks for them: `gpu:a100`, or plain `gpu`."""
-        return tuple(dict.fromkeys(_GPUS.findall(self.gres)))
+        return tuple(dict.fromkeys(name for name, _ in _GPUS.findall(self.gres)))
+
+    @property
+    def gpu_count(self) -> int:
+        """Of all types."""
+        return sum(int(count) for _, count in _GPUS.findall(self.gres))
 
     @property
     def kind(self) -> tuple[str, ...]:
@@ -49,12 +54,11 @@ class SlurmNode(NamedTuple):
         days, hours, minutes = (int(part or 0) for part in match.groups())
         return max(1, (days * 24 + hours) * 60 + minutes)
 
-    @property
-    def why_down(self) -> str:
-        """Empty if it takes jobs."""
+    def why_down(self, has_reservation: bool) -> str:
+        """Empty if it takes jobs. During maintenance it takes those of the reservation."""
         if self.availability != "up":
             return f"Partition {self.partition} is {self.availability}."
-        if not _OUT_OF_SERVICE.match(self.state):
+        if not _OUT_OF_SERVICE.match(self.state) or (has_reservation and self.state == "maint"):
             return ""
         reason = "" if self.reason.lower() == "none" else f" ({self.reason})"
         return f"Slurm has it as {self.state.rstrip('*')}{reason}."

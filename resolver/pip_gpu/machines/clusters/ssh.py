@@ -9,7 +9,7 @@ import shlex
 from pip_gpu.errors import UsageError
 from pip_gpu.machines import hostlists
 from pip_gpu.machines.clusters.node import BOOTSTRAP
-from pip_gpu.machines.clusters.routes import NO_PYTHON, Route, find_tool
+from pip_gpu.machines.clusters.routes import NO_PYTHON, NOT_FOUND, Route, find_tool
 from pip_gpu.machines.model import Problem
 from pip_gpu.process import Result
 
@@ -23,21 +23,22 @@ _DESTINATION = re.compile(
     re.ASCII,
 )
 _REFUSED = re.compile(r"(?i)permission denied|access denied|host key verification|too many authentication")
+_NO_PYTHON_IN_CSH = "python3: Command not found"  # it ends with status 1
 _DROPPED = re.compile(r"exchange_identification|Connection (reset|closed) by \S+ port")
 
 
 class SshRoute(Route):
     """A login to one host."""
 
-    def problem(self, ending: Result, has_answered: bool) -> Problem:
+    def problem(self, ending: Result) -> Problem:
         """In ssh's own words, less the host's name, so that hosts which fail alike are listed together."""
         lines = ending.stderr.splitlines()
         if ending.returncode is None:
             return Problem("slow", f"It did not answer within {self.timeout:g} s (--node-timeout).")
+        if ending.returncode == NOT_FOUND or _NO_PYTHON_IN_CSH in ending.stderr:
+            return NO_PYTHON
         if refusal := next(filter(_REFUSED.search, reversed(lines)), None):
             return Problem("refused", f"The login was refused: {_reason(refusal)}.")
-        if not has_answered and ending.returncode != _OWN_FAILURE and re.search("python3.*not found", ending.stderr):
-            return NO_PYTHON
         if not lines:
             return Problem("down", f"It gave no answer: ssh {ending.ending()}.")
         said = _reason(lines[-1]) if ending.returncode == _OWN_FAILURE else lines[-1].rstrip(".")

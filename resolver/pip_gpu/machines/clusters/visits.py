@@ -15,7 +15,7 @@ from pip_gpu.interrupts import handlers_restored, ignore_interrupts
 from pip_gpu.machines import hostlists
 from pip_gpu.machines.clusters.node import Greeting, Node, NodeLost
 from pip_gpu.machines.clusters.routes import Route, unreached
-from pip_gpu.machines.model import Description
+from pip_gpu.machines.model import LOST, Description, Problem
 from pip_gpu.process import Result
 from pip_gpu.reporter import Reporter
 
@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 AT_ONCE = 64
 _ATTEMPTS = 8
+_SAMPLES = 3  # faulty nodes of one kind, after which the fault is taken to be the kind's
 _PAUSE = 0.5  # seconds at most before the first retry; it grows with each
 _PATIENCE = 30  # seconds for an answer, or the route's own limit if that is shorter
 _STATUS_EVERY = 2  # seconds
@@ -103,26 +104,57 @@ class _Connections:
 
 
 def _visit(route: Route, work: Work[T], connections: _Connections) -> list[Visit[T]]:
+    """One node stands for the route's others. If it is faulty, that tells nothing of them, so another is tried."""
+    visits: list[Visit[T]] = []
+    while True:
+        try:
+            visit = _visit_one(route, work, connections)
+        except NodeLost as lost:
+            problem = route.problem(lost.ending)
+            return [*visits, *(Visit(unreached(name, route.source, problem)) for name in route.names)]
+        visits.append(visit)
+        host = visit.machine.host
+        rest = route.to_others(host.node)
+        if not rest:
+            return visits
+        if not host.problem or len(visits) == _SAMPLES:
+            return [*visits, *(Visit(_like(visit.machine, name)) for name in rest.names)]
+        route = rest
+
+
+def _visit_one(route: Route, work: Work[T], connections: _Connections) -> Visit[T]:
+    """Raises NodeLost if no node answers."""
     deadline = time.monotonic() + route.timeout
-    name = ""
-    for attempt in range(1, _ATTEMPTS + 1):
+    attempt = 0
+    while True:
+        attempt += 1
         try:
             with connections.along(route) as node:
                 greeting = node.greet(deadline - time.monotonic())
                 connections.answered.add(id(route))
-                name = route.name_of(greeting.environ)
-                machine, outcome = work(route, node, greeting)
-            return [_as_visit(other, name, route, machine, outcome) for other in route.names]
+                return _work_on(node, greeting, route, work)
         except NodeLost as lost:
-            problem = route.problem(lost.ending, has_answered=bool(name))
-            if name or not route.is_worth_retrying(lost.ending):
-                break
+            if attempt == _ATTEMPTS or not route.is_worth_retrying(lost.ending):
+                raise
         connections.ending.wait(random.uniform(0, _PAUSE * attempt))
-    return [Visit(unreached(other, route.source, problem)) for other in route.names]
 
 
-def _as_visit(name: str, visited: str, route: Route, machine: Description, outcome: T) -> Visit[T]:
-    host = machine.host.as_node(name, route.source)
-    if name == visited:
-        return Visit(replace(machine, host=host), outcome)
-    return Visit(replace(machine, host=replace(host, like=visited)))
+def _work_on(node: Node, greeting: Greeting, route: Route, work: Work[T]) -> Visit[T]:
+    name = route.name_of(greeting.environ)
+    try:
+        machine, outcome = work(route, node, greeting)
+    except NodeLost as lost:
+        return Visit(unreached(name, route.source, _loss(lost.ending)))
+    return Visit(replace(machine, host=machine.host.as_node(name, route.source)), outcome)
+
+
+def _loss(ending: Result) -> Problem:
+    if ending.returncode is None:
+        return Problem(LOST, "It stopped answering during the work.")
+    said = " ".join(ending.stderr.splitlines()[-2:]).rstrip(".")
+    return Problem(LOST, f"The work on it was cut short: {said or f'it {ending.ending()}'}.")
+
+
+def _like(machine: Description, name: str) -> Description:
+    seen = machine.host
+    return replace(machine, host=replace(seen.as_node(name, seen.source), like=seen.node))
