@@ -35,3 +35,10 @@ def test_a_page_is_still_read_where_there_is_a_choice_of_files(index, tmp_path):
     (tmp_path / "links" / name).write_bytes(data)
     found = hashes_in(lock("-f", "links", "--python-version", "3.11"))
     assert index.hashes[yanked[0]] not in found and len(found) == len(NAMES) + 2
+
+
+def test_a_wheel_for_a_glibc_that_uv_does_not_know_keeps_its_hash(index):
+    stock(index)
+    index.cache_control = "max-age=600"
+    index.add(wheel := wheels.wheel("part1", "1.0", tag="py3-none-manylinux_2_24_x86_64"))
+    assert index.hashes[wheel[0]] in hashes_in(lock("--glibc", "2.26", "--platform", "linux-x86_64"))

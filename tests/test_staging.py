@@ -1,15 +1,19 @@
 """uv fetches wheels into its cache and a staging folder before the first change."""
 
 import os
+import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 import pip_gpu
-from pip_gpu.errors import InstallerError
+from pip_gpu.commands.machines import find_environment
+from pip_gpu.errors import InstallerError, VerificationError
+from pip_gpu.inputs.options import load_options
 from support import wheels
-from support.running import Venv, linux_only, uv
+from support.running import Venv, cli, linux_only, uv
 
 pytestmark = linux_only
 
@@ -79,3 +83,77 @@ def test_a_staged_file_survives_the_removal_of_a_package_that_owned_it(index, ve
     (tmp_path / "links" / name).write_bytes(data)
     install(venv, "app==1.0", "local==2.0", find_links=tmp_path / "links")
     assert (venv.site / "shared.py").read_text() == "new" and not (venv.site / "gone.py").exists()
+
+
+def test_the_scripts_of_a_relocatable_venv_run_also_once_it_is_moved(index, tmp_path):
+    index.add(APP)
+    uv("venv", "--relocatable", "--python", sys.executable, "env")
+    pip_gpu.install("app", python="env", gpu="h100", driver=580)
+    Path("env").rename("moved")
+    assert subprocess.check_output(["moved/bin/app"], text=True) == "ran\n"
+
+
+def test_headers_go_beside_pythons_own_outside_a_venv(index, tmp_path):
+    index.add(APP)
+    name, base = "python{}.{}".format(*sys.version_info), Path(sys.base_prefix)
+    for folder in ("bin", f"lib/{name}/site-packages"):
+        (tmp_path / "prefix" / folder).mkdir(parents=True)
+    python = shutil.copy(os.path.realpath(sys.executable), tmp_path / "prefix" / "bin" / "python")
+    for entry in (base / "lib" / name).iterdir():
+        if entry.name not in ("site-packages", "EXTERNALLY-MANAGED", "sitecustomize.py"):
+            (tmp_path / "prefix" / "lib" / name / entry.name).symlink_to(entry)
+    if not find_environment(load_options({"python": str(python)})).libraries[0].is_relative_to(tmp_path / "prefix/lib"):
+        pytest.skip("this Python has a layout of its own")
+    pip_gpu.install("app", python=python, gpu="h100", driver=580)
+    assert list(Path("prefix").rglob("app.h")) == [Path("prefix/include", name, "app/app.h")] and not kept_by_us()
+    uv("pip", "uninstall", "--python", python, "app")
+    assert not list(Path("prefix").rglob("app.h"))
+
+
+@pytest.mark.skipif(os.name == "nt" or os.getuid(), reason="needs root, to give a folder to another group")
+def test_files_get_the_group_of_a_shared_environment(index, venv, monkeypatch):
+    index.add(APP)
+    monkeypatch.setenv("UV_LINK_MODE", "copy")
+    for folder in (venv.path, venv.site):
+        os.chown(folder, -1, 100)
+        folder.chmod(0o2775)
+    install(venv, "app")
+    assert (venv.site / "app" / "__init__.py").stat().st_gid == 100
+
+
+def test_a_package_that_lists_no_files_is_still_replaced(index, venv):
+    venv.put(wheels.wheel("app", "0.9"))
+    (venv.site / "app-0.9.dist-info" / "RECORD").unlink()
+    index.add(APP)
+    install(venv, "app==1.0")
+    assert [path.name for path in venv.site.glob("app-*")] == ["app-1.0.dist-info"]
+
+
+def test_force_reinstall_mends_a_file_that_was_edited_in_place(index, venv):
+    index.add(APP)
+    install(venv, "app")
+    for _ in range(2):  # the first edit is to a staged file, and the second to one from our own download
+        (venv.site / "app" / "__init__.py").write_text("edited")
+        install(venv, "app", force_reinstall=True)
+        assert (venv.site / "app" / "__init__.py").read_text() == FILES["app/__init__.py"]
+
+
+def test_a_folder_that_became_a_link_to_a_file_is_rolled_back(index, venv, monkeypatch, no_gpu):
+    venv.put(wheels.wheel("app", "1.0", files={"app/x/y.py": "old"}))
+    index.add(wheels.wheel("app", "2.0", files={"app/x": "new"}), wheels.numpy("2.1.0"))
+    index.add(wheels.torch("2.14.1", "13.0", "sm_90", init="raise OSError('broken')"))
+    monkeypatch.setenv("UV_LINK_MODE", "symlink")
+    before = venv.contents()
+    with pytest.raises(VerificationError):
+        install(venv, "app==2.0", "torch")
+    assert venv.contents() == before
+
+
+def test_the_cache_is_where_the_users_uv_toml_has_it(index, venv, tmp_path, monkeypatch):
+    index.add(APP)
+    (tmp_path / "config" / "uv").mkdir(parents=True)
+    (tmp_path / "config" / "uv" / "uv.toml").write_text(f'cache-dir = "{tmp_path / "roomy"}"')
+    monkeypatch.delenv("UV_CACHE_DIR")
+    env = {"XDG_CONFIG_HOME": str(tmp_path / "config"), "XDG_CACHE_HOME": str(tmp_path / "quota")}
+    cli("install", "app", "--python", venv.python, "--gpu", "h100", env=env)
+    assert list(Path("roomy").rglob("app.h")) and not Path("quota/uv").exists()

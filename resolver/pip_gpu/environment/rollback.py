@@ -48,7 +48,8 @@ def roll_back(journal: Journal, manifest: Manifest, scope: Scope) -> None:
     wanted = [path for path in backups if scope.may_restore(path)]
     journal.begin_rollback()
     for folder, (mode, names) in manifest.folders.items():
-        if not manifest.covers(folder):
+        is_link_to_a_file = os.path.islink(folder) and not os.path.isdir(folder)  # as uv's link mode `symlink` makes
+        if not manifest.covers(os.path.dirname(folder) if is_link_to_a_file else folder):
             continue
         if scope.may_restore(folder):
             _restore_folder(folder, mode, scope)

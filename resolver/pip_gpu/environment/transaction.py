@@ -42,7 +42,7 @@ def check_room(folder: str | os.PathLike[str], needed: int, purpose: str) -> Non
         raise InstallerError(
             f"Not enough disk space for {purpose}: {human_size(needed)} is needed, "
             f"and {folder} has {human_size(free)} free.",
-            "Nothing was changed. Free some space, or use another disk (--venv, PIP_GPU_CACHE_DIR).",
+            "Nothing was changed. Free some space, or use another disk (--venv, UV_CACHE_DIR, PIP_GPU_CACHE_DIR).",
         )
 
 
@@ -118,6 +118,8 @@ def _file_changes(
     python = "python{}.{}".format(*environment.python.version)
     headers = {"": f"site/{python}", "user": python, "target": ""}[environment.scheme]
     places = {"lib": library, "scripts": scripts, "data": prefix, "headers": os.path.join(prefix, "include", headers)}
+    if not environment.is_virtual and not environment.scheme:
+        places["headers"] = os.path.realpath(environment.headers)
     destinations = (destination for package in incoming for destination in package.destinations)
     written = [os.path.normpath(os.path.join(places[place], path)) for place, path in destinations]
     removed = [path for dist in outgoing for path in _files_of(dist)]

@@ -231,5 +231,5 @@ def _check(file: File, allowed: Sequence[str], actual: str, promised_by: str) ->
         raise InstallerError(
             f"{file.filename} does not have the hash given by {promised_by}.\n"
             f"  expected {allowed[0]}\n  got      {actual}",
-            "Nothing was changed. The file is damaged, or was replaced.",
+            "Nothing was changed. The file is damaged, or was replaced; --no-cache-dir reads its index afresh.",
         )

@@ -81,6 +81,7 @@ def uv_command(sources: Sources, *arguments: str | Path, folders: Sequence[Path]
         "UV_FIND_LINKS": ",".join(url.replace(",", "%2C") for url in _find_links(sources, folders)),
         "UV_INDEX_STRATEGY": "first-index" if sources.first_wins else "unsafe-best-match",  # the second is pip's way
         "UV_EXCLUDE_NEWER": sources.cutoff and sources.cutoff.moment.isoformat(timespec="seconds"),
+        "UV_CACHE_DIR": str(uv_cache_folder()),
         "UV_NO_CACHE": _switch(not uses_uv_cache(sources)),
         "UV_PYTHON_DOWNLOADS": "never",
         "UV_NO_WRAP": "1",
@@ -115,10 +116,21 @@ def uses_uv_cache(sources: Sources) -> bool:
     return not sources.no_cache and _uv_cache_is_writable()
 
 
+def uv_cache_folder() -> Path:
+    """Where the user's own uv keeps its cache."""
+    return Path(os.environ.get("UV_CACHE_DIR") or _configured_uv_cache()).absolute()
+
+
 @cache
+def _configured_uv_cache() -> str:
+    """uv reads that from its uv.toml, unless the file is broken."""
+    command = [uv_program(), "--color=never", "cache", "dir"]
+    env = {name: value for name, value in os.environ.items() if name != "UV_NO_CACHE"}
+    return (run(command, TIME_LIMIT, env).stdout or run([*command, "--no-config"], TIME_LIMIT, env).stdout).strip()
+
+
 def _uv_cache_is_writable() -> bool:
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    path = Path(os.environ.get("UV_CACHE_DIR") or Path(home, "uv")).absolute()
+    path = uv_cache_folder()
     existing = next(folder for folder in (path, *path.parents) if os.path.exists(folder))
     return existing.is_dir() and os.access(existing, os.W_OK)
 

@@ -6,27 +6,21 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
 
 from pip_gpu.credentials import strip_credentials
 from pip_gpu.files import cache_folder, read_if_present
 from pip_gpu.index.listings import File
 from pip_gpu.index.sources import Sources
-from pip_gpu.index.tools import uses_uv_cache, uv_command
+from pip_gpu.index.tools import uses_uv_cache, uv_cache_folder
 
 
 class UvCache:
     """A note that has outlived its wheel does no harm: uv then fetches the wheel again."""
 
     def __init__(self, sources: Sources, scratch: Path) -> None:
-        self._sources, self._scratch = sources, scratch
         self._notes = cache_folder("in-uv") if uses_uv_cache(sources) else None
-
-    @cached_property
-    def _folder(self) -> Path:
-        said = uv_command(self._sources, "cache", "dir").run().stdout.strip() if self._notes else ""
-        return Path(said).absolute() if said else self._scratch
+        self._folder = uv_cache_folder() if self._notes else scratch
 
     @property
     def disk(self) -> Path:

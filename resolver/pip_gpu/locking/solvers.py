@@ -152,6 +152,8 @@ class Solver:
         unread = [one for one in packages if one.version and not one.stub and not index.has_read(one.name)]
         if len(unread) < _WORTH_LISTING or not uses_uv(question.target) or sources.no_index or sources.cutoff:
             return {}
+        if question.target.glibc and question.target.glibc[1] not in _UV_GLIBCS:  # uv would see fewer wheels than fit
+            return {}
         options = ["--offline", "--no-deps", "--no-build", "--format=pylock.toml", "--quiet", "--no-header"]
         command = uv_command(sources, "pip", "compile", "-", *options, *self._target_options(question.target))
         return sole_wheels(command.run("".join(f"{one.name}==={one.version}\n" for one in unread)).stdout, index.main)

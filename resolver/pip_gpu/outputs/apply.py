@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 from pip_gpu.building.jobs import BuildJob
 from pip_gpu.building.source import Builder
 from pip_gpu.building.workshop import Workshop
-from pip_gpu.environment.distributions import distributions_in
+from pip_gpu.environment.distributions import Distribution, distributions_in
 from pip_gpu.environment.packages import PreparedPackage, from_trial_install, from_wheel, same_content
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.environment.transaction import transaction
@@ -49,7 +50,7 @@ class Preparation:
 
     def prepare(self, state: InstalledState, builder: Builder, workshop: Workshop) -> list[PreparedPackage]:
         """The packages to install. A URL or a folder whose build is what is installed already is left out."""
-        staged, paths = self._supply.obtain()
+        staged, paths = self._supply.obtain(distrust=state.is_distrusted)
         wheels = list(map(workshop.wheel, self._jobs))
         with self._reporter.step("Preparing the packages"):
             for file, path in paths.items():
@@ -94,7 +95,7 @@ def applied(
     try:
         with transaction(environment, outgoing, incoming, reporter, stack, keep_failed) as journal:
             with reporter.step(f"{doing} {count} package{'' if count == 1 else 's'}"), journal.writing():
-                _change(incoming, remove, {dist.name for dist in outgoing}, installer, builder)
+                _change(incoming, remove, outgoing, installer, builder)
             yield
     except VerificationError:
         if keep_failed:
@@ -106,16 +107,23 @@ def applied(
 def _change(
     incoming: Sequence[PreparedPackage],
     remove: Collection[str],
-    again: set[str],
+    outgoing: Sequence[Distribution],
     installer: Installer,
     builder: Builder,
 ) -> None:
-    """`again` names the packages that are installed already. All removals come first, since packages share files."""
+    """All removals come first, since packages share files."""
+    again = set()
+    for dist in outgoing:
+        if dist.name not in remove and dist.info.suffix == ".dist-info" and not dist.record:
+            shutil.rmtree(dist.info)  # no installer removes what lists no files; the new ones overwrite the old
+        else:
+            again.add(dist.name)
     staged = [package for package in incoming if package.staged is not None]
     if names := [*remove, *(package.name for package in staged if package.name in again)]:
         installer.uninstall(names)
     if wheels := [package for package in incoming if package.wheel]:
-        installer.install_wheels(wheels, again)
+        is_repair = any((one.name, one.version) == (dist.name, dist.version) for one in wheels for dist in outgoing)
+        installer.install_wheels(wheels, again, is_repair)
     move_in(staged, installer.environment)
     for package in incoming:
         if package.direct:

@@ -42,11 +42,14 @@ class Installer(ABC):
     def uninstall(self, names: Sequence[str]) -> None:
         """Remove these packages, and no others."""
 
-    def install_wheels(self, packages: Sequence[PreparedPackage], again: Collection[str] = ()) -> None:
-        """`again` names those that are installed already, perhaps in the same version."""
+    def install_wheels(
+        self, packages: Sequence[PreparedPackage], again: Collection[str] = (), is_repair: bool = False
+    ) -> None:
+        """`again` names those that are installed already. A repair avoids uv's cache, which shares their files."""
         # Named by version, with their folders as the only source: given by path, `pip freeze` would print the path.
         folders = list(dict.fromkeys(package.wheel.parent for package in packages if package.wheel))
         sources = replace(self._sources, index_url=None, extra_index_urls=(), find_links=(), no_index=True)
+        sources = replace(sources, no_cache=sources.no_cache or is_repair)
         pins = list(map(_pin, packages))
         self._install_pins(pins, sources, folders, [package.name for package in packages if package.name in again])
 

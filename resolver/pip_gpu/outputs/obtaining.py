@@ -45,19 +45,20 @@ class Supply:
         is_settled = file.sha256 and (not allowed or f"sha256:{file.sha256}" in allowed)
         return bool(self._staging and file.tags and is_settled and not self._downloads.is_here(file))
 
-    def obtain(self) -> tuple[list[PreparedPackage], dict[File, Path]]:
+    def obtain(self, distrust: bool = False) -> tuple[list[PreparedPackage], dict[File, Path]]:
         """The packages that uv has staged, and where the other files are.
 
         If uv fails we fetch its files too. That goes on where a download broke off, and names what is wrong.
+        With `distrust`, we do so also where files in uv's cache have been edited.
         """
-        staged = self._stage(self._staging) if self._staging and self._for_uv else []
+        staged = self._stage(self._staging, distrust) if self._staging and self._for_uv else []
         files = [*self._for_us, *(self._for_uv if staged is None else ())]
         return staged or [], dict(zip(files, fetch(files, self._hashes, self._downloads, self._reporter)))
 
-    def _stage(self, staging: Staging) -> list[PreparedPackage] | None:
+    def _stage(self, staging: Staging, distrust: bool) -> list[PreparedPackage] | None:
         size = self._size_for_uv
         check_room(staging.cache.disk, size, "the downloads")
         if size:
             self._reporter.note(f"Downloading {human_size(size)}")
         with self._reporter.step("Fetching the files" if size else "Preparing the packages", size or None) as advance:
-            return staging.stage(self._for_uv, advance)
+            return staging.stage(self._for_uv, advance, distrust)

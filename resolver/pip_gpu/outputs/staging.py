@@ -6,12 +6,14 @@ laid out as the environment is. Applying the change is then a matter of renaming
 
 from __future__ import annotations
 
+import base64
 import json
 import os
 import re
 import shutil
+import stat
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
@@ -20,11 +22,13 @@ from urllib.parse import urljoin
 
 from pip_gpu.binaries.metadata import open_wheel
 from pip_gpu.credentials import without_login
-from pip_gpu.environment.distributions import distributions_in
+from pip_gpu.environment.distributions import Distribution, distributions_in
 from pip_gpu.environment.history import fingerprint
 from pip_gpu.environment.interpreter import Environment
 from pip_gpu.environment.packages import Destination, PreparedPackage, refuse_escapes
 from pip_gpu.errors import NetworkError, UsageError
+from pip_gpu.files import read_if_present, write_atomically
+from pip_gpu.index.downloads import digest
 from pip_gpu.index.listings import File, Index
 from pip_gpu.index.tools import Invocation, uv_command, write_lines
 from pip_gpu.index.uv_cache import UvCache
@@ -32,6 +36,7 @@ from pip_gpu.process import Result
 from pip_gpu.scratch import scratch_folder
 
 _IN_SITE_PACKAGES = re.compile(r"(?i)lib(?:64)?/(?:python[^/]*/)?site-packages/(.*)")
+_RELOCATABLE = re.compile(r"(?m)^relocatable\s*=\s*true")
 _NEVER_CHANGES = "max-age=365000000, immutable"  # it is known by its hash, whatever its server says about caching
 _PARALLEL = 4
 _UNPACKED = 1.7  # times the download, for CUDA's libraries
@@ -45,7 +50,9 @@ def can_stage_for(environment: Environment) -> bool:
     )
     depth, name = (2, "Scripts") if os.name == "nt" else (3, "bin")
     is_usual = len(environment.libraries) == 1 and len(Path(library).parts) == depth and scripts == name
-    return is_usual or environment.scheme == "target"
+    # In such a venv, a script names its Python by a path from its own folder, which would be the staging folder.
+    is_relocatable = _RELOCATABLE.search(read_if_present(environment.prefix / "pyvenv.cfg"))
+    return (is_usual or environment.scheme == "target") and not is_relocatable
 
 
 class Staging:
@@ -55,8 +62,13 @@ class Staging:
         self._environment, self._index, self._scratch, self._cleanup = environment, index, scratch, cleanup
         self.cache = UvCache(index.sources, scratch)
 
-    def stage(self, files: Sequence[File], advance: Callable[[int], None]) -> list[PreparedPackage] | None:
-        """None if uv fails. It does not tell why in a form that a program could use."""
+    def stage(
+        self, files: Sequence[File], advance: Callable[[int], None], distrust: bool
+    ) -> list[PreparedPackage] | None:
+        """None if uv fails. It does not tell why in a form that a program could use.
+
+        Editing an installed file edits uv's cache through their link. With `distrust`, that is a failure too.
+        """
         folder = self._cleanup.enter_context(scratch_folder(self._on_the_environments_disk())) / "staged"
         new = [file for file in files if not self.cache.has(file)]
         with _estimated_progress(self.cache.disk, sum(file.size or 0 for file in new), advance):
@@ -71,6 +83,9 @@ class Staging:
         staged = {dist.name: dist for site in sites for dist in distributions_in(site)}
         if staged.keys() != {file.project for file in files}:
             return None
+        if distrust and any(map(_has_edited_files, staged.values())):
+            return None
+        self._move_headers(folder, staged.values())
         for file in files:
             self.cache.note(file, fingerprint(staged[file.project].record))
         packages = [PreparedPackage(file.project, file.version, 0, (), staged={}) for file in files]
@@ -94,11 +109,26 @@ class Staging:
             pool.shutdown(wait=False, cancel_futures=True)
         return result
 
+    def _move_headers(self, folder: Path, dists: Iterable[Distribution]) -> None:
+        """uv has put them where a venv has them. Any other environment, such as conda's, has them beside Python.h."""
+        environment = self._environment
+        if environment.is_virtual or environment.scheme:
+            return
+        theirs = Path(os.path.relpath(environment.headers, environment.data)).as_posix()
+        for headers in list(folder.glob("[Ii]nclude/site/python*")):
+            as_in_a_venv = headers.relative_to(folder).as_posix()
+            for project in list(headers.iterdir()):
+                os.renames(project, folder / theirs / project.name)
+            for record in (dist.info / "RECORD" for dist in dists):
+                write_atomically(record, read_if_present(record).replace(f"../{as_in_a_venv}/", f"../{theirs}/"))
+
     def _on_the_environments_disk(self) -> Path:
+        """Files get the group of a shared environment only if they are made in it."""
         root = self._environment.root
         existing = next(filter(Path.exists, (root, *root.parents)))
-        is_apart = os.stat(existing).st_dev != os.stat(self._scratch).st_dev and os.access(existing, os.W_OK)
-        return existing if is_apart else self._scratch
+        is_apart = os.stat(existing).st_dev != os.stat(self._scratch).st_dev
+        is_shared = os.stat(existing).st_mode & stat.S_ISGID
+        return existing if (is_apart or is_shared) and os.access(existing, os.W_OK) else self._scratch
 
     def _destinations(self, folder: Path) -> Iterator[tuple[str, Destination]]:
         for parent, _, names in os.walk(folder):
@@ -134,6 +164,16 @@ class Staging:
             if login := self._index.http.login_for(url):
                 logins |= {f"UV_INDEX_N{number}_USERNAME": login[0], f"UV_INDEX_N{number}_PASSWORD": login[1]}
         return lines, logins
+
+
+def _has_edited_files(dist: Distribution) -> bool:
+    """Whether any differs from its hash in the RECORD."""
+
+    def as_recorded(path: Path) -> str:
+        return "sha256=" + base64.urlsafe_b64encode(bytes.fromhex(digest(path, "sha256"))).decode().rstrip("=")
+
+    hashed = {path: dist.record[name] for name, path in dist.files.items() if dist.record[name].startswith("sha256=")}
+    return any(path.is_file() and as_recorded(path) != recorded for path, recorded in hashed.items())
 
 
 def _quoted(text: object) -> str:
