@@ -91,3 +91,11 @@ def test_what_a_wheelhouse_lacks_is_named(venv, asked, absent):
     command = ["install", asked, "--no-index", "-f", "w", "--python", venv.python, *H100, "--json"]
     limit = cli(*command, code=3).json["error"]["limit"]
     assert absent in limit and "is not in the --find-links" not in limit
+
+
+def test_a_missing_library_is_named_also_where_a_newer_cuda_would_have_been_taken(stocked, venv):
+    target = ["--gpu", "gtx1080", "--driver", "580"]
+    cli("download", "cupy", "-d", "w", *target)
+    next(Path("w").glob("nvidia_cufft*")).unlink()
+    command = ["install", "cupy", "--no-index", "-f", "w", "--python", venv.python, *target, "--json"]
+    assert "nvidia-cufft-cu12" in cli(*command, code=3).json["error"]["limit"]

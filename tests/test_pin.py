@@ -234,3 +234,38 @@ def test_edits_in_any_layout_can_be_taken_back_and_keep_the_comments(blocks, fir
         assert pinned.unpinned().data == tomli.loads(text)
         assert re.findall("# [a-f]", path.read_text()) == re.findall("# [a-f]", text)
         assert ("# c\n[tool.ruff]" in path.read_text()) == ("# c" in text)
+
+
+def test_the_root_of_a_workspace_is_pinned_for_its_members(manager):
+    project = manager("uv")
+    project.write(more='[tool.uv.workspace]\nmembers = ["packages/*"]\n')
+    (project.folder / "packages" / "model").mkdir(parents=True)
+    member = '[project]\nname = "model"\nversion = "1"\ndependencies = ["torch"]\n'
+    (project.folder / "packages" / "model" / "pyproject.toml").write_text(member)
+    cli("pin", "project", *OLD, "--check", code=1)
+    cli("pin", "project", *OLD)
+    project.run("sync", "--all-packages")
+    assert project.venv.versions()["torch"] == "2.14.1+cu126"
+    cli("pin", "project", "--check")
+
+
+def test_of_extras_that_conflict_the_user_names_the_one_to_pin(manager):
+    project = manager("uv")
+    extras = '[project.optional-dependencies]\ncpu = ["torch"]\ngpu = ["torch"]\n'
+    project.write("app", more=extras + '[tool.uv]\nconflicts = [[{extra = "cpu"}, {extra = "gpu"}]]\n')
+    before = project.file.read_text()
+    for check in ([], ["--check"]):
+        assert "--extra cpu or --extra gpu" in cli("pin", "project", *OLD, *check, code=2).text
+    assert project.file.read_text() == before
+    cli("pin", "project", *OLD, "--extra", "gpu")
+    assert project.sync("gpu")["torch"] == "2.14.1+cu126"
+
+
+def test_the_projects_overrides_are_followed(manager, stocked):
+    stocked.add(wheels.wheel("strict", "1.0", ["shared>=2"]))
+    project = manager("uv")
+    project.write("torch>=2.14", "strict", more='[tool.uv]\noverride-dependencies = ["shared==1.0", "torch==2.7.1"]\n')
+    cli("pin", "project", *NEW, code=3)
+    cli("pin", "project", *OLD)
+    installed = project.sync()
+    assert (installed["torch"].partition("+")[0], installed["shared"]) == ("2.7.1", "1.0")

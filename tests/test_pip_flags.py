@@ -106,3 +106,15 @@ def test_every_other_flag_of_pips_gets_advice():
     assert len(flags) > 40
     assert [flag for flag in flags if not re.search(rf"{flag}(?![\w-])", ours) and not advice_for([flag])] == []
     assert "Use --venv DIR, --target DIR or --user" in cli("install", "torch", "--prefix", "x", code=2).text
+
+
+def test_only_an_upgrade_replaces_the_users_own_file_in_a_target_folder(index):
+    index.add(wheels.wheel("tool", "1.0"), wheels.wheel("tool", "2.0"))
+    mine = Path("folder/tool/__init__.py")
+    mine.parent.mkdir(parents=True)
+    mine.write_text("mine")
+    command = ["install", "--target", "folder", "--gpu", "t4"]
+    assert "which no package owns" in cli(*command, "tool", code=2).text and mine.read_text() == "mine"
+    cli(*command, "-U", "tool==1.0")
+    cli(*command, "tool==2.0")
+    assert "2.0" in mine.read_text()

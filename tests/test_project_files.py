@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 import pip_gpu
 from pip_gpu.errors import NoFitError, UsageError
@@ -36,7 +37,7 @@ python = "^3.10"
 torch = "^2.1"
 numpy = [{version = "~1.26", python = "<3.12"}, {version = "^2", python = ">=3.12"}]
 pywin32 = {version = "*", platform = "win32"}
-rich = {version = ">=1,<2 || >=13", optional = true, extras = ["jupyter"]}
+rich = {version = ">=1,<2.5 || >=13", optional = true, extras = ["jupyter"]}
 lib = {git = "git@example.org:a/lib.git", tag = "v1"}
 [tool.poetry.extras]
 pretty = ["rich"]
@@ -178,6 +179,36 @@ def test_groups_and_extras_are_added_when_asked_for(name, text, parts, added):
     assert [line for line in lines_of(written(name, text), **parts) if line not in lines_of(name)] == added
     with pytest.raises(UsageError, match=r"no group nope.\nIt has dev"):
         lines_of(name, groups=["nope"])
+
+
+def test_poetrys_table_holds_the_dynamic_dependencies_beside_standard_extras():
+    project = '[project]\nname = "demo"\ndynamic = ["dependencies"]\n[project.optional-dependencies]\nx = ["tool"]\n'
+    path = written("pyproject.toml", project + '[tool.poetry.dependencies]\ntorch = "2.7.1"\n')
+    assert lines_of(path) == ["torch==2.7.1"]
+
+
+@pytest.mark.parametrize(
+    ("constraint", "allowed"),
+    [
+        ("^1.0 || ^3.0", "1.0 1.3 1.9 3.0"),
+        ("~1.0 || ~1.9", "1.0 1.9"),
+        ("<2 || >=3", "0.9 1.0 1.3 1.9 3.0 4.0"),
+        ("1.3 || ^3", "3.0"),  # no specifier can say that
+    ],
+)
+def test_poetrys_alternatives_never_allow_more_and_seldom_less(constraint, allowed):
+    [line] = lines_of(written("pyproject.toml", f'[tool.poetry.dependencies]\ntool = "{constraint}"\n'))
+    versions = ["0.9", "1.0", "1.3", "1.9", "2.1", "3.0", "4.0"]
+    assert list(Requirement(line).specifier.filter(versions)) == allowed.split()
+
+
+def test_an_override_is_followed_by_an_install_and_named_where_pip_could_not_follow(stocked, venv):
+    stocked.add(wheels.wheel("app", "1.0", ["shared"]), wheels.wheel("shared", "1.0"), wheels.wheel("shared", "2.0"))
+    project = '[project]\nname = "demo"\ndependencies = ["app"]\n[tool.pdm.resolution.overrides]\nshared = "1.0"\n'
+    path = written("pyproject.toml", project)
+    cli("install", "-r", path, "--python", venv.python, "--gpu", "t4")
+    assert venv.versions()["shared"] == "1.0"
+    assert "override shared==1.0" in cli("requirements", "-r", path, "--lock", "--gpu", "t4").text
 
 
 def test_a_group_alone_is_that_of_the_project_here():

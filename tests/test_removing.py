@@ -64,7 +64,7 @@ def test_a_failed_install_gives_the_orphans_back_and_is_not_the_change_to_undo(i
     assert venv.contents() == before
 
 
-@pytest.mark.parametrize("why", ["named", "named to pip", "there before", "loaded", "declared"])
+@pytest.mark.parametrize("why", ["named", "named to pip", "there before", "loaded", "editable", "declared"])
 def test_a_library_that_is_still_wanted_stays(install, venv, why):
     if why == "named to pip":
         pip(venv, "install", NVRTC)
@@ -73,6 +73,12 @@ def test_a_library_that_is_still_wanted_stays(install, venv, why):
     install("torch", *([NVRTC] if why == "named" else []))
     if why == "loaded":
         venv.put(wheels.wheel("other", "1.0", files={"other/x.so": wheels.library(needs=["libnvrtc.so.12"])}))
+    if why == "editable":
+        Path("project/other").mkdir(parents=True)
+        Path("project/other/x.so").write_bytes(wheels.library(needs=["libnvrtc.so.12"]))
+        origin = json.dumps({"url": Path("project").absolute().as_uri(), "dir_info": {"editable": True}})
+        venv.put(wheels.wheel("other", "1.0"))
+        (venv.site / "other-1.0.dist-info" / "direct_url.json").write_text(origin)
     if why == "declared":
         venv.put(wheels.wheel("other", "1.0", [f"{NVRTC}; extra == 'gpu'"]))
     install("torch", gpu="rtx5090")
@@ -89,6 +95,27 @@ def test_uninstall_takes_the_helper_and_the_libraries_that_no_other_framework_us
     assert {"cupy-cuda13x", "pip-gpu-cupy-loader", "nvidia-cublas"} <= {change["name"] for change in listed}
     run("undo")
     assert packages(venv) == before
+
+
+def test_the_libraries_of_a_lock_are_not_taken_for_the_users_own_wish(install, run, venv):
+    cli("requirements", "torch", "--lock", "--gpu", "gtx1080", "--driver", "580", "-o", "gpu.lock")
+    install(requirement="gpu.lock")
+    assert NVRTC in venv.versions()
+    run("uninstall", "torch")
+    assert NVRTC not in venv.versions()
+
+
+def test_taking_a_library_from_a_framework_that_does_not_declare_it_is_warned_of(install, run):
+    install("cupy")
+    assert f"uses {CUBLAS}, and may no longer run" in run("uninstall", CUBLAS).text
+
+
+def test_an_undo_that_takes_another_packages_files_gives_the_command_that_mends_it(install, run, stocked, venv):
+    stocked.add(*(wheels.wheel(name, "1.0", files={"cv2/__init__.py": ""}) for name in ("cv", "cv-headless")))
+    install("cv")
+    install("cv-headless")
+    said = run("undo").text
+    assert "cv shares files with cv-headless" in said and "--force-reinstall --no-deps cv==1.0" in said
 
 
 def test_doctor_lists_older_leftovers_without_calling_them_a_problem(install, run, venv):

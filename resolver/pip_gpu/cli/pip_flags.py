@@ -17,6 +17,8 @@ _ADVICE = {
     "--report": "Use --json, with --dry-run to change nothing.",
     "--log --log-file --local-log --debug": "Use -v, and redirect the output.",
     "--cache-dir": "Set PIP_GPU_CACHE_DIR.",
+    "--no-cache": "Use --no-cache-dir.",
+    "--no-deps --require-hashes --force-reinstall": "Only `install` takes it.",
     "--compile": "Set UV_COMPILE_BYTECODE=1, or use --installer pip.",
     "--no-compile": "Leave it out: the default installer compiles no bytecode.",
     "--no-color": "Set NO_COLOR=1.",

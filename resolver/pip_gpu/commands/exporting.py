@@ -68,6 +68,7 @@ class Exporter:
     index: Index
     reporter: Reporter
     is_for_all: bool = True  # the file serves all the machines, and not one group of them
+    may_override: bool = False  # the project's own tool will install the result
 
     @classmethod
     def open(cls, words: Sequence[str], options: Options, reporter: Reporter) -> Exporter:
@@ -164,7 +165,7 @@ class Exporter:
 
     def request(self, target: Target) -> Request:
         """The requirements that hold on a target."""
-        return request_for(self.written, self.options, target, self.matrix)
+        return request_for(self.written, self.options, target, self.matrix, may_override=self.may_override)
 
     def lock(self, target: Target, pins: Pins) -> Lock:
         """Every package, for a machine with nothing installed."""
@@ -174,7 +175,7 @@ class Exporter:
     @contextmanager
     def locking(self, target: Target, pins: Pins, scratch: Path, will_build: bool) -> Iterator[tuple[Lock, Workshop]]:
         """The lock, and the workshop that has its sources. If that `will_build`, this machine's compilers count."""
-        request = request_for(with_pip_constraints(self.written, self.index.sources), self.options, target, self.matrix)
+        request = replace(self, written=with_pip_constraints(self.written, self.index.sources)).request(target)
         state = InstalledState(
             target, self.matrix, compilers=find_compilers(self.environment.prefix) if will_build else None
         )

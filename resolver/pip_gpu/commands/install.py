@@ -50,7 +50,7 @@ from pip_gpu.outputs.apply import Preparation, applied
 from pip_gpu.outputs.changes import Change, Changes, changes_for, require_all_hashes, require_named_hashes
 from pip_gpu.outputs.installers import Uv, installer_for, staging_for
 from pip_gpu.outputs.orphans import ORPHANED
-from pip_gpu.outputs.places import about_the_place
+from pip_gpu.outputs.places import about_the_place, refuse_to_overwrite
 from pip_gpu.outputs.recording import Recorder
 from pip_gpu.outputs.staging import Staging
 from pip_gpu.outputs.wheelhouse import locks_of_wheelhouses
@@ -107,7 +107,8 @@ def _install(words: Sequence[str], options: Options, access: Access, scratch: Pa
     target = load_target(options, matrix, environment, reporter)
     check_serves(environment, target)
     check_changeable(environment, sources, options, same_in_a_venv(words, options))
-    request = request_for(with_pip_constraints(written, sources), options, target, matrix, sources.hashes_required_by)
+    written = with_pip_constraints(written, sources)
+    request = request_for(written, options, target, matrix, sources.hashes_required_by, may_override=True)
     if "compile" in request.needs and not options.on and (lack := lack_of_build_tools(environment, System())):
         raise NoFitError(f"--need compile cannot be met on this machine.\n{lack}")
     if not options.dry_run and (not environment.site or is_unfinished(environment.prefix)):
@@ -166,7 +167,7 @@ class _Attempts:
         adopted = {package.name for package in lock.packages if is_library(package.name) and package.name in installed}
         if adopted:
             adopted -= libraries_for((dist for name, dist in installed.items() if not is_library(name)), self.state)
-        return adopted | {line.name for line in self.request.lines}
+        return adopted if self.request.is_frozen else adopted | {line.name for line in self.request.lines}
 
     def until_one_passes(self, locker: Locker) -> Installation:
         """When the smoke test blames a build, rule that out and lock again."""
@@ -217,6 +218,8 @@ class _Attempts:
         builder = Builder(environment.executable, sources, plan.build_constraints, self.scratch)
         installer = installer_for(options.installer, environment)(self.access, sources, self.scratch, reporter)
         incoming = preparation.prepare(self.state, builder, self.workshop)
+        if environment.scheme == "target" and not self.request.upgrade:
+            refuse_to_overwrite(incoming, self.state, environment)
         known_to_fail = (choice.build.name for choice in plan.choices if choice.is_known_to_fail)
         accepted = (*options.accept, *known_to_fail, *lock.stale)
         matrix = load_matrix(options.matrix)  # without the rows of what was installed before

@@ -22,13 +22,14 @@ from pip_gpu.index.listings import Index
 from pip_gpu.inputs.indexes import Indexes
 from pip_gpu.inputs.options import Options, nearest_pyproject
 from pip_gpu.inputs.projects.kinds import read_project
-from pip_gpu.inputs.projects.model import Wanted
+from pip_gpu.inputs.projects.model import ProjectFile, Wanted
 from pip_gpu.inputs.projects.pyproject import Pyproject, read_pyproject
 from pip_gpu.inputs.projects.tools import Tool, tool_for
 from pip_gpu.inputs.requirements_files import request_of_project
 from pip_gpu.machines.model import Target
 from pip_gpu.machines.tags import markers
 from pip_gpu.matrix.load import load_matrix
+from pip_gpu.matrix.model import Matrix
 from pip_gpu.outputs.pins.edits import Edit, digest, under
 from pip_gpu.outputs.pins.file import PinnedFile
 from pip_gpu.outputs.pins.notes import notes_on
@@ -133,6 +134,26 @@ def _new_to(project: Pyproject, edits: Iterator[Edit]) -> Iterator[Edit]:
             yield edit
 
 
+def _refuse_to_guess(project: Pyproject, conflicting: set[str], matrix: Matrix) -> None:
+    """Where GPU packages stand in sections that exclude each other, only the user knows which is for the machines."""
+    names = tuple(sorted(conflicting))
+    sections = project.sections(Wanted(groups=names, extras=names, main=False))
+    if with_gpu_packages := [one for one in sections if any(map(matrix.owner, project.names_in(one)))]:
+        flags = (f"--extra {one.extra}" if one.extra else f"--group {one.group}" for one in with_gpu_packages)
+        raise UsageError(
+            f"{project.table.path} has GPU packages in extras or groups that conflict.",
+            f"Name the one that these machines take: {' or '.join(flags)}.",
+        )
+
+
+def _all_of(member: Pyproject) -> ProjectFile:
+    """A workspace has one lock, so its members' requirements count as the root's."""
+    conflicting = member.conflicting_sections()
+    wanted = Wanted(tuple(sorted(member.groups - conflicting)), tuple(sorted(member.extras - conflicting)))
+    sections = member.sections(wanted)
+    return ProjectFile(lambda on: [line for one in sections for line in member.lines(one, on, wanted.extras)])
+
+
 class _Pinning:
     """Locks a project as its user wrote it, without the pins from last time."""
 
@@ -143,6 +164,8 @@ class _Pinning:
         self._options = with_projects_python(options, project, find_environment(options).python.version)
         conflicting = project.conflicting_sections()
         groups, extras = (tuple(map(canonicalize_name, names)) for names in (options.group, options.extra))
+        if not conflicting.intersection((*groups, *extras)):
+            _refuse_to_guess(project, conflicting, load_matrix(options.matrix))
         self._own_extra = next((extra for extra in extras if extra in conflicting), "")
         # A lock has all of a project's groups and extras, so all count but those that cannot be had together.
         self._wanted = Wanted(
@@ -163,10 +186,12 @@ class _Pinning:
         pinned_root = Pyproject(self._file.pinned).as_file(Wanted(main=False)).indexes.torch_root
         project = project._replace(indexes=project.indexes.over(Indexes(torch_root=pinned_root)))
         written = request_of_project(project, str(self._file.path), self._wanted)
+        written = replace(written, projects=(*written.projects, *map(_all_of, self._project.members())))
         environment = find_environment(options)
         sources = with_sources_of(written, configured_sources(options, environment), options, environment)
         index = Index(replace(sources, no_deps=False))
-        return Exporter((), options, written, environment, load_matrix(options.matrix), index, self._reporter)
+        matrix = load_matrix(options.matrix)
+        return Exporter((), options, written, environment, matrix, index, self._reporter, may_override=True)
 
     def _versions_for(self, target: Target) -> Pins:
         """Those pinned for the same machines, or for a check any; in a project with no pins yet, those of its lock."""

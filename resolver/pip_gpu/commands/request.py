@@ -14,6 +14,7 @@ from pip_gpu.cuda import Numbers
 from pip_gpu.errors import UsageError
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.inputs.options import Options
+from pip_gpu.inputs.overrides import with_overrides
 from pip_gpu.inputs.request import Request, retarget
 from pip_gpu.inputs.requirements_files import WrittenRequest, read_requirements
 from pip_gpu.machines import spellings
@@ -41,9 +42,17 @@ def is_empty(written: WrittenRequest, options: Options) -> bool:
 
 
 def request_for(
-    written: WrittenRequest, options: Options, target: Target, matrix: Matrix, hashes_required_by: str = ""
+    written: WrittenRequest,
+    options: Options,
+    target: Target,
+    matrix: Matrix,
+    hashes_required_by: str = "",
+    may_override: bool = False,
 ) -> Request:
-    """The requirements that hold on the target, after any --retarget. The last argument is as `Request` has it."""
+    """The requirements that hold on the target, after any --retarget. `hashes_required_by` is as `Request` has it.
+
+    Without `may_override`, a project's overrides only bound its GPU packages: pip could not install what they allow.
+    """
     holding = written.for_target(markers(target))
     for line in holding.lines:
         _refuse_placeholder(line, matrix)
@@ -67,6 +76,8 @@ def request_for(
         hashes_required_by=hashes_required_by,
         notes=tuple(note for project in written.projects for note in project.notes),
     )
+    if overrides := [line for project in written.projects for line in project.overrides]:
+        request = with_overrides(request, overrides, markers(target), matrix, may_override)
     if options.retarget:
         return retarget(request, matrix)
     for backend in filter(None, (project.likely_backend for project in written.projects)):

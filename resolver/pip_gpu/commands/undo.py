@@ -40,13 +40,13 @@ def undo(options: Options, reporter: Reporter) -> Outcome:
         restorer = Restorer(history.folder, last.folders, staging.cache if staging else None, catalogue)
         with reporter.step("Finding the files"):
             supply = Supply(list(map(restorer.file_for, last.before)), {}, index, staging, place.scratch, reporter)
-        warnings = []
+        outcome = place.outcome(returning, remove, ())
         if not options.dry_run:
             staged, paths = supply.obtain()
             wheels = [path if file.tags else place.builder.build_archive(path, ()) for file, path in paths.items()]
             place.apply([*staged, *map(from_wheel, wheels)], remove, last.requested)
-            warnings = _about_other_builds(last.before, environment)
-        return place.outcome(returning, remove, warnings)._replace(download_size=supply.download_size)
+            outcome.warnings.extend(_about_other_builds(last.before, environment))
+        return outcome._replace(download_size=supply.download_size)
 
 
 def _about_other_builds(wanted: Sequence[Snapshot], environment: Environment) -> list[str]:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
-from pip_gpu import shell
+from packaging.utils import canonicalize_name
+
 from pip_gpu.building.helpers import HELPERS, LOADER_PREFIX
 from pip_gpu.commands.request import read_request
 from pip_gpu.commands.workplace import Outcome, workplace
 from pip_gpu.environment.extensions import with_extension_rows
+from pip_gpu.environment.library_use import libraries_for
 from pip_gpu.environment.requested import Requested
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.errors import UsageError
@@ -36,11 +38,12 @@ def uninstall(words: Sequence[str], options: Options, reporter: Reporter) -> Out
         remove |= _helpers_of(list(remove), state)
         wanted = Requested(environment).among(state.distributions.values())
         orphans = orphans_of(remove, (), wanted, state, environment.libraries)
-        warnings += [*orphans.notes, *_about_shared_files(list(remove), state)]
+        warnings += [*orphans.notes, *_about_lost_libraries(remove, state)]
         remove |= dict.fromkeys(orphans.unused, ORPHANED)
+        outcome = place.outcome({}, remove, warnings)
         if not options.dry_run:
             place.apply([], remove)
-        return place.outcome({}, remove, warnings)
+        return outcome
 
 
 def _helpers_of(names: Sequence[str], state: InstalledState) -> dict[str, str]:
@@ -50,8 +53,9 @@ def _helpers_of(names: Sequence[str], state: InstalledState) -> dict[str, str]:
     return {helper: f"it served {name}" for helper, name in helpers.items() if helper in state.distributions}
 
 
-def _about_shared_files(names: Sequence[str], state: InstalledState) -> Iterator[str]:
-    for survivor, removed in state.overlapping(names).items():
-        requirement = f"{survivor}=={state.distributions[survivor].version}"
-        command = shell.join(["pip-gpu", "install", "--force-reinstall", "--no-deps", requirement])
-        yield f"{survivor} shares files with {removed}, and loses them.\nRun: {command}"
+def _about_lost_libraries(names: Collection[str], state: InstalledState) -> Iterator[str]:
+    """Those that a framework loads and does not declare."""
+    for dist in (dist for dist in state.frameworks if dist.name not in names):
+        declared = {canonicalize_name(need.name) for need in state.requirements_of(dist)}
+        if lost := sorted(libraries_for([dist], state).intersection(names) - declared):
+            yield f"{dist} uses {', '.join(lost)}, and may no longer run."

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from packaging.version import Version
 
+from pip_gpu import shell
 from pip_gpu.building.source import Builder
 from pip_gpu.commands.machines import find_environment
 from pip_gpu.commands.refusals import check_changeable
@@ -72,10 +73,21 @@ class Workplace:
             pass
 
     def outcome(self, incoming: Mapping[str, Version], remove: dict[str, str], warnings: Sequence[str]) -> Outcome:
-        """With a warning for each package that is left without something that it needs."""
+        """With a warning for each package that is left without something that it needs. Call it before `apply`."""
         changes = Changes([], [], remove, []).listed(incoming.items(), self.state)
         warnings = [*warnings, *broken_needs(incoming, remove, incoming, self.state)]
+        warnings += _about_shared_files(remove, incoming, self.state)
         return Outcome(self.access.environment.executable, changes, warnings, self.options.dry_run)
+
+
+def _about_shared_files(remove: Collection[str], incoming: Collection[str], state: InstalledState) -> Iterator[str]:
+    """An installer deletes all of a package's files, also those that another lists, as with OpenCV's several wheels."""
+    installed = state.distributions
+    owners = {file: name for name in remove for file in installed[name].needed_files()}
+    for dist in (dist for name, dist in installed.items() if name not in remove and name not in incoming):
+        if shared := next(filter(owners.__contains__, dist.record), None):
+            command = ["pip-gpu", "install", "--force-reinstall", "--no-deps", f"{dist.name}=={dist.version}"]
+            yield f"{dist.name} shares files with {owners[shared]}, and loses them.\nRun: {shell.join(command)}"
 
 
 @contextmanager

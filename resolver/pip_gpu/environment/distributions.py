@@ -74,6 +74,14 @@ class Distribution:
             return str(json.loads(self._metadata.read_text("direct_url.json") or "")["url"])
         return None
 
+    @property
+    def editable_folder(self) -> Path | None:
+        """The project that it was installed from, if it runs from there."""
+        with suppress(ValueError, KeyError, TypeError):
+            origin = json.loads(self._metadata.read_text("direct_url.json") or "")
+            return path_of_url(origin["url"]) if origin["dir_info"]["editable"] else None
+        return None
+
     @cached_property
     def build_record(self) -> BuildRecord | None:
         """How pip-gpu compiled it, if it did."""
@@ -102,11 +110,15 @@ class Distribution:
             return False
         return all(self.record.get(name, digest) == digest for name, digest in listed.items())
 
+    def needed_files(self) -> list[str]:
+        """Those in `root` that it cannot do without."""
+        inside = (name for name in self.record if not name.startswith(".."))
+        return [name for name in inside if not name.endswith((".pyc", "nvidia/__init__.py"))]
+
     def missing_files(self) -> list[str]:
         """Files that it installed and that are gone, as after a package that shared them was uninstalled."""
         root = str(self.root)
-        expected = (name for name in self.record if not name.endswith((".pyc", "nvidia/__init__.py")))
-        return [name for name in expected if not name.startswith("..") and not os.path.lexists(f"{root}/{name}")]
+        return [name for name in self.needed_files() if not os.path.lexists(f"{root}/{name}")]
 
 
 def read_record(text: str) -> dict[str, str]:

@@ -83,8 +83,18 @@ def _file_names(dist: Distribution) -> set[str]:
 
 
 def _named_in(dist: Distribution) -> set[str]:
-    binaries = (path for name, path in dist.files.items() if _BINARY.fullmatch(name))
+    binaries = [path for name, path in dist.files.items() if _BINARY.fullmatch(name)]
+    if project := dist.editable_folder:
+        binaries += _binaries_in(project)
     return {name for path in binaries for name in _library_names(path)}
+
+
+def _binaries_in(project: Path) -> Iterator[Path]:
+    """Those in folders that Python could import, less any environment that is kept there."""
+    for parent, folders, names in os.walk(project):
+        is_an_environment = "pyvenv.cfg" in names or "conda-meta" in folders
+        folders[:] = [] if is_an_environment else filter(str.isidentifier, folders)
+        yield from (Path(parent, name) for name in names if _BINARY.fullmatch(name))
 
 
 def _library_names(binary: Path) -> Iterator[str]:

@@ -38,7 +38,7 @@ class Request:
     retargeted: Retargeted | None = None
     hashed: tuple[RequirementLine, ...] = field(default=(), repr=False)  # the lines and constraints that have hashes
     require_hashes: bool = False
-    overrides: tuple[RequirementLine, ...] = ()  # that replace the URLs by which other projects ask for a source
+    overrides: tuple[RequirementLine, ...] = ()  # a project's, and those for the URLs by which others ask for a source
     hashes_required_by: str = ""  # a setting that wants them even for what pip-gpu adds
     notes: tuple[str, ...] = ()  # about how its files were read
 
@@ -51,6 +51,11 @@ class Request:
     def upgraded(self) -> set[str]:
         """The names that -U frees from their installed versions."""
         return {line.name for line in self.lines} if self.upgrade else set()
+
+    @property
+    def is_frozen(self) -> bool:
+        """Whether it is a lock or a freeze, whose lines do not tell what the user wanted from what came with that."""
+        return all(line.origin and (line.pin or line.url) for line in self.lines)
 
     def hashes_for(self, name: str, version: Version | None) -> tuple[str, ...]:
         """The hashes that the user allows for a release; empty if any will do."""

@@ -77,10 +77,11 @@ class SourceRows:
                 overridden |= {one.name for one in sources}
             lines.append(line)
         overridden |= {line.name for line in self._found_lines}
+        projects = (one for one in given.request.overrides if one.name not in overridden)
         overrides = (
             RequirementLine(one.name, one.extras, one.specifier) for one in lines if one.name in overridden and one.url
         )
-        return replace(given.request, lines=tuple(lines), overrides=tuple(overrides)), rows
+        return replace(given.request, lines=tuple(lines), overrides=(*projects, *overrides)), rows
 
     def is_source(self, line: RequirementLine, given: SelectionInput) -> bool:
         """Whether a line names, by its URL, a source that has to be compiled."""

@@ -336,5 +336,5 @@ def _kept_choice(framework: Framework, given: SelectionInput, goal: Goal) -> Cho
 
 
 def _most_telling(obstacles: Sequence[Evidence | None]) -> Evidence:
-    """A build has an obstacle on each set of libraries. That one of those is of another CUDA says least."""
-    return min(filter(None, obstacles), key=lambda obstacle: isinstance(obstacle, OtherCuda))
+    """A build has an obstacle on each set of libraries. That a set is of another CUDA, or is absent, says least."""
+    return min(filter(None, obstacles), key=lambda one: (isinstance(one, OtherCuda), isinstance(one, Unavailable)))

@@ -39,6 +39,7 @@ class ProjectFile(NamedTuple):
     extras: Collection[str] = ()
     likely_backend: str = ""  # the build of torch that it was used with, which is taken if it fits
     is_lock: bool = False
+    overrides: Sequence[RequirementLine] = ()  # each replaces whatever any package asks of that name
 
 
 def holds(marker: object, markers: Markers, extras: Collection[str] = ()) -> bool:

@@ -1,4 +1,4 @@
-"""[[tool.pdm.source]]."""
+"""PDM's sources and overrides."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 
 from pip_gpu.credentials import with_quoted_login
 from pip_gpu.inputs.indexes import Indexes, backend_of
-from pip_gpu.inputs.lines import RequirementLine
+from pip_gpu.inputs.lines import RequirementLine, parse_line
 from pip_gpu.inputs.projects.document import Table
 
 
@@ -43,3 +43,12 @@ def pdm_backends(pyproject: Table) -> list[RequirementLine]:
         return []
     source, url, _ = serving[0]
     return [RequirementLine("torch", backend=backend_of(url), origin=source.origin("include_packages"))]
+
+
+def pdm_overrides(pyproject: Table) -> Iterator[RequirementLine]:
+    """Each is written as a version, a specifier or a URL."""
+    table = pyproject.table("tool", "pdm", "resolution", "overrides")
+    for name in table.data:
+        value = table.value(name, str).strip()
+        operator = " @ " if "://" in value else "==" if value[:1].isdigit() else ""
+        yield parse_line(f"{name}{operator}{value}", table.origin(name))

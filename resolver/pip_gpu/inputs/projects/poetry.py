@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from pip_gpu.inputs.projects.document import Table, at_url, git_url, in_subdirec
 from pip_gpu.inputs.projects.model import Markers, holds
 
 _LOCATIONS = ("git", "path", "file", "url")
+_LONGEST_GAP = 100  # series; a jump to calendar versions skips thousands
 
 
 class Poetry:
@@ -88,11 +89,42 @@ def _requirement(name: str, entry: Table) -> tuple[RequirementLine, str]:
         dependency = Factory.create_dependency(name, plain)
     except (ValueError, TypeError, AttributeError) as error:
         raise entry.error(name, f"is not a valid dependency: {error}") from None
-    if "||" in dependency.base_pep_508_name:  # a specifier cannot say `or`, so the newest range stands for all
-        dependency = dependency.with_constraint(dependency.constraint.flatten()[-1])
+    gaps: list[str] = []
+    if "||" in dependency.base_pep_508_name:
+        span, gaps = _as_one_range(dependency.constraint.flatten())
+        dependency = dependency.with_constraint(span)
     text = dependency.base_pep_508_name.replace(" (", "").removesuffix(")")
     line = parse_line(text, entry.origin(name))
+    if gaps:
+        line = replace(line, specifier=line.specifier & ",".join(gaps))
+        line = replace(line, written=str(line))
     return _located(line, entry), str(dependency.marker)
+
+
+def _as_one_range(ranges: Sequence[Any]) -> tuple[Any, list[str]]:
+    """A specifier cannot say `or`, so ^1 || ^3 becomes >=1,<4,!=2.*. What lies before any other gap is dropped."""
+    from poetry.core.constraints.version import VersionRange
+
+    oldest = newest = ranges[-1]
+    gaps: list[str] = []
+    for earlier in reversed(ranges[:-1]):
+        series = _series_between(earlier.max, oldest.min) if oldest.include_min and not earlier.include_max else []
+        if not series:
+            break
+        gaps += (f"!={one}.*" for one in series)
+        oldest = earlier
+    return VersionRange(oldest.min, newest.max, oldest.include_min, newest.include_max), gaps
+
+
+def _series_between(start: Any, end: Any) -> list[str]:
+    """The whole majors, or the whole minors of one major, from `start` up to `end`; empty if they do not fill that."""
+    if start.patch or end.patch:
+        return []
+    if start.major == end.major:
+        prefix, numbers = f"{start.major}.", range(start.minor or 0, end.minor or 0)
+    else:
+        prefix, numbers = "", range(0) if start.minor or end.minor else range(start.major, end.major)
+    return [f"{prefix}{number}" for number in numbers] if len(numbers) <= _LONGEST_GAP else []
 
 
 def _located(line: RequirementLine, entry: Table) -> RequirementLine:

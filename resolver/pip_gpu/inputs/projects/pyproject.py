@@ -16,9 +16,9 @@ from pip_gpu.files import path_of_url
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.inputs.projects.document import Table
 from pip_gpu.inputs.projects.model import Markers, ProjectFile, Wanted, holds
-from pip_gpu.inputs.projects.pdm import pdm_backends, pdm_indexes
+from pip_gpu.inputs.projects.pdm import pdm_backends, pdm_indexes, pdm_overrides
 from pip_gpu.inputs.projects.poetry import Poetry, enriched
-from pip_gpu.inputs.projects.uv import UvSources
+from pip_gpu.inputs.projects.uv import UvSources, workspace_folders
 
 _INSTALL_IT = "Install the project itself, as in `pip-gpu install .`, which reads them."
 _SCRIPT_BLOCK = re.compile(r"(?m)^# /// script[ \t]*\n((?:#.*\n|[ \t]*\n)*?)# ///[ \t]*$")
@@ -58,7 +58,8 @@ class Pyproject:
     @property
     def uses_poetrys_table(self) -> bool:
         """Whether that has the project's requirements, and does not merely add to those of [project]."""
-        return bool(self.poetry.main.data) and not self._project.data.get("dependencies") and not self._optional.data
+        is_left_to_poetry = not self._optional.data or "dependencies" in self._project.texts("dynamic")
+        return bool(self.poetry.main.data) and not self._project.data.get("dependencies") and is_left_to_poetry
 
     def conflicting_sections(self) -> set[str]:
         """The names of the extras and groups that uv's table, or Poetry's markers, keep apart from another."""
@@ -66,6 +67,12 @@ class Pyproject:
         names = re.findall(r"'(?:extra|group)': '([^']+)'", repr(conflicts))
         names += re.findall(r"""extra *!= *\\?['"]([\w.-]+)""", repr(self.poetry.main.data))
         return set(map(canonicalize_name, names))
+
+    def members(self) -> list[Pyproject]:
+        """The other projects of the uv workspace that it is the root of."""
+        is_root = "workspace" in self.table.table("tool", "uv").data
+        files = [folder / "pyproject.toml" for folder in workspace_folders(self.table)[1:]] if is_root else []
+        return [Pyproject(Table.read(file)) for file in files if file.is_file()]
 
     def sections(self, wanted: Wanted) -> list[Section]:
         """Those of the wanted ones that it has."""
@@ -77,12 +84,11 @@ class Pyproject:
         """The wanted sections, and the sources for them."""
         settings, sections = self.table.table("tool", "uv"), self.sections(wanted)
         backends = [*self.uv.backends_for_all(), *pdm_backends(self.table)]
-        overrides = ", ".join(line.written for line in settings.requirements("override-dependencies"))
         return ProjectFile(
             lambda markers: [line for one in sections for line in self.lines(one, markers, wanted.extras)],
             constraints=[*settings.requirements("constraint-dependencies"), *backends],
             indexes=self.uv.indexes().over(self.poetry.indexes()).over(pdm_indexes(self.table)),
-            notes=[f"The overrides in {self.table.path} are left out: {overrides}."] if overrides else [],
+            overrides=[*settings.requirements("override-dependencies"), *pdm_overrides(self.table)],
             pip_lines=list(self._files_of_requirements()) if wanted.main else [],
             groups=self.groups,
             extras=self.extras,
@@ -117,6 +123,10 @@ class Pyproject:
             yield from filter(None, map(additions.get, members))
         elif section.group or self.uses_poetrys_table:
             yield from (line for line, is_optional in poetrys if not is_optional and line.name not in named)
+
+    def names_in(self, section: Section) -> set[str]:
+        """The packages that a section's standard list names, on any target."""
+        return {line.name for line in self._standard(section)}
 
     def _standard(self, section: Section) -> list[RequirementLine]:
         if section.extra:

@@ -48,10 +48,11 @@ def workspace_root(pyproject: Table) -> Table | None:
         return pyproject
     above = next((folder for folder in pyproject.folder.parents if (folder / "pyproject.toml").is_file()), None)
     root = Table.read(above / "pyproject.toml") if above and pyproject.path.endswith("pyproject.toml") else None
-    return root if root and pyproject.folder in _members(root) else None
+    return root if root and pyproject.folder in workspace_folders(root) else None
 
 
-def _members(root: Table) -> list[Path]:
+def workspace_folders(root: Table) -> list[Path]:
+    """The root's, and then its members'."""
     workspace = root.table("tool", "uv", "workspace")
 
     def matching(key: str) -> set[Path]:
@@ -120,7 +121,7 @@ class UvSources:
         raise entry.error(line.name, "has a source with none of index, git, url, path and workspace")
 
     def _member(self, name: str, entry: Table) -> Path:
-        for folder in _members(self._root) if self._root else ():
+        for folder in workspace_folders(self._root) if self._root else ():
             if canonicalize_name(Table.read(folder / "pyproject.toml").table("project").value("name", str)) == name:
                 return folder
         raise entry.error(name, "is no member of the workspace")
