@@ -73,8 +73,12 @@ class Staging:
         new = [file for file in files if not self.cache.has(file)]
         with _estimated_progress(self.cache.disk, sum(file.size or 0 for file in new), advance):
             result = self._while_checking(new, self._command(files, folder))
-        if not result.ok:
-            return None
+        packages = self._packages_in(folder, files, distrust) if result.ok else None
+        if not packages:
+            shutil.rmtree(folder, ignore_errors=True)  # it may have filled the environment's disk
+        return packages
+
+    def _packages_in(self, folder: Path, files: Sequence[File], distrust: bool) -> list[PreparedPackage] | None:
         sites = (
             [folder]
             if self._environment.scheme
