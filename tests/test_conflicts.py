@@ -116,7 +116,7 @@ def test_a_bound_names_who_set_it(stocked, venv, tmp_path):
 
 @pytest.mark.slow_cases
 @pytest.mark.parametrize("fault", [LOGIN_PAGES[0], "loop", 404], ids=["html", "loop", "404"])
-@pytest.mark.parametrize("file", ["torch-2.14.1-", "nvidia_cudnn_cu13-", "numpy-2.1.0-"])
+@pytest.mark.parametrize("file", ["numpy-2.1.0-", "torch-2.14.1-", "nvidia_cudnn_cu13-"])
 def test_a_wheel_that_cannot_be_read_is_a_network_fault(stocked, file, fault):
     stocked.faults[file] = fault
     error = lock("torch", *H100, "--json", code=4).json["error"]

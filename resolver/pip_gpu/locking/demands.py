@@ -139,7 +139,7 @@ def _demands_of_wheel(wheel: File, extras: Iterable[str], catalogue: Catalogue) 
 
 
 def check_newer_are_readable(solution: Solution, catalogue: Catalogue) -> None:
-    """uv passes over a wheel that it cannot read without a word. For a requirement that was named, that is an error."""
+    """uv passes over a wheel that it cannot read without a word. For a requirement of the question, that is an error."""
     question = solution.question
     bounds = specifiers_by_name((*question.requirements, *question.constraints))
 
@@ -151,7 +151,7 @@ def check_newer_are_readable(solution: Solution, catalogue: Catalogue) -> None:
         if newest and newest.tags and newest.version > package.version:
             catalogue.read_metadata(newest)
 
-    named = (line for line in question.requirements if not (line.url or line.pin or line.needed_by))
+    named = (line for line in question.requirements if not (line.url or line.pin))
     catalogue.index.map(read_newest, named)
 
 
