@@ -139,7 +139,7 @@ def _demands_of_wheel(wheel: File, extras: Iterable[str], catalogue: Catalogue) 
 
 
 def check_newer_are_readable(solution: Solution, catalogue: Catalogue) -> None:
-    """uv passes over a wheel that it cannot read without a word. For a requirement of the question, that is an error."""
+    """uv passes over a wheel that it cannot read without a word. Where the question names it, that is an error."""
     question = solution.question
     bounds = specifiers_by_name((*question.requirements, *question.constraints))
 
