@@ -32,6 +32,7 @@ def add_tensorflow(index, version, cublas):
     index.add(wheels.wheel("tensorflow", version, [f"nvidia-cublas-cu12{cublas}; extra == 'and-cuda'"]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("machine", [T4, ["--gpu", "a100", "--driver", "550", *TARGET]])
 def test_tensorflow_is_locked_as_it_is_planned(index, machine):
     libraries = [wheels.wheel("nvidia-cuda-nvcc-cu12", "12.5.1"), wheels.wheel("nvidia-cublas-cu12", "12.5.3.2")]
@@ -67,6 +68,7 @@ def sympy_clash(index):
     return index
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("extra", ["vision", "torchvision"])
 def test_the_name_of_an_extra_changes_nothing_and_the_clash_is_named(sympy_clash, extra):
     run = lock("torch", "torchvision", f"app[{extra}]", *H100)
@@ -92,6 +94,7 @@ def test_what_would_fit_is_checked_as_an_install_is(sympy_clash):
     assert checked == [[{"name": "torch", "version": "2.8.0"}]]
 
 
+@pytest.mark.slow
 def test_an_older_python_is_offered_first_where_it_keeps_the_pins(index):
     tag = "cp37-cp37m-manylinux1_x86_64"
     index.add(wheels.numpy("1.21.6"), wheels.torch("1.1.0", "9.0", tag=tag), wheels.torch("2.8.0", "12.8", MODERN))
@@ -101,6 +104,7 @@ def test_an_older_python_is_offered_first_where_it_keeps_the_pins(index):
         assert "What would fit: with Python 3.7: torch 1.1.0, torchvision 0.3.0" in run.text
 
 
+@pytest.mark.slow
 def test_a_bound_names_who_set_it(stocked, venv, tmp_path):
     def reasons(*words):
         here = ["--gpu", "h100", "--driver", "580", "--python", venv.python, "--dry-run", "--json"]
@@ -123,6 +127,7 @@ def test_a_wheel_that_cannot_be_read_is_a_network_fault(stocked, file, fault):
     assert (error["code"], file in error["message"]) == ("network-failed", True)
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("page", LOGIN_PAGES, ids=["text", "form"])
 @pytest.mark.parametrize("where", ["/simple/", "/simple/nvidia-cudnn-cu13/"])
 def test_a_login_page_is_a_network_fault(stocked, where, page):

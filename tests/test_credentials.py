@@ -41,6 +41,7 @@ def test_any_password_is_found(user, password, host):
     assert redact(f"Cannot fetch {url}: refused.") == f"Cannot fetch https://****@{host}/simple: refused."
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("password", ["s3c r3t", "s3c/r3t", "12/s3c@r3t"])
 def test_such_a_password_works_and_is_not_written(index, password):
     index.add(wheels.wheel("app", "1.0"))

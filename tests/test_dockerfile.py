@@ -158,6 +158,7 @@ def test_a_stage_that_compiles_is_really_built(stocked, tmp_path, buildah, build
     assert buildah(*inside, "find", "/usr", "/opt", "-name", "*nvcc*") == ""
 
 
+@pytest.mark.slow
 def test_it_is_really_built(stocked, tmp_path, buildah, build):
     (tmp_path / "context").mkdir()
     name, data = wheels.wheel("odd", "1.0")

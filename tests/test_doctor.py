@@ -63,6 +63,7 @@ def test_each_fault_is_named_and_fixed(stocked, venv, fake_driver, name):
     assert codes(venv, "--fix", "--no-verify", code=0) == []
 
 
+@pytest.mark.slow
 def test_the_fix_keeps_the_version_and_the_printed_command_does_the_same(stocked, venv, fake_driver):
     fake_driver(**H100)
     venv.put(wheels.torch("2.7.1+cpu", None))

@@ -79,6 +79,7 @@ def test_the_users_own_requirements_file_is_not_overwritten():
     assert "would be overwritten" in cli("download", "torch", "-d", ".", *OLD, code=2).text
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize(("asked", "absent"), [("jax", "nvidia-cuda-nvcc"), ("cupy", "nvidia-cuda-nvrtc")])
 def test_what_a_wheelhouse_lacks_is_named(venv, asked, absent):
     plugin = wheels.wheel("jax-cuda13-plugin", "0.10.2", ["nvidia-cuda-nvcc; extra == 'with-cuda'"])
@@ -93,6 +94,7 @@ def test_what_a_wheelhouse_lacks_is_named(venv, asked, absent):
     assert absent in limit and "is not in the --find-links" not in limit
 
 
+@pytest.mark.slow
 def test_a_missing_library_is_named_also_where_a_newer_cuda_would_have_been_taken(stocked, venv):
     target = ["--gpu", "gtx1080", "--driver", "580"]
     cli("download", "cupy", "-d", "w", *target)

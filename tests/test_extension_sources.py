@@ -68,6 +68,7 @@ def test_a_label_gets_a_wheel_chosen_and_its_code_decides(stocked, elsewhere):
     assert installs("fast", "--extension-index", elsewhere.url, *H100)["fast"] == "2.0+cu.13.0.torch.2.14"
 
 
+@pytest.mark.slow
 def test_an_extension_index_serves_only_extensions_and_is_hashed_and_named(stocked, elsewhere, venv, tmp_path):
     [wheel] = labelled("fast", ["cu.13.0.torch.2.14"])
     elsewhere.add(wheel, wheels.numpy("9.0"), wheels.wheel("app", "9.0"), wheels.torch("2.16.0", "13.0"))
@@ -82,6 +83,7 @@ def test_an_extension_index_serves_only_extensions_and_is_hashed_and_named(stock
     cli("requirements", "--check", "-o", "gpu.lock")
 
 
+@pytest.mark.slow_cases
 def test_release_assets_come_before_a_build_from_source(stocked, elsewhere, tmp_path, venv, installer):
     stocked.add(
         wheels.sdist("flash_attn", "2.8.3", wheels.project_files("flash_attn", [], prelude="raise SystemExit\n"))
@@ -95,6 +97,7 @@ def test_release_assets_come_before_a_build_from_source(stocked, elsewhere, tmp_
     assert "nothing to do" in cli("install", "flash-attn", *options, "--venv", venv.path).text
 
 
+@pytest.mark.slow
 def test_plain_pip_installs_a_file_that_pins_a_wheel_labelled_in_its_name_alone(stocked, elsewhere, venv):
     _, data = for_gpus("fast", "2.0", ALL, ["torch"])
     put_on_page(elsewhere, "/links/", [(f"fast-2.0+cu12torch2.7cxx11abiTRUE-{TAG}.whl", data)])
@@ -110,6 +113,7 @@ def test_a_page_for_each_torch_tells_what_its_unlabelled_wheels_are_for(stocked,
     assert f"mmcv @ {elsewhere.root}/files/mmcv-2.2.0" in cli("requirements", "mmcv", *pages, *H100).out
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("version", ["0.0.35+cu130", "0.0.35"])
 def test_pytorchs_index_has_the_build_for_a_newer_torch(stocked, version):
     stocked.add(wheels.torch("2.10.0", "12.8"), for_gpus("xformers", "0.0.35", ALL, ["torch>=2.10"]))

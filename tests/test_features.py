@@ -79,6 +79,7 @@ def test_a_need_that_was_not_proven_is_skipped_and_never_passed(with_torch):
     assert [check["status"] for check in checks if check["check"] == "bf16"] == ["skipped"]
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize(
     ("arguments", "has", "lacks"),
     [

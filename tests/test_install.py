@@ -99,6 +99,7 @@ def test_a_dependency_whose_bounds_cannot_run_is_explained(stocked, venv):
     assert venv.versions() == {}
 
 
+@pytest.mark.slow_cases
 def test_plain_cupy_is_met_by_a_wheel_and_never_built(stocked, venv, installer):
     stocked.add(
         wheels.wheel("app", "1.0", ["cupy<14"]), wheels.sdist("cupy", "13.6.0", {"setup.py": "raise SystemExit(1)"})
@@ -129,7 +130,7 @@ def test_a_local_project(stocked, venv, installer, tmp_path, words):
     assert venv.run("import mine; print(mine.answer)") == "43"
 
 
-@pytest.mark.slow_cases
+@pytest.mark.slow
 def test_source_archives_and_urls(stocked, venv, installer):
     stocked.add(
         wheels.sdist("built", "1.0", wheels.project_files("built", [])), linked := wheels.wheel("linked", "1.0")
@@ -161,6 +162,7 @@ def test_overlapping_packages_are_removed_and_the_survivor_repaired(stocked, ven
     assert (venv.site / "nvidia/cudnn/lib/libcudnn.so.9").read_text() == "13"
 
 
+@pytest.mark.slow
 def test_adding_cupy_follows_the_torch_that_works_and_upgrade_moves_both(stocked, venv):
     install(venv, "torch==2.7.1", *H100)
     install(venv, "cupy", *H100)
@@ -184,6 +186,7 @@ def test_other_installed_packages_keep_what_they_need(stocked, venv):
 FREEZE = "cupy-cuda11x==13.6.0\nnumpy==1.26.4\nnvidia-cublas-cu11==11.11.3.6\nnvidia-ml-py==1.0\ntorch==2.14.1+cu118\n"
 
 
+@pytest.mark.slow
 def test_a_freeze_from_elsewhere_is_explained_and_retargeted(stocked, venv, tmp_path):
     (tmp_path / "frozen.txt").write_text(FREEZE)
     stocked.add(wheels.wheel("nvidia-ml-py", "1.0"), wheels.wheel("nvidia-ml-py", "2.0"))
@@ -215,6 +218,7 @@ def test_an_externally_managed_python_is_refused(stocked, tmp_path):
     assert "pip-gpu install 'torch<3' --venv .venv" in run.err
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("version", ["2.7", "3.6"])
 def test_old_pythons_get_old_builds_and_run_the_smoke_test(index, tmp_path, version, no_gpu):
     python, folder = other_python(version), tmp_path / "old"
@@ -250,6 +254,7 @@ def test_an_ordinary_package_does_not_break_an_installed_framework(stocked, venv
     assert venv.versions().items() >= {"lib": "1.0", "numpy": "2.1.0"}.items()
 
 
+@pytest.mark.slow
 def test_constraints_on_one_cupy_distribution_and_our_own_constraints_file(stocked, venv, tmp_path):
     (tmp_path / "c.txt").write_text("cupy-cuda13x<14\n")
     cli("requirements", "cupy", "-c", "c.txt", *H100, "--format", "constraints", "-o", "ours.txt")

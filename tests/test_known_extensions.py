@@ -177,6 +177,7 @@ def test_check_fails_for_a_file_with_an_extension_that_cannot_run(tmp_path):
     cli("requirements", "--check", "-r", "r.txt", "--gpu", "a100", *system)
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(
     st.lists(
@@ -229,6 +230,7 @@ def test_labels(label, expected):
     assert read_label(label) == expected
 
 
+@pytest.mark.slow
 def test_a_refusal_names_the_dependency_that_the_sources_lack(stocked):
     stocked.add(wheels.wheel("bitsandbytes", "0.50.2", ["torch<3,>=2.4", "absent"]))
     refusal = cli("requirements", "--lock", "bitsandbytes", "--gpu", "h100", "--driver", "580", "--json", code=3).json

@@ -33,6 +33,7 @@ def keeps_every_line(before, after):
     return all(line in rest for line in before.splitlines())
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("tool", TOOLS)
 def test_the_tool_installs_the_pinned_build_of_a_framework_that_is_only_a_dependency(manager, tool):
     project = manager(tool)
@@ -49,7 +50,7 @@ def test_the_tool_installs_the_pinned_build_of_a_framework_that_is_only_a_depend
     assert frozen["packages"][0]["version"] == "2.14.1+cu126" and "app==1.0" in frozen["requirements"]
 
 
-@pytest.mark.slow_cases
+@pytest.mark.slow
 @pytest.mark.parametrize("tool", TOOLS)
 def test_machines_that_no_one_set_serves_get_an_extra_each(manager, tool):
     project = manager(tool)
@@ -118,6 +119,7 @@ def test_a_repin_replaces_only_what_was_written_and_check_sees_what_no_longer_fi
     cli("pin", "project", "--check", code=1)
 
 
+@pytest.mark.slow
 def test_the_users_own_source_holds_until_retarget(manager, stocked):
     project = manager("uv")
     index = f'[[tool.uv.index]]\nname = "theirs"\nurl = "{stocked.torch_url}/cu126"\nexplicit = true\n'
@@ -160,6 +162,7 @@ def test_install_in_a_managed_project_names_pin_until_it_is_pinned(manager, no_g
     assert "pip-gpu pin" not in cli(*install).text
 
 
+@pytest.mark.slow
 def test_check_without_a_gpu_goes_by_the_machine_that_was_detected(manager, fake_driver):
     manager("uv").write("torch")
     fake_driver("GTX 1080:6.1", driver="580.65.06", cuda=13000)
@@ -261,6 +264,7 @@ def test_of_extras_that_conflict_the_user_names_the_one_to_pin(manager):
     assert project.sync("gpu")["torch"] == "2.14.1+cu126"
 
 
+@pytest.mark.slow
 def test_the_projects_overrides_are_followed(manager, stocked):
     stocked.add(wheels.wheel("strict", "1.0", ["shared>=2"]))
     project = manager("uv")

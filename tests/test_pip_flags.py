@@ -38,6 +38,7 @@ def test_no_deps_installs_only_what_is_named_and_still_verifies(install, stocked
     assert venv.contents() == before
 
 
+@pytest.mark.slow
 def test_no_deps_builds_against_the_torch_that_is_there(install, builds, venv):
     install("torch", no_verify=True)
     done = install(str(sources.project(requires=["torch", "nowhere"])), no_deps=True)
@@ -108,6 +109,7 @@ def test_every_other_flag_of_pips_gets_advice():
     assert "Use --venv DIR, --target DIR or --user" in cli("install", "torch", "--prefix", "x", code=2).text
 
 
+@pytest.mark.slow
 def test_only_an_upgrade_replaces_the_users_own_file_in_a_target_folder(index):
     index.add(wheels.wheel("tool", "1.0"), wheels.wheel("tool", "2.0"))
     mine = Path("folder/tool/__init__.py")

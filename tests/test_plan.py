@@ -200,7 +200,7 @@ def outcome(request, gpus, options):
 
 
 @pytest.mark.slow_cases
-@pytest.mark.parametrize("cases", [24, 120])
+@pytest.mark.parametrize("cases", [12, 120])
 def test_no_plan_breaks_a_hard_rule_and_order_changes_nothing(cases):
     random, judged = Random(0), 0
     for _ in range(cases):

@@ -106,6 +106,7 @@ def test_what_plain_pip_did_since_is_kept_and_named(killed, stocked, plain):
         assert line in said
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("plain", [False, True])
 def test_a_stack_that_later_work_rests_on_stays_whole(killed, plain):
     killed.put(wheels.wheel("app", "1.0", ["torch"]))
@@ -195,6 +196,7 @@ def test_the_journal_is_on_the_disk_before_the_first_change(venv, monkeypatch):
     assert names == [f"{FOLDER}/0", f"{FOLDER}/draft", FOLDER, FOLDER, "."]
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("closed", ["bulky/10", "bulky/__pycache__"])
 def test_a_package_of_roots_is_refused_before_the_first_change(lived_in, closed):
     """Without the capability to ignore permissions, root is an ordinary user who does not own that folder."""

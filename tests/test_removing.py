@@ -64,6 +64,7 @@ def test_a_failed_install_gives_the_orphans_back_and_is_not_the_change_to_undo(i
     assert venv.contents() == before
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("why", ["named", "named to pip", "there before", "loaded", "editable", "declared"])
 def test_a_library_that_is_still_wanted_stays(install, venv, why):
     if why == "named to pip":
@@ -138,6 +139,7 @@ def test_undo_refuses_once_another_tool_has_changed_one_of_the_packages(install,
     assert venv.versions() == {"bystander": "1.0"}
 
 
+@pytest.mark.slow
 def test_undo_restores_what_no_source_has_and_fetches_what_the_caches_lack(install, run, venv, stocked, tmp_path):
     stocked.add(wheels.bulky("2.0", 3), wheels.wheel("six", "1.0"), wheels.wheel("six", "2.0"))
     venv.put(wheels.bulky("1.0", 3))

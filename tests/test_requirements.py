@@ -41,6 +41,7 @@ def test_plain_installers_get_the_right_builds_and_no_decoy(stocked, venv, insta
     assert "nothing to do" in cli("install", "app", "cupy", *PASCAL, "--python", venv.python, "--no-verify").text
 
 
+@pytest.mark.slow_cases
 def test_the_short_file_replaces_a_cpu_build_of_the_same_version(stocked, venv, installer):
     venv.put(wheels.torch("2.14.1+cpu", None))
     cli("requirements", "torch==2.14.1", *H100, "-o", "r.txt")
@@ -56,6 +57,7 @@ def test_pip_gpu_installs_its_own_lock_and_adds_the_loader(stocked, venv):
     assert {"pip-gpu-cupy-loader", "torch"} <= set(venv.versions())
 
 
+@pytest.mark.slow_cases
 def test_constraints_stop_a_later_install_from_swapping_the_build(stocked, venv, installer):
     stocked.add(wheels.wheel("app", "1.0", ["torch"]))
     cli("requirements", "torch", "cupy==14.2.0", *PASCAL, "--format", "constraints", "-o", "c.txt")
@@ -137,6 +139,7 @@ def test_inputs_and_old_output_are_never_lost(tmp_path):
     assert (tmp_path / "r.txt").read_text() == "torch\n"
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("form", [[], ["--lock"], ["--format", "pylock"]])
 def test_credentials_stay_out_of_the_file(stocked, form):
     stocked.login = "me:s3cr3t"
@@ -160,6 +163,7 @@ def test_a_lock_keeps_to_the_inputs_hashes(stocked, tmp_path):
     assert "hash that the requirements give" in cli("requirements", "-r", "r.in", "--lock", *H100, code=4).text
 
 
+@pytest.mark.slow
 def test_an_outage_or_a_conflict_never_gives_a_worse_file(stocked, tmp_path):
     stocked.add(wheels.wheel("app", "1.0", ["torch"]), wheels.wheel("old-app", "1.0", ["torch<2.8"]))
     cli("requirements", "old-app", "torch>=2.9", *H100, code=4)

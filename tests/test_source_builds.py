@@ -84,6 +84,7 @@ def test_metadata_that_only_code_tells_is_read_with_torch_and_then_steers(builds
     assert builds() == []
 
 
+@pytest.mark.slow
 def test_an_editable_project_is_verified_and_keeps_its_library_when_an_install_fails(builds, stocked, venv):
     folder = project()
     checks = install(venv, "-e", "./ext", "--json", verify=True).json["verification"]["checks"]
@@ -112,7 +113,7 @@ def test_a_git_url_is_built_once_for_each_commit(builds, venv, tmp_path):
     assert builds() == ["ext build"]
 
 
-@pytest.mark.slow_cases
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [{"dynamic": True, "build_requires": ["torch"]}, {"dynamic": True}, {}])
 @pytest.mark.parametrize("named", ["app", "ext"])
 def test_a_release_from_an_index_never_meets_another_torch(builds, stocked, venv, kind, named):
@@ -123,6 +124,7 @@ def test_a_release_from_an_index_never_meets_another_torch(builds, stocked, venv
     assert "ext==1.0" in pip(venv, "freeze")
 
 
+@pytest.mark.slow
 def test_a_source_that_another_project_names_by_url_is_compiled_too(builds, venv, tmp_path):
     folder = project(dynamic=True)
     files = wheels.project_files("app", [f"ext @ {folder.as_uri()}"])
@@ -143,6 +145,7 @@ def test_a_wheel_that_fits_comes_first_and_the_reason_is_given_where_none_does(b
     assert builds() == []
 
 
+@pytest.mark.slow
 @without_cuda_12
 def test_cuda_12_takes_a_toolkit_and_without_one_stops_before_any_download(builds, stocked, venv, tmp_path):
     project(dynamic=True)
@@ -176,6 +179,7 @@ def test_a_toolkit_serves_where_the_sources_lack_the_compilers_wheels(builds, st
     assert dry_run("./ext", env={"CUDA_PATH": str(home)})["builds"][0]["compiler"] == str(home)
 
 
+@pytest.mark.slow
 def test_the_users_own_variables_win_with_a_warning_where_they_cannot_work(builds, venv):
     project()
     home = str(sources.toolkit("cuda", "12.6"))
@@ -247,6 +251,7 @@ def test_ctrl_c_stops_the_compilers(builds, venv, tmp_path):
     assert venv.contents() == before
 
 
+@pytest.mark.slow
 def test_a_change_of_torch_rebuilds_what_was_built_against_the_old_one_or_says_so(builds, stocked, venv):
     stocked.add(wheels.torch("2.12.0", "13.0", MODERN), release("listed"))
     folder = project()
@@ -279,6 +284,7 @@ def test_a_known_package_is_locked_by_its_row_and_built_with_its_variables(build
     assert "does not have the hash" in install(Venv(venv.path.with_name("other")), "-r", "lock.txt", code=4).text
 
 
+@pytest.mark.slow
 def test_a_source_without_torch_gets_the_compiler_and_its_libraries(builds, stocked, venv):
     stocked.add(*(wheels.wheel(name, "9.0") for name in ("typing-extensions", "diskcache", "jinja2")))
     stocked.add(release("llama-cpp-python", "0.3.38", requires=[], script=""))
@@ -289,6 +295,7 @@ def test_a_source_without_torch_gets_the_compiler_and_its_libraries(builds, stoc
     assert "torch" not in venv.versions()
 
 
+@pytest.mark.slow
 def test_a_cpu_target_builds_against_the_cpu_torch_with_no_compiler(builds, stocked, venv):
     project()
     install(venv, "./ext", machine=["--allow-cpu"])
@@ -319,6 +326,7 @@ def test_pips_flags_for_sources_with_no_gpu_code(builds, stocked, venv):
     assert "torch" not in venv.versions()
 
 
+@pytest.mark.slow
 def test_a_lock_for_another_python_reads_the_metadata_here_and_names_the_folder_as_written(builds, stocked):
     stocked.add(wheels.wheel("dep", "1"))
     project(requires=["torch", "dep"], dynamic=True)

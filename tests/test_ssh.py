@@ -64,6 +64,7 @@ def test_kinds_are_counted_and_the_odd_and_the_absent_are_named(node):
     assert "locked (refused): The login was refused: Permission denied" in said
 
 
+@pytest.mark.slow
 def test_a_saved_cluster_is_read_back_whole_and_gives_the_same_plan(node, tmp_path):
     node(1, mig=2)
     node(3, "", nvml=9, cuinit=100)
@@ -96,6 +97,7 @@ def test_it_is_a_setting_a_variable_and_a_keyword_and_mixes_with_other_machines(
     assert [host.node for host in (*target.hosts, *target.left_out)] == ["node1", "node2", "off"]
 
 
+@pytest.mark.slow
 def test_a_requirements_file_records_the_cluster_and_is_checked_against_it(node):
     cli("requirements", "cupy", "--on", "ssh:node1", "-o", "gpu.txt")
     cli("requirements", "--check", "gpu.txt")

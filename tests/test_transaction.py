@@ -71,6 +71,7 @@ def test_no_other_build_is_tried_when_the_machine_is_at_fault(stocked, venv, fak
     assert venv.versions() == {}
 
 
+@pytest.mark.slow
 def test_rollback_without_hard_links_and_never_outside(lived_in, stocked, tmp_path, monkeypatch, no_gpu):
     def refuse(*args, **kwargs):
         raise OSError("no hard links here")

@@ -71,6 +71,7 @@ def test_check_reads_what_the_matrix_does_not_know(two_releases, tmp_path):
     assert "+ toy==1.0" in cli("requirements", "--check", "-o", "gpu.lock", *H100, code=1).text
 
 
+@pytest.mark.slow
 def test_a_regenerated_file_keeps_its_release(index, tmp_path):
     index.add(for_gpus("toy", "1.0", ALL), for_gpus("toy", "1.1", ALL))
     cli("requirements", "toy", *H100, "-o", "r.txt")
@@ -81,6 +82,7 @@ def test_a_regenerated_file_keeps_its_release(index, tmp_path):
     assert "toy==2.4" in (tmp_path / "r.txt").read_text()
 
 
+@pytest.mark.slow
 def test_a_dependency_steers_and_takes_its_needer_back_with_it(two_releases):
     two_releases.add(wheels.wheel("loose", "1.0", ["toy"]))
     two_releases.add(wheels.wheel("app", "1.0", ["toy==1.0"]), wheels.wheel("app", "2.0", ["toy==2.0"]))
@@ -118,6 +120,7 @@ def test_stepping_back_through_sixty_releases_takes_few_reads(index, working, mo
     assert len(scanned(index)) <= most
 
 
+@pytest.mark.slow
 def test_what_was_read_is_cached_by_hash(two_releases):
     two_releases.metadata = True
     dry_run("toy", *H100)
@@ -126,6 +129,7 @@ def test_what_was_read_is_cached_by_hash(two_releases):
     assert not scanned(two_releases)
 
 
+@pytest.mark.slow
 def test_a_large_wheel_costs_a_twentieth_and_its_sample_warns_and_never_refuses(index):
     noise = random.Random(0).randbytes(1 << 20) * 104
     files = {"toy/big.so": wheels.library(wheels.fatbin("sm_80", "sm_86")) + noise + wheels.fatbin("sm_90", "sm_100")}
@@ -235,6 +239,7 @@ def test_an_undeclared_library_is_supplied_and_loads_with_no_path_set(opens_cubl
     assert not opens_cublas.log
 
 
+@pytest.mark.slow
 def test_a_loader_goes_when_it_is_not_needed_any_more(opens_cublas, venv):
     cli("install", "toy", *H100, "--venv", venv.path)
     assert "pip-gpu-libraries-for-toy" in venv.versions()
@@ -243,11 +248,13 @@ def test_a_loader_goes_when_it_is_not_needed_any_more(opens_cublas, venv):
     assert (venv.versions()["toy"], "pip-gpu-libraries-for-toy" in venv.versions()) == ("2.0", False)
 
 
+@pytest.mark.slow
 def test_a_dockerfile_carries_the_loader_and_a_plain_file_says_what_it_lacks(opens_cublas):
     assert "pip_gpu_libraries_for_toy-1+cu12.cublas" in cli("dockerfile", "toy", *H100).out
     assert "does not find the wheels of cublas" in cli("requirements", "toy", *H100).text
 
 
+@pytest.mark.slow
 def test_what_is_installed_stays_if_it_runs_and_is_replaced_if_not(two_releases, venv):
     two_releases.add(for_gpus("toy", "1.5", "sm_90"))
     venv.put(for_gpus("toy", "1.0", "sm_90"))
@@ -274,6 +281,7 @@ def test_an_installed_torch_stays_and_the_extension_follows_it(stocked, venv):
     assert venv.versions().items() >= {("toy", "2.0"), ("torch", "2.14.1")}
 
 
+@pytest.mark.slow
 def test_a_known_release_costs_no_read_and_a_new_one_is_read(stocked):
     stocked.metadata = True
     stocked.add(wheels.wheel("xformers", "0.0.31.post1", ["torch==2.7.1"], tag=TAG))
@@ -323,6 +331,7 @@ def test_an_add_on_for_torch_neither_brings_it_nor_refuses_one(stocked):
     assert "seems to be built for torch==2.7.*" in dry_run("toy", "torch==2.14.1", *H100)["warnings"][0]
 
 
+@pytest.mark.slow
 def test_upgrading_torch_takes_an_installed_extension_along_or_stops_short(stocked, venv):
     stocked.add(extension("toy", "1.0", kernels(ALL, TORCH_12, [ONLY_IN_TORCH_2_7]), ["torch"]))
     options = (*H100, "--no-verify", "--venv", venv.path)
