@@ -284,15 +284,37 @@ def test_a_known_package_is_locked_by_its_row_and_built_with_its_variables(build
     assert "does not have the hash" in install(Venv(venv.path.with_name("other")), "-r", "lock.txt", code=4).text
 
 
-@pytest.mark.slow
-def test_a_source_without_torch_gets_the_compiler_and_its_libraries(builds, stocked, venv):
+@pytest.mark.slow_cases
+@pytest.mark.parametrize("asked", ["llama-cpp-python==0.3.1", "llama-cpp-python<1", "llama-cpp-python", "./ext", "app"])
+def test_a_source_without_torch_gets_the_compiler_and_its_libraries(builds, stocked, venv, asked):
+    """The matrix has a recipe for 0.3.38. As in life, the scripts of the others show no sign of CUDA."""
+    llama = {"name": "llama-cpp-python", "requires": [], "script": "", "kernels": False}
     stocked.add(*(wheels.wheel(name, "9.0") for name in ("typing-extensions", "diskcache", "jinja2")))
-    stocked.add(release("llama-cpp-python", "0.3.38", requires=[], script=""))
-    install(venv, "llama-cpp-python", env={"CMAKE_ARGS": "-DMINE=1"})
+    stocked.add(*(release(version=version, **llama) for version in ("0.3.1", "0.3.38", "9.0")))
+    stocked.add(wheels.wheel("app", "1.0", ["llama-cpp-python==0.3.1"]))
+    project(**llama)
+    install(venv, asked, env={"CMAKE_ARGS": "-DMINE=1"})
     arguments = seen(venv, "llama_cpp_python")["env"]["CMAKE_ARGS"]
     assert arguments.startswith("-DGGML_CUDA=on -DCMAKE_CUDA_ARCHITECTURES=90-real") and arguments.endswith("-DMINE=1")
     assert {"nvidia-cublas", "nvidia-cuda-runtime", "pip-gpu-libraries-for-llama-cpp-python"} <= set(venv.versions())
     assert "torch" not in venv.versions()
+
+
+@pytest.mark.slow_cases
+@pytest.mark.parametrize(("asked", "version"), [("deepspeed", "9.0"), ("deepspeed<0.20", "0.19.0")])
+def test_a_release_that_hides_its_use_of_torch_is_built_as_the_known_one_is(builds, stocked, asked, version):
+    stocked.add(*(release("deepspeed", one, script="", kernels=False) for one in ("0.19.0", "9.0")))
+    [build] = dry_run(asked)["builds"]
+    assert (build["version"], build["torch"], build["compiler"]) == (version, "2.14.1", None)
+
+
+@pytest.mark.slow
+def test_a_lock_keeps_a_plain_release_after_a_later_one_has_gained_kernels(builds, stocked):
+    stocked.add(release(requires=[], script="", kernels=False))
+    cli("requirements", "ext", "--lock", *H100, "-o", "lock.txt")
+    stocked.add(release(version="2.0"))
+    cli("requirements", "ext", "--lock", *H100, "-o", "lock.txt", "--no-cache-dir")
+    assert "ext==1.0" in Path("lock.txt").read_text()
 
 
 @pytest.mark.slow

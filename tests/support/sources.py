@@ -11,14 +11,17 @@ INIT = "import ctypes, json\nctypes.CDLL(__path__[0] + '/_C.so')\nseen = json.lo
 
 
 def source_files(name="ext", version="1.0", requires=("torch",), build_requires=(), prelude="", **kind):
-    """Unless it is `dynamic`, its pyproject.toml has its metadata. `script` is further text for its backend."""
+    """Unless it is `dynamic`, its pyproject.toml has its metadata. `script` is further text for its backend.
+
+    With `kernels=False`, reading it shows no CUDA code.
+    """
     constants = f"NAME, VERSION, REQUIRES, PRELUDE = {(name, version, list(requires), prelude)!r}\n"
     project = f'[project]\nname = "{name}"\nversion = "{version}"\ndependencies = {json.dumps(list(requires))}\n'
     system = f'requires = {json.dumps(list(build_requires))}\nbuild-backend = "backend"\nbackend-path = ["."]\n'
     return {
         "pyproject.toml": f"{'' if kind.get('dynamic') else project}[build-system]\n{system}",
         "backend.py": f"{kind.get('script', 'import torch')}\n{constants}{BACKEND}",
-        "kernel.cu": "__global__ void kernel() {}\n",
+        "kernel.cu" if kind.get("kernels", True) else "kernel.inc": "__global__ void kernel() {}\n",
         f"{name.replace('-', '_')}/__init__.py": INIT,
     }
 

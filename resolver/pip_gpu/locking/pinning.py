@@ -92,12 +92,14 @@ def pin(selection: Selection, state: InstalledState, pins: Mapping[str, Version]
     builds = tuple(_build_part(choice, selection, state, catalogue) for choice in choices)
     chosen = {choice.build.name for choice in choices}
     sources = (*source_stubs(given, direct=False), *source_stubs(given, direct=True)) if uses_uv(given.target) else ()
+    # A release with no recipe is the resolver's to build, even if others of its package must not be.
+    plain = {one.build.name for one in choices if one.build.row.source_only and not one.build.row.recipe}
     rest = SolverInput(
         target=given.target,
         requirements=tuple(sorted(selection.goal.others, key=str)),
         constraints=as_constraints(_open_constraints(given, builds)),
         build_constraints=from_rules(choices, "build_constraints"),
-        only_binary=(*from_rules(choices, "only_binary"), *names_of(sources)),
+        only_binary=(*from_rules(choices, "only_binary"), *(name for name in names_of(sources) if name not in plain)),
         overrides=given.request.overrides,
         preferences={name: version for name, version in preferences(given, state, pins).items() if name not in chosen},
         stubs=one_for_each_release([*sources, *installed_stubs(state)]) if uses_uv(given.target) else (),

@@ -22,6 +22,7 @@ from pip_gpu.inputs.request import Request
 from pip_gpu.locking.solvers import can_compile_for
 from pip_gpu.locking.stubs import is_for_nvidia
 from pip_gpu.machines.tags import markers
+from pip_gpu.matrix.framework import Framework
 from pip_gpu.matrix.libraries import is_library
 from pip_gpu.matrix.rows import ANY, Recipe, Row
 from pip_gpu.reporter import Reporter
@@ -46,7 +47,7 @@ class SourceRows:
         package = self._packages.release(file)
         if not self._must_be_compiled(package, file.project, given):
             return None
-        return _row(file.project, file.version, package.scripts, self._declared(package), (), given)
+        return self._row(package, file.project, file.version, (), given)
 
     def with_extras(self, row: Row, file: File) -> Row:
         """A row of the matrix, for one of its releases and with all that its archive declares."""
@@ -66,9 +67,7 @@ class SourceRows:
             package = self._package_at(line, given)
             if package and self._must_be_compiled(package, line.name, given):
                 line = self._as_release(line, package)
-                row = _row(
-                    line.name, Version(line.pin or ""), package.scripts, self._declared(package), line.extras, given
-                )
+                row = self._row(package, line.name, Version(line.pin or ""), line.extras, given)
                 rows.append((line.name, row._replace(url=line.url)))
                 pending += _not_among(pending, _by_url(self._declared(package), line, given))
             elif package:
@@ -125,8 +124,38 @@ class SourceRows:
         owner = given.matrix.owner(name or package.declared.name)
         if owner and not owner.extension and not owner.follows:
             return False
-        is_thin = bool(owner and owner.thin)
-        return package.scripts.uses_torch or (package.scripts.uses_cuda and is_for_nvidia(given) and not is_thin)
+        scripts, is_thin = _with_known_needs(package.scripts, owner), bool(owner and owner.thin)
+        return scripts.uses_torch or (scripts.uses_cuda and is_for_nvidia(given) and not is_thin)
+
+    def _row(
+        self, package: SourcePackage, name: str, version: Version, extras: Iterable[str], given: SelectionInput
+    ) -> Row:
+        owner = given.matrix.owner(name)
+        scripts, declared = _with_known_needs(package.scripts, owner), self._declared(package)
+        is_thin = bool(owner and owner.thin)  # its kernels are compiled when they are first used
+        tools = [*(_FOR_TORCH if scripts.uses_torch else ()), *filter(None, map(_TOOLS.get, scripts.imports))]
+        recipe = Recipe(
+            dependencies=_without_urls(declared.requires),
+            build_requires=tuple(dict.fromkeys([*scripts.requires, *tools])),
+            compiles=scripts.compiles and not is_thin,
+            uses_cuda=scripts.uses_cuda and not is_thin,
+            has_kernels=scripts.has_kernels,
+            cxx_standard=0 if is_thin else scripts.cxx_standard,
+            cuda_libraries=() if scripts.uses_torch else tuple(scripts.cuda_libraries),
+            is_read=True,
+        )
+        for_the_build = _planned(scripts.requires, (), given)
+        row = Row(
+            evidence="documented",
+            source="sdist",
+            versions=(version,),
+            python=_pythons(declared),
+            needs=Requirement("torch") if scripts.uses_torch else None,
+            likely=next((need.specifier for need in for_the_build if need.name == "torch"), ANY),
+            requires=tuple(need for need in _planned(recipe.dependencies, extras, given) if need.name != name),
+            imports=tuple(scripts.packages or [name.replace("-", "_")]),
+        )
+        return row.compiled_by(recipe)
 
     def _as_release(self, line: RequirementLine, package: SourcePackage) -> RequirementLine:
         """Until its code has told them, a name and a version are made up."""
@@ -163,34 +192,21 @@ def _without_urls(requires: Iterable[str]) -> tuple[str, ...]:
     return tuple(map(str, needs))
 
 
-def _row(
-    name: str, version: Version, scripts: Scripts, declared: Declared, extras: Iterable[str], given: SelectionInput
-) -> Row:
-    owner = given.matrix.owner(name)
-    is_thin = bool(owner and owner.thin)  # its kernels are compiled when they are first used
-    tools = [*(_FOR_TORCH if scripts.uses_torch else ()), *filter(None, map(_TOOLS.get, scripts.imports))]
-    recipe = Recipe(
-        dependencies=_without_urls(declared.requires),
-        build_requires=tuple(dict.fromkeys([*scripts.requires, *tools])),
-        compiles=scripts.compiles and not is_thin,
-        uses_cuda=scripts.uses_cuda and not is_thin,
-        has_kernels=scripts.has_kernels,
-        cxx_standard=0 if is_thin else scripts.cxx_standard,
-        cuda_libraries=() if scripts.uses_torch else tuple(scripts.cuda_libraries),
-        is_read=True,
-    )
-    for_the_build = _planned(scripts.requires, (), given)
-    row = Row(
-        evidence="documented",
-        source="sdist",
-        versions=(version,),
-        python=_pythons(declared),
-        needs=Requirement("torch") if scripts.uses_torch else None,
-        likely=next((need.specifier for need in for_the_build if need.name == "torch"), ANY),
-        requires=tuple(need for need in _planned(recipe.dependencies, extras, given) if need.name != name),
-        imports=tuple(scripts.packages or [name.replace("-", "_")]),
-    )
-    return row.compiled_by(recipe)
+def _with_known_needs(scripts: Scripts, owner: Framework | None) -> Scripts:
+    """A release needs what the matrix knows that its package needs, even where reading does not show it.
+
+    deepspeed only looks whether torch is there, and llama-cpp-python's CUDA is an option of a project inside it.
+    """
+    rows = (row for _, row in reversed(owner.rows if owner else ()))
+    known = next((row for row in rows if row.recipe and not row.recipe.is_read), None)
+    if not known or not known.recipe:
+        return scripts
+    if known.needs:
+        return scripts._replace(uses_torch=True)
+    if not known.recipe.uses_cuda:
+        return scripts
+    libraries = sorted({*scripts.cuda_libraries, *known.recipe.cuda_libraries})
+    return scripts._replace(compiles=True, uses_cuda=True, has_kernels=True, cuda_libraries=libraries)
 
 
 def _planned(requires: Iterable[str], extras: Iterable[str], given: SelectionInput) -> Iterator[Requirement]:
