@@ -24,6 +24,7 @@ from pip_gpu.matrix.load import load_matrix
 from support.sources import write
 
 CUDA_EXTENSION = "from torch.utils.cpp_extension import CUDAExtension, CppExtension\n"
+CMAKE_BELOW = {"csrc/CMakeLists.txt": "project(a LANGUAGES CXX CUDA)", "csrc/k.cu": ""}
 H100 = {"gpu": "h100", "driver": "580", "platform": "linux-x86_64", "python_version": "3.12"}
 
 
@@ -42,6 +43,11 @@ H100 = {"gpu": "h100", "driver": "580", "platform": "linux-x86_64", "python_vers
         ({"CMakeLists.txt": "project(a LANGUAGES CXX CUDA)", "k.cu": ""}, False, True),
         ({"CMakeLists.txt": "project(a)\nif(USE_CUDA)\n  enable_language(CUDA)\nendif()", "k.cu": ""}, False, False),
         ({"CMakeLists.txt": "find_package(Torch REQUIRED)\nif(X)\n  enable_language(CUDA)", "k.cu": ""}, True, True),
+        ({"setup.py": "import torch\nrun(['cmake', 'csrc'])", **CMAKE_BELOW}, True, True),
+        ({"setup.py": "import torch\nrun(['cmake', f'{here}/csrc'])", **CMAKE_BELOW}, True, True),
+        ({"setup.py": "import torch\nrun(['cmake', 'other'])", **CMAKE_BELOW}, True, False),
+        ({"setup.py": "import torch\nCppExtension('a', ['csrc/a.cpp'])", **CMAKE_BELOW}, True, False),
+        ({"setup.py": "if USE_CUDA: run(['cmake', 'csrc'])", **CMAKE_BELOW}, False, False),
         ({"setup.py": "run(['nvcc'])", ".venv/k.cu": "", "env/pyvenv.cfg": "", "env/k.cu": ""}, False, False),
     ],
 )  # fmt: skip

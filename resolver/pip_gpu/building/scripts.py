@@ -58,8 +58,10 @@ def read_scripts(project: Path) -> Scripts:
     requires = texts(system.get("requires", ["setuptools>=40.8", "wheel"]))
     scripts = list(_python_scripts(project, backend, backend_path))
     python = "\n".join(re.sub(r"(?m)^\s*#.*", "", script.text) for script in scripts)
-    native = re.sub("#.*", "", "\n".join(read_if_present(project / name) for name in ("CMakeLists.txt", "meson.build")))
-    imports = {name for script in scripts for name in _imports(ast.walk(script.syntax))}
+    modules = {name.partition(".")[0] for script in scripts for name in _imports(ast.walk(script.syntax))}
+    below = _cmake_lists_named_in(python, project) if "torch" in modules else []  # for others, CUDA there is an option
+    native_scripts = [project / "CMakeLists.txt", project / "meson.build", *below]
+    native = re.sub("#.*", "", "\n".join(map(read_if_present, native_scripts)))
     compiles = bool(re.search(r"Extension\b|cpp_extension|nvcc", python) or native.strip())
     uses_torch = bool(_CMAKE_TORCH.search(native)) or _imports_torch(scripts, requires, compiles)
     is_cuda_extension = any(_mentions(script.syntax, "CUDAExtension") for script in scripts)
@@ -70,7 +72,7 @@ def read_scripts(project: Path) -> Scripts:
         backend=backend,
         backend_path=backend_path,
         requires=requires,
-        imports=sorted({name.partition(".")[0] for name in imports}),
+        imports=sorted(modules),
         variables=sorted(set(_VARIABLE.findall(everything))),
         packages=sorted(path.parent.name for pattern in _PACKAGES for path in project.glob(pattern)),
         uses_torch=uses_torch,
@@ -119,6 +121,14 @@ def _python_scripts(project: Path, backend: str, backend_path: list[str]) -> Ite
         yield _Script(read_if_present(path), syntax)
         for name in _imports(syntax.body):
             paths += [found for found in _module_files(project, name) if found not in paths]
+
+
+def _cmake_lists_named_in(python: str, project: Path) -> list[Path]:
+    """Those of the folders, such as csrc, that a script may run CMake on."""
+    if "cmake" not in python:
+        return []
+    folders = set(re.findall(r"""(?<=["'/])[\w.-]+(?=["'/])""", python))
+    return [path for path in sorted(project.glob("*/CMakeLists.txt")) if path.parent.name in folders]
 
 
 def _module_files(folder: Path, module: str) -> list[Path]:

@@ -22,7 +22,7 @@ from pip_gpu.index.http import local_path
 from pip_gpu.index.listings import File, Index, file_at
 from pip_gpu.index.pages import entry_at
 
-_CACHE = "sources-1"  # a new number for each change in what reading finds
+_CACHE = "sources-2"  # a new number for each change in what reading finds
 
 
 class SourcePackage:
