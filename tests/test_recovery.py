@@ -45,13 +45,15 @@ def test_a_kill_at_random_moments_loses_nothing(lived_in, stocked, installer, tm
     chance, undone = random.Random(1), 0
     for _ in range(kills):
         process, _ = begun()
-        time.sleep(chance.uniform(0, span))
+        delay = chance.uniform(0, span)
+        time.sleep(delay)
         # Half of the time only pip-gpu is killed, and has to take its installer with it.
         (os.killpg if chance.random() < 0.5 else os.kill)(process.pid, signal.SIGKILL)
         process.wait()
         pip_gpu.install("bystander", python=lived_in.python, gpu="h100")
         if lived_in.versions() == after:  # it had finished
             assert not journal.exists()
+            span = delay  # the first run may have been slowed by other work
             reset()
         else:
             undone += 1
