@@ -357,3 +357,29 @@ def test_a_lock_for_another_python_reads_the_metadata_here_and_names_the_folder_
     assert done["builds"][0]["architectures"] == ["sm_90"]
     assert "Build ext 1.0 from source against torch 2.14.1" in json.dumps(done["notes"])
     assert builds() == ["ext metadata"]
+
+
+@pytest.mark.slow_cases
+@pytest.mark.parametrize(
+    ("flags", "dynamic"),
+    [([], False), ([], True), (["--installer=pip"], False), (["--no-cache-dir"], False), (["--no-cache-dir"], True)],
+)
+def test_torch_is_downloaded_once_for_the_build_and_the_environment(builds, stocked, venv, flags, dynamic):
+    project(dynamic=dynamic)
+    install(venv, "./ext", *flags)
+    assert downloads_of("torch-2.14.1", stocked) == 1
+
+
+@pytest.mark.slow
+def test_a_build_takes_the_torch_that_another_environment_has_fetched(builds, stocked, venv, tmp_path):
+    install(Venv(tmp_path / "first"), "torch")
+    stocked.log.clear()
+    project(dynamic=True)
+    cli("requirements", "./ext", "--lock", *H100)
+    install(venv, "./ext")
+    assert (seen(venv)["torch"], downloads_of("torch-2.14.1", stocked)) == ("2.14.1", 0)
+
+
+def downloads_of(name, index):
+    whole = (path for path, wanted, sent in index.log if sent and not wanted)
+    return sum(path.startswith(f"/files/{name}") and path.endswith(".whl") for path in whole)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,6 +15,8 @@ from pip_gpu.building.cuda_home import cuda_variables
 from pip_gpu.compat.source import Compiler
 from pip_gpu.environment.distributions import Distribution, distributions_in
 from pip_gpu.environment.interpreter import Environment, inspect_interpreter, venv_python
+from pip_gpu.environment.packages import PreparedPackage
+from pip_gpu.fetching.staging import move_in
 from pip_gpu.index.sources import Sources
 from pip_gpu.index.tools import binary_options, failure, uv_command, write_lines
 from pip_gpu.inputs.lines import parse_requirements
@@ -32,7 +34,8 @@ class ScratchEnvironment:
         self._folder, self._users, self._sources = folder, users, sources
         self.python = venv_python(folder / "venv")
         self._uv("Making the build environment", "venv", folder / "venv", "--python", users.executable)
-        self._site = inspect_interpreter(self.python).libraries[0]
+        self.environment = inspect_interpreter(self.python)
+        self._site = self.environment.libraries[0]
 
     def borrow(self, distributions: Iterable[Distribution]) -> None:
         """Link to installed packages file by file, so that nothing which is added here can land among theirs."""
@@ -40,8 +43,9 @@ class ScratchEnvironment:
             for name in _with_bytecode(dist):
                 _link(dist.root / name, self._site / name)
 
-    def unpack(self, wheels: Sequence[Path]) -> None:
-        """Install exactly these files."""
+    def unpack(self, staged: Sequence[PreparedPackage], wheels: Collection[Path]) -> None:
+        """Install exactly these: the packages that uv has staged, and some further files."""
+        move_in(staged, self.environment)
         if wheels:
             self._install("--no-deps", "--no-index", stdin="\n".join(wheel.as_uri() for wheel in wheels))
 

@@ -11,11 +11,11 @@ from urllib.parse import urlsplit
 
 from packaging.version import Version
 
-from pip_gpu.building.fetching import open_downloads
 from pip_gpu.building.scripts import Scripts, read_scripts
 from pip_gpu.building.static_metadata import Declared, declared_by
 from pip_gpu.building.trees import Archive, Folder, Repository, Tree
 from pip_gpu.errors import PipGpuError
+from pip_gpu.fetching.downloading import open_downloads
 from pip_gpu.files import cache_folder, read_if_present, write_atomically
 from pip_gpu.index.downloads import Downloads
 from pip_gpu.index.http import local_path

@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING
 
 from pip_gpu.building import results
 from pip_gpu.building.failures import build_error
-from pip_gpu.building.fetching import fetch
 from pip_gpu.building.jobs import BuildJob
 from pip_gpu.building.scratch_env import ScratchEnvironment
 from pip_gpu.building.source_package import SourcePackages
@@ -25,8 +24,11 @@ from pip_gpu.environment.build_record import BuildRecord
 from pip_gpu.environment.interpreter import Environment
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.errors import InstallerError
+from pip_gpu.fetching.staging import Staging, can_stage_for
+from pip_gpu.fetching.supply import Supply
 from pip_gpu.files import cache_folder, read_if_present, write_atomically
 from pip_gpu.index.listings import Index
+from pip_gpu.index.tools import uses_uv_cache
 from pip_gpu.index.working import WorkingSources
 from pip_gpu.inputs.lines import parse_requirements
 from pip_gpu.reporter import Reporter
@@ -48,11 +50,16 @@ class Workshop:
         scratch: Path,
         reporter: Reporter,
         will_build: bool,
+        stages: bool,
     ) -> None:
-        """Unless it `will_build`, only metadata is asked of it, which may well need no compiler."""
+        """Unless it `will_build`, only metadata is asked of it, which may well need no compiler.
+
+        If the command `stages` its wheels with uv, so do the builds, and torch is downloaded only once.
+        """
         self.environment, self.packages = environment, SourcePackages(index, scratch)
         self._state, self._working, self._index = state, working, index
         self._scratch, self._reporter, self._will_build = scratch, reporter, will_build
+        self._stages = stages
         self._is_isolated = not index.sources.no_build_isolation
         self._environments: dict[object, ScratchEnvironment] = {}
         self._cleanup = ExitStack()
@@ -68,6 +75,11 @@ class Workshop:
                 for library, backup in self._backups.items():
                     library.unlink(missing_ok=True)
                     shutil.copy2(backup, library)
+
+    @property
+    def fetches_with_uv(self) -> bool:
+        """Without its cache, uv would download torch for each environment anew."""
+        return self._stages and uses_uv_cache(self._index.sources)
 
     def warnings(self, jobs: Sequence[BuildJob]) -> list[str]:
         """About the user's own settings. Raises NoFitError where this machine lacks what a build takes."""
@@ -194,19 +206,23 @@ class Workshop:
         )
         content = job.wheels, job.installed, frozenset(requires)
         if content not in self._environments:
-            downloads = self.packages.downloads
-            wheels = fetch(downloads.sized(job.wheels), job.hashes, downloads, self._reporter)
+            # Beside the caches, where uv can link its files and need not copy them.
+            folder = self._cleanup.enter_context(scratch_folder(cache_folder("builds")))
+            scratch = ScratchEnvironment(folder, self.environment, self._working.now())
+            staged, paths = self._supply_for(job, scratch.environment).obtain(distrust=self._state.is_distrusted)
             with self._reporter.step("Making the build environment"):
-                # Beside the caches, where uv can link its files and need not copy them.
-                folder = self._cleanup.enter_context(scratch_folder(cache_folder("builds")))
-                scratch = ScratchEnvironment(folder, self.environment, self._working.now())
                 replaced = {file.project for file in job.wheels}
                 visible = job.installed if self._is_isolated else self._state.distributions.values()
-                scratch.unpack(wheels)
+                scratch.unpack(staged, paths.values())
                 scratch.borrow(dist for dist in visible if dist.name not in replaced)
                 scratch.require(requires)
             self._environments[content] = scratch
         return self._environments[content]
+
+    def _supply_for(self, job: BuildJob, environment: Environment) -> Supply:
+        is_staged = self.fetches_with_uv and can_stage_for(environment)
+        staging = Staging(environment, self._index, self._scratch, self._cleanup) if is_staged else None
+        return Supply(job.wheels, job.hashes, self._index, staging, self._scratch, self._reporter)
 
 
 def _as_asked(job: BuildJob) -> str:

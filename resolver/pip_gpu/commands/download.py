@@ -7,13 +7,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pip_gpu.building.fetching import download_size, fetch, open_downloads
 from pip_gpu.building.source import Builder
 from pip_gpu.building.workshop import Workshop
 from pip_gpu.commands.exporting import Exporter, Pins
 from pip_gpu.commands.plan import groups_of
 from pip_gpu.cuda import dotted
 from pip_gpu.errors import InstallerError, NoFitError, UsageError
+from pip_gpu.fetching.downloading import download_size, fetch, open_downloads
 from pip_gpu.index.downloads import FolderDownloads
 from pip_gpu.index.listings import File, usable
 from pip_gpu.index.working import WorkingSources

@@ -180,7 +180,9 @@ class Exporter:
             target, self.matrix, compilers=find_compilers(self.environment.prefix) if will_build else None
         )
         working = WorkingSources(self.index, scratch)
-        with Workshop(self.environment, state, working, self.index, scratch, self.reporter, will_build) as workshop:
+        stages = not will_build  # what builds also downloads the wheels themselves
+        workshop = Workshop(self.environment, state, working, self.index, scratch, self.reporter, will_build, stages)
+        with workshop:
             locker = open_locker(self.options, workshop, state, self.index, working, scratch, self.reporter, pins)
             yield locker.lock(request), workshop
 

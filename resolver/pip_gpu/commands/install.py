@@ -33,6 +33,7 @@ from pip_gpu.environment.state import InstalledState, read_installed_state
 from pip_gpu.environment.transaction import transaction
 from pip_gpu.environment.venvs import Access, creating_venv, exclusive_access, is_unfinished
 from pip_gpu.errors import InstallerError, NoFitError, UsageError
+from pip_gpu.fetching.staging import Staging
 from pip_gpu.index.listings import Index
 from pip_gpu.index.sources import Sources
 from pip_gpu.index.working import WorkingSources
@@ -48,11 +49,10 @@ from pip_gpu.matrix.libraries import is_library
 from pip_gpu.matrix.load import load_matrix
 from pip_gpu.outputs.apply import Preparation, applied
 from pip_gpu.outputs.changes import Change, Changes, changes_for, require_all_hashes, require_named_hashes
-from pip_gpu.outputs.installers import Uv, installer_for, staging_for
+from pip_gpu.outputs.installers import Uv, installer_for, stages, staging_for
 from pip_gpu.outputs.orphans import ORPHANED
 from pip_gpu.outputs.places import about_the_place, refuse_to_overwrite
 from pip_gpu.outputs.recording import Recorder
-from pip_gpu.outputs.staging import Staging
 from pip_gpu.outputs.wheelhouse import locks_of_wheelhouses
 from pip_gpu.reporter import Reporter
 from pip_gpu.scratch import scratch_folder
@@ -124,7 +124,8 @@ def _install(words: Sequence[str], options: Options, access: Access, scratch: Pa
 
     index = Index(sources)
     working = WorkingSources(index, scratch)
-    workshop = Workshop(access.environment, state, working, index, scratch, reporter, will_build=True)
+    is_staged = stages(options.installer, access.environment)
+    workshop = Workshop(access.environment, state, working, index, scratch, reporter, will_build=True, stages=is_staged)
     attempts = _Attempts(request, state, access, index, working, workshop, options, scratch, reporter)
     settled = settled_lock(request, state)
     if settled and attempts.changes_for(settled).is_empty:
@@ -203,6 +204,8 @@ class _Attempts:
         changes = self.changes_for(lock)
         require_all_hashes(self.request, lock.plan, changes.install)
         about_builds = self.workshop.warnings(jobs)
+        if jobs and not self.workshop.fetches_with_uv:  # our own downloads then serve the builds too
+            staging = None
         preparation = Preparation(changes, jobs, self.request, self.index, staging, self.scratch, reporter)
         warnings = [*warnings, *changes.warnings, *about_builds, *about_the_place(lock.plan, environment)]
         plan = replace(lock.plan, warnings=(*lock.plan.warnings, *warnings))

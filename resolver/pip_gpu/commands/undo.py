@@ -14,12 +14,12 @@ from pip_gpu.environment.history import History, LastChange, Snapshot, fingerpri
 from pip_gpu.environment.interpreter import Environment
 from pip_gpu.environment.packages import from_wheel
 from pip_gpu.errors import UsageError
+from pip_gpu.fetching.supply import Supply
 from pip_gpu.index.extension_sources import ExtensionSources
 from pip_gpu.index.listings import Index
 from pip_gpu.inputs.options import Options
 from pip_gpu.locking.catalogue import Catalogue
 from pip_gpu.outputs.installers import staging_for
-from pip_gpu.outputs.obtaining import Supply
 from pip_gpu.outputs.restoring import Restorer
 from pip_gpu.reporter import Reporter
 

@@ -15,13 +15,13 @@ from pip_gpu.environment.packages import PreparedPackage, from_trial_install, fr
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.environment.transaction import transaction
 from pip_gpu.errors import VerificationError
+from pip_gpu.fetching.staging import Staging, move_in
+from pip_gpu.fetching.supply import Supply
 from pip_gpu.index.listings import Index
 from pip_gpu.inputs.request import Request
 from pip_gpu.outputs.changes import Changes
 from pip_gpu.outputs.installers import Installer
-from pip_gpu.outputs.obtaining import Supply
 from pip_gpu.outputs.recording import Recorder
-from pip_gpu.outputs.staging import Staging, move_in
 from pip_gpu.reporter import Reporter
 
 

@@ -13,6 +13,7 @@ from pip_gpu.environment.interpreter import Environment
 from pip_gpu.environment.packages import PreparedPackage
 from pip_gpu.environment.venvs import Access
 from pip_gpu.errors import UsageError
+from pip_gpu.fetching.staging import Staging, can_stage_for
 from pip_gpu.index.listings import Index
 from pip_gpu.index.sources import Sources
 from pip_gpu.index.tools import (
@@ -26,7 +27,6 @@ from pip_gpu.index.tools import (
     write_lines,
 )
 from pip_gpu.inputs.lines import RequirementLine
-from pip_gpu.outputs.staging import Staging, can_stage_for
 from pip_gpu.process import own_pip
 from pip_gpu.reporter import Reporter
 
@@ -120,10 +120,14 @@ class Pip(Installer):
         return pip_command(sources, pip, *arguments, folders=folders)
 
 
+def stages(name: str, environment: Environment) -> bool:
+    """Whether uv is the installer that --installer means, and can stage for that environment."""
+    return installer_for(name, environment) is Uv and can_stage_for(environment)
+
+
 def staging_for(name: str, environment: Environment, index: Index, scratch: Path, cleanup: ExitStack) -> Staging | None:
-    """None unless uv is the installer that --installer means."""
-    is_uv = installer_for(name, environment) is Uv and can_stage_for(environment)
-    return Staging(environment, index, scratch, cleanup) if is_uv else None
+    """None unless the installer `stages`."""
+    return Staging(environment, index, scratch, cleanup) if stages(name, environment) else None
 
 
 def _pin(package: PreparedPackage) -> str:

@@ -1,4 +1,4 @@
-"""Getting locked files onto this disk, with a check of the room and a progress bar."""
+"""Our own downloads of locked files, with a check of the room and a progress bar."""
 
 from __future__ import annotations
 

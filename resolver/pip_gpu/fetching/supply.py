@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from pip_gpu.building.fetching import download_size, fetch, open_downloads
 from pip_gpu.environment.packages import PreparedPackage
 from pip_gpu.environment.transaction import check_room
+from pip_gpu.fetching.downloading import download_size, fetch, open_downloads
+from pip_gpu.fetching.staging import Staging
 from pip_gpu.files import human_size
 from pip_gpu.index.listings import File, Index
-from pip_gpu.outputs.staging import Staging
 from pip_gpu.reporter import Reporter
 
 Hashes = Mapping[str, Sequence[str]]  # those that the user allows, by project
