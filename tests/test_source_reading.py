@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pip_gpu
+from pip_gpu.building.backend import progress_in
 from pip_gpu.building.failures import first_error
 from pip_gpu.building.scripts import read_scripts
 from pip_gpu.building.static_metadata import declared_by
@@ -175,3 +176,16 @@ def test_a_package_that_compiles_at_first_use_gets_a_notice_with_the_command(nam
     plan = pip_gpu.plan(name, **{**H100, "python_version": "3.10"})
     assert any("compiled at first use" in text and "conda create" in text for text in plan.warnings)
     assert not any(build.compiler for build in plan.builds)
+
+
+@pytest.mark.parametrize(
+    ("output", "progress"),
+    [
+        ("[1/9] c++ -c a.cpp -o a.o\n[2/9] nvcc -c b.cu -o b.o\nb.cu: warning", "2 of 9 steps"),
+        ("[  5%] Building CUDA object a.cu.o\n[ 12%] Linking CXX shared library\n", "12%"),
+        ("g++ -O3 -c csrc/cpu/a.cpp -o a.o\nnvcc -Icsrc -c csrc/cuda/b.cu -o b.o\n", "compiling b.cu"),
+        ("running build_ext\npython -c import.cu\nnote: [1/2]\n", ""),
+    ],
+)
+def test_progress_is_read_from_ninja_make_and_setuptools(output, progress):
+    assert progress_in(output) == progress

@@ -21,7 +21,9 @@ from pip_gpu.building.source_package import SourcePackage
 from pip_gpu.building.static_metadata import Declared, in_metadata_folder
 from pip_gpu.process import Result, run_logged
 
-_STEP = re.compile(r"(?m)^\[([0-9]+)/([0-9]+)\]")  # as ninja counts
+_NINJA_STEP = re.compile(r"(?m)^\[([0-9]+)/([0-9]+)\]")
+_MAKE_STEP = re.compile(r"(?m)^\[ *([0-9]+%)\]")
+_COMPILER_CALL = re.compile(r" -c (?:\S*[/\\])?([\w.-]+\.(?:cu|cpp|cc|c)) ")  # setuptools itself counts nothing
 
 
 class BackendFailed(Exception):
@@ -87,13 +89,24 @@ class Backend:
             raise self._failed(f"The build backend {Result(returncode, '', '').ending()}.")
 
     def _on_output(self, text: str) -> None:
-        for done, total in _STEP.findall(text)[-1:]:
-            self._progress(f"{done} of {total} steps")
+        if progress := progress_in(text):
+            self._progress(progress)
 
     def _failed(self, last_words: str) -> BackendFailed:
         with open(self._log, "a", encoding="utf-8") as log:
             print(last_words, file=log)
         return BackendFailed()
+
+
+def progress_in(output: str) -> str:
+    """How far a build has got, by its latest output. Empty if that does not tell."""
+    if steps := _NINJA_STEP.findall(output):
+        done, total = steps[-1]
+        return f"{done} of {total} steps"
+    if shares := _MAKE_STEP.findall(output):
+        return str(shares[-1])
+    files = _COMPILER_CALL.findall(output)
+    return f"compiling {files[-1]}" if files else ""
 
 
 def _as_dictionary(settings: Sequence[str]) -> dict[str, str | list[str]] | None:
