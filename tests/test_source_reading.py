@@ -2,6 +2,8 @@
 
 # ruff: noqa: E501 (a case a line)
 import io
+import os
+import subprocess
 import tarfile
 import zipfile
 from pathlib import Path
@@ -12,16 +14,18 @@ from hypothesis import strategies as st
 
 import pip_gpu
 from pip_gpu.building.backend import progress_in
+from pip_gpu.building.cuda_home import cuda_variables
 from pip_gpu.building.failures import first_error
 from pip_gpu.building.scripts import read_scripts
 from pip_gpu.building.static_metadata import declared_by
 from pip_gpu.building.trees import Folder
 from pip_gpu.building.unpacking import unpack
-from pip_gpu.compat.source import cmake_architectures, code_for, torch_arch_list
+from pip_gpu.compat.source import Compiler, cmake_architectures, code_for, torch_arch_list
 from pip_gpu.cuda import Support
 from pip_gpu.errors import InstallerError, NoFitError
 from pip_gpu.machines import compilers
 from pip_gpu.matrix.load import load_matrix
+from support.running import linux_only
 from support.sources import write
 
 CUDA_EXTENSION = "from torch.utils.cpp_extension import CUDAExtension, CppExtension\n"
@@ -189,3 +193,31 @@ def test_a_package_that_compiles_at_first_use_gets_a_notice_with_the_command(nam
 )
 def test_progress_is_read_from_ninja_make_and_setuptools(output, progress):
     assert progress_in(output) == progress
+
+
+@linux_only
+@pytest.mark.parametrize("libraries", ["site/nvidia/cu13/lib", "toolkit/targets/x86_64-linux/lib"])
+def test_a_program_links_and_runs_with_a_library_that_needs_cublas(libraries, tmp_path):
+    """As in llama.cpp. The linker does not look along LIBRARY_PATH for what a library needs in turn."""
+    code = {
+        "blas.c": "int gemm(void) { return 7; }",
+        "kernels.c": "int gemm(void); int run(void) { return gemm(); }",
+        "main.c": "int run(void); int main(void) { return run(); }",
+    }
+    write(".", code)
+    Path(libraries).mkdir(parents=True)
+    cublas = f"{libraries}/libcublas.so.13"
+    subprocess.run(["cc", "-shared", "-fPIC", "-Wl,-soname,libcublas.so.13", "blas.c", "-o", cublas], check=True)
+    compiler = Compiler((13, 0), home=str(tmp_path / "toolkit"))
+    env = {**os.environ, **cuda_variables(compiler, tmp_path / "site")}
+    subprocess.run(["cc", "-shared", "-fPIC", "kernels.c", "-l:libcublas.so.13", "-o", "k.so"], check=True, env=env)
+    subprocess.run(["cc", "main.c", "./k.so", "-o", "main"], check=True, env=env)
+    assert subprocess.run(["./main"], env=env).returncode == 7
+
+
+def test_a_build_loads_torchs_own_libraries_before_those_of_a_toolkit(tmp_path):
+    folders = [tmp_path / "site/nvidia/cuda_runtime/lib", tmp_path / "toolkit/targets/x86_64-linux/lib"]
+    for folder in folders:
+        folder.mkdir(parents=True)
+    variables = cuda_variables(Compiler((12, 1), home=str(tmp_path / "toolkit")), tmp_path / "site")
+    assert variables["LD_LIBRARY_PATH"].split(os.pathsep)[:2] == list(map(str, folders))

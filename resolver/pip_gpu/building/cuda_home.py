@@ -26,6 +26,7 @@ def cuda_variables(compiler: Compiler, site: Path) -> dict[str, str]:
     # torch's headers include those of its libraries, which a toolkit of only the compiler lacks.
     is_whole = (home / "include" / "cusparse.h").exists()
     includes = [folder / "include" for folder in wheels if not is_whole or folder.name in ONE_PER_ENVIRONMENT]
+    of_the_toolkit = list(home.glob("targets/*/lib"))
     variables = {
         "CUDA_HOME": str(home),
         "CUDA_PATH": str(home),
@@ -33,7 +34,9 @@ def cuda_variables(compiler: Compiler, site: Path) -> dict[str, str]:
         "CUDACXX": os.environ.get("CUDACXX") or shutil.which("nvcc", path=str(home / "bin")),
         "PATH": _in_front("PATH", [home / "bin"]),
         "CPATH": _in_front("CPATH", [*home.glob("targets/*/include"), *includes]),
-        "LIBRARY_PATH": _in_front("LIBRARY_PATH", [*home.glob("targets/*/lib"), *(one / "lib" for one in wheels)]),
+        "LIBRARY_PATH": _in_front("LIBRARY_PATH", [*of_the_toolkit, *(one / "lib" for one in wheels)]),
+        # Here the linker looks for what a library needs in turn. The wheels lead, since torch must load its own.
+        "LD_LIBRARY_PATH": _in_front("LD_LIBRARY_PATH", [*sorted(site.glob("nvidia/*/lib")), *of_the_toolkit]),
     }
     return {name: value for name, value in variables.items() if value}
 
