@@ -29,7 +29,8 @@ def dry_run(*arguments, machine=H100, **more):
 
 
 def test_a_folder_is_built_against_the_locked_torch_and_a_second_environment_takes_the_wheel(builds, venv, tmp_path):
-    folder = project(build_requires=["torch"])
+    has_headers = "assert Path(os.environ['CUDA_HOME'], 'nvidia-nvml-dev').read_text() == '13.0'"
+    folder = project(build_requires=["torch"], prelude=has_headers)
     done = install(venv, "./ext", "--json", verify=True)
     built = seen(venv)
     assert (built["torch"], built["nvcc"], built["env"]["TORCH_CUDA_ARCH_LIST"]) == ("2.14.1", "13.0", "9.0")
@@ -226,13 +227,18 @@ def test_a_result_with_no_gpu_code_is_a_failure_unless_accepted(builds, venv):
     assert builds() == ["ext build"]
 
 
-def test_a_failure_shows_its_first_error_and_keeps_the_log(builds, venv):
-    lines = ["kernel.cu(3): fatal error: cutlass/gemm.h: No such file or directory", *["noise"] * 200, "ninja: stopped"]
+@pytest.mark.slow_cases
+@pytest.mark.parametrize(
+    ("header", "advice"),
+    [("cutlass/gemm.h", "The header cutlass/gemm.h is missing"), ("nvml.h", "Add conda's cuda-nvml-dev")],
+)
+def test_a_failure_shows_its_first_error_and_keeps_the_log(builds, venv, header, advice):
+    lines = [f"kernel.cu(3): fatal error: {header}: No such file or directory", *["noise"] * 200, "ninja: stopped"]
     project(prelude=f"print({chr(10).join(lines)!r}); raise RuntimeError('Error compiling objects')")
     before = venv.contents()
     error = install(venv, "./ext", "--json", code=4).json["error"]
     assert lines[0] in error["message"] and "noise" not in error["message"]
-    assert "The header cutlass/gemm.h is missing" in error["hint"]
+    assert advice in error["hint"]
     assert error["log"] in error["message"] and Path(error["log"]).read_text().count("noise") >= 200
     assert venv.contents() == before
 

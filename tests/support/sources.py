@@ -64,10 +64,9 @@ def nvcc(version):
 def compiler_wheels(minor):
     """nvcc and its parts, which as in life do not pin each other."""
     parts = ("nvidia-nvvm", "nvidia-cuda-crt")
+    headers = ("nvidia-cuda-cccl", "nvidia-nvml-dev")  # and not the profiler's, which a mirror may lack
     compiler = wheels.wheel("nvidia-cuda-nvcc", f"{minor}.1", parts, {"nvidia/cu13/bin/nvcc": nvcc(minor)})
-    others = (
-        wheels.wheel(name, f"{minor}.1", files={f"nvidia/cu13/{name}": minor}) for name in (*parts, "nvidia-cuda-cccl")
-    )
+    others = (wheels.wheel(name, f"{minor}.1", files={f"nvidia/cu13/{name}": minor}) for name in (*parts, *headers))
     return [compiler, *others]
 
 

@@ -55,6 +55,11 @@ _CAUSES = (
         "{name} includes {0}, which torch dropped in 1.11. It needs porting, or such a torch.",
     ),
     _Cause(
+        r"\b(nvml\.h|cuda_profiler_api\.h): No such file",
+        "The compiler came without {0}. Add conda's cuda-nvml-dev and cuda-profiler-api to that toolkit, "
+        "or the wheels nvidia-nvml-dev and nvidia-cuda-profiler-api to your sources.",
+    ),
+    _Cause(
         r"fatal error: (\S+): No such file",
         "The header {0} is missing. Fetch the project's submodules, or install the library that has it.",
     ),

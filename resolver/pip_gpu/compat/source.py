@@ -31,12 +31,14 @@ class Compiler(NamedTuple):
 
     @property
     def wheels(self) -> list[str]:
-        """Its parts must be of one minor, and do not say so themselves. CCCL's numbers lag behind the others'."""
+        """Its parts must be of one minor, and do not say so themselves. The headers' numbers may lag behind."""
         if not self.is_in_wheels:
             return []
         parts = (NVCC_WHEEL, "nvidia-nvvm", "nvidia-cuda-crt", "nvidia-cuda-runtime")
+        headers = ("nvidia-cuda-cccl", "nvidia-cuda-profiler-api", "nvidia-nvml-dev")  # as any toolkit has
         major, minor = self.cuda
-        return [*(f"{name}=={major}.{minor}.*" for name in parts), f"nvidia-cuda-cccl>={major},<{major}.{minor + 1}"]
+        of_this_minor = (f"{name}=={major}.{minor}.*" for name in parts)
+        return [*of_this_minor, *(f"{name}>={major},<{major}.{minor + 1}" for name in headers)]
 
 
 class SourceBuild(NamedTuple):
