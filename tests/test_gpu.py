@@ -90,6 +90,11 @@ def test_an_extension_gets_a_build_whose_own_kernel_runs(tmp_path, name):
     assert passed(report, name) == {"libraries", "import", "gpu-code", "kernel"}
 
 
+def skip_without(name):
+    if not list(Path(WHEELHOUSE).glob(f"{name.replace('-', '_')}*")):
+        pytest.skip(f"the wheelhouse has no {name}")
+
+
 def passed(report, package):
     return {check["check"] for check in report["checks"] if (check["package"], check["status"]) == (package, "passed")}
 
@@ -98,8 +103,7 @@ def passed(report, package):
     "name", ["bitsandbytes", "ctranslate2", "faiss-gpu-cu12", "sglang-kernel", "spconv", "xgboost"]
 )
 def test_further_extensions_pass_every_check(name):
-    if not list(Path(WHEELHOUSE).glob(f"{name.replace('-', '_')}*")):
-        pytest.skip(f"the wheelhouse has no {name}")
+    skip_without(name)
     report = cli("install", name, "--venv", "v", *SOURCE, "--json").json["verification"]
     [package] = {check["package"] for check in report["checks"] if check["package"].startswith(name)}
     assert passed(report, package) == {"libraries", "import", "gpu-code", "kernel"}, report["checks"]
@@ -161,6 +165,14 @@ def test_an_extension_is_built_with_nvidias_wheels_and_gives_the_cpus_results(tm
     venv = Venv(tmp_path / "v")
     assert venv.run(SQUARES) == "True"
     assert not list(venv.site.rglob("nvcc"))
+
+
+def test_deepspeed_is_built_and_imported_with_a_notice_of_the_compiler_that_it_lacks():
+    skip_without("deepspeed")
+    done = cli("install", "deepspeed", "--venv", "v", *SOURCE, "--json")
+    assert "The kernels of deepspeed are compiled at first use" in done.text
+    assert "import" in passed(done.json["verification"], "deepspeed")
+    assert "kernel" not in passed(done.json["verification"], "deepspeed")
 
 
 KERNELS = {
