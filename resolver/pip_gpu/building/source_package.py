@@ -75,13 +75,13 @@ class SourcePackages:
         self._opened: dict[str, SourcePackage] = {}
 
     @cached_property
-    def downloads(self) -> Downloads:
-        """Where their archives, and the wheels for building them, are fetched to."""
+    def _downloads(self) -> Downloads:
+        """Where their archives are fetched to."""
         return open_downloads(self._index, self._scratch)
 
     def release(self, file: File) -> SourcePackage:
         """A source archive from an index."""
-        return self._open(file.url, Archive(file, self.downloads, self._scratch))
+        return self._open(file.url, Archive(file, self._downloads, self._scratch))
 
     def at(self, url: str) -> SourcePackage | None:
         """What a requirement names by its URL; None for a wheel, and for version control other than git."""
@@ -95,7 +95,7 @@ class SourcePackages:
         unnamed = File(
             "", Version("0"), entry["filename"] or "source", entry["url"], sha256=entry["hashes"].get("sha256")
         )
-        return self._open(f"@ {url}", Archive(file_at(url) or unnamed, self.downloads, self._scratch, url))
+        return self._open(f"@ {url}", Archive(file_at(url) or unnamed, self._downloads, self._scratch, url))
 
     def _open(self, key: str, tree: Tree) -> SourcePackage:
         cache = None if self._index.sources.no_cache else cache_folder(_CACHE)
