@@ -310,8 +310,11 @@ def test_a_source_without_torch_gets_the_compiler_and_its_libraries(builds, stoc
 @pytest.mark.parametrize(("asked", "version"), [("deepspeed", "9.0"), ("deepspeed<0.20", "0.19.0")])
 def test_a_release_that_hides_its_use_of_torch_is_built_as_the_known_one_is(builds, stocked, asked, version):
     stocked.add(*(release("deepspeed", one, script="", kernels=False) for one in ("0.19.0", "9.0")))
-    [build] = dry_run(asked)["builds"]
+    plan = dry_run(asked, env={"CUDA_HOME": str(sources.toolkit("cuda", "11.8"))})
+    [build] = plan["builds"]
     assert (build["version"], build["torch"], build["compiler"]) == (version, "2.14.1", None)
+    needs_nvcc_at_once = "cannot be built before" in " ".join(plan["warnings"])
+    assert needs_nvcc_at_once == ("DS_IGNORE_CUDA_DETECTION" not in build["variables"]) == (version == "0.19.0")
 
 
 @pytest.mark.slow

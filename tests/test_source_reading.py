@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import pip_gpu
 from pip_gpu.building.backend import progress_in
 from pip_gpu.building.cuda_home import cuda_variables
-from pip_gpu.building.failures import first_error
+from pip_gpu.building.failures import build_error, first_error
 from pip_gpu.building.scripts import read_scripts
 from pip_gpu.building.static_metadata import declared_by
 from pip_gpu.building.trees import Folder
@@ -180,6 +180,37 @@ def test_a_package_that_compiles_at_first_use_gets_a_notice_with_the_command(nam
     plan = pip_gpu.plan(name, **{**H100, "python_version": "3.10"})
     assert any("compiled at first use" in text and "conda create" in text for text in plan.warnings)
     assert not any(build.compiler for build in plan.builds)
+    assert not any("Without it" in text for text in plan.warnings)
+
+
+def test_deepspeed_is_told_all_that_its_script_would_ask_nvcc(no_gpu):
+    [build] = pip_gpu.plan("deepspeed", **H100).builds
+    assert build.variables.items() >= {"DS_IGNORE_CUDA_DETECTION": "1", "TORCH_CUDA_ARCH_LIST": "9.0"}.items()
+    assert not build.code
+    [for_the_cpu] = pip_gpu.plan("deepspeed", allow_cpu=True, python_version="3.12").builds
+    assert "TORCH_CUDA_ARCH_LIST" not in for_the_cpu.variables
+
+
+NO_NVCC = [
+    "op_builder.builder.MissingCUDAException: CUDA_HOME does not exist, unable to compile CUDA op(s)",
+    "FileNotFoundError: [Errno 2] No such file or directory: '/usr/local/cuda/bin/nvcc'",
+    "/bin/sh: 1: /usr/local/cuda/bin/nvcc: not found",
+    "OSError: CUDA_HOME environment variable is not set. Please set it to your CUDA install root.",
+    "op_builder.builder.CUDAMismatchException: >- DeepSpeed Op Builder: Installed CUDA version 11.8 does not match",
+]
+
+
+@pytest.mark.parametrize("error", NO_NVCC)
+def test_the_advice_on_a_missing_nvcc_blames_cuda_home_only_where_it_is_at_fault(error, monkeypatch):
+    log = write("logs", {"log": error}) / "log"
+    [thin], [compiled] = (pip_gpu.plan(name, **H100).builds for name in ("deepspeed", "torch-scatter"))
+    for build in (thin, compiled):
+        hint = build_error(build, log).hint
+        assert "the nvcc of CUDA 13" in hint and "conda create" in hint and "unset" not in hint
+    monkeypatch.setenv("CUDA_HOME", "/opt/old")
+    misled = compiled._replace(compiler=Compiler((11, 8), home="/opt/old", is_lacking=True), cuda=(13, 0))
+    assert "CUDA 13, and CUDA_HOME names /opt/old" in build_error(misled, log).hint
+    assert "this build has none" in build_error(thin._replace(cuda=()), log).hint
 
 
 @pytest.mark.parametrize(

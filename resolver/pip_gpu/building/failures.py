@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import textwrap
 from collections import deque
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pip_gpu import shell
-from pip_gpu.compat.source import SourceBuild
+from pip_gpu.compat.source import SourceBuild, how_to_get_nvcc
 from pip_gpu.errors import InstallerError
 
 _MAX_QUOTED = 400  # characters of a line
@@ -43,11 +44,9 @@ _CAUSES = (
         "This nvcc or torch cannot compile for {0}, which TORCH_CUDA_ARCH_LIST or the build script asks for.",
     ),
     _Cause(
-        r"mismatches the version that was used to compile|/bin/nvcc(?:: not found|')",
-        "The toolkit in CUDA_HOME does not suit this torch. Unset the variable, to let pip-gpu choose.",
-    ),
-    _Cause(
-        r"CUDA_HOME environment variable is not set|nvcc was not found", "{name} needs CUDA, and this build has none."
+        r"mismatches the version that was used to compile|CUDAMismatchException|/bin/nvcc(?:: not found|')"
+        r"|CUDA_HOME (?:environment variable is not set|does not exist)|nvcc was not found",
+        "{about_nvcc}",
     ),
     _Cause(r"Python\.h: No such file", "Python's headers are missing. Install its development package."),
     _Cause(
@@ -107,9 +106,19 @@ def _quoted(lines: list[str]) -> str:
 def _advice(error: str, build: SourceBuild) -> str:
     line = build.line
     spec = shell.join([*(["-e"] if line.editable else []), line.written or build.name])
+    texts = {"older_torch": shell.join(["torch<2.14"]), "about_nvcc": _about_nvcc(build)}
     for pattern, advice in _CAUSES:
         if match := re.search(pattern, error):
-            return advice.format(
-                *filter(None, match.groups()), name=build.name, spec=spec, older_torch=shell.join(["torch<2.14"])
-            )
+            return advice.format(*filter(None, match.groups()), name=build.name, spec=spec, **texts)
     return ""
+
+
+def _about_nvcc(build: SourceBuild) -> str:
+    """For a script that found no nvcc, or one of the wrong CUDA."""
+    if not build.cuda:
+        return f"{build.name} needs CUDA, and this build has none."
+    needs = f"Building {build.name} takes the nvcc of CUDA {build.cuda[0]}"
+    home = os.environ.get("CUDA_HOME")
+    if home and build.compiler and build.compiler.is_lacking:
+        return f"{needs}, and CUDA_HOME names {home}. To let pip-gpu choose, run: {shell.unset('CUDA_HOME')}"
+    return f"{needs}, and its script did not find one. {how_to_get_nvcc(build.cuda, with_libraries=True)}"

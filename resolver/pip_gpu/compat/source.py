@@ -56,6 +56,7 @@ class SourceBuild(NamedTuple):
     requires: tuple[str, ...]  # to build it
     job_memory: int  # gigabytes
     gcc: range  # the majors that can compile it
+    cuda: Numbers  # that an nvcc for it should have: its torch's, if it has one
     accepted: bool = False  # it is taken even if the result cannot run
 
     def __str__(self) -> str:

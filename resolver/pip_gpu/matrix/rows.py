@@ -213,7 +213,7 @@ class Rule(NamedTuple):
     gpus: SpecifierSet = ANY  # the compute capabilities on which `essential` and `optional` hold
     essential: tuple[str, ...] = ()  # patterns for the libraries that an extension cannot work without
     optional: tuple[str, ...] = ()  # and for those that it can
-    without: str = ""  # what is lost then
+    without: str = ""  # what is lost then, or without the nvcc that it runs at first use
     alternatives: tuple[str, ...] = ()  # and for those of which it loads the one that is named for its torch's CUDA
     variables: tuple[str, ...] = ()  # NAME=VALUE, for a build from source
     build_requires: tuple[str, ...] = ()  # what that needs and does not declare

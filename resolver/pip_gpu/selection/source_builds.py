@@ -14,10 +14,10 @@ from pip_gpu.compat.source import (
     how_to_get_nvcc,
     torch_arch_list,
 )
-from pip_gpu.cuda import Code, dotted
+from pip_gpu.cuda import Code, Numbers, dotted
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.matrix.libraries import TOOLKIT_PACKAGE
-from pip_gpu.matrix.rows import MADE_UP, Recipe
+from pip_gpu.matrix.rows import MADE_UP, Recipe, Rule
 from pip_gpu.selection.additions import from_rules
 from pip_gpu.selection.compilers import compiler_for, toolkit_for
 from pip_gpu.selection.model import Choice
@@ -38,7 +38,10 @@ def _source_build(choice: Choice, recipe: Recipe, selection: Selection) -> Sourc
     torch = _torch_among(selection.choices or ()) if build.needs else None
     cuda = choice.cuda and (torch.cuda if torch else choice.cuda)
     compiler = compiler_for(cuda, given, profile) if cuda else None
-    code = _code(compiler, torch, selection) if compiler else Code()
+    code = _code(compiler.cuda, torch, selection) if compiler else Code()
+    torch_cuda = torch.cuda if torch else ()
+    # Such a package compiles nothing now. But unless it is told the GPUs, its script asks nvcc which it knows.
+    told = _code(torch_cuda, torch, selection) if torch_cuda and _first_use_rules(choice) else code
     max_gcc = given.matrix.toolkit(compiler.cuda).max_gcc if compiler else 0
     min_gcc = max((rule.min_gcc for rule in torch.rules), default=0) if torch else 0
     for_the_build = from_rules([choice, torch] if torch else [choice], "build_requires")
@@ -51,10 +54,11 @@ def _source_build(choice: Choice, recipe: Recipe, selection: Selection) -> Sourc
         torch=torch.build.shown_version if torch else "",
         compiler=compiler,
         code=code,
-        variables=_variables(choice, code, selection),
+        variables=_variables(choice, told, selection),
         requires=(*recipe.build_requires, *for_the_build, *_compiler_wheels(compiler, recipe)),
         job_memory=max([_JOB_MEMORY, *(rule.job_memory for rule in choice.rules)]),
         gcc=range(min_gcc, max_gcc + 1 if max_gcc else _ANY_GCC.stop),
+        cuda=cuda or torch_cuda,
         accepted=bool(choice.candidate.accepted),
     )
 
@@ -72,14 +76,14 @@ def _line(choice: Choice, selection: Selection) -> RequirementLine:
     return RequirementLine(build.name, specifier=SpecifierSet(f"=={build.version}"), config_settings=settings)
 
 
-def _code(compiler: Compiler, torch: Choice | None, selection: Selection) -> Code:
+def _code(cuda: Numbers, torch: Choice | None, selection: Selection) -> Code:
     """torch refuses a target that its own CUDA does not know. Where no GPU is known, its own targets stand in."""
     matrix, gpus = selection.given.matrix, list(selection.goal.profile.gpus)
-    targets = set(matrix.toolkit(compiler.cuda).targets)
+    targets = set(matrix.toolkit(cuda).targets)
     if torch:
         targets &= set(matrix.toolkit(torch.cuda).targets)
         gpus = gpus or [arch.capability for arch in torch.build.code.sass]
-    return code_for(gpus or [min(targets).capability], targets, compiler.cuda)
+    return code_for(gpus or [min(targets).capability], targets, cuda)
 
 
 def variables_for(code: Code) -> dict[str, str]:
@@ -124,10 +128,16 @@ def first_use_notices(selection: Selection) -> Iterator[str]:
     """For the packages that run nvcc when they are first used, unless this machine has the one that they need."""
     choices = selection.choices or []
     torch = _torch_among(choices)
-    names = [one.build.name for one in choices if any(rule.nvcc_at_first_use for rule in one.rules)]
+    names = [one.build.name for one in choices if _first_use_rules(one)]
     if names and torch and torch.cuda and not toolkit_for(torch.cuda, selection.given, selection.goal.profile):
         lack = "which this machine lacks" if selection.given.compilers else "on the machine that runs it"
+        losses = [rule.without for one in choices for rule in _first_use_rules(one) if rule.without]
         yield (
             f"The kernels of {' and '.join(names)} are compiled at first use. That takes a C++ compiler, and the nvcc "
-            f"of CUDA {torch.cuda[0]}, {lack}. {how_to_get_nvcc(torch.cuda, with_libraries=True)}"
+            f"of CUDA {torch.cuda[0]}, {lack}. {''.join(f'Without it, {loss}. ' for loss in losses)}"
+            f"{how_to_get_nvcc(torch.cuda, with_libraries=True)}"
         )
+
+
+def _first_use_rules(choice: Choice) -> list[Rule]:
+    return [rule for rule in choice.rules if rule.nvcc_at_first_use]
