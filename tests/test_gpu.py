@@ -21,8 +21,8 @@ SOURCE = ["--no-index", "-f", WHEELHOUSE]
 
 
 def test_torch_scatter_is_built_and_gives_the_cpus_results():
-    """It takes five minutes, so it comes first."""
-    done = cli("install", "torch-scatter", "--venv", "v", *SOURCE, "--json").json
+    """Its script compiles one file at a time, for up to ten minutes, so it comes first."""
+    done = cli("install", "torch-scatter", "--venv", "v", *SOURCE, "--json", timeout=1800).json
     assert [build["name"] for build in done["builds"]] == ["torch-scatter"]
     assert passed(done["verification"], "torch-scatter") == {"libraries", "import", "gpu-code", "kernel"}
 

@@ -26,11 +26,11 @@ class Run:
         return json.loads(self.out)
 
 
-def cli(*arguments, code=0, env=None, prefix=(), **more):
+def cli(*arguments, code=0, env=None, prefix=(), timeout=600, **more):
     command = [*prefix, *PIP_GPU, *map(str, arguments)]
     env = {**os.environ, **(env or {})}
     done = subprocess.run(
-        command, capture_output=True, encoding="utf-8", errors="replace", env=env, timeout=600, **more
+        command, capture_output=True, encoding="utf-8", errors="replace", env=env, timeout=timeout, **more
     )
     assert "Traceback" not in done.stderr, done.stderr
     assert done.returncode == code, done.stdout + done.stderr
