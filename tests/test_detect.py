@@ -95,6 +95,7 @@ echo 'Tesla K80, GPU-1, 470.57.02'"""
     assert (capabilities(found), found["driver"], found["cuda"]) == (["3.7"], "470.57.02", "11.4")
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("failure", ["hang", "crash"])
 def test_libcuda_answers_when_nvml_hangs_or_crashes(fake_driver, failure):
     fake_driver("Tesla T4:7.5", nvml=failure)

@@ -42,6 +42,7 @@ def test_hadolint_passes_it(stocked, words):
     lint("Dockerfile")
 
 
+@pytest.mark.slow
 def test_the_base_follows_where_the_libraries_come_from(stocked):
     text = cli("dockerfile", "cupy", *H100).out
     assert "FROM python:3.11-slim-bookworm\n" in text

@@ -75,6 +75,7 @@ def test_the_fix_keeps_the_version_and_the_printed_command_does_the_same(stocked
     assert venv.versions()["torch"] == "2.7.1"
 
 
+@pytest.mark.slow
 def test_files_lost_when_an_overlapping_package_was_removed(stocked, venv, fake_driver):
     fake_driver(**H100)
     venv.put(wheels.cupy("cupy-cuda12x", "14.2.0"), CUPY, NUMPY, *LIBRARIES)

@@ -61,6 +61,7 @@ def test_both_say_what_can_be_done_and_why_not(with_torch, command):
     assert cli(command, *with_torch, "--json").json["features"]["bf16"]["available"] is None
 
 
+@pytest.mark.slow
 @linux_only
 def test_with_no_compiler_compile_is_not_available_and_fails_what_needs_it(with_torch, no_compiler, venv):
     options = (*with_torch, "--gpu", "a100")

@@ -40,6 +40,7 @@ def test_a_dry_run_lists_changes_and_size_and_touches_nothing(stocked, tmp_path)
     assert not (tmp_path / "new").exists()
 
 
+@pytest.mark.slow
 def test_venv_is_made_with_pip_and_removed_again_on_failure(stocked, tmp_path):
     cli("install", "torch", "absent", *H100, "--venv", "a/b", code=4)
     assert not (tmp_path / "a").exists()
@@ -54,6 +55,7 @@ def test_only_torch_comes_from_pytorchs_index(stocked, venv, installer):
     assert not [path for path, _, _ in stocked.log if path.startswith("/whl/cu126/n")]
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("fault", ["hang", 503])
 def test_without_pytorchs_index_the_best_that_is_left_is_taken(stocked, venv, fault):
     stocked.faults["/whl/"] = fault
@@ -117,7 +119,7 @@ def test_a_conflict_moves_to_the_next_build_without_downloading(stocked, venv):
     assert not [name for name in stocked.downloaded() if "14.2.0" in name]
 
 
-@pytest.mark.slow_cases
+@pytest.mark.slow
 @pytest.mark.parametrize("words", [["."], ["-e", ".[gpu]"]])
 def test_a_local_project(stocked, venv, installer, tmp_path, words):
     folder = wheels.project(tmp_path / "my project", "mine", ["torch", "cupy; extra == 'gpu'"])

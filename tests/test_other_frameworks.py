@@ -63,6 +63,7 @@ def add_jax(index, version, cudnn):
     index.add(wheels.wheel("jax-cuda13-plugin", version, [f"nvidia-cudnn-cu13{cudnn}"], code))
 
 
+@pytest.mark.slow
 @linux_only
 def test_a_cpu_only_jax_is_found_and_given_its_plugin(stocked, venv):
     add_jax(stocked, "0.10.2", "")
@@ -75,6 +76,7 @@ def test_a_cpu_only_jax_is_found_and_given_its_plugin(stocked, venv):
     assert "nothing to do" in cli("install", "jax", "--no-verify", *here).text
 
 
+@pytest.mark.slow
 @linux_only
 @pytest.mark.parametrize(("older", "expected"), [("", ["2.15.0", "0.10.1"]), (">=9.10", ["2.14.1", "0.10.2"])])
 def test_torch_holds_while_jax_can_give_way_and_moves_when_it_cannot(stocked, venv, older, expected):

@@ -96,6 +96,7 @@ def test_poetrys_own_table_is_pinned_and_given_back(manager):
     )
 
 
+@pytest.mark.slow
 def test_a_repin_replaces_only_what_was_written_and_check_sees_what_no_longer_fits(manager):
     project = manager("uv")
     project.write("torch", more='[tool.uv]\nconstraint-dependencies = ["shared<5"]  # ours\n')

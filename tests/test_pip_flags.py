@@ -67,7 +67,7 @@ def listing(folder):
     return sorted(str(path.relative_to(folder)) for path in Path(folder).rglob("*"))
 
 
-@pytest.mark.slow_cases
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["target", "user"])
 def test_a_target_folder_and_the_users_own_are_verified_rolled_back_and_undone(
     stocked, venv, tmp_path, monkeypatch, place

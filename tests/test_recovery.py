@@ -88,7 +88,7 @@ def recovered(venv):
     return " ".join(recovery.recover(Journal(str(venv.site))).split())
 
 
-@pytest.mark.slow_cases
+@pytest.mark.slow
 @pytest.mark.parametrize("plain", [False, True])
 def test_what_plain_pip_did_since_is_kept_and_named(killed, stocked, plain):
     stocked.add(wheels.wheel("nvidia-later", "1.0", files={"nvidia/later/lib.so": "x"}, scripts=["later"]))
@@ -210,7 +210,7 @@ def test_a_package_of_roots_is_refused_before_the_first_change(lived_in, closed)
     assert lived_in.contents() == before
 
 
-@pytest.mark.slow_cases
+@pytest.mark.slow
 @pytest.mark.parametrize("moment", ["pyvenv.cfg", "bin/python", "lib/*/site-packages/pip"])
 def test_a_kill_while_the_venv_is_made_is_made_good(index, tmp_path, recent_python, moment):
     index.add(wheels.wheel("small", "1.0"))
@@ -249,6 +249,7 @@ def test_the_library_gives_interrupts_back_to_its_caller(index, venv):
     assert signal.getsignal(signal.SIGTERM) == before
 
 
+@pytest.mark.slow
 def test_the_next_run_clears_the_temporary_files_of_a_killed_one(index, venv, tmp_path, monkeypatch):
     temporary, cache = tmp_path / "tmp", Path(os.environ["PIP_GPU_CACHE_DIR"], "wheels")
     (temporary / "pip-gpu-checkout").mkdir(parents=True)

@@ -36,7 +36,7 @@ def packages(venv):
     return {name: one for name, one in files.items() if not any(part in name for part in notes)}
 
 
-@pytest.mark.slow_cases
+@pytest.mark.slow
 def test_moving_to_another_cuda_leaves_none_of_the_old_libraries_and_undo_brings_all_back(
     install, run, venv, stocked, installer
 ):

@@ -114,6 +114,7 @@ def test_a_faulty_node_does_not_speak_for_its_kind(slurm, driver_libraries):
     assert "a1: No NVIDIA GPU" in cli("plan", "torch", "--on", "slurm:gpu", "--srun-args", "-w a1", code=3).text
 
 
+@pytest.mark.slow
 def test_a_node_with_fewer_gpus_than_slurm_lists_fails(slurm, driver_libraries, venv):
     folder = "/proc/driver/nvidia/gpus/0000:01:00.0"
     show_one = f"mount -t tmpfs none /proc/driver; mkdir -p {folder}; echo Model: A100 > {folder}/information"

@@ -390,5 +390,4 @@ def test_a_build_takes_the_torch_that_another_environment_has_fetched(builds, st
 
 
 def downloads_of(name, index):
-    whole = (path for path, wanted, sent in index.log if sent and not wanted)
-    return sum(path.startswith(f"/files/{name}") and path.endswith(".whl") for path in whole)
+    return sum(file.startswith(name) and file.endswith(".whl") for file in index.downloads())

@@ -129,6 +129,7 @@ def test_a_package_that_lists_no_files_is_still_replaced(index, venv):
     assert [path.name for path in venv.site.glob("app-*")] == ["app-1.0.dist-info"]
 
 
+@pytest.mark.slow
 def test_force_reinstall_mends_a_file_that_was_edited_in_place(index, venv):
     index.add(APP)
     install(venv, "app")
@@ -138,6 +139,7 @@ def test_force_reinstall_mends_a_file_that_was_edited_in_place(index, venv):
         assert (venv.site / "app" / "__init__.py").read_text() == FILES["app/__init__.py"]
 
 
+@pytest.mark.slow
 def test_a_folder_that_became_a_link_to_a_file_is_rolled_back(index, venv, monkeypatch, no_gpu):
     venv.put(wheels.wheel("app", "1.0", files={"app/x/y.py": "old"}))
     index.add(wheels.wheel("app", "2.0", files={"app/x": "new"}), wheels.numpy("2.1.0"))

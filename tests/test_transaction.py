@@ -120,7 +120,7 @@ def test_a_full_disk(stocked, tmp_path, installer, limits, said):
     assert said in run.text
 
 
-@pytest.mark.slow_cases
+@pytest.mark.slow
 def test_rollback_restores_what_no_record_of_the_one_installed_version_names(
     lived_in, stocked, installer, tmp_path, no_gpu
 ):

@@ -270,6 +270,7 @@ def test_a_wrong_build_of_the_right_version_is_replaced(two_releases, venv):
     assert cli("inspect", "toy", "--venv", venv.path, *H100, "--json").json["verdict"] == "native"
 
 
+@pytest.mark.slow
 def test_an_installed_torch_stays_and_the_extension_follows_it(stocked, venv):
     stocked.add(extension("toy", "1.0", kernels(ALL, TORCH_12, [ONLY_IN_TORCH_2_7])))
     stocked.add(extension("toy", "2.0", kernels(ALL, TORCH_13, [FROM_TORCH_2_13])))

@@ -240,6 +240,7 @@ def test_doctor_mends_an_extension_for_another_torch_and_leaves_torch_alone(stoc
     assert [(change["name"], change["version"]) for change in changes] == [("toy", "2.0")]
 
 
+@pytest.mark.slow
 def test_doctor_mends_a_library_that_is_installed_and_would_not_be_found(stocked, venv, h100):
     stocked.add(toy := extension("toy", "1.0", kernels(ALL, opens="libcublas.so.12")))
     files = {"nvidia/cublas/lib/libcublas.so.12": compiled(soname="libcublas.so.12")}

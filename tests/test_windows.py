@@ -77,6 +77,7 @@ def test_a_crashed_driver_is_not_a_missing_gpu(fake_driver):
     assert problem["code"] == "driver-unresponsive" and "crashed" in problem["message"]
 
 
+@pytest.mark.slow
 def test_a_pip_from_outside_the_environment_replaces_what_is_inside(index, venv):
     index.add(wheels.wheel("tomli", "99.0"))
     venv.put(wheels.wheel("tomli", "1.0", files={"tomli/old.py": ""}))

@@ -69,9 +69,12 @@ class LoopbackIndex:
     def link(self, filename):
         return f"{self.root}/files/{quote(filename)}"
 
+    def downloads(self):
+        """The files that were fetched whole, each as often as it was."""
+        return [path[7:] for path, wanted, sent in self.log if path.startswith("/files/") and not wanted and sent]
+
     def downloaded(self):
-        """The files that were fetched whole."""
-        return {path[7:] for path, wanted, sent in self.log if path.startswith("/files/") and not wanted and sent}
+        return set(self.downloads())
 
 
 class _Handler(BaseHTTPRequestHandler):
