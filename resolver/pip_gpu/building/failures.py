@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import textwrap
 from collections import deque
@@ -118,7 +117,7 @@ def _about_nvcc(build: SourceBuild) -> str:
     if not build.cuda:
         return f"{build.name} needs CUDA, and this build has none."
     needs = f"Building {build.name} takes the nvcc of CUDA {build.cuda[0]}"
-    home = os.environ.get("CUDA_HOME")
-    if home and build.compiler and build.compiler.is_lacking:
-        return f"{needs}, and CUDA_HOME names {home}. To let pip-gpu choose, run: {shell.unset('CUDA_HOME')}"
+    compiler = build.compiler
+    if compiler and compiler.is_lacking and compiler.home:
+        return f"{needs}, and CUDA_HOME names {compiler.home}. To let pip-gpu choose, run: {shell.unset('CUDA_HOME')}"
     return f"{needs}, and its script did not find one. {how_to_get_nvcc(build.cuda, with_libraries=True)}"

@@ -36,12 +36,11 @@ def source_builds(selection: Selection) -> tuple[SourceBuild, ...]:
 def _source_build(choice: Choice, recipe: Recipe, selection: Selection) -> SourceBuild:
     build, given, profile = choice.build, selection.given, selection.goal.profile
     torch = _torch_among(selection.choices or ()) if build.needs else None
-    cuda = choice.cuda and (torch.cuda if torch else choice.cuda)
-    compiler = compiler_for(cuda, given, profile) if cuda else None
+    cuda = torch.cuda if torch else choice.cuda
+    compiler = compiler_for(cuda, given, profile) if choice.cuda and cuda else None
     code = _code(compiler.cuda, torch, selection) if compiler else Code()
-    torch_cuda = torch.cuda if torch else ()
-    # Such a package compiles nothing now. But unless it is told the GPUs, its script asks nvcc which it knows.
-    told = _code(torch_cuda, torch, selection) if torch_cuda and _first_use_rules(choice) else code
+    # A package that compiles at first use gets no nvcc now. Unless it is told the GPUs, its script asks one for them.
+    told = _code(cuda, torch, selection) if torch and cuda and _first_use_rules(choice) else code
     max_gcc = given.matrix.toolkit(compiler.cuda).max_gcc if compiler else 0
     min_gcc = max((rule.min_gcc for rule in torch.rules), default=0) if torch else 0
     for_the_build = from_rules([choice, torch] if torch else [choice], "build_requires")
@@ -58,7 +57,7 @@ def _source_build(choice: Choice, recipe: Recipe, selection: Selection) -> Sourc
         requires=(*recipe.build_requires, *for_the_build, *_compiler_wheels(compiler, recipe)),
         job_memory=max([_JOB_MEMORY, *(rule.job_memory for rule in choice.rules)]),
         gcc=range(min_gcc, max_gcc + 1 if max_gcc else _ANY_GCC.stop),
-        cuda=cuda or torch_cuda,
+        cuda=cuda,
         accepted=bool(choice.candidate.accepted),
     )
 
