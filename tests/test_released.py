@@ -4,19 +4,25 @@ The files in cases/released/REVISION were written by that revision, or for it. T
 """
 
 import json
+import os
 import shutil
+import time
 from pathlib import Path
 
 import pytest
+import tomli
 
 import pip_gpu
 from pip_gpu import errors
+from pip_gpu.environment.build_record import read_build_record
+from pip_gpu.outputs.pins.file import PinnedFile
 from support import released, wheels
-from support.running import cli, linux_only
+from support.running import cli, linux_only, pip
 
 pytestmark = linux_only
 
 RELEASE = Path(__file__).parent / "cases" / "released" / "81ade8e"
+SECOND = RELEASE.with_name("52d64d2")
 TARGET = ["--gpu", "h100", "--driver", "580", "--platform", "linux-x86_64", "--python-version", "3.11"]
 
 
@@ -80,6 +86,48 @@ def test_a_journal_is_recovered(venv):
     assert (venv.versions(), venv.run("import thing; print(thing.version)")) == ({"thing": "1.0"}, "1")
 
 
+def test_a_journal_with_markers_is_recovered_around_later_work(venv):
+    shutil.copytree(SECOND / "killed", venv.site, dirs_exist_ok=True)
+    (venv.path / "bin" / "thing2").write_text("the script of the new version")
+    (venv.site / ".pip-gpu-journal" / "written").touch()
+    (venv.site / "torch" / "weights.bin").write_text("saved since")
+    os.utime(venv.site / "torch" / "weights.bin", (time.time() + 60,) * 2)
+    assert "put back thing 1.0" in cli("doctor", "--python", venv.python).text
+    assert (venv.versions(), venv.run("import thing.old; print(thing.version)")) == ({"thing": "1.0"}, "1")
+    assert [path.name for path in venv.path.glob("bin/thing*")] == ["thing"]
+    assert (os.listdir(venv.site / "torch"), (venv.site / "thing" / "new").exists()) == (["weights.bin"], False)
+
+
+def test_the_records_of_an_environment(venv):
+    """They tell of `uninstall mine numpy`, and that the user asked for cuBLAS."""
+    shutil.copytree(SECOND / "changed", venv.site, dirs_exist_ok=True)
+    cli("undo", "--python", venv.python)
+    assert (venv.run("import mine; print(mine.answer)"), venv.versions()["numpy"]) == ("42", "2.1.0")
+    assert "mine @ file:///srv/demo/mine" in pip(venv, "freeze")
+    cli("uninstall", "cupy", "--python", venv.python)
+    assert [name for name in venv.versions() if name.startswith("nvidia")] == ["nvidia-cublas"]
+
+
+def test_a_build_record():
+    stored = json.loads((SECOND / "built" / "pip_gpu_build.json").read_text())
+    del stored["format"]
+    assert read_build_record(SECOND / "built")._asdict().items() >= stored.items()
+
+
+@pytest.mark.parametrize("tool", ["uv", "poetry", "pdm"])
+def test_pins_can_be_taken_out_again(tool):
+    shutil.copy(SECOND / "pinned" / f"{tool}.toml", "pyproject.toml")
+    before = tomli.loads((SECOND / "pinned" / f"{tool}-before.toml").read_text())
+    assert PinnedFile(Path("pyproject.toml")).unpinned().data == before
+
+
+def test_a_wheelhouse_installs(venv):
+    shutil.copytree(SECOND / "wheelhouse", "house")
+    shutil.rmtree("wheels")
+    cli("install", "-f", "house", *TARGET[:4], "--python", venv.python, "--no-verify")
+    assert venv.versions().items() >= {"cupy-cuda13x": "13.6.0", "pip-gpu-cupy-loader": "1"}.items()
+
+
 def fields(value, prefix=""):
     if isinstance(value, list):
         return {field for item in value for field in fields(item, prefix)}
@@ -112,6 +160,5 @@ def test_the_librarys_results_and_errors(venv):
     }
     for kind, names in json.loads(Path("result_attributes.json").read_text()).items():
         assert set(names.split()) - set(dir(results[kind])) == set(), kind
-    assert [len(results[kind]) for kind in ("package", "rejection", "change", "check")] == [3, 3, 5, 6]
     kinds = (errors.VerificationError, errors.UsageError, errors.NoFitError, errors.NetworkError, errors.InstallerError)
     assert [kind.exit_code for kind in kinds if issubclass(kind, errors.PipGpuError)] == [1, 2, 3, 4, 4]

@@ -31,8 +31,8 @@ def with_busy_marked(checks: Sequence[Check], require_gpu: bool) -> list[Check]:
         if check.status != "failed" or not is_on_gpu or not is_for_memory:
             return check
         if require_gpu:
-            return check.because(BUSY)
+            return check._replace(cause=BUSY)
         first_line = check.detail.strip().partition("\n")[0][:200]
-        return check._replace(status="skipped", detail=f"the GPU is busy: {first_line}").because(BUSY)
+        return check._replace(status="skipped", detail=f"the GPU is busy: {first_line}", cause=BUSY)
 
     return list(map(marked, checks))

@@ -20,7 +20,7 @@ _AFTER_A_LOSS = "A test may have run out of memory or time. In Slurm, ask for mo
 
 def without_environment(reason: str) -> Report:
     """That of a node on which nothing could be tested."""
-    return Report((Check("environment", None, "shared", "failed", reason).because(NO_ENVIRONMENT),))
+    return Report((Check("environment", None, "shared", "failed", reason, cause=NO_ENVIRONMENT),))
 
 
 def merged(tested: Sequence[tuple[Host, Report]], untested: Sequence[Host], require_gpu: bool) -> Report:
@@ -29,8 +29,8 @@ def merged(tested: Sequence[tuple[Host, Report]], untested: Sequence[Host], requ
     faulty = {host.node for host, report in tested if report.blocking and _is_nodes_fault(report, str(host) in sound)}
     reports = [report for host, report in sorted(tested, key=lambda pair: pair[0].node in faulty)]
     absent = [NodeOutcome.unvisited(host, require_gpu) for host in untested]
-    checks = [check.on(host.node) for host, report in tested for check in report.checks]
-    checks += (Check("driver", None, "ptx-kernel", one.status, one.detail).on(one.machine) for one in absent)
+    checks = [check._replace(machine=host.node) for host, report in tested for check in report.checks]
+    checks += (Check("driver", None, "ptx-kernel", one.status, one.detail, machine=one.machine) for one in absent)
     advice = [text for start, text in _ADVICE.items() if any(check.detail.startswith(start) for check in checks)]
     advice += (_AFTER_A_LOSS for one in absent if one.cause == LOST)
     advice += (text for host, report in tested if not host.problem for text in report.advice)

@@ -16,37 +16,21 @@ BUSY = "busy"  # the cause of a check that another job kept from running
 _NOT_OF_A_BUILD = ("system-library", "missing-compiler")
 
 
-class _Outcome(NamedTuple):
+class Check(NamedTuple):
+    """The outcome of one check."""
+
     package: str
     device: int | None  # None for a check that needs no GPU, or had none
     check: str
     status: str  # passed, failed or skipped
     detail: str = ""
     log: str = ""  # the traceback of a failure
-
-
-class Check(_Outcome):
-    """The outcome of one check. Programs unpack it as a tuple of six, so what else it has stands beside those."""
-
-    cause = ""  # where the check itself knows it
-    machine = ""  # the node that it ran on, unless it ran here
-
-    def because(self, cause: str) -> Check:
-        """The same outcome, with its cause."""
-        return self._with(cause, self.machine)
-
-    def on(self, machine: str) -> Check:
-        """The same outcome, with the name of its node."""
-        return self._with(self.cause, machine)
-
-    def _with(self, cause: str, machine: str) -> Check:
-        check = Check(*self)
-        check.cause, check.machine = cause, machine
-        return check
+    cause: str = ""  # where the check itself knows it
+    machine: str = ""  # the node that it ran on, unless it ran here
 
     def to_json(self) -> dict[str, Any]:
-        """Its entry among a report's `checks`."""
-        fields = {name: value for name, value in self._asdict().items() if name != "log"}
+        """Return its entry among a report's `checks`."""
+        fields = {name: getattr(self, name) for name in ("package", "device", "check", "status", "detail")}
         return {**fields, "machine": self.machine} if self.machine else fields
 
     @property

@@ -121,7 +121,7 @@ def _read_events(events: list[dict[str, Any]], request: SmokeRequest, result: Re
         )
         outcome = dict(outcomes[place] if place < len(outcomes) else unreached)
         cause = outcome.pop("cause", "")
-        checks.append(Check(package, request.device if on_gpu else None, name, **outcome).because(cause))
+        checks.append(Check(package, request.device if on_gpu else None, name, **outcome, cause=cause))
     if not result.ok and len(outcomes) == len(planned):
         checks.append(Check(request.subject, request.device, "exit", **death))
     return SmokeResult(checks, events[-1].get("libraries", []))

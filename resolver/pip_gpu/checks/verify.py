@@ -189,7 +189,7 @@ def with_features(
         if features[name].available is False and "torch" in tested.frameworks:
             checks = [check for check in checks if check not in proofs]
             cause = "missing-compiler" if features[name].reason == lack else "unsupported-feature"
-            checks.append(Check("torch", None, name, "failed", features[name].reason).because(cause))
+            checks.append(Check("torch", None, name, "failed", features[name].reason, cause=cause))
         elif failed:
             features[name] = Availability(False, failed.summary)
         elif proofs and all(check.status == "passed" for check in proofs):
@@ -197,5 +197,5 @@ def with_features(
     asked = [name for name in state.distributions if not tested.named or name in tested.named]
     if lack:
         users = (name for name in asked if name in state.matrix.needs_compiler)
-        checks += [Check(name, None, "compiler", "failed", lack).because("missing-compiler") for name in users]
+        checks += [Check(name, None, "compiler", "failed", lack, cause="missing-compiler") for name in users]
     return replace(report, checks=tuple(checks), features=features)

@@ -54,7 +54,7 @@ def with_kubernetes_jobs(report: Report, options: Options, matrix: Matrix) -> Re
     if not jobs and not report.checks:
         require_an_answer([replace(host, gpus=()) for host in hosts])
     outcomes = [_untested(host, options.require_gpu) for host in hosts]
-    checks = (Check("driver", None, "ptx-kernel", one.status, one.detail).on(one.machine) for one in outcomes)
+    checks = (Check("driver", None, "ptx-kernel", one.status, one.detail, machine=one.machine) for one in outcomes)
     advice = ["No kernel has run on the Kubernetes nodes. Give the Jobs to `kubectl apply -f -`, and read their logs."]
     if not options.image:
         advice.append(f"In place of {PLACEHOLDER}, name an image from `pip-gpu dockerfile`, or use --image.")

@@ -1,0 +1,3 @@
+__version__ = '13.6.0'
+build = 'cupy-cuda13x'
+
