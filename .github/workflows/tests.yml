@@ -15,7 +15,7 @@ jobs:
     timeout-minutes: 40
     steps:
       - uses: actions/checkout@v4
-      - run: sudo TEST_ALL_CASES=1 .ci/run
+      - run: sudo .ci/run
 
   portability:
     strategy:

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import configparser
 import os
-import re
+import runpy
 import sys
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from pip_gpu.errors import InstallerError, UsageError
+from pip_gpu.errors import UsageError
 from pip_gpu.files import read_text
 from pip_gpu.index.cutoff import Cutoff
 from pip_gpu.index.sources import ALL, Sources
-from pip_gpu.process import run
 
-_TIME_LIMIT = 60
 _MAX_RETRIES = 10
 _ALIASES = {
     "default-timeout": "timeout",
@@ -32,14 +30,14 @@ _LISTS = ("extra-index-url", "find-links", "trusted-host", "only-binary", "no-bi
 
 @cache
 def default_index_url() -> str:
-    """The index that pip and uv use when nothing is configured. uv is the quicker of the two to name it."""
-    from pip_gpu.index.tools import uv_program
+    """Return the index that pip uses when nothing is configured, from pip's own constant.
 
-    result = run([uv_program(), "pip", "install", "-h"], _TIME_LIMIT, {**os.environ, "NO_COLOR": "1"})
-    match = re.search(r"default:\s+<(https://[^\s>]+)>", result.stdout)
-    if not match:
-        raise InstallerError("uv did not name the default index.", "Give the index with --index-url.")
-    return match[1]
+    Its module is run by path, since importing pip would change this process's logging.
+    """
+    import pip
+
+    constants = runpy.run_path(str(Path(pip.__file__).parent / "_internal" / "models" / "index.py"))
+    return str(constants["PyPI"].simple_url)
 
 
 def is_default_index(url: str) -> bool:
