@@ -1,6 +1,5 @@
 """After a killed run: what is undone, and what is left alone."""
 
-import json
 import os
 import random
 import shutil
@@ -18,7 +17,7 @@ from pip_gpu.environment.journal import FOLDER, FileChanges, Journal
 from pip_gpu.scratch import scratch_folder
 from support import wheels
 from support.killing import H100, start, upgrade, wait_until, with_torch
-from support.running import ROOT, cli, linux_only, pip
+from support.running import ROOT, cli, linux_only, pip, uv
 
 pytestmark = linux_only
 
@@ -75,28 +74,16 @@ def killed(lived_in, stocked, tmp_path, no_gpu):
     return lived_in
 
 
-def as_first_released(venv):
-    """Take out of a journal what is optional in its format."""
-    folder = venv.site / FOLDER
-    manifest = json.loads((folder / "manifest.json").read_text())
-    del manifest["incoming"], manifest["stack"]
-    (folder / "manifest.json").write_text(json.dumps(manifest))
-    (folder / "written").unlink()
-
-
 def recovered(venv):
     return " ".join(recovery.recover(Journal(str(venv.site))).split())
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("plain", [False, True])
-def test_what_plain_pip_did_since_is_kept_and_named(killed, stocked, plain):
+def test_what_plain_pip_did_since_is_kept_and_named(killed, stocked):
     stocked.add(wheels.wheel("nvidia-later", "1.0", files={"nvidia/later/lib.so": "x"}, scripts=["later"]))
     stocked.add(wheels.wheel("hooked", "2.0", files={"hooked.pth": "# 2.0"}), wheels.wheel("bulky", "3.0"))
     pip(killed, "install", "nvidia-later", "hooked==2.0", "bulky==3.0")
     pip(killed, "uninstall", "-y", "unhooked")
-    if plain:
-        as_first_released(killed)
     said = cli("doctor", "--python", killed.python).text
     del killed.before["unhooked"]
     assert killed.versions() == {**killed.before, "nvidia-later": "1.0", "hooked": "2.0", "bulky": "3.0"}
@@ -109,40 +96,35 @@ def test_what_plain_pip_did_since_is_kept_and_named(killed, stocked, plain):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("plain", [False, True])
-def test_a_stack_that_later_work_rests_on_stays_whole(killed, plain):
+def test_a_stack_that_later_work_rests_on_stays_whole(killed):
     killed.put(wheels.wheel("app", "1.0", ["torch"]))
-    if plain:
-        as_first_released(killed)
     said = recovered(killed)
     versions = killed.versions()
-    assert (versions["app"], versions["torch"], versions["bulky"]) == ("1.0", "2.14.1", "2.0" if plain else "1.0")
+    assert (versions["app"], versions["torch"], versions["bulky"]) == ("1.0", "2.14.1", "1.0")
     assert "nvidia-cudnn-cu12" not in versions
     assert (killed.site / "nvidia/cudnn/lib/libcudnn.so.9").read_text() == "13"
     assert "kept torch 2.14.1, which app needs" in said and "has not been tested" in said
 
 
-class Run:
-    """A change that is made by hand, so that it can stop at any point."""
-
-    def __init__(self, venv, removed, *incoming):
-        self.venv, self.journal, site = venv, Journal(str(venv.site)), venv.site.resolve()
-        written = [str(site / name) for _, data in incoming for name in wheels.names_in(data)]
-        removed = [str(path) for pattern in removed for path in site.glob(pattern)]
-        self.journal.begin(FileChanges(str(venv.path.resolve()), [str(site)], "", removed, written))
-
-    def long_ago(self):
-        """Move all that has happened a minute into the past."""
-        for path in self.venv.site.rglob("*"):
-            os.utime(path, (time.time() - 60,) * 2)
+def cut_short(venv, removed, *incoming):
+    """Make a change by hand, a minute ago, and leave its journal."""
+    staging, site = venv.path.parent / "staging", str(venv.site)
+    for name, data in incoming:
+        (venv.path.parent / name).write_bytes(data)
+        uv("pip", "install", "--python", venv.python, "--target", staging, "--no-index", "--link-mode=copy", name)
+    staged = {str(venv.site / path.relative_to(staging)): str(path) for path in staging.glob("*/*")}
+    removed = [str(path) for pattern in removed for path in venv.site.glob(pattern)]
+    changes, journal = FileChanges([site], [site], removed, staged), Journal(site)
+    journal.apply(changes, journal.begin(changes))
+    then = time.time() - 60
+    for path in venv.site.rglob("*"):
+        os.utime(path, (then, then))
 
 
 def test_the_same_version_installed_again_since_is_the_users(venv):
-    one, other = wheels.wheel("one", "1.0"), wheels.wheel("other", "1.0")
-    run = Run(venv, [], one, other)
-    venv.put(other)
-    run.long_ago()
-    venv.put(one)
+    one = wheels.wheel("one", "1.0")
+    cut_short(venv, [], one, wheels.wheel("other", "1.0"))
+    pip(venv, "install", "--force-reinstall", one[0])
     assert "kept one 1.0, which was installed since" in recovered(venv)
     assert venv.versions() == {"one": "1.0"}
 
@@ -150,11 +132,7 @@ def test_the_same_version_installed_again_since_is_the_users(venv):
 def test_edits_new_files_and_removals_since_are_kept(venv):
     names = ("edited", "joined", "dropped")
     venv.put(*(wheels.wheel(name, "1.0") for name in names))
-    new = [wheels.wheel(name, "2.0") for name in names]
-    run = Run(venv, ["*/*"], *new)
-    with run.journal.writing():
-        venv.put(*new)
-    run.long_ago()
+    cut_short(venv, ["*/*"], *(wheels.wheel(name, "2.0") for name in names))
     (venv.site / "edited/__init__.py").write_text("patched")
     (venv.site / "joined/weights.bin").write_text("a week of training")
     pip(venv, "uninstall", "-y", "dropped")
@@ -162,19 +140,15 @@ def test_edits_new_files_and_removals_since_are_kept(venv):
     assert venv.versions() == {"edited": "2.0", "joined": "1.0"}
     assert (venv.site / "edited/__init__.py").read_text() == "patched"
     assert (venv.site / "joined/weights.bin").exists() and not (venv.site / "dropped").exists()
-    assert "weights.bin, which was written since" in said and "the removal of dropped 2.0" in said
+    assert "the removal of dropped 2.0" in said
 
 
 def test_a_half_installed_package_goes_and_the_need_for_it_is_named(venv):
-    half = wheels.wheel("half", "1.0")
-    Run(venv, [], half)
-    venv.put(half, wheels.wheel("app", "1.0", ["half"]))
+    cut_short(venv, [], wheels.wheel("half", "1.0"))
     (venv.site / "half/__init__.py").unlink()
-    for name in ("half-1.0.data", "other-1.0.data"):  # uv spreads such a folder after it has unpacked it
-        (venv.site / name / "data").mkdir(parents=True)
-    os.utime(venv.site / FOLDER / "writing")
+    venv.put(wheels.wheel("app", "1.0", ["half"]))
     assert "app needs half, which was never completely installed" in recovered(venv)
-    assert sorted(os.listdir(venv.site)) == ["app", "app-1.0.dist-info", "other-1.0.data"]
+    assert sorted(os.listdir(venv.site)) == ["app", "app-1.0.dist-info"]
 
 
 def test_pip_gpu_recovers_its_own_half_removed_dependency(venv):
@@ -182,20 +156,19 @@ def test_pip_gpu_recovers_its_own_half_removed_dependency(venv):
 
     shutil.copytree(Path(packaging.__file__).parent, venv.site / "packaging")
     (venv.site / "rest.pth").write_text(f"{ROOT / 'resolver'}\n{Path(packaging.__file__).parent.parent}\n")
-    Run(venv, ["packaging/version.py"])
+    cut_short(venv, ["packaging/version.py"])
     victim = venv.site / "packaging" / "version.py"
-    victim.unlink()
+    assert not victim.exists()
     done = subprocess.run([venv.python, "-m", "pip_gpu", "plan", "cupy", *H100], capture_output=True, text=True)
     assert (done.returncode, "cut short" in done.stderr, victim.exists()) == (0, True, True)
 
 
 def test_the_journal_is_on_the_disk_before_the_first_change(venv, monkeypatch):
-    (venv.site / "copied.pth").write_text("# rewritten in place, so its backup is a copy")
     synced = []
     monkeypatch.setattr(os, "fsync", lambda number: synced.append(os.readlink(f"/proc/self/fd/{number}")))
-    Run(venv, [])
+    cut_short(venv, [])
     names = [os.path.relpath(path, venv.site.resolve()) for path in synced]
-    assert names == [f"{FOLDER}/0", f"{FOLDER}/draft", FOLDER, FOLDER, "."]
+    assert names == [f"{FOLDER}/draft", FOLDER, "."]
 
 
 @pytest.mark.slow_cases

@@ -38,7 +38,7 @@ def test_a_failed_installer_restores_identical_contents(lived_in, stocked, insta
 
 
 @pytest.mark.slow_cases
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_ctrl_c_restores_identical_contents(lived_in, stocked, installer, tmp_path, no_gpu, number):
     with_torch(stocked, f"open({str(tmp_path / 'reached')!r}, 'w').close(); import time; time.sleep(300)")
     before = lived_in.contents()
@@ -96,10 +96,10 @@ def test_a_wheel_that_would_escape_is_refused(index, venv):
 
 @pytest.mark.slow_cases
 @pytest.mark.parametrize(
-    ("limits", "said"), [("size=600k", "Not enough disk space"), ("size=50m,nr_inodes=200", "Rolled back")]
+    ("limits", "said"), [("size=600k", "Not enough disk space"), ("size=50m,nr_inodes=200", "No space left")]
 )
 def test_a_full_disk(stocked, tmp_path, installer, limits, said):
-    """The first is foreseen. The second has room for the bytes but not for the files, so it strikes in mid-install."""
+    """The first is foreseen. The second has room for the bytes, and not for the number of files."""
     if subprocess.run(["sh", "-c", "unshare -rm mount -t tmpfs none /mnt"], capture_output=True).returncode:
         pytest.skip("cannot mount a small file system")
     stocked.add(wheels.bulky("2.0"), wheels.wheel("heavy", "1.0", files={"heavy.bin": b"x" * 2_000_000}))

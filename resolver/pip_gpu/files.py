@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import math
 import os
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -87,8 +90,23 @@ def read_if_present(path: Path) -> str:
         return ""
 
 
+def chunks_of(path: str | Path) -> Iterator[bytes]:
+    """Read a file a part at a time."""
+    with open(path, "rb", buffering=0) as file:
+        while chunk := file.read(1 << 17):
+            yield chunk
+
+
+def digest(path: str | Path, algorithm: str) -> str:
+    """Hash a file, in hexadecimal."""
+    state = hashlib.new(algorithm, usedforsecurity=False)
+    for chunk in chunks_of(path):
+        state.update(chunk)
+    return state.hexdigest()
+
+
 def write_atomically(path: Path, text: str) -> None:
-    """Replace a file in one step, keeping its permissions and any symbolic link to it."""
+    """Replace a file in one step, keeping its owner, its permissions and any symbolic link to it."""
     real = Path(os.path.realpath(path))
     draft = real.with_name(f".{real.name}.{os.getpid()}.{os.urandom(4).hex()}.tmp")
     try:
@@ -97,10 +115,19 @@ def write_atomically(path: Path, text: str) -> None:
             file.flush()
             os.fsync(file.fileno())
         if real.exists():
-            draft.chmod(real.stat().st_mode)
+            _give_attributes(draft, real.stat())
         os.replace(draft, real)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _give_attributes(path: Path, status: os.stat_result) -> None:
+    """Only root can give a file away, and others can still keep its group."""
+    if sys.platform != "win32":
+        for owner in (-1, status.st_uid):
+            with suppress(PermissionError):
+                os.chown(path, owner, status.st_gid)
+    path.chmod(status.st_mode)
 
 
 def cache_folder(name: str) -> Path | None:

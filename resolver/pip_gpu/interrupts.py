@@ -1,4 +1,4 @@
-"""Moments at which Ctrl-C and SIGTERM must not stop us."""
+"""Moments at which Ctrl-C, `kill` and a dropped connection must not stop us."""
 
 from __future__ import annotations
 
@@ -9,8 +9,23 @@ from contextlib import contextmanager
 
 
 def _signals() -> tuple[signal.Signals, ...]:
-    """Only the main thread is ever interrupted."""
-    return (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    """List the signals that ask us to stop. Only the main thread ever gets them."""
+    if threading.current_thread() is not threading.main_thread():
+        return ()
+    return tuple(number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP"))
+
+
+def interrupt_as_for_ctrl_c() -> None:
+    """Turn each of them into KeyboardInterrupt. One that is ignored, as under nohup, stays so."""
+    for number in _signals():
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, _interrupt_once)
+
+
+def _interrupt_once(number: int, frame: object) -> None:
+    """A dropped connection sends its signal twice, and the second must not stop the rollback."""
+    signal.signal(number, signal.SIG_IGN)
+    raise KeyboardInterrupt
 
 
 def ignore_interrupts() -> None:

@@ -8,6 +8,7 @@ import os
 import shutil
 import subprocess
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from benchmarks.timing import US, UV, compare, timed
@@ -17,6 +18,8 @@ from pip_gpu.compat.source import Compiler
 from pip_gpu.cuda import numbers
 from pip_gpu.environment.distributions import installed
 from pip_gpu.environment.interpreter import inspect_interpreter
+from pip_gpu.environment.journal import FileChanges
+from pip_gpu.environment.ownership import Ownership
 from pip_gpu.environment.transaction import transaction
 from pip_gpu.reporter import Reporter
 
@@ -52,13 +55,18 @@ def build(args: argparse.Namespace) -> None:
 
 
 def safety_net(args: argparse.Namespace) -> None:
-    """The worst case: every distribution of the environment is about to be replaced."""
+    """The worst case: every package of the environment is taken out, and then put back."""
     environment = inspect_interpreter(Path(args.python))
-    dists = list(installed(environment).values())
     start = time.perf_counter()
-    with transaction(environment, dists, [], Reporter()):
-        pass
-    print(f"safety net around {sum(len(d.record) for d in dists)} files: {time.perf_counter() - start:.2f} s")
+    ownership = Ownership(environment, installed(environment))
+    removed = ownership.files_to_remove(replaced=installed(environment))
+    changes = FileChanges(list(map(str, environment.libraries)), ownership.bases, removed, {})
+    with suppress(InterruptedError), transaction(changes, "Removing", Reporter()):
+        middle = time.perf_counter()
+        raise InterruptedError
+    print(
+        f"{len(removed)} files: out in {middle - start:.2f} s, back in {time.perf_counter() - middle:.2f} s"
+    )
 
 
 def verify(args: argparse.Namespace) -> None:

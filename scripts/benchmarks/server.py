@@ -13,7 +13,7 @@ from pathlib import Path
 
 from packaging.utils import parse_wheel_filename
 
-from pip_gpu.index.downloads import digest
+from pip_gpu.files import digest
 
 _PIECE = 1 << 20
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from pip_gpu import shell
 from pip_gpu.compat.source import SourceBuild, how_to_get_nvcc
 from pip_gpu.errors import InstallerError
+from pip_gpu.inputs.lines import RequirementLine
 
 _MAX_QUOTED = 400  # characters of a line
 _FROM_A_TOOL = re.compile(
@@ -77,11 +78,11 @@ _CAUSES = (
 )
 
 
-def build_error(build: SourceBuild, log: Path) -> InstallerError:
-    """The error for a build whose backend failed."""
+def build_error(name: str, line: RequirementLine, planned: SourceBuild | None, log: Path) -> InstallerError:
+    """Make the error for a build whose backend failed. `planned` is there if it was compiled for the GPU."""
     first = first_error(log)
-    message = f"Building {build} failed.\n{first}\nThe whole log is in {log}. The environment is as it was."
-    return InstallerError(message, _advice(first, build), log=str(log))
+    message = f"Building {planned or name} failed.\n{first}\nThe whole log is in {log}. The environment is as it was."
+    return InstallerError(message, _advice(first, name, line, planned), log=str(log))
 
 
 def first_error(log: Path) -> str:
@@ -102,13 +103,13 @@ def _quoted(lines: list[str]) -> str:
     return "\n".join(f"  {textwrap.shorten(line, _MAX_QUOTED, placeholder=' ...')}" for line in lines)
 
 
-def _advice(error: str, build: SourceBuild) -> str:
-    line = build.line
-    spec = shell.join([*(["-e"] if line.editable else []), line.written or build.name])
-    texts = {"older_torch": shell.join(["torch<2.14"]), "about_nvcc": _about_nvcc(build)}
+def _advice(error: str, name: str, line: RequirementLine, planned: SourceBuild | None) -> str:
+    spec = shell.join([*(["-e"] if line.editable else []), line.written or name])
+    about_nvcc = _about_nvcc(planned) if planned else f"{name} needs CUDA, and this build has none."
+    texts = {"older_torch": shell.join(["torch<2.14"]), "about_nvcc": about_nvcc}
     for pattern, advice in _CAUSES:
         if match := re.search(pattern, error):
-            return advice.format(*filter(None, match.groups()), name=build.name, spec=spec, **texts)
+            return advice.format(*filter(None, match.groups()), name=name, spec=spec, **texts)
     return ""
 
 

@@ -13,12 +13,12 @@ from pip_gpu.binaries.archive import InstalledArchive
 from pip_gpu.binaries.cache import Effort, read_wheel
 from pip_gpu.binaries.scan import gpu_code_in
 from pip_gpu.building.static_metadata import Declared, in_metadata_folder
-from pip_gpu.building.tiny_wheels import record_line
 from pip_gpu.building.trees import files_in
 from pip_gpu.compat.facts import BinaryFacts
 from pip_gpu.compat.source import SourceBuild
 from pip_gpu.compat.verdicts import judge
 from pip_gpu.environment import build_record
+from pip_gpu.environment.records import record_row, record_rows, record_text
 from pip_gpu.errors import InstallerError
 from pip_gpu.index.listings import File, Index
 from pip_gpu.machines.model import Target
@@ -43,8 +43,8 @@ def write_with_records(
         for member in old.infolist():
             if member.filename not in (listing, *added) and not member.is_dir():
                 _copy_member(old, member, new)
-        lines = old.read(listing).decode().splitlines() + [record_line(name, data) for name, data in added.items()]
-        for name, data in {**added, listing: "".join(f"{line}\n" for line in lines if line).encode()}.items():
+        rows = record_rows(old.read(listing).decode()) + [record_row(name, data) for name, data in added.items()]
+        for name, data in {**added, listing: record_text(rows)}.items():
             new.writestr(_like(name, 0o100644 << 16), data)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import tempfile
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,8 +15,8 @@ from pip_gpu.building.cuda_home import cuda_variables
 from pip_gpu.compat.source import Compiler
 from pip_gpu.environment.distributions import Distribution, distributions_in
 from pip_gpu.environment.interpreter import Environment, inspect_interpreter, venv_python
-from pip_gpu.environment.packages import PreparedPackage
-from pip_gpu.fetching.staging import move_in
+from pip_gpu.environment.paths import move
+from pip_gpu.environment.staged import Staged
 from pip_gpu.index.sources import Sources
 from pip_gpu.index.tools import binary_options, failure, uv_command, write_lines
 from pip_gpu.inputs.lines import parse_requirements
@@ -29,9 +29,9 @@ _NOT_INHERITED = ("PYTHONHOME", "PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
 class ScratchEnvironment:
     """A virtual environment of the same interpreter as the user's."""
 
-    def __init__(self, folder: Path, users: Environment, sources: Sources) -> None:
-        """Makes it, empty."""
-        self._folder, self._users, self._sources = folder, users, sources
+    def __init__(self, folder: Path, users: Environment, sources: Sources, constraints: Sequence[str]) -> None:
+        """Make it, empty. `constraints` hold for the build requirements."""
+        self._folder, self._users, self._sources, self._constraints = folder, users, sources, constraints
         self.python = venv_python(folder / "venv")
         self._uv("Making the build environment", "venv", folder / "venv", "--python", users.executable)
         self.environment = inspect_interpreter(self.python)
@@ -43,16 +43,19 @@ class ScratchEnvironment:
             for name in _with_bytecode(dist):
                 _link(dist.root / name, self._site / name)
 
-    def unpack(self, staged: Sequence[PreparedPackage], wheels: Collection[Path]) -> None:
-        """Install exactly these: the packages that uv has staged, and some further files."""
-        move_in(staged, self.environment)
-        if wheels:
-            self._install("--no-deps", "--no-index", stdin="\n".join(wheel.as_uri() for wheel in wheels))
+    def take(self, staged: Staged) -> None:
+        """Move staged packages in."""
+        for folder in set(map(os.path.dirname, staged.files)):
+            os.makedirs(folder, exist_ok=True)
+        for destination, path in staged.files.items():
+            move(path, destination)
 
     def require(self, requirements: Iterable[str]) -> None:
         """Install build requirements. torch and its libraries stay as they are, whatever those depend on."""
         present = {dist.name: dist.version for dist in distributions_in(self._site)}
-        needs = [need for need in parse_requirements(requirements) if canonicalize_name(need.name) != "torch"]
+        needs = parse_requirements(requirements)
+        if "torch" in present:
+            needs = [need for need in needs if canonicalize_name(need.name) != "torch"]
         if not needs:
             return
         named = {need.name for need in needs}  # the compiler's parts among them
@@ -61,7 +64,9 @@ class ScratchEnvironment:
             for name in present
             if "torch" in present and (name == "torch" or is_library(name)) and name not in named
         )
-        ours = write_lines(self._folder / "held.txt", (f"{name}=={present[name]}" for name in held))
+        ours = write_lines(
+            self._folder / "held.txt", [*(f"{name}=={present[name]}" for name in held), *self._constraints]
+        )
         options = [word for file in (str(ours), *self._sources.build_constraint_files) for word in ("-c", file)]
         options += binary_options(self._sources, [need.name for need in needs if is_library(need.name)])
         self._install(*options, *(["--no-index"] if self._sources.no_index else []), stdin="\n".join(map(str, needs)))

@@ -16,7 +16,8 @@ from urllib.parse import parse_qs, unquote, urlsplit
 from pip_gpu.building.unpacking import unpack
 from pip_gpu.credentials import strip_credentials
 from pip_gpu.errors import InstallerError
-from pip_gpu.index.downloads import Downloads, digest
+from pip_gpu.files import digest
+from pip_gpu.index.downloads import Downloads
 from pip_gpu.index.listings import File
 from pip_gpu.index.tools import TIME_LIMIT, last_words
 from pip_gpu.process import run

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 import os
-import signal
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,6 +13,7 @@ from pip_gpu.cli import COMMANDS, arguments
 from pip_gpu.cli.console import Console, OutputFailed, writing
 from pip_gpu.errors import InstallerError, PipGpuError, UsageError
 from pip_gpu.inputs.options import load_options
+from pip_gpu.interrupts import interrupt_as_for_ctrl_c
 from pip_gpu.version import __version__
 
 _EXAMPLES = """\
@@ -60,7 +60,7 @@ def run(argv: Sequence[str]) -> int:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")  # the locale may not know a name's accents
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # roll back for `kill` as for Ctrl-C
+    interrupt_as_for_ctrl_c()
     try:
         with writing(sys.stdout):  # argparse prints the help by itself
             return _reporting_errors(argv)

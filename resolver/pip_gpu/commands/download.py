@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pip_gpu.building.source import Builder
+from pip_gpu.building.builder import PlainBuild
+from pip_gpu.building.source_package import SourcePackage
 from pip_gpu.building.workshop import Workshop
 from pip_gpu.commands.exporting import Exporter, Pins
 from pip_gpu.commands.plan import groups_of
@@ -16,8 +17,7 @@ from pip_gpu.errors import InstallerError, NoFitError, UsageError
 from pip_gpu.fetching.downloading import download_size, fetch, open_downloads
 from pip_gpu.index.downloads import FolderDownloads
 from pip_gpu.index.listings import File, usable
-from pip_gpu.index.working import WorkingSources
-from pip_gpu.inputs.lines import parse_line
+from pip_gpu.inputs.lines import RequirementLine, parse_line
 from pip_gpu.inputs.options import Options
 from pip_gpu.inputs.requirements_files import WrittenRequest
 from pip_gpu.locking.model import Lock, LockedPackage
@@ -130,7 +130,7 @@ class _Filling:
         if not source:
             raise UsageError(f"{package.name} is in a repository that is not git's.", "Build its wheel, and give that.")
         source.tree.make_ready(self.exporter.request(self.target).hashes_for(package.name, package.version))
-        if wheel := None if job else self._built(source.tree.project, package, lock.plan):
+        if wheel := None if job else self._built(source, package, lock.plan, workshop):
             return self._added(wheel, package)
         if not package.files:
             raise UsageError(
@@ -146,15 +146,13 @@ class _Filling:
         )
         return self._fetched([package])[0]
 
-    def _built(self, project: Path, package: LockedPackage, plan: Plan) -> Path | None:
+    def _built(self, source: SourcePackage, package: LockedPackage, plan: Plan, workshop: Workshop) -> Path | None:
         """None unless it gives a wheel for the target, as one with no compiled code does on any machine."""
         exporter = self.exporter
-        sources = WorkingSources(exporter.index, self.scratch).now()
-        builder = Builder(exporter.environment.executable, sources, plan.build_constraints, self.scratch)
-        lines = [line for line in exporter.request(self.target).lines if line.name == package.name]
+        named = (line for line in exporter.request(self.target).lines if line.name == package.name)
+        line = replace(package.direct or next(named, RequirementLine(package.name)), editable=False)
         try:
-            with exporter.reporter.step(f"Building {package.name}"):
-                wheel = builder.build_archive(project, lines)
+            wheel = workshop.builder.plain_wheel(PlainBuild(line, source, ()), plan.build_constraints)
         except InstallerError:
             if exporter.environment.serves(self.target):
                 raise

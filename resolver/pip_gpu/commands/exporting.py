@@ -180,9 +180,9 @@ class Exporter:
             target, self.matrix, compilers=find_compilers(self.environment.prefix) if will_build else None
         )
         working = WorkingSources(self.index, scratch)
-        stages = not will_build  # what builds also downloads the wheels themselves
-        workshop = Workshop(self.environment, state, working, self.index, scratch, self.reporter, will_build, stages)
-        with workshop:
+        uv_fetches = not will_build  # what builds also downloads the wheels themselves
+        workshop = Workshop(self.environment, state, working, scratch, self.reporter, will_build, uv_fetches)
+        with workshop.builder:
             locker = open_locker(self.options, workshop, state, self.index, working, scratch, self.reporter, pins)
             yield locker.lock(request), workshop
 

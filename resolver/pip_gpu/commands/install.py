@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,6 @@ from typing import Any
 from packaging.requirements import Requirement
 
 from pip_gpu.building.helpers import is_helper
-from pip_gpu.building.source import Builder
 from pip_gpu.building.workshop import Workshop
 from pip_gpu.checks.extensions import installed_extensions
 from pip_gpu.checks.features import lack_of_build_tools
@@ -26,16 +24,18 @@ from pip_gpu.commands.verify import Proof
 from pip_gpu.compat.incompatibility import Incompatibility, Stated
 from pip_gpu.environment.extensions import with_extension_rows
 from pip_gpu.environment.interpreter import venv_python
+from pip_gpu.environment.journal import FileChanges
 from pip_gpu.environment.library_use import libraries_for
-from pip_gpu.environment.packages import from_wheel
 from pip_gpu.environment.requested import Requested
+from pip_gpu.environment.staged import Staged
 from pip_gpu.environment.state import InstalledState, read_installed_state
 from pip_gpu.environment.transaction import transaction
 from pip_gpu.environment.venvs import Access, creating_venv, exclusive_access, is_unfinished
 from pip_gpu.errors import InstallerError, NoFitError, UsageError
-from pip_gpu.fetching.staging import Staging
+from pip_gpu.fetching.fetcher import Fetcher
+from pip_gpu.fetching.unpackers import uses_pip
+from pip_gpu.fetching.wheels import LocalWheel
 from pip_gpu.index.listings import Index
-from pip_gpu.index.sources import Sources
 from pip_gpu.index.working import WorkingSources
 from pip_gpu.inputs.options import Options
 from pip_gpu.inputs.request import Request
@@ -47,11 +47,11 @@ from pip_gpu.locking.without_dependencies import holding_the_frameworks, without
 from pip_gpu.machines.system import System
 from pip_gpu.matrix.libraries import is_library
 from pip_gpu.matrix.load import load_matrix
-from pip_gpu.outputs.apply import Preparation, applied
+from pip_gpu.outputs.apply import Policy, applied
 from pip_gpu.outputs.changes import Change, Changes, changes_for, require_all_hashes, require_named_hashes
-from pip_gpu.outputs.installers import Uv, installer_for, stages, staging_for
 from pip_gpu.outputs.orphans import ORPHANED
-from pip_gpu.outputs.places import about_the_place, refuse_to_overwrite
+from pip_gpu.outputs.places import about_the_place
+from pip_gpu.outputs.preparing import Preparation
 from pip_gpu.outputs.recording import Recorder
 from pip_gpu.outputs.wheelhouse import locks_of_wheelhouses
 from pip_gpu.reporter import Reporter
@@ -112,7 +112,7 @@ def _install(words: Sequence[str], options: Options, access: Access, scratch: Pa
     if "compile" in request.needs and not options.on and (lack := lack_of_build_tools(environment, System())):
         raise NoFitError(f"--need compile cannot be met on this machine.\n{lack}")
     if not options.dry_run and (not environment.site or is_unfinished(environment.prefix)):
-        access = _with_new_venv(access, options.venv or str(environment.prefix), sources, scratch, reporter)
+        access = _with_new_venv(access, options.venv or str(environment.prefix), Index(sources), scratch, reporter)
     state = with_extension_rows(
         read_installed_state(access.environment, target, matrix, request.lines),
         [line.name for line in request.lines if matrix.may_be_extension(line.name)],
@@ -124,14 +124,14 @@ def _install(words: Sequence[str], options: Options, access: Access, scratch: Pa
 
     index = Index(sources)
     working = WorkingSources(index, scratch)
-    is_staged = stages(options.installer, access.environment)
-    workshop = Workshop(access.environment, state, working, index, scratch, reporter, will_build=True, stages=is_staged)
+    uv_fetches = not uses_pip(options.installer, access.environment)
+    workshop = Workshop(access.environment, state, working, scratch, reporter, will_build=True, uv_fetches=uv_fetches)
     attempts = _Attempts(request, state, access, index, working, workshop, options, scratch, reporter)
     settled = settled_lock(request, state)
     if settled and attempts.changes_for(settled).is_empty:
         return attempts.carry_out(settled)
     require_named_hashes(request, state)
-    with workshop:
+    with workshop.builder:
         return attempts.until_one_passes(open_locker(options, workshop, state, index, working, scratch, reporter))
 
 
@@ -191,52 +191,57 @@ class _Attempts:
 
     def carry_out(self, lock: Lock, warnings: Sequence[str] = ()) -> Installation:
         """Raises FailedChecks if the result does not pass its smoke test."""
-        with ExitStack() as cleanup:
-            staging = staging_for(self.options.installer, self.access.environment, self.index, self.scratch, cleanup)
-            return self._carry_out(lock, warnings, staging)
-
-    def _carry_out(self, lock: Lock, warnings: Sequence[str], staging: Staging | None) -> Installation:
-        environment, options, reporter = self.access.environment, self.options, self.reporter
+        environment, options = self.access.environment, self.options
         if self.index.sources.no_deps:
             lock = without_dependencies(lock, self.request, self.state)
-        jobs = [job for job in lock.jobs if not self.workshop.is_installed(job)]
-        lock = lock.with_jobs(jobs)
+        lock = lock.with_jobs([job for job in lock.jobs if not self.workshop.is_installed(job)])
         changes = self.changes_for(lock)
         require_all_hashes(self.request, lock.plan, changes.install)
-        about_builds = self.workshop.warnings(jobs)
-        if jobs and not self.workshop.fetches_with_uv:  # our own downloads then serve the builds too
-            staging = None
-        preparation = Preparation(changes, jobs, self.request, self.index, staging, self.scratch, reporter)
+        about_builds = self.workshop.warnings(lock.jobs)
         warnings = [*warnings, *changes.warnings, *about_builds, *about_the_place(lock.plan, environment)]
         plan = replace(lock.plan, warnings=(*lock.plan.warnings, *warnings))
-        reporter.plan(plan)
-        done = Installation(plan, self._python, (), preparation.download_size, dry_run=options.dry_run)
-        if options.dry_run:
-            return replace(done, changes=changes.listed(changes.expected(), self.state))
+        self.reporter.plan(plan)
 
-        for name, reason in changes.remove.items():
-            if reason != ORPHANED:
-                reporter.note(f"Will remove {self.state.distributions[name]}: {reason}.")
-        sources = self.index.sources if changes.is_empty else self.working.now()
-        builder = Builder(environment.executable, sources, plan.build_constraints, self.scratch)
-        installer = installer_for(options.installer, environment)(self.access, sources, self.scratch, reporter)
-        incoming = preparation.prepare(self.state, builder, self.workshop)
-        if environment.scheme == "target" and not self.request.upgrade:
-            refuse_to_overwrite(incoming, self.state, environment)
+        uv_fetches = not lock.jobs or self.workshop.uv_fetches  # or else our own downloads serve the builds too
+        thorough = self.state.is_distrusted or self.request.require_hashes
+        fetcher = Fetcher(environment, self.index, self.scratch, self.reporter, options.installer, uv_fetches, thorough)
+        with fetcher:
+            preparation = Preparation(changes, lock, self.request, self.state, fetcher, self.workshop)
+            if options.dry_run:
+                listed = changes.listed(changes.expected(), self.state)
+                return Installation(plan, self._python, listed, preparation.download_size(), dry_run=True)
+            for name, reason in changes.remove.items():
+                if reason != ORPHANED:
+                    self.reporter.note(f"Will remove {self.state.distributions[name]}: {reason}.")
+            incoming = preparation.stage(self.scratch)
+            report = self._apply_and_verify(incoming, changes.remove, replace(lock, plan=plan), fetcher)
+        if report and report.faulty_nodes:
+            raise FailedChecks(report, kept=True)
+        listed = changes.listed([(name, dist.version) for name, dist in incoming.packages.items()], self.state)
+        return Installation(plan, self._python, listed, fetcher.downloaded, report)
+
+    def _apply_and_verify(
+        self, incoming: Staged, remove: Collection[str], lock: Lock, fetcher: Fetcher
+    ) -> Report | None:
+        environment, options, plan = self.access.environment, self.options, lock.plan
         known_to_fail = (choice.build.name for choice in plan.choices if choice.is_known_to_fail)
         accepted = (*options.accept, *known_to_fail, *lock.stale)
         matrix = load_matrix(options.matrix)  # without the rows of what was installed before
-        proof = Proof(environment, plan.target.hosts, matrix, replace(options, accept=accepted), reporter, plan.cpu)
-        changing = {*changes.remove, *(package.name for package in incoming)}
+        proof = Proof(
+            environment, plan.target.hosts, matrix, replace(options, accept=accepted), self.reporter, plan.cpu
+        )
+        changing = {*remove, *incoming.packages}
         excused = self._broken_before(proof, changing)
-        stack = _gpu_stack(changing, plan, self.state)
-        recorder = Recorder(environment, sources, self.scratch, reporter, self._asked_for(lock))
-        with applied(incoming, changes.remove, installer, builder, recorder, reporter, stack, options.keep_failed):
+        recorder = Recorder(environment, self.index.sources, self.scratch, self._asked_for(lock))
+        if not changing:
             report = self._verify(proof, plan, excused)
-        if report and report.faulty_nodes:
-            raise FailedChecks(report, kept=True)
-        listed = changes.listed([(package.name, package.version) for package in incoming], self.state)
-        return replace(done, changes=listed, verification=report)
+            recorder.note_wishes()
+            return report
+        # A --target folder and the user's own bin hold much that is no package's. As in pip, -U replaces that.
+        may_overwrite = not environment.scheme or self.request.upgrade
+        policy = Policy(_gpu_stack(changing, plan, self.state), may_overwrite, options.keep_failed)
+        with applied(environment, incoming, remove, recorder, policy, fetcher.new_folder(), self.reporter):
+            return self._verify(proof, plan, excused)
 
     def _broken_before(self, proof: Proof, changing: set[str]) -> frozenset[str]:
         """The extensions that this install has nothing to do with, and cannot be blamed for.
@@ -286,14 +291,14 @@ def _blamed(report: Report, plan: Plan) -> Incompatibility | None:
     return None
 
 
-def _with_new_venv(access: Access, venv: str, sources: Sources, scratch: Path, reporter: Reporter) -> Access:
-    """With pip in it, as `python -m venv` gives."""
-    creation = creating_venv(access.environment, Path(os.path.abspath(venv)), access.descriptors)
+def _with_new_venv(access: Access, venv: str, index: Index, scratch: Path, reporter: Reporter) -> Access:
+    """Make the environment, with pip in it, as `python -m venv` does."""
+    creation = creating_venv(access, Path(os.path.abspath(venv)))
     with reporter.step(f"Creating {venv}"), creation as (environment, pip_wheel):
-        access = access._replace(environment=environment)
-        if pip_wheel:
-            packages = [from_wheel(pip_wheel)]
+        with Fetcher(environment, index, scratch, reporter) as fetcher:
+            staged = fetcher.stage((), {}, [LocalWheel.read(pip_wheel)] if pip_wheel else [])
+            changes = FileChanges([str(environment.libraries[0])], [str(environment.prefix)], (), staged.files)
             # The install itself is still to come, and can be interrupted.
-            with handlers_restored(), transaction(environment, [], packages, reporter) as journal, journal.writing():
-                Uv(access, sources, scratch, reporter).install_wheels(packages)
-    return access
+            with handlers_restored(), transaction(changes, "Installing pip", reporter):
+                pass
+        return access._replace(environment=environment)

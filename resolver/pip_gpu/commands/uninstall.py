@@ -12,6 +12,7 @@ from pip_gpu.commands.workplace import Outcome, workplace
 from pip_gpu.environment.extensions import with_extension_rows
 from pip_gpu.environment.library_use import libraries_for
 from pip_gpu.environment.requested import Requested
+from pip_gpu.environment.staged import Staged
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.errors import UsageError
 from pip_gpu.inputs.options import Options
@@ -42,7 +43,7 @@ def uninstall(words: Sequence[str], options: Options, reporter: Reporter) -> Out
         remove |= dict.fromkeys(orphans.unused, ORPHANED)
         outcome = place.outcome({}, remove, warnings)
         if not options.dry_run:
-            place.apply([], remove)
+            place.apply(Staged(), remove, place.scratch)
         return outcome
 
 

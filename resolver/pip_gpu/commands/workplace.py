@@ -11,20 +11,18 @@ from typing import Any, NamedTuple
 from packaging.version import Version
 
 from pip_gpu import shell
-from pip_gpu.building.source import Builder
 from pip_gpu.commands.machines import find_environment
 from pip_gpu.commands.refusals import check_changeable
 from pip_gpu.commands.sources import configured_sources
-from pip_gpu.environment.packages import PreparedPackage
+from pip_gpu.environment.staged import Staged
 from pip_gpu.environment.state import InstalledState, read_installed_state
 from pip_gpu.environment.venvs import Access, exclusive_access, require_whole
 from pip_gpu.index.sources import Sources
 from pip_gpu.inputs.options import Options
 from pip_gpu.machines.model import Host, Target
 from pip_gpu.matrix.load import load_matrix
-from pip_gpu.outputs.apply import applied
+from pip_gpu.outputs.apply import Policy, applied
 from pip_gpu.outputs.changes import Change, Changes, broken_needs
-from pip_gpu.outputs.installers import installer_for
 from pip_gpu.outputs.recording import Recorder
 from pip_gpu.reporter import Reporter
 from pip_gpu.scratch import scratch_folder
@@ -56,21 +54,14 @@ class Workplace:
     scratch: Path
     reporter: Reporter
 
-    @property
-    def builder(self) -> Builder:
-        """For source archives."""
-        return Builder(self.access.environment.executable, self.sources, (), self.scratch)
-
-    def apply(self, incoming: Sequence[PreparedPackage], remove: Mapping[str, str], asked: Sequence[str] = ()) -> None:
-        """All or nothing. `asked` are the library wheels that count as the user's own."""
-        environment, reporter = self.access.environment, self.reporter
-        installer = installer_for(self.options.installer, environment)(
-            self.access, self.sources, self.scratch, reporter
-        )
-        recorder = Recorder(environment, self.sources, self.scratch, reporter, asked)
-        stack = filter(self.state.is_gpu_package, (*remove, *(package.name for package in incoming)))
-        with applied(incoming, remove, installer, self.builder, recorder, reporter, set(stack)):
-            pass
+    def apply(self, incoming: Staged, remove: Collection[str], folder: Path, asked: Sequence[str] = ()) -> None:
+        """Make the whole change or none. `asked` are the library wheels that count as the user's own."""
+        environment, changing = self.access.environment, {*remove, *incoming.packages}
+        recorder = Recorder(environment, self.sources, self.scratch, asked)
+        policy = Policy(stack=set(filter(self.state.is_gpu_package, changing)))
+        if changing:
+            with applied(environment, incoming, remove, recorder, policy, folder, self.reporter):
+                pass
 
     def outcome(self, incoming: Mapping[str, Version], remove: dict[str, str], warnings: Sequence[str]) -> Outcome:
         """With a warning for each package that is left without something that it needs. Call it before `apply`."""
@@ -81,7 +72,7 @@ class Workplace:
 
 
 def _about_shared_files(remove: Collection[str], incoming: Collection[str], state: InstalledState) -> Iterator[str]:
-    """An installer deletes all of a package's files, also those that another lists, as with OpenCV's several wheels."""
+    """All of a package's files go with it, also those that another lists, as with OpenCV's several wheels."""
     installed = state.distributions
     owners = {file: name for name in remove for file in installed[name].needed_files()}
     for dist in (dist for name, dist in installed.items() if name not in remove and name not in incoming):

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import csv
 import json
 import os
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -18,6 +18,8 @@ from packaging.version import InvalidVersion, Version
 
 from pip_gpu.environment.build_record import BuildRecord, read_build_record
 from pip_gpu.environment.interpreter import Environment
+from pip_gpu.environment.paths import files_under
+from pip_gpu.environment.records import read_record
 from pip_gpu.inputs.lines import parse_requirements
 
 if TYPE_CHECKING:  # slow to import, and a plan needs only the names and versions
@@ -25,6 +27,7 @@ if TYPE_CHECKING:  # slow to import, and a plan needs only the names and version
 from pip_gpu.files import path_of_url, read_if_present
 
 _METADATA_FOLDER = re.compile(r"([A-Za-z0-9][\w.]*)-([^-]+?)(-py[0-9.]+)?\.(dist|egg)-info")
+_EGG = re.compile(r"([A-Za-z0-9][\w.]*)-([^-]+)-py[0-9.]+(-.+)?\.egg")
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class Distribution:
     name: str
     version: Version
     info: Path  # its .dist-info or .egg-info
+    pointer: Path | None = None  # the .egg-link or .egg through which easy-install.pth brings it in
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}"
@@ -41,7 +45,7 @@ class Distribution:
     @property
     def root(self) -> Path:
         """The folder that it is installed in."""
-        return self.info.parent
+        return (self.pointer or self.info).parent
 
     @cached_property
     def _metadata(self) -> PathDistribution:
@@ -68,18 +72,34 @@ class Distribution:
         return {os.path.normpath(f"{self.info.name}/{line}"): "" for line in listed}
 
     @cached_property
+    def commands(self) -> list[str]:
+        """The names of the scripts for its entry points."""
+        with suppress(OSError, ValueError, TypeError):
+            entries = self._metadata.entry_points
+            return [entry.name for entry in entries if entry.group.endswith("_scripts") and "/" not in entry.name]
+        return []
+
+    @cached_property
+    def direct_url(self) -> dict[str, Any]:
+        """The record of its origin (PEP 610); empty if it came from an index."""
+        if self.pointer and self.pointer.suffix == ".egg-link":
+            steps = read_if_present(self.pointer).splitlines()[1:2]  # from the metadata's folder up to the project's
+            project = Path(os.path.normpath(self.info.parent.joinpath(*steps)))
+            return {"url": project.as_uri(), "dir_info": {"editable": True}}
+        with suppress(ValueError, TypeError):
+            return dict(json.loads(self._metadata.read_text("direct_url.json") or ""))
+        return {}
+
+    @property
     def origin(self) -> str | None:
         """The URL or folder that it was installed from, if it did not come from an index."""
-        with suppress(ValueError, KeyError, TypeError):
-            return str(json.loads(self._metadata.read_text("direct_url.json") or "")["url"])
-        return None
+        return str(self.direct_url["url"]) if "url" in self.direct_url else None
 
     @property
     def editable_folder(self) -> Path | None:
         """The project that it was installed from, if it runs from there."""
         with suppress(ValueError, KeyError, TypeError):
-            origin = json.loads(self._metadata.read_text("direct_url.json") or "")
-            return path_of_url(origin["url"]) if origin["dir_info"]["editable"] else None
+            return path_of_url(self.direct_url["url"]) if self.direct_url["dir_info"]["editable"] else None
         return None
 
     @cached_property
@@ -97,18 +117,8 @@ class Distribution:
     @property
     def size(self) -> int:
         """The bytes of its files."""
-        return sum(path.stat().st_size for name in self.record if (path := self.root / name).is_file())
-
-    def is_from(self, wheel_url: str) -> bool:
-        """Whether it has the contents of a local wheel."""
-        import zipfile
-
-        try:
-            with zipfile.ZipFile(path_of_url(wheel_url)) as wheel:
-                listed = read_record(wheel.read(f"{self.info.name}/RECORD").decode("utf-8", "replace"))
-        except (OSError, KeyError, zipfile.BadZipFile):
-            return False
-        return all(self.record.get(name, digest) == digest for name, digest in listed.items())
+        paths = files_under(str(self.pointer)) if self.pointer else (f"{self.root}/{name}" for name in self.record)
+        return sum(map(os.path.getsize, filter(os.path.isfile, paths)))
 
     def needed_files(self) -> list[str]:
         """Those in `root` that it cannot do without."""
@@ -121,25 +131,32 @@ class Distribution:
         return [name for name in self.needed_files() if not os.path.lexists(f"{root}/{name}")]
 
 
-def read_record(text: str) -> dict[str, str]:
-    """The files in the text of a RECORD, with their hashes."""
-    rows = csv.reader(text.replace("\0", "").splitlines())
-    return {row[0]: "".join(row[1:2]) for row in rows if row}
-
-
 def distributions_in(folder: Path) -> list[Distribution]:
-    """The packages in a folder, known by the names of their metadata folders. A damaged one may have a name twice."""
-    if not folder.is_dir():
-        return []
-    found = []
-    for entry in sorted(os.listdir(folder)):
+    """List the packages in a folder. Where a name stands twice, the one that Python prefers comes last."""
+    entries = sorted(os.listdir(folder)) if folder.is_dir() else []
+    found = [dist for entry in entries if entry.endswith((".egg", ".egg-link")) for dist in _behind(folder / entry)]
+    for entry in entries:
         if match := _METADATA_FOLDER.fullmatch(entry):
-            try:
-                version = Version(re.sub(r"_(?=cu|cpu|rocm)", "+", match[2]))
-            except InvalidVersion:
-                continue
-            found.append(Distribution(canonicalize_name(match[1]), version, folder / entry))
+            found += _named(match[1], match[2], folder / entry)
     return found
+
+
+def _behind(pointer: Path) -> Iterator[Distribution]:
+    """Read what `setup.py install` or `setup.py develop` has left, which older pips also did for -e."""
+    if match := _EGG.fullmatch(pointer.name):
+        if pointer.is_dir():
+            yield from _named(match[1], match[2], pointer / "EGG-INFO", pointer)
+        return
+    checkout = Path(os.path.normpath(pointer.parent / read_if_present(pointer).partition("\n")[0].strip()))
+    for info in checkout.glob("*.egg-info"):
+        version = re.search(r"(?m)^Version: *(\S+)", read_if_present(info / "PKG-INFO"))
+        if version and canonicalize_name(info.stem) == canonicalize_name(pointer.stem):
+            yield from _named(pointer.stem, version[1], info, pointer)
+
+
+def _named(name: str, version: str, info: Path, pointer: Path | None = None) -> Iterator[Distribution]:
+    with suppress(InvalidVersion):
+        yield Distribution(canonicalize_name(name), Version(re.sub(r"_(?=cu|cpu|rocm)", "+", version)), info, pointer)
 
 
 def installed(environment: Environment) -> dict[str, Distribution]:

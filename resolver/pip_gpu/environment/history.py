@@ -8,15 +8,13 @@ from __future__ import annotations
 
 import hashlib
 import json
-import shutil
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping
 from typing import NamedTuple
 
+from pip_gpu.credentials import strip_credentials
 from pip_gpu.environment.distributions import Distribution, distributions_in
 from pip_gpu.environment.interpreter import Environment
 from pip_gpu.errors import UsageError
-from pip_gpu.files import write_atomically
 
 FORMAT = 1
 _FOLDER, _FILE = "undo", "record.json"
@@ -38,7 +36,8 @@ class Snapshot(NamedTuple):
     def of(cls, dist: Distribution) -> Snapshot:
         """For a package that is installed now."""
         key = dist.build_record.key if dist.build_record else ""
-        return cls(dist.name, str(dist.version), fingerprint(dist.record), dist.origin, key)
+        origin = dist.origin and strip_credentials(dist.origin)
+        return cls(dist.name, str(dist.version), fingerprint(dist.record), origin, key)
 
 
 def fingerprint(record: Mapping[str, str]) -> str:
@@ -61,6 +60,11 @@ class LastChange(NamedTuple):
     folders: list[str]  # of wheels, that this and earlier changes had as sources
     requested: list[str]  # the library wheels among `before` that the user had asked for
 
+    def to_bytes(self) -> bytes:
+        """Write the content of the record."""
+        snapshots = {"before": [one._asdict() for one in self.before], "after": [one._asdict() for one in self.after]}
+        return json.dumps({"format": FORMAT, **self._asdict(), **snapshots}, indent=2).encode()
+
     def changed_since(self, installed: Mapping[str, Distribution]) -> list[str]:
         """A line for each of them that is no longer as the change left it."""
         left = {one.name: one for one in self.after}
@@ -82,10 +86,11 @@ class History:
     def __init__(self, environment: Environment) -> None:
         self._environment = environment
         self.folder = environment.records / _FOLDER  # which also has the wheels that were kept
+        self.path = self.folder / _FILE
 
     def read(self) -> LastChange | None:
         """None if pip-gpu has recorded no change here."""
-        path = self.folder / _FILE
+        path = self.path
         try:
             stored = json.loads(path.read_bytes())
             if stored["format"] != FORMAT:
@@ -103,13 +108,3 @@ class History:
     def installed(self) -> dict[str, Distribution]:
         """The packages that a change can concern: those in the environment's own folders."""
         return {dist.name: dist for folder in self._environment.libraries for dist in distributions_in(folder)}
-
-    def write(self, change: LastChange, incoming: Collection[str], wheels: Iterable[Path]) -> None:
-        """Replace the record, once a change is kept. What the `incoming` names are now is added to it."""
-        after: Sequence[Snapshot] = [Snapshot.of(dist) for name, dist in self.installed().items() if name in incoming]
-        shutil.rmtree(self.folder, ignore_errors=True)
-        self.folder.mkdir(parents=True)
-        for wheel in wheels:
-            shutil.move(wheel, self.folder)
-        snapshots = {"before": [one._asdict() for one in change.before], "after": [one._asdict() for one in after]}
-        write_atomically(self.folder / _FILE, json.dumps({"format": FORMAT, **change._asdict(), **snapshots}, indent=2))

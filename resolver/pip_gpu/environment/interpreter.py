@@ -13,6 +13,7 @@ from typing import Any
 
 from pip_gpu import payloads
 from pip_gpu.cuda import Numbers, numbers
+from pip_gpu.environment.paths import RECORDS
 from pip_gpu.errors import UsageError
 from pip_gpu.machines.model import Description, Host, Python, Target
 from pip_gpu.machines.system import System
@@ -52,7 +53,7 @@ class Environment:
     @property
     def records(self) -> Path:
         """Where pip-gpu keeps what it has to remember about this environment."""
-        return self.libraries[0] / ".pip-gpu"
+        return self.libraries[0] / RECORDS
 
     def for_the_user(self) -> Environment:
         """As pip's --user changes it."""

@@ -14,10 +14,10 @@ LOCK_FILE = ".pip-gpu.lock"  # used only where a folder cannot be locked
 
 @contextmanager
 def mutex(prefix: str, waiting: Callable[[], None]) -> Iterator[tuple[int, ...]]:
-    """Keep other runs out of the environment at `prefix`. Yields descriptors for the installer to inherit.
+    """Keep other runs out of the environment at `prefix`. Yields descriptors for a child to inherit.
 
-    The lock is on the folder itself, so it leaves no file behind. An installer that outlives a killed pip-gpu still
-    holds it, so the next run does not start its recovery while that installer is writing.
+    The lock is on the folder itself, so it leaves no file behind. A `python -m venv` that outlives a killed pip-gpu
+    still holds it, so the next run does not start its recovery while that is writing.
     """
     with ExitStack() as stack:
         descriptor = _lock_folder(prefix, waiting)

@@ -1,7 +1,7 @@
-"""Undoing a run that was killed, in an environment where people may have gone on working since.
+"""Undoing a change, in an environment where people may have been at work during it or since.
 
-Recovery touches only what that run changed and nobody has changed since. A package of the run also stays if it is
-whole and later work rests on it.
+Only what the change did, and nobody has changed since, is undone. After a killed run, a package of that run also stays
+if it is whole and later work rests on it.
 """
 
 from __future__ import annotations
@@ -9,14 +9,14 @@ from __future__ import annotations
 import csv
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from pip_gpu.environment.journal import Journal, Manifest
-from pip_gpu.environment.rollback import Scope, delete, project_name, project_of, roll_back
+from pip_gpu.environment.journal import Journal, Manifest, metadata_folders
+from pip_gpu.environment.paths import files_under, project_name, project_of, prune
+from pip_gpu.environment.rollback import Leftovers, Spared, is_newer, roll_back
 
-_METADATA_FOLDERS = (".dist-info", ".egg-info")
 _MAX_FILES_NAMED = 20
 
 
@@ -36,7 +36,7 @@ class _Package(NamedTuple):
         return " ".join([self.project, *version])
 
     def is_whole(self) -> bool:
-        """Whether its install was completed. The last thing that installers do is to add INSTALLER to the RECORD."""
+        """Tell whether its install was completed. A wheel's own RECORD does not list INSTALLER."""
         sources = (path for path in self.files if not path.endswith(".pyc"))
         return os.path.join(self.folder, "INSTALLER") in self.files and all(map(os.path.lexists, sources))
 
@@ -47,52 +47,83 @@ def recover(journal: Journal) -> str:
     if not manifest:
         journal.discard()
         return ""
-    survey = _Survey(manifest, journal.last_write(), journal.is_fully_written())
-    scope = _Unclaimed(survey)
-    undone = list(survey.undone())
+    survey = _Survey(manifest)
+    survey.keep_what_later_work_rests_on(journal.is_fully_written())
+    undone = [f"  {text}" for text in survey.undone()]
+    kept = _undo(journal, survey)
+    outcome = "and is undone as far as later work allows" if kept else "and is now undone"
+    lines = [f"An earlier run was cut short, {outcome}.", *undone, *kept]
+    lines += (f"{user} needs {name}, which was never completely installed." for user, name in survey.unmet())
+    if survey.kept:
+        lines.append("What was kept of that run has not been tested: `pip-gpu verify` does that.")
+    return "\n".join(lines)
+
+
+def undo_failure(journal: Journal) -> str:
+    """Undo this run's own change, and say what was kept. Empty if it had changed nothing."""
+    manifest = journal.read()
+    if not manifest:
+        journal.discard()
+        return ""
+    survey = _Survey(manifest)
+    kept = _undo(journal, survey)
+    if not kept:
+        return "Rolled back: the environment is as it was."
+    unmet = (f"{user} needs {name}, which is gone again." for user, name in survey.unmet())
+    return "\n".join(["Rolled back, but for what was done in the meantime.", *kept, *unmet])
+
+
+def _undo(journal: Journal, survey: _Survey) -> list[str]:
+    """Roll back, and return a line for each thing that stays."""
     for package in survey.superseded():
-        delete(package.folder, scope)
-    roll_back(journal, manifest, scope)
-    return _account(undone, survey, sorted(scope.edited))
+        for path in list(files_under(package.folder)):
+            os.unlink(path)
+        prune([package.folder])
+    leftovers = roll_back(journal, survey.manifest, survey.spared())
+    return [f"  kept {text}" for text in (*survey.reasons.values(), *_about_files(leftovers))]
+
+
+def _about_files(leftovers: Leftovers) -> list[str]:
+    lines = [f"{path}, which was written since" for path in leftovers.kept]
+    lines += [f"another version of {path}, as {place}" for path, place in leftovers.saved.items()]
+    if len(lines) > _MAX_FILES_NAMED:
+        lines[_MAX_FILES_NAMED:] = [f"{len(lines) - _MAX_FILES_NAMED} more such files"]
+    return lines
 
 
 class _Survey:
-    """The packages of the killed run, those that others have changed since, and which of them stay."""
+    """The packages of a change, those that others have installed since, and which of them stay."""
 
-    def __init__(self, manifest: Manifest, last_write: float, fully_written: bool) -> None:
-        self.manifest, self._last_write, self._fully_written = manifest, last_write, fully_written
-        old_folders = [folder for folder in manifest.folders if self._is_metadata(folder)]
+    def __init__(self, manifest: Manifest) -> None:
+        self.manifest = manifest
+        old_folders = sorted(manifest.packages & manifest.folders.keys())
         self.outgoing = [_read_package(folder, manifest.backups) for folder in old_folders]
         self.incoming = [_read_package(folder, {}) for folder in sorted(manifest.incoming)]
         self.projects = {package.project for package in (*self.outgoing, *self.incoming)}
-        self.later = [_read_package(folder, {}) for folder in self._present() if self._is_later(folder)]
+        present = sorted(metadata_folders(manifest.libraries))
+        self.later = [_read_package(folder, {}) for folder in present if self._is_later(folder)]
         self.reasons = {package.project: f"{package}, which was installed since" for package in self.later}
         self.kept: list[_Package] = []  # of the incoming ones
-        self._keep_what_was_changed()
+
+    def _is_later(self, folder: str) -> bool:
+        if os.path.basename(folder).startswith("~"):  # pip's name for one that it is uninstalling
+            return False
+        is_known = folder in self.manifest.packages or folder in self.manifest.incoming
+        return not is_known or self._is_newer(os.path.join(folder, "RECORD"))
+
+    def _is_newer(self, path: str) -> bool:
+        return is_newer(path, self.manifest)
+
+    def keep_what_later_work_rests_on(self, fully_written: bool) -> None:
+        """Keep the incoming packages that were edited or removed since, and those that the staying ones need."""
+        self._keep_what_was_changed(fully_written)
         while self._keep_what_is_needed():
             pass
 
-    def _is_metadata(self, path: str) -> bool:
-        return path.endswith(_METADATA_FOLDERS) and os.path.dirname(path) in self.manifest.shared
-
-    def _present(self) -> list[str]:
-        folders = filter(os.path.isdir, self.manifest.shared)
-        paths = (os.path.join(folder, name) for folder in folders for name in os.listdir(folder))
-        return sorted(filter(self._is_metadata, paths))
-
-    def _is_later(self, folder: str) -> bool:
-        parent, name = os.path.split(folder)
-        _, old_names = self.manifest.folders.get(parent, (0, []))
-        if name.startswith("~"):  # pip's name for one that it is uninstalling
-            return False
-        is_known = name in old_names or folder in self.manifest.incoming
-        return not is_known or self.is_newer(os.path.join(folder, "RECORD"))
-
-    def is_newer(self, path: str) -> bool:
-        """Whether a file was written after the killed run's last. Python writes bytecode without being asked."""
-        with suppress(OSError):
-            return os.lstat(path).st_mtime > self._last_write and not path.endswith(".pyc")
-        return False
+    def spared(self) -> Spared:
+        """Name the files that the rollback leaves as they are."""
+        returning = _files_of(package for package in self.outgoing if package.project not in self.reasons)
+        return Spared(claimed=_files_of([*self.later, *self.kept]), retired=_files_of(self.outgoing) - returning)
 
     def _undecided(self) -> list[_Package]:
         return [package for package in self.incoming if package.project not in self.reasons]
@@ -101,12 +132,12 @@ class _Survey:
         self.kept.append(package)
         self.reasons[package.project] = f"{package}, {why}"
 
-    def _keep_what_was_changed(self) -> None:
+    def _keep_what_was_changed(self, fully_written: bool) -> None:
         others = _files_of(self.later)
         for package in self._undecided():
-            if self._fully_written and not os.path.isdir(package.folder):
+            if fully_written and not os.path.isdir(package.folder):
                 self.reasons[package.project] = f"the removal of {package}, which was done since"
-            elif any(map(self.is_newer, package.files - others)) and package.is_whole():
+            elif any(map(self._is_newer, package.files - others)) and package.is_whole():
                 self._keep(package, "which was edited since")
 
     def _keep_what_is_needed(self) -> bool:
@@ -162,77 +193,16 @@ class _Survey:
             if package.project not in self.reasons:
                 yield f"put back {package}"
 
-    def unmet(self) -> Iterator[str]:
-        """The needs of later work for packages that were too incomplete to keep."""
+    def unmet(self) -> Iterator[tuple[str, str]]:
+        """Pair each project of the change that goes with a staying one that needs it."""
         replaced = {package.project for package in self.outgoing}
         for package in self._undecided():
             if package.project not in replaced and (user := self._user(package)):
-                yield f"{user.project} needs {package.project}, which was never completely installed."
-
-
-class _Unclaimed(Scope):
-    """The files that belong to no package which stays, and that nobody has written since."""
-
-    def __init__(self, survey: _Survey) -> None:
-        self._survey, self._manifest = survey, survey.manifest
-        self._claimed = _files_of([*survey.later, *survey.kept])
-        self._returning = _files_of(package for package in survey.outgoing if package.project not in survey.reasons)
-        self._retired = _files_of(survey.outgoing) - self._returning
-        self._retired_folders = _folders_of(self._retired) - _folders_of(self._returning)
-        self._undone = survey.projects - survey.reasons.keys()
-        self.edited: set[str] = set()  # the files that were spared only for being new
-
-    def owns_new_entries(self, folder: str, manifest: Manifest) -> bool:
-        return folder not in manifest.shared and super().owns_new_entries(folder, manifest)
-
-    def may_delete(self, file: str) -> bool:
-        if file in self._claimed or _source(file) in self._claimed:
-            return False
-        if self._survey.is_newer(file):
-            self.edited.add(file)
-            return False
-        return True
-
-    def may_restore(self, path: str) -> bool:
-        if path in self._manifest.folders:
-            return path not in self._retired_folders
-        if path in self._retired or _source(path) in self._retired or not self.may_delete(path):
-            return False
-        return path in self._returning or self._may_have_changed(path)
-
-    def _may_have_changed(self, path: str) -> bool:
-        """Whether the run can have changed a file that was not the outgoing packages' own."""
-        if path.endswith(".pyc"):
-            return _source(path) in self._manifest.backups or os.path.exists(_source(path))
-        if path.endswith(".egg-link"):
-            return project_of(path) in self._undone
-        if os.path.basename(path) == "easy-install.pth":
-            links = (name for name in self._manifest.backups if name.endswith(".egg-link"))
-            return any(project_of(link) in self._undone for link in links)
-        return path in self._manifest.expected or not path.endswith(".pth")
-
-
-def _source(path: str) -> str:
-    """The module that a .pyc file was compiled from; any other path as it is."""
-    if not path.endswith(".pyc"):
-        return path
-    folder, name = os.path.split(path)
-    package = os.path.dirname(folder) if os.path.basename(folder) == "__pycache__" else folder
-    return os.path.join(package, name.partition(".")[0] + ".py")
+                yield user.project, package.project
 
 
 def _files_of(packages: Iterable[_Package]) -> set[str]:
     return {path for package in packages for path in package.files}
-
-
-def _folders_of(files: Iterable[str]) -> set[str]:
-    """Every folder above the files."""
-    folders = set()
-    for folder in set(map(os.path.dirname, files)):
-        while folder not in folders:
-            folders.add(folder)
-            folder = os.path.dirname(folder)
-    return folders
 
 
 def _read_package(folder: str, backups: dict[str, str]) -> _Package:
@@ -255,17 +225,3 @@ def _read_package(folder: str, backups: dict[str, str]) -> _Package:
     needs = (re.match(r"Requires-Dist: *([\w.-]+)", line) for line in lines("METADATA"))
     requires = frozenset(project_name(need[1]) for need in needs if need)
     return _Package(folder, frozenset(map(os.path.normpath, files)), requires)
-
-
-def _account(undone: Sequence[str], survey: _Survey, edited: Sequence[str]) -> str:
-    kept = [*survey.reasons.values(), *(f"{path}, which was written since" for path in edited[:_MAX_FILES_NAMED])]
-    if len(edited) > _MAX_FILES_NAMED:
-        kept.append(f"{len(edited) - _MAX_FILES_NAMED} more such files")
-    outcome = "and is undone as far as later work allows" if kept else "and is now undone"
-    lines = [f"An earlier run was cut short, {outcome}."]
-    lines += [f"  {text}" for text in undone]
-    lines += [f"  kept {text}" for text in kept]
-    lines += survey.unmet()
-    if survey.kept:
-        lines.append("What was kept of that run has not been tested: `pip-gpu verify` does that.")
-    return "\n".join(lines)

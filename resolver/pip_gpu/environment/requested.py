@@ -21,24 +21,28 @@ class Requested:
     """An environment's record of that."""
 
     def __init__(self, environment: Environment) -> None:
-        self._path = environment.records / _FILE
+        self.path = environment.records / _FILE
         self._known: dict[str, bool] = {}
         with suppress(ValueError, KeyError, TypeError):
-            self._known = dict(json.loads(read_if_present(self._path) if environment.site else "")["libraries"])
+            self._known = dict(json.loads(read_if_present(self.path) if environment.site else "")["libraries"])
 
     def among(self, dists: Iterable[Distribution]) -> set[str]:
         """The names of the library wheels that were asked for: of pip-gpu, or else of pip."""
         libraries = (dist for dist in dists if is_library(dist.name))
         return {dist.name for dist in libraries if self._known.get(dist.name, _was_asked_of_pip(dist))}
 
-    def update(self, asked: Collection[str], added: Collection[str], removed: Collection[str]) -> None:
-        """After a change, in which the `added` packages came in where there were none."""
+    def updated(self, asked: Collection[str], added: Collection[str], removed: Collection[str]) -> bytes:
+        """Write the record for after a change in which the `added` packages come in. Empty if it stays as it is."""
         known = {name: was_asked for name, was_asked in self._known.items() if name not in removed}
         known |= {name: name in asked for name in (*added, *asked) if is_library(name)}
-        if known != self._known:
-            with suppress(OSError):  # the change has been made, and stands
-                self._path.parent.mkdir(exist_ok=True)
-                write_atomically(self._path, json.dumps({"format": _FORMAT, "libraries": known}, indent=2))
+        return b"" if known == self._known else json.dumps({"format": _FORMAT, "libraries": known}, indent=2).encode()
+
+    def save(self, asked: Collection[str]) -> None:
+        """Note some wishes that take no change."""
+        if content := self.updated(asked, (), ()):
+            with suppress(OSError):
+                self.path.parent.mkdir(exist_ok=True)
+                write_atomically(self.path, content.decode())
 
 
 def _was_asked_of_pip(dist: Distribution) -> bool:

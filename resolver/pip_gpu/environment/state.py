@@ -18,7 +18,7 @@ from pip_gpu.cuda import Numbers
 from pip_gpu.environment.distributions import Distribution, installed
 from pip_gpu.environment.interpreter import Environment
 from pip_gpu.errors import UsageError
-from pip_gpu.files import read_if_present
+from pip_gpu.files import path_of_url, read_if_present
 from pip_gpu.inputs.lines import RequirementLine, holding
 from pip_gpu.machines.compilers import Compilers, find_compilers
 from pip_gpu.machines.model import Description, Target
@@ -196,8 +196,14 @@ def read_installed_state(
         state = _with_true_row(state, dist)
     wheels = (line for line in requested if line.pin and line.url.startswith("file:") and matrix.is_build(line.name))
     present = state.distributions
-    others = {line.name for line in wheels if line.name in present and not present[line.name].is_from(line.url)}
+    others = {line.name for line in wheels if line.name in present and not _is_from(present[line.name], line.url)}
     return replace(state, mislabelled=state.mislabelled | others)
+
+
+def _is_from(dist: Distribution, url: str) -> bool:
+    from pip_gpu.environment.comparing import is_from
+
+    return is_from(dist, path_of_url(url))
 
 
 def _with_true_row(state: InstalledState, dist: Distribution) -> InstalledState:

@@ -1,24 +1,20 @@
-"""The safety net around a change: what it puts at risk, whether it has room, and undoing it."""
+"""The safety net around a change: whether it has room, making it, and undoing it."""
 
 from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from pip_gpu.environment import recovery
-from pip_gpu.environment.distributions import Distribution
 from pip_gpu.environment.interpreter import Environment
-from pip_gpu.environment.journal import FileChanges, ForeignFolderError, Journal, JournalError, is_locked
-from pip_gpu.environment.packages import PreparedPackage
-from pip_gpu.environment.rollback import Scope, roll_back
+from pip_gpu.environment.journal import FileChanges, ForeignFolderError, Journal, JournalError, Manifest
 from pip_gpu.errors import InstallerError, UsageError, VerificationError
-from pip_gpu.files import human_size, read_if_present
+from pip_gpu.files import human_size
 from pip_gpu.interrupts import handlers_restored, ignore_interrupts
 from pip_gpu.reporter import Reporter
-from pip_gpu.scratch import scratch_folder, sweep
+from pip_gpu.scratch import sweep
 
 
 def recover(environment: Environment, reporter: Reporter) -> None:
@@ -36,7 +32,7 @@ def recover(environment: Environment, reporter: Reporter) -> None:
 
 
 def check_room(folder: str | os.PathLike[str], needed: int, purpose: str) -> None:
-    """Raises InstallerError unless the disk under `folder` has `needed` bytes free."""
+    """Raise InstallerError unless the disk under `folder` has `needed` bytes free."""
     free = shutil.disk_usage(folder).free
     if needed > free:
         raise InstallerError(
@@ -47,25 +43,16 @@ def check_room(folder: str | os.PathLike[str], needed: int, purpose: str) -> Non
 
 
 @contextmanager
-def transaction(
-    environment: Environment,
-    outgoing: Sequence[Distribution],
-    incoming: Sequence[PreparedPackage],
-    reporter: Reporter,
-    stack: Iterable[str] = (),
-    keep_failed: bool = False,
-) -> Iterator[Journal]:
-    """Whatever ends the block early, the environment goes back. `keep_failed` spares a failed smoke test only.
+def transaction(changes: FileChanges, doing: str, reporter: Reporter, keep_failed: bool = False) -> Iterator[None]:
+    """Make the changes, and undo them if anything ends the block early. `keep_failed` spares a failed smoke test.
 
-    The installer is to run under the journal's `writing`. `stack` names the projects that work only as a set.
     Once the change is kept, interrupts are ignored: they could no longer mean that nothing was installed.
     """
-    journal = Journal(str(environment.libraries[0]))
-    changes = _file_changes(environment, outgoing, incoming)._replace(stack=stack)
+    journal = Journal(changes.libraries[0])
     try:
-        _begin(journal, changes, sum(package.size for package in incoming))
-        with _locked_files_set_aside(changes, environment.root):
-            yield journal
+        with reporter.step(doing):
+            journal.apply(changes, _begin(journal, changes))
+        yield
         ignore_interrupts()
     except BaseException as error:
         if keep_failed and isinstance(error, VerificationError):
@@ -77,12 +64,9 @@ def transaction(
     journal.discard()
 
 
-def _begin(journal: Journal, changes: FileChanges, size: int) -> None:
-    library = os.path.dirname(journal.folder)
-    os.makedirs(library, exist_ok=True)
-    check_room(library, size, "the packages")
+def _begin(journal: Journal, changes: FileChanges) -> Manifest:
     try:
-        journal.begin(changes)
+        return journal.begin(changes)
     except ForeignFolderError as error:
         raise UsageError(
             f"The install has to change {error}, which this user cannot write in.",
@@ -93,45 +77,5 @@ def _begin(journal: Journal, changes: FileChanges, size: int) -> None:
 def _undo(journal: Journal, reporter: Reporter) -> None:
     with handlers_restored():
         ignore_interrupts()  # a second Ctrl-C must not stop the repair of what the first one left
-        if manifest := journal.read():
-            roll_back(journal, manifest, Scope())
-            reporter.note("Rolled back: the environment is as it was.")
-        else:
-            journal.discard()
-
-
-@contextmanager
-def _locked_files_set_aside(changes: FileChanges, prefix: Path) -> Iterator[None]:
-    """Windows cannot delete a loaded library, such as one of pip-gpu's own, but it can move it out of the way."""
-    with ExitStack() as stack:
-        if locked := sorted(filter(is_locked, {*changes.removed, *changes.written})):
-            folder = stack.enter_context(scratch_folder(prefix))
-            for number, path in enumerate(locked):
-                os.rename(path, folder / str(number))
-        yield
-
-
-def _file_changes(
-    environment: Environment, outgoing: Sequence[Distribution], incoming: Sequence[PreparedPackage]
-) -> FileChanges:
-    library, scripts, prefix = map(os.path.realpath, (environment.libraries[0], environment.scripts, environment.data))
-    python = "python{}.{}".format(*environment.python.version)
-    headers = {"": f"site/{python}", "user": python, "target": ""}[environment.scheme]
-    places = {"lib": library, "scripts": scripts, "data": prefix, "headers": os.path.join(prefix, "include", headers)}
-    if not environment.is_virtual and not environment.scheme:
-        places["headers"] = os.path.realpath(environment.headers)
-    destinations = (destination for package in incoming for destination in package.destinations)
-    written = [os.path.normpath(os.path.join(places[place], path)) for place, path in destinations]
-    removed = [path for dist in outgoing for path in _files_of(dist)]
-    shared = list(dict.fromkeys([*map(os.path.realpath, environment.libraries), scripts]))
-    return FileChanges(prefix, shared, scripts, removed, written)
-
-
-def _files_of(dist: Distribution) -> Iterable[str]:
-    """What an installer may remove with a distribution. Without a list of its files, that is whole packages."""
-    root = os.path.realpath(dist.root)
-    yield from (os.path.normpath(os.path.join(root, name)) for name in dist.record)
-    packages = [] if dist.record else read_if_present(dist.info / "top_level.txt").split()
-    for top in (os.path.normpath(os.path.join(root, name)) for name in (dist.info.name, *packages)):
-        yield from (top, f"{top}.py")
-        yield from (os.path.join(folder, name) for folder, _, names in os.walk(top) for name in names)
+        if account := recovery.undo_failure(journal):
+            reporter.note(account)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from pip_gpu.environment.interpreter import Environment, inspect_interpreter, interpreter_in
 from pip_gpu.environment.journal import Journal
 from pip_gpu.environment.mutex import LOCK_FILE, mutex
+from pip_gpu.environment.paths import files_under
 from pip_gpu.environment.transaction import recover
 from pip_gpu.errors import InstallerError, UsageError
 from pip_gpu.index.tools import UV_OLDEST_PYTHON
@@ -26,20 +27,22 @@ class Access(NamedTuple):
     """An environment that no other pip-gpu is using."""
 
     environment: Environment
-    descriptors: tuple[int, ...] = ()  # of the mutex, for the programs that change the environment to inherit
+    descriptors: tuple[int, ...]  # of the mutex, for `python -m venv` to inherit
+    made: set[str]  # the files of a new virtual environment, once it is complete
 
 
 @contextmanager
 def exclusive_access(environment: Environment, venv: str, reporter: Reporter, create: bool = False) -> Iterator[Access]:
     """Wait for the environment, and undo any run that was killed in it.
 
-    `venv` is the folder that --venv names. With `create`, it need not exist; and a failure then removes it again.
+    `venv` is the folder that --venv names. With `create`, it need not exist; and a failure then removes it again,
+    unless something was kept or saved there.
     """
     if venv and os.path.lexists(venv) and not os.path.isdir(venv):
         raise UsageError(f"--venv {venv} is a file, not a folder.")
     is_absent = not environment.site or not environment.root.exists()
     if is_absent and not (create and (venv or environment.scheme)):
-        yield Access(environment)
+        yield Access(environment, (), set())
         return
     prefix = Path(os.path.abspath(venv)) if venv else environment.root
     new_folders = [folder for folder in (prefix, *prefix.parents) if not folder.exists()]
@@ -51,10 +54,11 @@ def exclusive_access(environment: Environment, venv: str, reporter: Reporter, cr
             if venv:
                 environment = _as_it_is_now(environment, venv, was_empty)
             recover(environment, reporter)
+            access = Access(environment, descriptors, set())
             try:
-                yield Access(environment, descriptors)
-            except BaseException as error:
-                if is_discarded := was_empty and not getattr(error, "details", {}).get("kept"):
+                yield access
+            except BaseException:
+                if is_discarded := was_empty and _holds_nothing_more(prefix, access.made):
                     _empty(prefix)
                 raise
     finally:
@@ -70,6 +74,12 @@ def _as_it_is_now(environment: Environment, venv: str, is_empty: bool) -> Enviro
     if not is_empty and not (prefix / "pyvenv.cfg").exists() and not is_unfinished(prefix):
         raise UsageError(f"--venv {venv} holds other files, and is not a Python environment.")
     return environment.emptied()
+
+
+def _holds_nothing_more(prefix: Path, made: set[str]) -> bool:
+    """Tell whether a folder that was empty has only the files of a new virtual environment."""
+    files = (path for path in files_under(str(prefix)) if not path.endswith((".pyc", LOCK_FILE)))
+    return is_unfinished(prefix) or made.issuperset(files)
 
 
 def _empty(prefix: Path) -> None:
@@ -105,14 +115,12 @@ def is_unfinished(prefix: Path) -> bool:
 
 
 @contextmanager
-def creating_venv(
-    base: Environment, prefix: Path, descriptors: Sequence[int]
-) -> Iterator[tuple[Environment, Path | None]]:
+def creating_venv(access: Access, prefix: Path) -> Iterator[tuple[Environment, Path | None]]:
     """Make a virtual environment, or complete an unfinished one, where nothing is deleted.
 
     Where uv can put pip into it, which saves some seconds, the block is given pip's wheel to install.
     """
-    marker = prefix / _UNFINISHED
+    base, marker = access.environment, prefix / _UNFINISHED
     if base.site:  # the unfinished one itself, which cannot be its own base
         base = inspect_interpreter(Path(os.fsdecode(marker.read_bytes())))
     else:
@@ -121,7 +129,7 @@ def creating_venv(
     module, hint = ["venv", "--without-pip"] if by_uv else ["venv"], ""
     if base.python.version < (3,):
         module, hint = ["virtualenv"], "Python 2.7 needs `pip install 'virtualenv<20.22'` first."
-    result = run([base.executable, "-B", "-m", *module, prefix], _VENV_SECONDS, inherit=descriptors)
+    result = run([base.executable, "-B", "-m", *module, prefix], _VENV_SECONDS, inherit=access.descriptors)
     executable = interpreter_in(prefix)
     if not result.ok or not executable:
         raise InstallerError(f"Cannot create {prefix}: {(result.stderr or result.stdout).strip()}", hint)
@@ -129,4 +137,5 @@ def creating_venv(
     pips = [wheel for place in base.bundled_wheels for wheel in sorted(place.glob("pip-*.whl"))]
     lacks_pip = by_uv and not (environment.libraries[0] / "pip").exists()
     yield environment, pips[-1] if lacks_pip and pips else None
+    access.made.update(files_under(str(prefix)))
     marker.unlink()

@@ -1,1 +1,1 @@
-"""Getting locked files onto this disk: through uv, or by our own downloads."""
+"""Getting locked files onto this disk, and unpacking them beside the environment."""

@@ -6,7 +6,7 @@ import hashlib
 import os
 import shutil
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 from pip_gpu.credentials import strip_credentials
 from pip_gpu.errors import InstallerError, NetworkError, PipGpuError
-from pip_gpu.files import read_if_present
+from pip_gpu.files import chunks_of, digest, read_if_present
 from pip_gpu.index.http import Http, chunks, local_path
 from pip_gpu.index.listings import File
 from pip_gpu.scratch import scratch_folder
@@ -110,7 +110,7 @@ class Downloads:
         """A reply may be the whole file; or the rest of the draft; or, with status 416, say that there is no more."""
         is_rest = response.status_code in (206, 416)
         sha256, size = hashlib.sha256(), 0
-        for chunk in _chunks_of(draft) if is_rest else ():
+        for chunk in chunks_of(draft) if is_rest else ():
             sha256.update(chunk)
             size += len(chunk)
         advance(size)
@@ -191,20 +191,6 @@ def _stamp(path: Path) -> str:
     return f"{status.st_size} {status.st_mtime_ns}"
 
 
-def _chunks_of(path: Path) -> Iterator[bytes]:
-    with open(path, "rb") as file:
-        while chunk := file.read(1 << 20):
-            yield chunk
-
-
-def digest(path: Path, algorithm: str) -> str:
-    """The hash of a file, in hexadecimal."""
-    state = hashlib.new(algorithm, usedforsecurity=False)
-    for chunk in _chunks_of(path):
-        state.update(chunk)
-    return state.hexdigest()
-
-
 def with_sha256(file: File, http: Http) -> File:
     """The file with its hash. Only one whose index gives none has to be read, and any other hash is checked then."""
     if file.sha256:
@@ -212,7 +198,7 @@ def with_sha256(file: File, http: Http) -> File:
     algorithm = (file.other_hash or "sha256").partition(":")[0]
     states = {name: hashlib.new(name, usedforsecurity=False) for name in ("sha256", algorithm)}
     path = local_path(file.url)
-    for chunk in _chunks_of(path) if path else chunks(http.get(file.url, {"Accept-Encoding": "identity"})):
+    for chunk in chunks_of(path) if path else chunks(http.get(file.url, {"Accept-Encoding": "identity"})):
         for state in states.values():
             state.update(chunk)
     if file.other_hash:

@@ -67,9 +67,9 @@ class Invocation(NamedTuple):
     command: list[str]
     env: dict[str, str]
 
-    def run(self, stdin: str = "", inherit: Sequence[int] = ()) -> Result:
-        """Run it to its end. `inherit` are descriptors for it to keep open."""
-        return run(self.command, TIME_LIMIT, self.env, stdin, inherit)
+    def run(self, stdin: str = "") -> Result:
+        """Run it to its end."""
+        return run(self.command, TIME_LIMIT, self.env, stdin)
 
 
 def uv_command(sources: Sources, *arguments: str | Path, folders: Sequence[Path] = ()) -> Invocation:
@@ -135,14 +135,12 @@ def _uv_cache_is_writable() -> bool:
     return existing.is_dir() and os.access(existing, os.W_OK)
 
 
-def pip_command(
-    sources: Sources, pip: Sequence[str], *arguments: str | Path, folders: Sequence[Path] = ()
-) -> Invocation:
+def pip_command(sources: Sources, pip: Sequence[str], *arguments: str | Path) -> Invocation:
     """The pip that the words in `pip` start, with these sources and no other configuration."""
     settings = {
         "PIP_INDEX_URL": sources.index_url and as_url(sources.index_url),
         "PIP_EXTRA_INDEX_URL": " ".join(map(as_url, sources.extra_index_urls)),
-        "PIP_FIND_LINKS": " ".join(_find_links(sources, folders)),
+        "PIP_FIND_LINKS": " ".join(_find_links(sources, ())),
         "PIP_NO_INDEX": _switch(sources.no_index),
         "PIP_PRE": _switch(ALL in sources.all_releases),
         "PIP_UPLOADED_PRIOR_TO": sources.cutoff and sources.cutoff.moment.isoformat(timespec="seconds"),
@@ -154,7 +152,6 @@ def pip_command(
         "PIP_TIMEOUT": str(sources.timeout),
         "PIP_RETRIES": str(sources.retries),
         "PIP_NO_CACHE_DIR": "off" if sources.no_cache else "",
-        "PIP_BREAK_SYSTEM_PACKAGES": _switch(sources.break_system_packages),
         **dict.fromkeys(("PIP_DISABLE_PIP_VERSION_CHECK", "PIP_NO_INPUT", "PYTHONDONTWRITEBYTECODE"), "1"),
     }
     return Invocation([*pip, *map(str, arguments)], {**without_pip_settings(), **_given(settings)})

@@ -62,6 +62,11 @@ class RequirementLine:
         return self.hashes or tuple(f"sha256:{digest}" for digest in re.findall(r"#sha256=(\w+)", self.url))
 
     @property
+    def config_options(self) -> list[str]:
+        """Its settings for the build backend, as options for pip and uv alike."""
+        return [f"--config-settings={setting}" for setting in self.config_settings]
+
+    @property
     def bars_every_release(self) -> bool:
         """Whether it is `<0`, which a constraints file uses to keep plain installers from a rival build."""
         return str(self.specifier) == "<0"

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pip_gpu import shell
-from pip_gpu.building.source import config_options
 from pip_gpu.compat.source import Compiler, SourceBuild
 from pip_gpu.cuda import dotted
 from pip_gpu.errors import NoFitError
@@ -129,7 +128,7 @@ class BuildStages(NamedTuple):
 
     def _bringing_source(self, build: SourceBuild) -> tuple[list[str], list[str]]:
         """The step that copies a source of the user's own, and the lines that ask pip for it."""
-        settings, path = list(map(shlex.quote, config_options(build.line))), _local_source(build)
+        settings, path = list(map(shlex.quote, build.line.config_options)), _local_source(build)
         if path:
             inside = self._in_context(path)
             place = _SOURCE if path.is_dir() else f"{_SOURCE}/{path.name}"

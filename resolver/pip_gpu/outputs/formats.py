@@ -9,7 +9,6 @@ from dataclasses import replace
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from pip_gpu.building.source import config_options
 from pip_gpu.index.http import local_path
 from pip_gpu.index.tools import as_url
 from pip_gpu.inputs.lines import RequirementLine
@@ -70,7 +69,7 @@ def _as_typed(line: RequirementLine) -> str:
     text = without_secrets(line.written)
     if line.editable:
         text = f"-e {shlex.quote(text) if ' ' in text else text}"
-    return " ".join([text, *map(shlex.quote, config_options(line))])
+    return " ".join([text, *map(shlex.quote, line.config_options)])
 
 
 def _framework_lines(plan: Plan, context: ExportContext, with_extras: bool) -> list[str]:

@@ -8,7 +8,6 @@ import textwrap
 from collections.abc import Sequence
 
 from pip_gpu import shell
-from pip_gpu.building.source import config_options
 from pip_gpu.credentials import strip_credentials
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.locking.model import Lock
@@ -57,7 +56,7 @@ def unhashable_notes(lock: Lock) -> list[str]:
 
 def _as_arguments(line: RequirementLine) -> str:
     text = without_secrets(line.written) if line.url else str(line)
-    return shell.join_for_any_shell([*config_options(line), *(["-e"] if line.editable else []), text])
+    return shell.join_for_any_shell([*line.config_options, *(["-e"] if line.editable else []), text])
 
 
 def build_notes(plan: Plan) -> list[str]:

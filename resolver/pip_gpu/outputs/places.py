@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import os
-import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from pip_gpu import shell
 from pip_gpu.environment.interpreter import Environment
-from pip_gpu.environment.packages import PreparedPackage
-from pip_gpu.environment.state import InstalledState
 from pip_gpu.errors import UsageError
 from pip_gpu.inputs.projects.tools import Tool, tools_of
 from pip_gpu.inputs.requirements_files import read_requirements
@@ -30,18 +27,6 @@ def about_the_place(plan: Plan, environment: Environment) -> Iterator[str]:
     if plan.choices and not environment.scheme:
         with suppress(UsageError):  # a broken project file is no reason to stop an install
             yield from _about_the_next_sync(plan, environment)
-
-
-def refuse_to_overwrite(incoming: Sequence[PreparedPackage], state: InstalledState, environment: Environment) -> None:
-    """A --target folder often holds the user's own code. As in pip, only -U replaces what belongs to no package."""
-    owned = {name.replace("../", "") for dist in state.distributions.values() for name in dist.record}
-    for package in incoming:
-        for place, path in package.destinations:
-            name = posixpath.normpath(path)
-            is_foreign = place in ("lib", "data") and name not in owned and not name.endswith(".pyc")
-            if is_foreign and (environment.root / name).is_file():
-                hint = "Nothing was changed. Move it away, or let -U replace it."
-                raise UsageError(f"The install would overwrite {environment.root / name}, which no package owns.", hint)
 
 
 def _about_the_next_sync(plan: Plan, environment: Environment) -> Iterator[str]:

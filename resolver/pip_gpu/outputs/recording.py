@@ -1,66 +1,91 @@
-"""What is noted of each change, for `undo` and for later removals of unused libraries."""
+"""What is noted of each change, for `undo` and for later removals of unused libraries.
+
+The notes are staged with the change, so that both are kept or neither.
+"""
 
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from pip_gpu.building.helpers import is_helper
 from pip_gpu.environment.distributions import Distribution
-from pip_gpu.environment.history import History, LastChange, Snapshot
+from pip_gpu.environment.history import History, LastChange, Snapshot, fingerprint
 from pip_gpu.environment.interpreter import Environment
+from pip_gpu.environment.paths import files_under
 from pip_gpu.environment.requested import Requested
 from pip_gpu.errors import UsageError
+from pip_gpu.index.fetched import FetchedWheels
 from pip_gpu.index.http import local_path
 from pip_gpu.index.sources import Sources
-from pip_gpu.reporter import Reporter
 
 MAX_KEPT = 50_000_000  # bytes of a package that is kept as a wheel
+_MAX_KEPT_RELEASES = 200_000_000  # bytes of those together that an index may well have
+
+
+class Records(NamedTuple):
+    """The files that take the place of the last change's."""
+
+    folder: Path
+    removed: list[str]
+    written: dict[Path, bytes]
+    wheels: list[Path]  # of outgoing packages, to be moved into `folder`
 
 
 class Recorder:
-    """Call `before` while the outgoing packages are still there, and `after` once the change is kept."""
+    """Writes the notes for one environment."""
 
-    def __init__(
-        self, environment: Environment, sources: Sources, scratch: Path, reporter: Reporter, asked: Collection[str] = ()
-    ) -> None:
+    def __init__(self, environment: Environment, sources: Sources, scratch: Path, asked: Collection[str] = ()) -> None:
         """`asked` are the names that count from now on as the user's own wish."""
-        self._environment, self._sources, self._scratch, self._reporter = environment, sources, scratch, reporter
-        self._history, self._requested, self._asked = History(environment), Requested(environment), asked
-        self._change = LastChange([], [], [], [])
-        self._wheels: list[Path] = []
+        self._environment, self._sources, self._scratch, self._asked = environment, sources, scratch, asked
+        self._history, self._requested = History(environment), Requested(environment)
 
-    def before(self, outgoing: Sequence[Distribution]) -> None:
-        """Note them, and keep a wheel of each that may be nowhere else."""
-        snapshots = list({dist.name: Snapshot.of(dist) for dist in outgoing}.values())
-        self._change = LastChange(snapshots, [], self._folders(), sorted(self._requested.among(outgoing)))
-        for dist in filter(_is_worth_keeping, {dist.name: dist for dist in outgoing}.values()):
-            from pip_gpu.building.repacking import repack
+    def records(self, outgoing: Sequence[Distribution], incoming: Mapping[str, Distribution]) -> Records:
+        """Describe a change, while the outgoing packages are still there."""
+        before = {dist.name: dist for dist in outgoing}
+        change = LastChange(
+            before=list(map(Snapshot.of, before.values())),
+            after=list(map(Snapshot.of, incoming.values())),
+            folders=self._folders(),
+            requested=sorted(self._requested.among(outgoing)),
+        )
+        written = {self._history.path: change.to_bytes()}
+        added, removed = incoming.keys() - before.keys(), before.keys() - incoming.keys()
+        if requested := self._requested.updated(self._asked, added, removed):
+            written[self._requested.path] = requested
+        wheels = list(self._wheels_of(before.values()))
+        return Records(self._history.folder, list(files_under(str(self._history.folder))), written, wheels)
 
-            with suppress(OSError):  # it is unreadable, and so no loss
-                self._wheels.append(repack(dist, self._environment, Path(tempfile.mkdtemp(dir=self._scratch))))
+    def note_wishes(self) -> None:
+        """Note what was asked for, where no package comes or goes. The last change stays the one to undo."""
+        self._requested.save(self._asked)
 
     def _folders(self) -> list[str]:
-        """A file in a folder is installed from there, and never enters the cache."""
+        """List the folders that were sources. A file in one is installed from there, and never enters the cache."""
         paths = filter(None, map(local_path, self._sources.find_links))
         folders = [str(path.expanduser().absolute()) for path in paths]
         with suppress(UsageError):
             folders += earlier.folders if (earlier := self._history.read()) else []
         return [folder for folder in dict.fromkeys(folders) if Path(folder).is_dir()]
 
-    def after(self, incoming: Collection[str]) -> None:
-        """Without any package coming or going, the last change stays the one to undo."""
-        outgoing = {one.name for one in self._change.before}
-        self._requested.update(self._asked, set(incoming) - outgoing, outgoing - set(incoming))
-        try:
-            if incoming or outgoing:
-                self._history.write(self._change, incoming, self._wheels)
-        except OSError as error:
-            self._reporter.note(f"warning: This change cannot be undone, since its record was not written: {error}.")
+    def _wheels_of(self, outgoing: Collection[Distribution]) -> Iterator[Path]:
+        from pip_gpu.building.repacking import repack
 
+        for dist in self._worth_keeping(outgoing):
+            with suppress(OSError):  # it is unreadable, and so no loss
+                yield repack(dist, self._environment, Path(tempfile.mkdtemp(dir=self._scratch)))
 
-def _is_worth_keeping(dist: Distribution) -> bool:
-    is_from_no_index = dist.origin or dist.build_record or is_helper(dist.name)
-    return bool(is_from_no_index) and dist.info.suffix == ".dist-info" and dist.size <= MAX_KEPT
+    def _worth_keeping(self, outgoing: Collection[Distribution]) -> Iterator[Distribution]:
+        """Pick the small packages that no index has; and of the others, those whose file we do not know."""
+        notes, room = FetchedWheels(self._sources.no_cache), 0 if self._sources.no_cache else _MAX_KEPT_RELEASES
+        for dist in outgoing:
+            is_a_release = not (dist.origin or dist.build_record or dist.pointer or is_helper(dist.name))
+            if is_a_release and any(notes.find(dist.name, fingerprint(dist.record))):
+                continue
+            size = dist.size
+            if (dist.record or dist.pointer) and size <= (min(room, MAX_KEPT) if is_a_release else MAX_KEPT):
+                room -= size if is_a_release else 0
+                yield dist

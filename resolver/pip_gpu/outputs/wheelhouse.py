@@ -10,10 +10,9 @@ from pathlib import Path
 from packaging.version import Version
 
 from pip_gpu.building.tiny_wheels import write_wheel
-from pip_gpu.environment.packages import from_wheel
 from pip_gpu.errors import UsageError
-from pip_gpu.files import read_if_present
-from pip_gpu.index.downloads import digest
+from pip_gpu.fetching.wheels import LocalWheel
+from pip_gpu.files import digest, read_if_present
 from pip_gpu.index.http import local_path
 from pip_gpu.index.listings import File
 from pip_gpu.locking.model import Lock, LockedPackage
@@ -61,7 +60,7 @@ class Wheelhouse:
         path = self.folder / filename
         file = File.named(filename, path.absolute().as_uri(), sha256=sha256)
         assert file
-        if file.tags and file.version.local and from_wheel(path).label_in_name_only:
+        if file.tags and file.version.local and LocalWheel.read(path).label_in_name_only:
             name, _, *tags = filename.split("-")
             return self.add(path, extras, "-".join([name, file.version.public, *tags]))
         return LockedPackage(file.project, file.version, (file,), extras=extras)
