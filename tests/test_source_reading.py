@@ -205,10 +205,10 @@ def test_the_advice_on_a_missing_nvcc_blames_cuda_home_only_where_it_is_at_fault
     log = write("logs", {"log": error}) / "log"
     [thin], [compiled] = (pip_gpu.plan(name, **H100).builds for name in ("deepspeed", "torch-scatter"))
     for build in (thin, compiled):
-        hint = build_error(build, log).hint
+        hint = build_error(build.name, build.line, build, log).hint
         assert "the nvcc of CUDA 13" in hint and "conda create" in hint and "unset" not in hint
     misled = compiled._replace(compiler=Compiler((11, 8), home="/opt/old", is_lacking=True), cuda=(13, 0))
-    assert "CUDA 13, and CUDA_HOME names /opt/old" in build_error(misled, log).hint
+    assert "CUDA 13, and CUDA_HOME names /opt/old" in build_error(misled.name, misled.line, misled, log).hint
     assert "this build has none" in build_error(thin._replace(cuda=()), log).hint
 
 

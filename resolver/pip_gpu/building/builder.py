@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import shutil
+import sysconfig
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from packaging.utils import canonicalize_name
+
 from pip_gpu.building import results
 from pip_gpu.building.failures import build_error
+from pip_gpu.building.inputs import Inputs, inputs_of
 from pip_gpu.building.scratch_env import ScratchEnvironment
 from pip_gpu.building.source_package import SourcePackage
 from pip_gpu.building.static_metadata import Declared
+from pip_gpu.building.watching import Watch
 from pip_gpu.compat.source import SourceBuild
 from pip_gpu.environment.distributions import Distribution
 from pip_gpu.environment.interpreter import Environment
@@ -21,6 +26,7 @@ from pip_gpu.environment.state import InstalledState
 from pip_gpu.fetching.fetcher import Fetcher
 from pip_gpu.files import cache_folder
 from pip_gpu.index.listings import File
+from pip_gpu.index.tools import uv_cache_folder
 from pip_gpu.index.working import WorkingSources
 from pip_gpu.inputs.lines import RequirementLine, parse_requirements
 from pip_gpu.reporter import Reporter
@@ -58,6 +64,7 @@ class Built(NamedTuple):
 
     wheel: Path
     in_place: dict[str, str]  # the libraries of an editable project, by their names as in a wheel
+    inputs: Inputs | None  # None where it is in doubt what it read
 
 
 class Builder(ExitStack):
@@ -89,18 +96,28 @@ class Builder(ExitStack):
 
     def wheel(self, spec: BuildSpec) -> Built:
         """Raise InstallerError, with the first error in the log, if the build fails."""
-        project, editable = spec.package.tree.project, spec.line.editable
+        project, editable, watch = spec.package.tree.project, spec.line.editable, Watch(self._scratch)
         before = self._backed_up(project) if editable else {}
-        with self._backend(spec, "Building") as backend:
+        with self._backend(spec, "Building", watch) as backend:
             wheel = backend.wheel(self._scratch, editable)
         after = results.libraries_in(project) if editable else {}
         in_place = {results.name_in_a_wheel(path): str(path) for path in after if after[path] != before.get(path)}
-        return Built(wheel, in_place)
+        return Built(wheel, in_place, self._inputs(spec, watch, has_compiled=True))
 
-    def metadata(self, spec: BuildSpec) -> Declared | None:
-        """Ask the backend for the metadata. Some can tell that only by building."""
-        with self._backend(spec, "Reading the metadata of") as backend:
-            return backend.metadata(self._scratch)
+    def metadata(self, spec: BuildSpec) -> tuple[Declared | None, Inputs | None]:
+        """Ask the backend for the metadata, and tell what it read for that. Some can tell it only by building."""
+        watch = Watch(self._scratch)
+        with self._backend(spec, "Reading the metadata of", watch) as backend:
+            declared = backend.metadata(self._scratch)
+        return declared, self._inputs(spec, watch, has_compiled=False)
+
+    def _inputs(self, spec: BuildSpec, watch: Watch, has_compiled: bool) -> Inputs | None:
+        """Tell what a build has read, less the packages, whose versions its key has. A plain one is never reused."""
+        if not spec.planned:
+            return None
+        tree, folder = spec.package.tree, self._environment_for(spec).folder
+        known = [self._scratch, folder, *self._environment.site, uv_cache_folder(), Path(sysconfig.get_path("purelib"))]
+        return inputs_of(watch.reads(tree.project, folder), tree, known, has_compiled)
 
     def log(self, name: str) -> Path:
         """Name the file for all that this run's builds of a package print."""
@@ -121,7 +138,7 @@ class Builder(ExitStack):
                 shutil.copy2(backup, library)
 
     @contextmanager
-    def _backend(self, spec: BuildSpec, doing: str) -> Iterator[Backend]:
+    def _backend(self, spec: BuildSpec, doing: str, watch: Watch) -> Iterator[Backend]:
         """Open the backend, with all that it needs installed."""
         from pip_gpu.building.backend import Backend, BackendFailed
 
@@ -129,7 +146,9 @@ class Builder(ExitStack):
         scratch, log = self._environment_for(spec), self.log(spec.name)
 
         def variables() -> dict[str, str]:
-            return {**scratch.variables(spec.planned.compiler if spec.planned else None), **spec.variables}
+            if not spec.planned:
+                return scratch.variables(None)
+            return {**scratch.variables(spec.planned.compiler), **spec.variables, **watch.variables()}
 
         settings = spec.line.config_settings
         backend = Backend(spec.package, scratch.python, variables, settings, log, self._reporter.status)
@@ -154,7 +173,10 @@ class Builder(ExitStack):
 
     def _new_environment(self, spec: BuildSpec, requires: Sequence[str]) -> ScratchEnvironment:
         folder = self.enter_context(scratch_folder(cache_folder("builds")))  # where uv can link and need not copy
-        scratch = ScratchEnvironment(folder, self._environment, self._working.now(), spec.constraints)
+        for need in parse_requirements(requires):
+            self._working.index.is_routed(canonicalize_name(need.name))  # so that a pattern holds for it too
+        constraints = [*spec.constraints, *self._working.exclusions()]
+        scratch = ScratchEnvironment(folder, self._environment, self._working.now(), constraints)
         index, thorough = self._working.index, self._state.is_distrusted
         with Fetcher(
             scratch.environment, index, self._scratch, self._reporter, "", self._uv_fetches, thorough

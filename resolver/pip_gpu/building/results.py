@@ -6,6 +6,7 @@ import json
 import shutil
 import zipfile
 from collections.abc import Mapping
+from itertools import islice
 from pathlib import Path
 from typing import Any, cast
 
@@ -13,7 +14,7 @@ from pip_gpu.binaries.archive import InstalledArchive
 from pip_gpu.binaries.cache import Effort, read_wheel
 from pip_gpu.binaries.scan import gpu_code_in
 from pip_gpu.building.static_metadata import Declared, in_metadata_folder
-from pip_gpu.building.trees import files_in
+from pip_gpu.building.trees import MAX_FILES, files_in
 from pip_gpu.compat.facts import BinaryFacts
 from pip_gpu.compat.source import SourceBuild
 from pip_gpu.compat.verdicts import judge
@@ -70,7 +71,7 @@ def declared_in(wheel: Path) -> Declared:
 
 def libraries_in(project: Path) -> dict[Path, tuple[int, int]]:
     """The compiled files in a project's folder, each with what changes when it is written."""
-    paths = (path for path in files_in(project) if path.name.endswith(_LIBRARIES) and path.is_file())
+    paths = (path for path in islice(files_in(project), MAX_FILES) if path.name.endswith(_LIBRARIES) and path.is_file())
     return {path: (path.stat().st_ino, path.stat().st_ctime_ns) for path in paths}
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from pip_gpu.building.cuda_home import cuda_variables
+from pip_gpu.building.watching import install_watcher
 from pip_gpu.compat.source import Compiler
 from pip_gpu.environment.distributions import Distribution, distributions_in
 from pip_gpu.environment.interpreter import Environment, inspect_interpreter, venv_python
@@ -31,11 +32,12 @@ class ScratchEnvironment:
 
     def __init__(self, folder: Path, users: Environment, sources: Sources, constraints: Sequence[str]) -> None:
         """Make it, empty. `constraints` hold for the build requirements."""
-        self._folder, self._users, self._sources, self._constraints = folder, users, sources, constraints
+        self.folder, self._users, self._sources, self._constraints = folder, users, sources, constraints
         self.python = venv_python(folder / "venv")
         self._uv("Making the build environment", "venv", folder / "venv", "--python", users.executable)
         self.environment = inspect_interpreter(self.python)
         self._site = self.environment.libraries[0]
+        install_watcher(self._site)
 
     def borrow(self, distributions: Iterable[Distribution]) -> None:
         """Link to installed packages file by file, so that nothing which is added here can land among theirs."""
@@ -65,7 +67,7 @@ class ScratchEnvironment:
             if "torch" in present and (name == "torch" or is_library(name)) and name not in named
         )
         ours = write_lines(
-            self._folder / "held.txt", [*(f"{name}=={present[name]}" for name in held), *self._constraints]
+            self.folder / "held.txt", [*(f"{name}=={present[name]}" for name in held), *self._constraints]
         )
         options = [word for file in (str(ours), *self._sources.build_constraint_files) for word in ("-c", file)]
         options += binary_options(self._sources, [need.name for need in needs if is_library(need.name)])
@@ -83,7 +85,7 @@ class ScratchEnvironment:
     def variables(self, compiler: Compiler | None) -> dict[str, str]:
         """This process's variables, changed so that a build finds this environment and that compiler."""
         env = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
-        env |= {"VIRTUAL_ENV": str(self._folder / "venv"), "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8"}
+        env |= {"VIRTUAL_ENV": str(self.folder / "venv"), "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8"}
         env.setdefault("DIST_EXTRA_CONFIG", str(self._setuptools_settings()))
         if compiler:
             env |= cuda_variables(compiler, self._site)
@@ -92,7 +94,7 @@ class ScratchEnvironment:
 
     def _setuptools_settings(self) -> Path:
         """It would take the objects that a build against another torch has left in the project's folder."""
-        fresh = Path(tempfile.mkdtemp(dir=self._folder))
+        fresh = Path(tempfile.mkdtemp(prefix="build-", dir=self.folder))
         return write_lines(fresh / "setuptools.cfg", ["[build]", f"build_base = {str(fresh).replace('%', '%%')}"])
 
 

@@ -26,7 +26,7 @@ MAX_FILES = 50_000  # of a folder that are looked at. A research repository may 
 _HASHED_UP_TO = 1 << 20  # a larger file is known by its size and time
 _NOT_SOURCE = re.compile(r"\..*|__pycache__|_skbuild|node_modules|.*\.(egg|dist)-info")
 _OUTPUT_FOLDERS = ("build", "dist")
-_COMPILED = (".so", ".pyd", ".o", ".pyc")
+_COMPILED = (".so", ".pyd", ".o")
 
 
 class Tree(ABC):
@@ -89,8 +89,8 @@ class Folder(Tree):
             if count == MAX_FILES:
                 return ""
             name = path.relative_to(self._path).as_posix()
-            if path.is_file() and not name.endswith(_COMPILED) and name not in generated:
-                state.update(ascii((name, _fingerprint(path))).encode())
+            if path.is_file() and not is_compiled(path) and path.suffix != ".pyc" and name not in generated:
+                state.update(ascii((name, fingerprint_of(path))).encode())
         return state.hexdigest()
 
     def _ask_git(self, *arguments: str) -> str:
@@ -109,15 +109,27 @@ class Folder(Tree):
         """A folder has no hash."""
 
 
-def _fingerprint(path: Path) -> object:
+def is_compiled(path: Path) -> bool:
+    """Tell whether a file is of a kind that builds leave among the sources."""
+    return path.name.endswith(_COMPILED)
+
+
+def fingerprint_of(path: Path) -> str:
+    """Describe a file by something that changes whenever its content does."""
     status = path.stat()
-    is_hashed = status.st_size <= _HASHED_UP_TO and os.access(path, os.R_OK)
-    return digest(path, "sha256") if is_hashed else (status.st_size, status.st_mtime_ns)
+    if status.st_size <= _HASHED_UP_TO and path.is_file() and os.access(path, os.R_OK):
+        return digest(path, "sha256")
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
 def files_in(root: Path) -> Iterator[Path]:
-    """A project's files in a fixed order, without hidden ones, environments, or the leavings of builds."""
-    for folder, folders, files in os.walk(root):
+    """List a project's files in a fixed order, without hidden ones, environments, or the leavings of builds."""
+    entered = set()
+    for folder, folders, files in os.walk(root, followlinks=True):
+        if os.path.realpath(folder) in entered:  # a link has led back
+            folders.clear()
+            continue
+        entered.add(os.path.realpath(folder))
         skipped = _OUTPUT_FOLDERS if folder == str(root) else ()
         own = (name for name in folders if not _NOT_SOURCE.fullmatch(name) and name not in skipped)
         folders[:] = sorted(name for name in own if not _is_environment(Path(folder, name)))

@@ -6,13 +6,15 @@ import json
 import os
 import tempfile
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 from pip_gpu.building import results
-from pip_gpu.building.builder import Builder, BuildSpec
+from pip_gpu.building.builder import Builder, BuildSpec, Built
 from pip_gpu.building.jobs import BuildJob
+from pip_gpu.building.shelf import Shelf
 from pip_gpu.building.source_package import SourcePackages
 from pip_gpu.building.static_metadata import Declared
 from pip_gpu.building.toolchain import Toolchain, check_toolchain
@@ -26,6 +28,8 @@ from pip_gpu.index.tools import uses_uv_cache
 from pip_gpu.index.working import WorkingSources
 from pip_gpu.reporter import Reporter
 from pip_gpu.scratch import scratch_folder
+
+_METADATA = "metadata.json"
 
 
 class Workshop:
@@ -51,29 +55,31 @@ class Workshop:
         # Without its cache, uv would download torch for each environment anew.
         self.uv_fetches = uv_fetches and uses_uv_cache(working.index.sources)
         self.builder = Builder(environment, state, working, scratch, reporter, self.uv_fetches)
+        self._made: dict[object, tuple[Path, dict[str, str]]] = {}  # in this run, whether or not they can be cached
 
     def warnings(self, jobs: Sequence[BuildJob]) -> list[str]:
-        """About the user's own settings. Raises NoFitError where this machine lacks what a build takes."""
-        pending = (job for job in jobs if not self.is_installed(job) and not self._cached(self._key(job)))
+        """Warn about the user's own settings. Raises NoFitError where this machine lacks what a build takes."""
+        pending = (job for job in jobs if not self.is_installed(job) and not self._cached_wheel(job))
         return list(dict.fromkeys(warning for job in pending for warning in self._toolchain(job).warnings))
 
     def is_installed(self, job: BuildJob) -> bool:
-        """Whether the environment has the very result of a job, whole."""
-        dist, key = self._state.distributions.get(job.build.name), self._key(job)
-        if not dist or not dist.build_record or not key or dist.build_record.key != key or self._state.is_distrusted:
+        """Tell whether the environment has the very result of a job, whole."""
+        dist = self._state.distributions.get(job.build.name)
+        if not dist or not dist.build_record or dist.build_record.key not in (one.name for one in self._entries(job)):
             return False
         return not dist.missing_files() and all(map(os.path.exists, dist.build_record.in_place.values()))
 
     def metadata(self, job: BuildJob) -> Declared:
-        """What the package's own code says of it."""
-        with suppress(ValueError, TypeError):  # a damaged entry is a miss
-            return Declared(*json.loads(read_if_present(self._metadata_file(job))))
+        """Ask the package's own code what it is and needs."""
+        for entry in self._entries(job):
+            with suppress(ValueError, TypeError):  # a damaged entry is a miss
+                return Declared(*json.loads(read_if_present(entry / _METADATA)))
         self._reporter.note(f"Running the build script of {_as_asked(job)}, since its files do not state its metadata")
-        declared = self.builder.metadata(self._spec(job))
+        declared, inputs = self.builder.metadata(self._spec(job))
         if not declared:
-            wheel = self._compiled(job)[0]
-            declared = results.declared_in(wheel)
-        write_atomically(self._metadata_file(job), json.dumps(declared))
+            return results.declared_in(self._compiled(job)[0])
+        if new := self._shelf.new_entry(self._key(job), inputs):
+            write_atomically(new / _METADATA, json.dumps(declared))
         return declared
 
     def wheel(self, job: BuildJob) -> Path:
@@ -86,46 +92,60 @@ class Workshop:
         return wheel
 
     def _compiled(self, job: BuildJob) -> tuple[Path, dict[str, str]]:
-        """The wheel, and the libraries of an editable project."""
-        key, line = self._key(job), job.build.line
-        if cached := self._cached(key):
+        """Give the wheel, and the libraries of an editable project."""
+        settings = self._key(job) or (job.package, job.build.torch, *job.variables().items(), job.wheels)
+        if settings in self._made and not job.build.line.editable:
+            return self._made[settings]
+        if cached := self._cached_wheel(job):
             if hashes := job.hashes.get(job.build.name):
                 job.package.tree.make_ready(hashes)
             self._reporter.note(f"Using the wheel of {job.build.name} that was built earlier")
             return cached, {}
         log = self.builder.log(job.build.name)
         self._reporter.note(f"Building {job.build.name} from source, since {job.build.why}. Log: {log}")
-        built, in_place = self.builder.wheel(self._spec(job))
-        requirement = strip_credentials(job.package.tree.lasting_url()) or str(line)
-        record = BuildRecord(key, job.build.torch, requirement, line.editable, list(line.config_settings), in_place)
-        return self._stored(built, record, job), in_place
+        built = self.builder.wheel(self._spec(job))
+        self._made[settings] = self._stored(built, job), built.in_place
+        return self._made[settings]
 
-    def _stored(self, built: Path, record: BuildRecord, job: BuildJob) -> Path:
-        """The wheel of an editable project is not cached: its libraries lie in a folder that the next build changes."""
-        folder = self._shelf() / record.key if record.key and not record.editable else built.parent / "final"
-        folder.mkdir(exist_ok=True)
+    def _stored(self, built: Built, job: BuildJob) -> Path:
+        """Add the records to a wheel, and cache it. An editable one rests on libraries that the next build changes."""
+        line, tree = job.build.line, job.package.tree
+        entry = self._shelf.new_entry(self._key(job), built.inputs)
+        record = BuildRecord(
+            key=entry.name if entry else "",
+            torch=job.build.torch,
+            requirement=strip_credentials(tree.lasting_url()) or str(line),
+            editable=line.editable,
+            config_settings=list(line.config_settings),
+            in_place=built.in_place,
+        )
+        folder = entry if entry and not line.editable else Path(tempfile.mkdtemp(dir=self._scratch))
         with scratch_folder(folder.parent) as drafts:
+            draft = drafts / built.wheel.name
             try:
-                results.write_with_records(
-                    built, drafts / built.name, record, job.package.tree.direct_url(record.editable)
-                )
+                results.write_with_records(built.wheel, draft, record, tree.direct_url(line.editable))
             except (zipfile.BadZipFile, FileNotFoundError, StopIteration, UnicodeError):
                 raise InstallerError(f"The build of {job.build.name} did not give a readable wheel.") from None
-            os.replace(drafts / built.name, folder / built.name)
-        return folder / built.name
+            os.replace(draft, folder / draft.name)
+        if entry:
+            write_atomically(entry / _METADATA, json.dumps(results.declared_in(folder / draft.name)))
+        return folder / draft.name
 
     def _key(self, job: BuildJob) -> str:
-        return job.key(self.environment, self.builder.is_isolated)
+        visible = () if self.builder.is_isolated else self._state.distributions.values()
+        return job.key(self.environment, self._index.sources, visible)
 
-    def _shelf(self) -> Path:
-        return (None if self._index.sources.no_cache else cache_folder("built")) or self._scratch
+    @cached_property
+    def _shelf(self) -> Shelf:
+        return Shelf((None if self._index.sources.no_cache else cache_folder("built")) or self._scratch)
 
-    def _cached(self, key: str) -> Path | None:
-        return next(filter(zipfile.is_zipfile, (self._shelf() / key).glob("*.whl")), None) if key else None
+    def _entries(self, job: BuildJob) -> Iterator[Path]:
+        """List the cache's entries that a job may reuse. --force-reinstall reuses none."""
+        return self._shelf.current("" if self._state.is_distrusted else self._key(job))
 
-    def _metadata_file(self, job: BuildJob) -> Path:
-        key = self._key(job)
-        return self._shelf() / f"{key}.json" if key else Path(tempfile.mkdtemp(dir=self._scratch), "uncached.json")
+    def _cached_wheel(self, job: BuildJob) -> Path | None:
+        wheels = (wheel for entry in self._entries(job) for wheel in entry.glob("*.whl"))
+        return next(filter(zipfile.is_zipfile, wheels), None)
 
     def _toolchain(self, job: BuildJob) -> Toolchain:
         return check_toolchain(job.build, self.environment, self._state.target, self._state.matrix)
