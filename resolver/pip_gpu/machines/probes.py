@@ -40,7 +40,7 @@ def _driver_in(text: str) -> str | None:
 
 def ask_library(system: System, library: str, timeout: float) -> Answer:
     """Ask `nvml` or `libcuda`. It is loaded in a child process, since a broken driver can hang or crash it."""
-    result = system.run_payload("driver_probe", library, timeout)
+    result = system.probe_driver(library, timeout)
     try:
         reply = json.loads(result.stdout.splitlines()[-1])
     except (IndexError, ValueError):

@@ -76,9 +76,10 @@ class System:
         """Run a program to its end."""
         return self.start(command).wait(timeout)
 
-    def run_payload(self, name: str, argument: str, timeout: float) -> Result:
-        """Run one that needs only the standard library, in a process of its own."""
-        return self.run([sys.executable, "-ISB", os.path.join(payloads.FOLDER, f"{name}.py"), argument], timeout)
+    def probe_driver(self, library: str, timeout: float) -> Result:
+        """Ask `nvml` or `libcuda`, in a process of its own."""
+        probe = os.path.join(payloads.FOLDER, "driver_probe.py")
+        return self.run([sys.executable, "-ISB", probe, library, payloads.pynvml_file()], timeout)
 
     def scratch_folder(self) -> AbstractContextManager[PurePath]:
         """An empty folder, which is removed afterwards."""

@@ -4,6 +4,7 @@ They import nothing from pip_gpu. Those for the target are written for Python 2.
 """
 
 import os
+import sys
 
 FOLDER = os.path.dirname(os.path.abspath(__file__))
 _NOT_OF_A_FRAMEWORK = ("alone", "extension", "features")
@@ -19,6 +20,21 @@ def source_of(name: str) -> str:
     """A payload's text, for a machine that does not have the file."""
     with open(os.path.join(FOLDER, f"{name}.py"), encoding="utf-8") as file:
         return file.read()
+
+
+def pynvml_file() -> str:
+    """Find the one file of nvidia-ml-py. An older package of the same name may hide it from `import`."""
+    paths = (os.path.join(folder, "pynvml.py") for folder in sys.path if folder not in ("", os.getcwd()))
+    return next(filter(os.path.isfile, paths), "")
+
+
+def pynvml_as_code() -> str:
+    """Write the lines that make nvidia-ml-py importable on a machine that does not have it."""
+    if not pynvml_file():
+        return ""
+    with open(pynvml_file(), encoding="utf-8") as file:
+        module = "sys.modules.setdefault('pynvml', type(sys)('pynvml'))"
+        return f"import sys\nexec({file.read()!a}, vars({module}))\n"
 
 
 def modules_for(suite: str) -> list[str]:

@@ -4,6 +4,7 @@ It runs on the nodes of a cluster too, where there may be only a bare Python 3.6
 """
 
 import ctypes
+import importlib.util
 import json
 import os
 import sys
@@ -11,9 +12,6 @@ import sys
 MYPY = False
 if MYPY:
     from typing import Any, Dict, List, Optional
-
-NVML_ERRORS = {4: "Insufficient Permissions", 9: "Driver Not Loaded", 18: "Driver/library version mismatch"}
-NO_SUCH_FUNCTION = 13
 
 
 def load(linux, windows):
@@ -30,75 +28,58 @@ def load(linux, windows):
     return None
 
 
-class Nvml:
-    """NVIDIA's management library. What an old driver or a GPU does not support gives None."""
-
-    def __init__(self, library):
-        # type: (ctypes.CDLL) -> None
-        self.library = library
-
-    def call(self, name, *arguments):
-        # type: (str, Any) -> int
-        """The status, which is 0 for success."""
-        function = getattr(self.library, "nvml" + name, None)
-        return int(function(*arguments)) if function else NO_SUCH_FUNCTION
-
-    def text(self, name, *arguments):
-        # type: (str, Any) -> Optional[str]
-        """For a function that fills a buffer."""
-        buffer = ctypes.create_string_buffer(96)
-        status = self.call(name, *arguments, buffer, len(buffer))
-        return None if status else buffer.value.decode(errors="replace")
-
-    def pair(self, name, device):
-        # type: (str, ctypes.c_void_p) -> Optional[List[int]]
-        """For a function that gives two numbers."""
-        first, second = ctypes.c_int(), ctypes.c_int()
-        status = self.call(name, device, ctypes.byref(first), ctypes.byref(second))
-        return None if status else [first.value, second.value]
-
-    def number(self, name, *arguments):
-        # type: (str, Any) -> int
-        """For a function that gives one, which is 0 if it fails."""
-        value = ctypes.c_int()
-        return 0 if self.call(name, *arguments, ctypes.byref(value)) else value.value
-
-    def devices(self, name, count, *arguments):
-        # type: (str, int, Any) -> List[ctypes.c_void_p]
-        """The handles that a function gives for the numbers below `count`."""
-        handles = [ctypes.c_void_p() for _ in range(count)]
-        return [one for index, one in enumerate(handles) if not self.call(name, *arguments, index, ctypes.byref(one))]
-
-    def describe(self, device):
-        # type: (ctypes.c_void_p) -> Dict[str, Any]
-        """One GPU, with its MIG slices."""
-        is_sliced = (self.pair("DeviceGetMigMode", device) or [0])[0]
-        count = self.number("DeviceGetMaxMigDeviceCount", device) if is_sliced else 0
-        slices = self.devices("DeviceGetMigDeviceHandleByIndex", count, device)
-        return {
-            "name": self.text("DeviceGetName", device),
-            "uuid": self.text("DeviceGetUUID", device),
-            "capability": self.pair("DeviceGetCudaComputeCapability", device),
-            "mig": [self.text("DeviceGetUUID", part) or "" for part in slices],
-        }
+def import_pynvml():
+    # type: () -> Any
+    """Import nvidia-ml-py. On a node it came with this script, and here its file is the second argument."""
+    if "pynvml" not in sys.modules:
+        spec = importlib.util.spec_from_file_location("pynvml", sys.argv[2])  # type: Any
+        sys.modules["pynvml"] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules["pynvml"])
+    return sys.modules["pynvml"]
 
 
 def ask_nvml():
     # type: () -> Dict[str, Any]
-    """The driver and every GPU, whatever CUDA_VISIBLE_DEVICES says; or NVML's error."""
-    library = load("libnvidia-ml.so.1", "nvml.dll")
-    if library is None:
+    """Ask for the driver and every GPU, whatever CUDA_VISIBLE_DEVICES says; or give NVML's error."""
+    if load("libnvidia-ml.so.1", "nvml.dll") is None:  # once it is loaded, pynvml finds it under WSL too
         return {"error": None, "message": "not found"}
-    nvml = Nvml(library)
-    status = nvml.call("InitWithFlags", 0)
-    if status:
-        return {"error": status, "message": NVML_ERRORS.get(status, "error %d" % status)}
-    devices = nvml.devices("DeviceGetHandleByIndex_v2", nvml.number("DeviceGetCount_v2"))
+    nvml = import_pynvml()
+
+    def ask(function, *arguments):
+        # type: (Any, Any) -> Any
+        """Give None for what an old driver or a GPU does not support."""
+        try:
+            return function(*arguments)
+        except (nvml.NVMLError, UnicodeError):
+            return None
+
+    def handles(function, count, *arguments):
+        # type: (Any, Optional[int], Any) -> List[Any]
+        found = (ask(function, *arguments, index) for index in range(count or 0))
+        return [handle for handle in found if handle is not None]
+
+    def describe(device):
+        # type: (Any) -> Dict[str, Any]
+        is_sliced = (ask(nvml.nvmlDeviceGetMigMode, device) or [0])[0]
+        count = ask(nvml.nvmlDeviceGetMaxMigDeviceCount, device) if is_sliced else 0
+        slices = handles(nvml.nvmlDeviceGetMigDeviceHandleByIndex, count, device)
+        return {
+            "name": ask(nvml.nvmlDeviceGetName, device),
+            "uuid": ask(nvml.nvmlDeviceGetUUID, device),
+            "capability": ask(nvml.nvmlDeviceGetCudaComputeCapability, device),
+            "mig": [ask(nvml.nvmlDeviceGetUUID, part) or "" for part in slices],
+        }
+
+    try:
+        nvml.nvmlInit()
+    except nvml.NVMLError as error:
+        return {"error": error.value, "message": str(error)}
+    devices = handles(nvml.nvmlDeviceGetHandleByIndex, ask(nvml.nvmlDeviceGetCount))
     return {
-        "driver": nvml.text("SystemGetDriverVersion") or "",
-        "cuda": libcuda_version() or nvml.number("SystemGetCudaDriverVersion"),
+        "driver": ask(nvml.nvmlSystemGetDriverVersion) or "",
+        "cuda": libcuda_version() or ask(nvml.nvmlSystemGetCudaDriverVersion),
         "libcuda": libcuda_file(),
-        "gpus": [nvml.describe(device) for device in devices],
+        "gpus": [describe(device) for device in devices],
     }
 
 

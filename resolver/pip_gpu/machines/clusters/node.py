@@ -158,9 +158,10 @@ class Node(System):
         """The program starts when it is waited for."""
         return _RemoteProgram(self, command, env, stdin)
 
-    def run_payload(self, name: str, argument: str, timeout: float) -> Result:
-        """Its text is sent over."""
-        return Result(*self._call("run_script", [payloads.source_of(name), argument, timeout], timeout))
+    def probe_driver(self, library: str, timeout: float) -> Result:
+        """Send the probe's text over, with nvidia-ml-py's where it takes that."""
+        script = (payloads.pynvml_as_code() if library == "nvml" else "") + payloads.source_of("driver_probe")
+        return Result(*self._call("run_script", [script, library, timeout], timeout))
 
     def scratch_folder(self) -> AbstractContextManager[PurePath]:
         """The agent removes it as it ends."""
