@@ -7,7 +7,9 @@ import pytest
 import tomli
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from packaging.markers import default_environment
 
+from pip_gpu.inputs.requirements_files import read_requirements
 from pip_gpu.outputs.pins.edits import Edit
 from pip_gpu.outputs.pins.file import PinnedFile
 from pip_gpu.outputs.pins.record import Record
@@ -274,3 +276,99 @@ def test_the_projects_overrides_are_followed(manager, stocked):
     cli("pin", "project", *OLD)
     installed = project.sync()
     assert (installed["torch"].partition("+")[0], installed["shared"]) == ("2.7.1", "1.0")
+
+
+MAC = {"sys_platform": "darwin", "platform_machine": "arm64", "platform_system": "Darwin", "os_name": "posix"}
+
+
+def locked_on_a_mac(project):
+    """What the project's own tool locks there, as our reader of that lock tells it."""
+    project.run("lock", *(["--platform", "macos"] if project.name == "pdm" else []))
+    written = read_requirements(files=[str(project.folder / f"{project.name}.lock")])
+    return {line.name: line.pin for line in written.for_target({**default_environment(), **MAC}).lines}
+
+
+@pytest.mark.slow_cases
+@pytest.mark.parametrize("tool", TOOLS)
+@pytest.mark.parametrize("asked", ["app", "torch"])
+def test_a_mac_is_not_held_to_the_pinned_torch(manager, tool, asked):
+    project = manager(tool)
+    project.write(asked)
+    cli("pin", "project", *OLD, "--torch-index", "none")
+    assert project.sync()["torch"] == "2.7.1"
+    (project.folder / f"{tool}.lock").unlink()
+    assert locked_on_a_mac(project)["torch"] == "2.14.1"
+
+
+@pytest.mark.slow_cases
+@pytest.mark.parametrize("tool", TOOLS)
+@pytest.mark.parametrize("asked", ["rembg", "onnxruntime<1.24"])
+def test_a_mac_keeps_the_package_that_a_gpu_build_replaces(manager, stocked, tool, asked):
+    stocked.add(*(wheels.wheel("onnxruntime", version) for version in ("1.23.0", "1.24.0")))
+    stocked.add(wheels.wheel("onnxruntime-gpu", "1.23.0"), wheels.wheel("rembg", "1.0", ["onnxruntime<1.24"]))
+    project = manager(tool)
+    project.write(asked, "onnxruntime-gpu; sys_platform == 'linux'")
+    cli("pin", "project", "--gpu", "a100", "--driver", "570")
+    assert locked_on_a_mac(project)["onnxruntime"] == "1.23.0"
+    (project.folder / f"{tool}.lock").unlink()
+    if (tool, asked) != ("poetry", "rembg"):  # which `pin` warns of
+        assert "onnxruntime" not in project.sync()
+
+
+@pytest.mark.slow_cases
+@pytest.mark.parametrize("tool", TOOLS)
+def test_the_libraries_of_an_extra_stay_in_that_extra(manager, tool):
+    project = manager(tool)
+    project.write("torch", more='[project.optional-dependencies]\nfast = ["cupy>=14"]\n')
+    cli("pin", "project", *OLD)
+    lists = tomli.loads(project.file.read_text())["project"]
+    assert "cublas" in str(lists["optional-dependencies"]["fast"]) and "cublas" not in str(lists["dependencies"])
+
+
+@pytest.mark.parametrize(
+    ("tool", "entry"),
+    [
+        (
+            "uv",
+            '[tool.uv.sources]\ntorch = [ # a\n  # b\n  { path = "#", marker = "os_name == \'nt\'" }, # c\n]  # d\n',
+        ),
+        ("poetry", '[tool.poetry.dependencies.torch]  # a\n# b\nversion = "^2"  # c\n# d\n'),
+    ],
+)
+def test_comments_inside_an_entry_stay(manager, tool, entry):
+    project = manager(tool)
+    project.write("torch", "cupy", more=entry)
+    for machine in (OLD, NEW):
+        cli("pin", "project", *machine)
+        text = project.file.read_text()
+        assert sorted(re.findall(r"# [a-d]\b", text)) == ["# a", "# b", "# c", "# d"] and text.count("we need it") == 2
+
+
+@pytest.mark.skipif(os.name == "nt" or os.getuid(), reason="needs root, to give a file to another user")
+def test_the_file_keeps_its_owner(manager):
+    project = manager("uv")
+    project.write("torch")
+    os.chown(project.file, 1234, 2345)
+    cli("pin", "project", *OLD)
+    assert (project.file.stat().st_uid, project.file.stat().st_gid) == (1234, 2345)
+
+
+def test_an_index_that_the_user_has_named_since_becomes_theirs(manager):
+    project = manager("uv")
+    project.write("torch", "shared")
+    cli("pin", "project", *OLD)
+    theirs = '[tool.uv.sources]\nshared = { index = "pytorch-cu126" }\n'
+    project.file.write_text(project.file.read_text().replace("[tool.uv.sources]\n", theirs))
+    cli("pin", "project", "--check")
+    cli("pin", "project", *NEW)
+    assert project.sync().items() >= {"torch": "2.14.1", "shared": "9.0"}.items()
+
+
+def test_the_diff_shows_no_secret(manager, stocked):
+    project = manager("pdm")
+    project.write("torch")
+    login = project.file.read_text().replace("http://", "http://me:s3cr3t@")
+    project.file.write_text(f'{login}username = "me"\npassword = "s3cr3t"\n')
+    for flags in ([], ["--json"]):
+        said = cli("pin", "project", *OLD, "--dry-run", *flags).text
+        assert "password" in said and "s3cr3t" not in said

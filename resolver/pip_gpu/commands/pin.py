@@ -16,6 +16,7 @@ from pip_gpu.commands.machines import find_environment
 from pip_gpu.commands.pin_targets import Sets, to_record, with_detected, with_projects_python, with_recorded
 from pip_gpu.commands.request import offline_torch_index
 from pip_gpu.commands.sources import configured_sources, with_sources_of
+from pip_gpu.credentials import redact_settings
 from pip_gpu.errors import NoFitError, UsageError
 from pip_gpu.files import read_text
 from pip_gpu.index.listings import Index
@@ -109,7 +110,7 @@ def pin(path: Path, options: Options, reporter: Reporter) -> Pinned:
     diff = "".join(difflib.unified_diff(_lines(file.text), _lines(text), str(path), str(path)))
     if diff and not options.dry_run:
         file.save(text)
-    return Pinned(path, tool, sets, diff, list(notes_on(sets, edits, tool)))
+    return Pinned(path, tool, sets, redact_settings(diff), list(notes_on(sets, edits, tool)))
 
 
 def _lines(text: str) -> list[str]:
@@ -178,7 +179,10 @@ class _Pinning:
         root = offline_torch_index(exporter.written, self._options, exporter.matrix) or ""
         locks = Sets(exporter, self._versions_for).locks()
         return with_extras(
-            [PinSet(lock, self._project, self._wanted, exporter.matrix, root, self._own_extra) for lock in locks]
+            [
+                PinSet(lock, self._project, self._wanted, exporter.matrix, root, exporter.index, self._own_extra)
+                for lock in locks
+            ]
         )
 
     def _exporter(self) -> Exporter:

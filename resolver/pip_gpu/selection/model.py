@@ -137,6 +137,7 @@ class Plan:
     choices: tuple[Choice, ...]
     pins: tuple[RequirementLine, ...]  # one for each choice
     additions: tuple[str, ...]  # what the choices need and do not declare
+    added_for: tuple[tuple[str, str], ...]  # the name of a choice, and an addition or a constraint that it causes
     others: tuple[RequirementLine, ...]  # the requirements that pass through
     bounds: tuple[str, ...]  # constraints that the choices need
     ceilings: tuple[str, ...]  # constraints that give way if they must

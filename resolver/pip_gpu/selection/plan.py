@@ -36,6 +36,9 @@ def make_plan(selection: Selection, libraries: LibraryPins | None = None) -> Pla
         choices=tuple(choices),
         pins=tuple(pin_of(choice, goal) for choice in choices),
         additions=tuple(dict.fromkeys([*libraries.requirements, *added, *front_end_extras(choices, goal)])),
+        added_for=tuple(
+            (choice.build.name, text) for choice in choices for text in _additions_of(choice, goal, choices, libraries)
+        ),
         others=tuple(sorted(goal.others, key=str)),
         bounds=from_rules(choices, "constraints"),
         ceilings=libraries.ceilings,
@@ -52,6 +55,13 @@ def make_plan(selection: Selection, libraries: LibraryPins | None = None) -> Pla
         builds=source_builds(selection),
         held_back_by=held_back.labels if held_back else (),
     )
+
+
+def _additions_of(choice: Choice, goal: Goal, choices: Sequence[Choice], libraries: LibraryPins) -> list[str]:
+    """List what a plan adds or bounds for the sake of one choice."""
+    texts = [*added_requirements(choice, goal, choices), *front_end_extras([choice], goal)]
+    texts += from_rules([choice], "constraints")
+    return [*texts, *libraries.requirements, *libraries.ceilings] if choice.libraries == "wheels" else texts
 
 
 def _with_leaders_cuda(choices: Sequence[Choice]) -> list[Choice]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -30,6 +31,14 @@ class PinnedFile:
         exact = as_text(self._original)
         self._newline = "\r\n" if "\r\n" in exact else "\n"
         self.text = exact.replace("\r\n", "\n").replace("\r", "\n").removeprefix("\ufeff").rstrip("\x1a")
+        self._hand_over_indexes()
+
+    def _hand_over_indexes(self) -> None:
+        """Count an index of ours as the user's from the moment that an entry of theirs names it."""
+        indexes = [edit for edit in self.record.edits if edit.is_item and edit.keys[-1] in ("index", "source")]
+        named = set(_indexes_named_in(self.unpinned().data.get("tool"))) if indexes else set()
+        taken = [edit for edit in indexes if edit.value and edit.value.get("name") in named]
+        self.record = self.record._replace(edits=[edit for edit in self.record.edits if edit not in taken])
 
     def unpinned(self) -> Table:
         """As the user wrote it."""
@@ -60,3 +69,9 @@ class PinnedFile:
             raise UsageError(f"{self.path} was edited while pip-gpu was at work, and is left so.", "Run this again.")
         mark = "\ufeff" if self._original.startswith(codecs.BOM_UTF8) else ""
         save(str(self.path), mark + text.replace("\n", self._newline))
+
+
+def _indexes_named_in(value: object) -> Iterator[str]:
+    items = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+    for key, item in items:
+        yield from [item] if key in ("index", "source") and isinstance(item, str) else _indexes_named_in(item)

@@ -6,6 +6,7 @@ In one tomlkit document, the comment above a header belongs to the table before 
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,6 +19,9 @@ from tomlkit.items import InlineTable
 from pip_gpu.outputs.pins.edits import Edit, Keys, digest, under
 
 _AS_TABLES = ("index", "source", "dependency-metadata")  # the lists that people write as [[tables]]
+_TEXT_OR_COMMENT = re.compile(
+    r'(?s)"""(?:\\.|.)*?"{3,5}' + r"|\'{3}.*?\'{3,5}|\'[^\'\n]*\'" + r'|"(?:\\.|[^"\n])*"|#[^\n]*'
+)
 
 
 @dataclass(eq=False)
@@ -50,15 +54,33 @@ class _Block:
     @property
     def comments(self) -> str:
         """What must stay when it is removed."""
-        own = "".join(re.findall(r"(?m)^[ \t]*#.*\n", self.text))
+        own = "".join(f"{comment}\n" for comment in _comments(self.text) if "`pip-gpu pin`" not in comment)
         return self.above + own if own or self.above.strip() else ""
+
+
+def _comments(text: str) -> list[str]:
+    return [token.rstrip() for token in _TEXT_OR_COMMENT.findall(text) if token.startswith("#")]
+
+
+def _with_comments_of(old: str, new: str, key: str) -> str:
+    """Put the comments that an edit has taken with it above the key that it changed, or else at the end."""
+    lost = "".join(f"{comment}\n" for comment in (Counter(_comments(old)) - Counter(_comments(new))).elements())
+    lines = re.finditer(rf"""(?m)^[ \t]*["']?{re.escape(key)}["']?[ \t]*=""", new)
+    place = next((line.start() for line in lines if _is_valid(new[: line.start()])), len(new))
+    return new[:place] + lost + new[place:]
+
+
+def _is_valid(text: str) -> bool:
+    with suppress(tomli.TOMLDecodeError):
+        tomli.loads(text)
+        return True
+    return False
 
 
 def _blocks(text: str) -> Iterator[_Block]:
     above, start = "", 0
     for match in re.finditer(r"(?m)^((?:[ \t]*(?:#.*)?\n)*)[ \t]*\[", text):
-        with suppress(tomli.TOMLDecodeError):  # the bracket is inside a list or a text
-            tomli.loads(text[start : match.start()])
+        if _is_valid(text[start : match.start()]):  # or else the bracket is inside a list or a text
             yield _Block(above, text[start : match.start()])
             above, start = match[1], match.end(1)
     yield _Block(above, text[start:])
@@ -94,7 +116,7 @@ class Layout:
         block = self._holder(keys) or self._parent(keys[:-1]) or self._insert(keys[:-1], f"[{_dotted(keys[:-1])}]\n")
         document = tomlkit.parse(block.text)
         (_change_item if edit.is_item else _change_value)(_table_at(document, keys[:-1]), edit)
-        block.text = tomlkit.dumps(document)
+        block.text = _with_comments_of(block.text, tomlkit.dumps(document), keys[-1])
 
     def add_table(self, keys: Keys, comment: str) -> None:
         """At the end, unless it is there."""

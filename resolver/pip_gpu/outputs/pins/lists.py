@@ -15,6 +15,7 @@ from pip_gpu.matrix.libraries import is_library
 from pip_gpu.matrix.rows import ANY
 from pip_gpu.outputs.pins.edits import Edit, Keys, under
 from pip_gpu.outputs.pins.sets import PinSet
+from pip_gpu.outputs.pins.teammates import still_needed_elsewhere
 
 
 def key_in(project: Pyproject, keys: Keys, name: str) -> Keys:
@@ -67,7 +68,9 @@ def loosening(sets: Sequence[PinSet], must_go: Callable[[RequirementLine], bool]
     for keys in (list_of(first.project, section) for section in first.project.sections(first.wanted)):
         for text in (item for item in under(first.project.table.data, keys) or () if isinstance(item, str)):
             line = first.project.table.requirement(text)
-            if must_go(line):
+            if must_go(line) and any(line.name in one.aliases for one in sets):
+                yield Edit(keys, True, still_needed_elsewhere(line, sets), was=text)
+            elif must_go(line):
                 is_still_needed = all(line.name in one.lock.versions for one in sets)
                 loose = f"{replace(line, specifier=ANY, url='')}{f'; {line.marker}' if line.marker else ''}"
                 yield Edit(keys, True, loose if is_still_needed else None, was=text)

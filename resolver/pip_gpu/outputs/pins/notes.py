@@ -10,6 +10,8 @@ from pip_gpu.outputs.helpers import helpers_of
 from pip_gpu.outputs.pins.edits import Edit
 from pip_gpu.outputs.pins.sets import PinSet
 
+_PDM_ELSEWHERE = "pdm lock --platform macos -L macos.lock && pdm sync -L macos.lock"
+
 
 def notes_on(sets: Sequence[PinSet], edits: Sequence[Edit], tool: Tool) -> Iterator[str]:
     """Each once."""
@@ -18,6 +20,8 @@ def notes_on(sets: Sequence[PinSet], edits: Sequence[Edit], tool: Tool) -> Itera
         notes.append(f"Your entry {edit.was} in {'.'.join(edit.keys)} gives way. [tool.pip-gpu-pins] keeps it.")
     if any(one.extra for one in sets) and tool.name != "pdm":
         notes.append(f"Without one of these extras, `{tool.sync}` takes the default index's builds, which may not run.")
+    if tool.name == "pdm" and any(one.pins for one in sets):
+        notes.append("A lock of PDM's has one version of each package. On another platform, run: " + _PDM_ELSEWHERE)
     if sets[0].project.uv.is_member and tool.name == "uv":
         notes.append("uv reads constraints and build settings only at the root of a workspace. Pin that too.")
     return iter(dict.fromkeys(notes))

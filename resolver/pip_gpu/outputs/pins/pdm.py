@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from pip_gpu.inputs.indexes import backend_of
+from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.outputs.pins.edits import Edit, under
-from pip_gpu.outputs.pins.lists import adding, index_name, is_overruled, loosening
+from pip_gpu.outputs.pins.lists import adding, index_name, is_overruled, list_of, loosening
 from pip_gpu.outputs.pins.sets import Pin, PinSet
+from pip_gpu.outputs.pins.teammates import asked_by_dependencies, asked_by_project, still_needed_elsewhere
 
 _SOURCES = ("tool", "pdm", "source")
 
@@ -26,7 +29,17 @@ def pdm_edits(sets: Sequence[PinSet], retarget: bool) -> Iterator[Edit]:
                     yield adding(project, section, _spelled(pin, routed), one.marker)
     for alias in sorted({name for one in sets for name, needers in one.lock.aliases.items() if needers}):
         yield Edit(("tool", "pdm", "resolution", "excludes"), True, alias)
+        yield from _for_other_machines(alias, sets)
     yield from _sources(sets, retarget)
+
+
+def _for_other_machines(alias: str, sets: Sequence[PinSet]) -> Iterator[Edit]:
+    """An exclusion holds on every machine, so the project itself has to ask for what the others still need."""
+    one = next(one for one in sets if alias in one.lock.aliases)
+    bounds = asked_by_dependencies(alias, one)
+    line = RequirementLine(alias, specifier=SpecifierSet(",".join(map(str, bounds))))
+    if bounds and not any(asked_by_project(alias, one)) and (text := still_needed_elsewhere(line, sets)):
+        yield from (Edit(list_of(one.project, section), True, text) for section in one.sections_for(alias))
 
 
 def _spelled(pin: Pin, routed: set[str]) -> str:
@@ -37,7 +50,7 @@ def _spelled(pin: Pin, routed: set[str]) -> str:
 
 
 def _sources(sets: Sequence[PinSet], retarget: bool) -> Iterator[Edit]:
-    """A source that includes a package shuts out all others. A page of links shuts out none, as several sets need."""
+    """Add a page of links for each package. A source that includes it would shut out the main index on all machines."""
     theirs = list(under(sets[0].project.table.data, _SOURCES) or ())
     names = {pin.name for one in sets for pin in one.pins if one.matrix.owner(pin.name)}
     for source in list(theirs) if retarget else ():
@@ -49,20 +62,11 @@ def _sources(sets: Sequence[PinSet], retarget: bool) -> Iterator[Edit]:
     for one in sets:
         for backend in dict.fromkeys(pin.backend for pin in one.pins if pin.backend):
             url, packages = one.index_url(backend), [pin.name for pin in one.pins if pin.backend == backend]
-            name, is_new = index_name(url, backend, theirs)
-            if len(sets) > 1:
-                pages = (
-                    {"name": f"{name}-{package}", "url": f"{url}/{package}/", "type": "find_links"}
-                    for package in packages
-                )
-                yield from (Edit(_SOURCES, True, page) for page in pages)
-                continue
+            name = index_name(url, backend, theirs)[0]
             served = {
-                package
-                for source in theirs
-                if source.get("name") == name
-                for package in source.get("include_packages", ())
+                one for source in theirs if source.get("name") == name for one in source.get("include_packages", ())
             }
-            if rest := [package for package in packages if package not in served]:
-                entry = {"name": name if is_new else f"{name}-pip-gpu", "url": url}
-                yield Edit(_SOURCES, True, {**entry, "include_packages": rest, "exclude_packages": ["*"]})
+            for package in (package for package in packages if package not in served):
+                yield Edit(
+                    _SOURCES, True, {"name": f"{name}-{package}", "url": f"{url}/{package}/", "type": "find_links"}
+                )

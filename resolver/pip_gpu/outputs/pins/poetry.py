@@ -14,6 +14,13 @@ from pip_gpu.inputs.projects.pyproject import Pyproject, Section
 from pip_gpu.outputs.pins.edits import Edit, Keys, under
 from pip_gpu.outputs.pins.lists import adding, index_name, is_overruled, key_in, list_of, loosening
 from pip_gpu.outputs.pins.sets import Pin, PinSet
+from pip_gpu.outputs.pins.teammates import (
+    asked_by_dependencies,
+    other_machines,
+    pinned_machines,
+    spelled,
+    still_needed_elsewhere,
+)
 
 _POETRY = ("tool", "poetry")
 _CONDITIONS = ("markers", "python", "platform")
@@ -23,7 +30,7 @@ Entry = dict[str, Any]
 
 
 def poetry_edits(sets: Sequence[PinSet], retarget: bool) -> Iterator[Edit]:
-    """Poetry cannot override a requirement, so the user's own for plain `cupy` is taken out."""
+    """Poetry cannot override a requirement, so the user's own for plain `cupy` gives way."""
     project, aliases = sets[0].project, {alias for one in sets for alias in one.aliases}
     yield from loosening(sets, lambda line: line.name in aliases or (retarget and is_overruled(line, sets)))
     by_place: dict[Keys, list[tuple[PinSet, Pin]]] = {}
@@ -31,6 +38,7 @@ def poetry_edits(sets: Sequence[PinSet], retarget: bool) -> Iterator[Edit]:
         for pin in one.pins:
             for section in one.sections_of(pin):
                 yield from _naming(pin, section, one)
+                yield from _naming_elsewhere(pin, section, one, sets)
                 by_place.setdefault(key_in(project, _table_of(project, section), pin.name), []).append((one, pin))
     yield from _taken_out(sets, aliases, retarget)
     for keys, pins in by_place.items():
@@ -70,6 +78,19 @@ def _naming(pin: Pin, section: Section, one: PinSet) -> Iterator[Edit]:
         yield Edit(key_in(project, (*_POETRY, "extras"), section.extra), True, pin.name)
 
 
+def _naming_elsewhere(pin: Pin, section: Section, one: PinSet, sets: Sequence[PinSet]) -> Iterator[Edit]:
+    """Poetry locks a second version of a dependency's requirement only if the project names it for those machines."""
+    if _is_a_dependencys(pin, one) and _is_standard(one.project, section):
+        yield adding(one.project, section, pin.name, other_machines(sets))
+
+
+def _is_a_dependencys(pin: Pin, one: PinSet) -> bool:
+    """Tell whether a build is asked for on every platform, and only by other packages."""
+    is_declared = any(one.declares(section, pin.name) for section in one.project.sections(one.wanted))
+    is_a_build = pin.name in (choice.build.name for choice in one.lock.plan.choices)
+    return is_a_build and not is_declared and not one.extra and bool(asked_by_dependencies(pin.name, one))
+
+
 def _taken_out(sets: Sequence[PinSet], aliases: set[str], retarget: bool) -> Iterator[Edit]:
     """The entries of Poetry's own tables for packages that no set has."""
     first = sets[0]
@@ -79,7 +100,11 @@ def _taken_out(sets: Sequence[PinSet], aliases: set[str], retarget: bool) -> Ite
             keys = key_in(project, _table_of(project, section), line.name)
             is_out = line.name in aliases or (retarget and line.name not in present and is_overruled(line, sets))
             if is_out and (theirs := under(project.table.data, keys)):
-                yield Edit(keys, False, None, was=theirs)
+                is_for_others = line.name in aliases and still_needed_elsewhere(line, sets)
+                entries = (
+                    _for_other_machines(line.name, _as_list(theirs), pinned_machines(sets)) if is_for_others else []
+                )
+                yield Edit(keys, False, entries[0] if len(entries) == 1 else entries or None, was=theirs)
 
 
 def _entries(
@@ -87,7 +112,7 @@ def _entries(
 ) -> list[Entry]:
     """One for each set; and for all other machines, the user's own as they were."""
     project, first = sets[0].project, pins[0][0]
-    own = [{"version": theirs}] if isinstance(theirs, str) else [theirs] if isinstance(theirs, dict) else theirs or []
+    own = _as_list(theirs)
     entries, covered = [], parse_marker("<empty>")
     for one, pin in pins:
         holding = (entry for entry in own if holds(_marker_of(name, entry), one.markers, one.wanted.extras))
@@ -95,13 +120,26 @@ def _entries(
         entry = _entry(pin, one, next(holding, {}), retarget)
         if "version" in entry and any(other.backend for _, other in pins):
             entry.setdefault("source", _main_source(project))  # or `==2.7.1` would match another set's 2.7.1+cpu
-        entries.append({**entry, "markers": _spelled(marker)})
+        entries.append({**entry, "markers": spelled(marker)})
         covered = covered.union(marker)
     is_declared = any(first.declares(section, pins[0][1].name) for section in project.sections(first.wanted))
-    for entry in own or ([{"version": "*"}] if is_declared else []):
+    if not own and (is_declared or _is_a_dependencys(pins[0][1], first)):
+        own = [{"version": "*", **({"optional": True} if entries[0].get("optional") else {})}]
+    return entries + _for_other_machines(name, own, covered)
+
+
+def _as_list(theirs: Any) -> list[Entry]:
+    if isinstance(theirs, str):
+        return [{"version": theirs}]
+    return [theirs] if isinstance(theirs, dict) else theirs or []
+
+
+def _for_other_machines(name: str, own: Sequence[Entry], covered: BaseMarker) -> list[Entry]:
+    entries = []
+    for entry in own:
         rest = _marker_of(name, entry).intersect(covered.invert())
         if not rest.is_empty():
-            entries.append({**{key: entry[key] for key in entry if key not in _CONDITIONS}, "markers": _spelled(rest)})
+            entries.append({**{key: entry[key] for key in entry if key not in _CONDITIONS}, "markers": spelled(rest)})
     return entries
 
 
@@ -146,7 +184,3 @@ def _marker_for(one: PinSet, sets: Sequence[PinSet]) -> BaseMarker:
 
 def _marker_of(name: str, entry: Entry) -> BaseMarker:
     return Factory.create_dependency(name, {key: entry[key] for key in _CONDITIONS if key in entry}).marker
-
-
-def _spelled(marker: BaseMarker) -> str:
-    return str(marker).replace('"', "'")

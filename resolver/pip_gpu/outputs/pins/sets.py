@@ -13,6 +13,7 @@ from packaging.utils import canonicalize_name
 
 from pip_gpu.credentials import strip_credentials
 from pip_gpu.cuda import dotted, numbers
+from pip_gpu.index.listings import Index
 from pip_gpu.index.tools import as_url
 from pip_gpu.inputs.projects.model import Markers, Wanted
 from pip_gpu.inputs.projects.pyproject import Pyproject, Section
@@ -51,6 +52,7 @@ class PinSet:
     wanted: Wanted
     matrix: Matrix
     torch_root: str
+    index: Index
     extra: str = ""  # that selects it, where machines of one platform need several
 
     @cached_property
@@ -101,26 +103,36 @@ class PinSet:
         plan, packages = self.lock.plan, {package.name: package for package in self.lock.packages}
         chosen = {choice.build.name: choice for choice in plan.choices if not packages[choice.build.name].direct}
         pins = [self._pin_of(packages[name], choice) for name, choice in chosen.items()]
-        everywhere = _fewest({section for choice in plan.choices for section in self._sections_for(choice.build.name)})
-        backend = next((pin.backend for pin in pins if pin.backend), "")
+        labelled = [pin for pin in pins if pin.backend]
         for package in (one for one in packages.values() if one.by_url and not one.direct and one.name not in chosen):
-            pins.append(Pin(Requirement(f"{package.name}=={package.version}"), everywhere, True, backend))
-        pins += [Pin(Requirement(text), everywhere, True) for text in plan.additions]
-        bounds = map(Requirement, plan.constraints)
-        pins += [Pin(bound, everywhere, False) for bound in bounds if canonicalize_name(bound.name) in packages]
+            requirement, backend = (
+                Requirement(f"{package.name}=={package.version}"),
+                labelled[0].backend if labelled else "",
+            )
+            pins.append(Pin(requirement, self.sections_for(package.name), True, backend))
+        pins += [Pin(Requirement(text), self._sections_that_cause(text), True) for text in plan.additions]
+        bounds = (text for text in plan.constraints if canonicalize_name(Requirement(text).name) in packages)
+        pins += [Pin(Requirement(text), self._sections_that_cause(text), False) for text in bounds]
         return list(_one_for_each_name(pins))
+
+    def _sections_that_cause(self, text: str) -> tuple[Section, ...]:
+        """Find the sections that lead to the builds for whose sake a plan has an addition or a constraint."""
+        plan = self.lock.plan
+        causes = [name for name, added in plan.added_for if added == text]
+        names = causes or [choice.build.name for choice in plan.choices]
+        return _fewest({section for name in names for section in self.sections_for(name)})
 
     def _pin_of(self, package: LockedPackage, choice: Choice) -> Pin:
         requirement = Requirement(f"{package.name}=={choice.build.full_version}")
         stands_for_another = package.name != choice.build.framework and not package.needed_by
-        pin = Pin(requirement, self._sections_for(package.name), package.by_url or stands_for_another)
+        pin = Pin(requirement, self.sections_for(package.name), package.by_url or stands_for_another)
         if not package.by_url:
             return pin
         if choice.build.backend and not choice.candidate.is_extension:
             return pin._replace(backend=choice.build.backend)
         return pin._replace(url=strip_credentials(package.files[0].url))
 
-    def _sections_for(self, name: str) -> tuple[Section, ...]:
+    def sections_for(self, name: str) -> tuple[Section, ...]:
         """The sections whose requirements lead to a package, under any of its framework's names."""
         family = self.matrix.family
         needers = {**self.lock.aliases, **{one.name: one.needed_by for one in self.lock.packages}}
@@ -195,7 +207,9 @@ def _one_for_each_name(pins: list[Pin]) -> Iterator[Pin]:
         if first := merged.get(pin.name):
             extras = ",".join(sorted(first.requirement.extras | pin.requirement.extras))
             both = Requirement(f"{pin.name}[{extras}]{first.requirement.specifier & pin.requirement.specifier}")
-            pin = first._replace(requirement=both, must_be_named=first.must_be_named or pin.must_be_named)
+            named = [one for one in (first, pin) if one.must_be_named] or [first, pin]
+            sections = _fewest({section for one in named for section in one.sections})
+            pin = first._replace(requirement=both, sections=sections, must_be_named=named[0].must_be_named)
         merged[pin.name] = pin
     return iter(merged.values())
 

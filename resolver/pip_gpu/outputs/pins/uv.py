@@ -5,16 +5,27 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from packaging.specifiers import SpecifierSet
+from poetry.core.version.markers import parse_marker
+
 from pip_gpu.building.jobs import BuildJob
 from pip_gpu.building.scripts import read_scripts
 from pip_gpu.compat.source import code_for
 from pip_gpu.files import path_of_url
+from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.inputs.projects.document import Table
 from pip_gpu.inputs.projects.model import holds
 from pip_gpu.inputs.projects.pyproject import Pyproject
 from pip_gpu.outputs.pins.edits import Edit, under
 from pip_gpu.outputs.pins.lists import adding, index_name, is_overruled, key_in, loosening
 from pip_gpu.outputs.pins.sets import Pin, PinSet
+from pip_gpu.outputs.pins.teammates import (
+    asked_by_dependencies,
+    asked_by_project,
+    other_machines,
+    spelled,
+    still_needed_elsewhere,
+)
 from pip_gpu.selection.source_builds import variables_for
 
 _UV = ("tool", "uv")
@@ -33,10 +44,39 @@ def uv_edits(sets: Sequence[PinSet], retarget: bool) -> Iterator[Edit]:
     if len(extras) > 1:
         yield Edit((*_UV, "conflicts"), True, [{"extra": extra} for extra in extras])
     for alias in sorted({alias for one in sets for alias in one.aliases}):
-        yield Edit((*_UV, "override-dependencies"), True, f"{alias}; python_version < '0'")  # that is, never
+        yield Edit((*_UV, "override-dependencies"), True, _override(alias, sets))
+    yield from _environments(sets)
     yield from _build_settings(sets)
     for name in dict.fromkeys(pin.name for one in sets for pin in one.pins):
         yield from _sources(name, sets, project, retarget)
+
+
+def _override(alias: str, sets: Sequence[PinSet]) -> str:
+    """Take a name out of every list on the pinned machines. Elsewhere the override must repeat what is asked of it."""
+    own = [line.specifier for line in asked_by_project(alias, sets[0])]
+    bounds = [
+        *(own if len(set(own)) == 1 else ()),
+        *(one for pins in sets for one in asked_by_dependencies(alias, pins)),
+    ]
+    line = RequirementLine(alias, specifier=SpecifierSet(",".join(map(str, bounds))))
+    return still_needed_elsewhere(line, sets) or f"{alias}; python_version < '0'"  # that is, never
+
+
+def _environments(sets: Sequence[PinSet]) -> Iterator[Edit]:
+    """Make uv resolve the other machines apart, and first. It would otherwise give them the pinned versions too."""
+    if not any(one.pins for one in sets):
+        return
+    keys = (*_UV, "environments")
+    theirs = under(sets[0].project.table.data, keys)
+    wholes = [theirs] if isinstance(theirs, str) else theirs or [""]
+    parts = [other_machines(sets, whole) for whole in wholes]
+    for whole in wholes:
+        pinned = (
+            parse_marker(whole).intersect(parse_marker(marker)) for marker in dict.fromkeys(one.marker for one in sets)
+        )
+        parts += [spelled(marker) for marker in pinned if not marker.is_empty()]
+    if len(parts := list(filter(None, parts))) > len(wholes):
+        yield Edit(keys, False, parts, was=theirs)
 
 
 def _requirements(pin: Pin, one: PinSet) -> Iterator[Edit]:
