@@ -1,14 +1,17 @@
 """The program as a newcomer meets it."""
 
+import importlib
 import os
 import shlex
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
-from pip_gpu.cli import COMMANDS
+from pip_gpu.cli import COMMANDS, arguments
+from pip_gpu.errors import UsageError
 from support.running import PIP_GPU, ROOT, Venv, cli, linux_only, other_python
 
 T4 = ["--gpu", "t4", "--platform", "linux", "--python-version", "3.12"]
@@ -133,3 +136,40 @@ def test_it_installs_and_runs_outside_the_checkout(outside, tmp_path, version, s
 def test_output_that_cannot_be_written(words):
     run = cli(*words.split(), prefix=["sh", "-c", '"$@" >/dev/full', "sh"], code=4)
     assert "Cannot write the output: No space left on device" in run.text
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--gpu t4 --driver 535 --gpu a100 --driver 580",
+        "--driver 535 --gpu t4 --driver 580 --gpu a100",
+        "--gpu t4@535 --gpu a100 --driver 580",
+    ],
+)
+def test_each_gpu_gets_its_own_driver_also_when_the_file_is_checked(flags):
+    machines = cli("detect", *flags.split(), "--json").json["machines"]
+    assert {machine["gpus"][0]["name"]: machine["driver"] for machine in machines} == {"T4": "535", "A100": "580"}
+    cli("requirements", "cupy", *flags.split(), "--platform", "linux", "-o", "gpu.txt")
+    assert "cupy-cuda12x" in Path("gpu.txt").read_text()
+    cli("requirements", "--check", "gpu.txt")
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--gpu t4 --gpu a100 --driver 535 --driver 580",
+        "--gpu t4 --driver 535 --gpu a100 --driver 580 --gpu h100",
+        "--driver 535 --driver 580",
+    ],
+)
+def test_drivers_that_cannot_be_paired_are_refused(flags):
+    assert "which machine has driver 535" in cli("plan", "cupy", *flags.split(), code=2).text
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_no_flag_forgets_the_first_of_two_values(name):
+    command = importlib.import_module(f"pip_gpu.cli.{name}")
+    actions = arguments.build(name, command)._actions
+    for flag in (action.option_strings[-1] for action in actions if action.option_strings and action.nargs is None):
+        with suppress(UsageError):
+            assert "first" in str(arguments.parse(name, command, [f"{flag}=first", f"{flag}=second"])), flag

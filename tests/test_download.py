@@ -1,10 +1,13 @@
 import os
+import re
 import shutil
+import zipfile
 from pathlib import Path
 
 import pytest
 
 from support import sources, wheels
+from support.killing import start
 from support.running import Venv, cli, linux_only, pip
 
 pytestmark = linux_only
@@ -101,3 +104,48 @@ def test_a_missing_library_is_named_also_where_a_newer_cuda_would_have_been_take
     next(Path("w").glob("nvidia_cufft*")).unlink()
     command = ["install", "cupy", "--no-index", "-f", "w", "--python", venv.python, *target, "--json"]
     assert "nvidia-cufft-cu12" in cli(*command, code=3).json["error"]["limit"]
+
+
+def test_a_patched_wheel_is_replaced_only_with_overwrite(index):
+    name, _ = original = wheels.wheel("app", "1.0")
+    index.add(original)
+    cli("download", "app", "-d", "w", *H100)
+    patched = wheels.wheel("app", "1.0", files={"app/__init__.py": "patched"})[1]
+    Path("w", name).write_bytes(patched)
+    assert "would be overwritten" in cli("download", "app", "-d", "w", *H100, code=2).text
+    assert Path("w", name).read_bytes() == patched
+    cli("download", "app", "-d", "w", *H100, "--overwrite")
+    assert Path("w", name).read_bytes() == original[1]
+
+
+def pinned_in(folder):
+    return set(re.findall(r"(?m)^[\w-]+==+\S+", Path(folder, "requirements.txt").read_text()))
+
+
+def test_a_further_request_joins_the_earlier_ones(index):
+    index.add(*(wheels.wheel(name, version) for name in "abc" for version in ("1", "2")))
+    Path("more.txt").write_text("b==1")
+    cli("download", "a==1", "-d", "w", *H100)
+    cli("download", "-r", "more.txt", "-d", "w", *H100)
+    cli("download", "c", "a==2", "-d", "w", *H100)
+    assert pinned_in("w") == {"a==2", "b==1", "c==2"}
+    Path("more.txt").unlink()
+    assert "more.txt does not exist" in cli("download", "c", "-d", "w", *H100, code=2).text
+    cli("download", "c", "-d", "w", *H100, "--overwrite")
+    assert pinned_in("w") == {"c==2"}
+
+
+def test_a_lock_for_other_machines_does_not_displace_the_folders(stocked):
+    cli("download", "torch", "-d", "w", *H100)
+    before = pinned_in("w")
+    assert "was filled for H100" in cli("download", "torch", "-d", "w", *OLD, code=2).text
+    cli("download", "torch", "-d", "w", *H100, "--gpu", "t4")
+    assert pinned_in("w") == before
+
+
+def test_two_runs_that_share_a_folder_take_turns(index):
+    big = wheels.wheel("big", "1", files={"big.bin": os.urandom(20_000_000)}, compression=zipfile.ZIP_STORED)
+    index.add(big, *(wheels.wheel(name, "1", ["big"]) for name in "abc"))
+    runs = [start(["download", name, "-d", "w", *H100]) for name in "abc"]
+    assert [run.wait(120) for run in runs] == [0, 0, 0]
+    assert Path("w", big[0]).read_bytes() == big[1] and pinned_in("w") == {"a==1", "b==1", "c==1", "big==1"}

@@ -319,3 +319,35 @@ def test_the_hashes_of_a_lock_are_checked(stocked, venv):
     cli("install", "-r", written("pylock.toml", PYLOCK), "--python", venv.python, "--gpu", "t4", code=4)
     written("pylock.toml", PYLOCK.replace(SHA, stocked.hashes["six-1.0-py2.py3-none-any.whl"]))
     assert install(venv, requirement="pylock.toml") == {"six": "1.0"}
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "said"),
+    [
+        ("pyproject.toml", '[tool.poetry.dependencies]\ntorch = { version = "*", markers = "os = \'x\'" }', "toml:2"),
+        ("pyproject.toml", '[tool.poetry.dependencies]\ntorch = { version = "*", markers = "os_name ==" }', "toml:2"),
+        ("pyproject.toml", '[tool.poetry.dependencies]\ntorch = { version = "*", python = "three" }', "toml:2"),
+        ("environment.yml", "", "asks for nothing"),
+        ("environment.yml", "# to do\n---\n", "asks for nothing"),
+        ("environment.yml", "name: x\ndependencies:\n", "asks for nothing"),
+        ("poetry.lock", "\n", "asks for nothing"),
+        ("Pipfile", "", "asks for nothing"),
+        ("environment.yml", "dependencies:\n- &a {pip: [" + "x, " * 3000 + "]}\n" + "- *a\n" * 2000, "limit of 50000"),
+        ("environment.yml", "dependencies: &a\n- *a\n", "nested without end"),
+        ("environment.yml", "dependencies:\n- pip:\n  - -i https://me:s3cr3t@host.test: x: y\n", "at line 3"),
+        ("environment.yml", "dependencies:\n- https://host.test/t/s3cr3t-1/main/x.conda?\n- '?'", "conda's"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_a_file_that_could_be_misread_is_refused_with_its_cause_and_no_secret(name, text, said):
+    Path(name).write_text(text)
+    output = cli("plan", "-r", name, "--gpu", "h100", code=2).text
+    assert said in output and "s3cr3t" not in output
+
+
+def test_a_conda_channels_token_reaches_no_output_and_no_file():
+    channel = "https://host.test/t/tk-s3cr3t/main"
+    Path("environment.yml").write_text(f"dependencies:\n- {channel}::cupy\n- {channel}::other\n")
+    for command in ("plan", "requirements"):
+        output = cli(command, "-r", "environment.yml", "--gpu", "h100", "--platform", "linux", "--json").text
+        assert "::other" in output and "s3cr3t" not in output

@@ -121,11 +121,12 @@ def test_pins_can_be_taken_out_again(tool):
     assert PinnedFile(Path("pyproject.toml")).unpinned().data == before
 
 
-def test_a_wheelhouse_installs(venv):
+def test_a_wheelhouse_installs_and_takes_a_further_request(venv):
     shutil.copytree(SECOND / "wheelhouse", "house")
+    cli("download", "torch", "-d", "house", *TARGET)
     shutil.rmtree("wheels")
     cli("install", "-f", "house", *TARGET[:4], "--python", venv.python, "--no-verify")
-    assert venv.versions().items() >= {"cupy-cuda13x": "13.6.0", "pip-gpu-cupy-loader": "1"}.items()
+    assert venv.versions().items() >= {"cupy-cuda13x": "13.6.0", "torch": "2.14.1", "pip-gpu-cupy-loader": "1"}.items()
 
 
 def fields(value, prefix=""):

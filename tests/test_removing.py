@@ -159,3 +159,44 @@ def test_a_record_of_a_later_format_is_refused(install, run, venv):
     record = Path(venv.site, ".pip-gpu/undo/record.json")
     record.write_text(json.dumps({**json.loads(record.read_text()), "format": 2}))
     assert "has format 2" in run("undo", code=2).text
+
+
+@pytest.mark.slow_cases
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"user/__init__.py": "import ctypes\nctypes.CDLL('libnvrtc.so.12')"},
+        {"user/__init__.py": "import ctypes.util\nctypes.CDLL(ctypes.util.find_library('nvrtc'))"},
+        {"user/__init__.py": "import ctypes\nctypes.CDLL(f'libnvrtc.so.{major}')"},
+        {"user/__init__.py": "import nvidia.cuda_nvrtc"},
+        {"user/x.so": wheels.library(needs=["libnvrtc.so"])},
+        {"user/bin/server": wheels.library(needs=["libnvrtc.so.12"])},
+        {"user-1.0.data/scripts/server": wheels.library(needs=["libnvrtc.so.12"])},
+    ],
+)
+def test_a_library_that_may_still_be_loaded_stays(install, run, venv, files):
+    install("cupy")
+    venv.put(wheels.wheel("user", "1.0", files={**files, "user/talk.py": "torch.backends.cublas, 'libcublas.so.11'"}))
+    run("uninstall", "cupy")
+    assert NVRTC in venv.versions() and CUBLAS not in venv.versions()
+
+
+@pytest.mark.parametrize("name", ["pyproject.toml", "requirements.txt"])
+def test_a_library_that_a_fully_pinned_list_names_stays(install, run, venv, name):
+    pins = ["torch==2.7.1", f"{NVRTC}==12.6.1"]
+    whole = [*pins, "numpy==2.1.0", "nvidia-cudnn-cu12==9.10.0"]
+    Path(name).write_text(f"[project]\nname = 'a'\ndependencies = {whole}" if "toml" in name else "\n".join(pins))
+    install(requirement=name)
+    run("uninstall", "torch")
+    assert NVRTC in venv.versions()
+
+
+def test_the_record_holds_no_token(install, run, venv, stocked):
+    stocked.add(wheel := wheels.wheel("private", "1.0"))
+    venv.put(wheel)
+    origin = {"url": f"{stocked.link(wheel[0])}?token=s3cr3t", "archive_info": {}}
+    (venv.site / "private-1.0.dist-info" / "direct_url.json").write_text(json.dumps(origin))
+    run("uninstall", "private")
+    assert not [path for path in venv.site.rglob("*") if path.is_file() and b"s3cr3t" in path.read_bytes()]
+    run("undo")
+    assert venv.versions() == {"private": "1.0"}

@@ -159,3 +159,72 @@ def test_the_cache_is_where_the_users_uv_toml_has_it(index, venv, tmp_path, monk
     env = {"XDG_CONFIG_HOME": str(tmp_path / "config"), "XDG_CACHE_HOME": str(tmp_path / "quota")}
     cli("install", "app", "--python", venv.python, "--gpu", "h100", env=env)
     assert list(Path("roomy").rglob("app.h")) and not Path("quota/uv").exists()
+
+
+BIG = wheels.wheel("big", "1.0", files={"big/__init__.py": "small", "big/lib.so": "0" * 2_000_000})
+
+
+def rewrite(path, keep_time):
+    status = path.stat()
+    path.write_text("1" * status.st_size)
+    if keep_time:
+        os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+@pytest.mark.slow_cases
+@pytest.mark.parametrize("source", ["index", "folder"])
+@pytest.mark.parametrize("mode", ["hardlink", "copy", "symlink"])
+@pytest.mark.parametrize("damage", ["purged", "edited", "large", "metadata"])
+def test_damage_in_uvs_cache_reaches_no_environment(index, venv, tmp_path, monkeypatch, source, mode, damage):
+    monkeypatch.setenv("UV_LINK_MODE", mode)
+    Path("links").mkdir()
+    index.add(BIG) if source == "index" else Path("links", BIG[0]).write_bytes(BIG[1])
+    install(venv, "big", find_links="links")
+    name = {"large": "big/lib.so", "metadata": "big-1.0.dist-info/WHEEL"}.get(damage, "big/__init__.py")
+    [cached] = Path(os.environ["UV_CACHE_DIR"]).rglob(name)
+    cached.unlink() if damage in ("purged", "metadata") else rewrite(cached, keep_time=damage == "edited")
+    second = Venv(tmp_path / "second")
+    install(second, "big", find_links="links")
+    install(venv, "big", find_links="links", force_reinstall=True)
+    for one in (second, venv):
+        assert [(one.site / "big" / name).read_text()[:5] for name in ("__init__.py", "lib.so")] == ["small", "00000"]
+
+
+def test_with_hashes_even_a_large_file_that_kept_its_size_and_time_is_read(index, venv, tmp_path, monkeypatch):
+    monkeypatch.setenv("UV_LINK_MODE", "hardlink")
+    index.add(BIG)
+    install(venv, "big")
+    rewrite(venv.site / "big" / "lib.so", keep_time=True)
+    Path("lock.txt").write_text(f"big==1.0 --hash=sha256:{index.hashes[BIG[0]]}")
+    second = Venv(tmp_path / "second")
+    install(second, requirement="lock.txt", require_hashes=True)
+    assert (second.site / "big" / "lib.so").read_text()[0] == "0"
+
+
+def test_one_wheel_that_uv_has_lost_is_counted_as_a_download(index, venv, tmp_path):
+    index.add(APP, BIG)
+    install(venv, "app", "big")
+    second = Venv(tmp_path / "second")
+    assert install(second, "app", "big", dry_run=True).download_size == 0
+    uv("cache", "clean", "big")
+    assert install(second, "app", "big", dry_run=True).download_size >= len(BIG[1])
+
+
+@pytest.mark.parametrize("place", ["target", "user"])
+def test_every_file_is_listed_where_it_lies_outside_a_venv(index, tmp_path, monkeypatch, installer, place):
+    monkeypatch.setenv("PYTHONUSERBASE", str(tmp_path / "place"))
+    index.add(APP)
+    flags = ["--target", "place"] if place == "target" else ["--user", "--break-system-packages"]
+    flags += ["--python", os.path.realpath(sys.executable)]
+    cli("install", "app", *flags, "--gpu", "h100")
+    [record] = Path("place").rglob("RECORD")
+    listed = {(record.parents[1] / line.split(",")[0]).resolve() for line in record.read_text().splitlines()}
+    assert listed == {
+        path.resolve() for path in Path("place").rglob("*") if path.is_file() and ".pip-gpu" not in path.parts
+    }
+    assert (
+        subprocess.check_output(["place/bin/app"], text=True, env={**os.environ, "PYTHONPATH": "place"}) == "ran\n"
+        and Path("place/share/app/notes").exists()
+    )
+    cli("uninstall", "app", *flags)
+    assert not [path for path in Path("place").rglob("*") if path.is_file() and ".pip-gpu" not in path.parts]

@@ -20,10 +20,15 @@ _FORMS = (
     rf"{_USER}{_NO_PORT}{_PASSWORD}@(?=\w)",
 )
 _LOGIN = rf"(?<=://)(?!git@)(?:{'|'.join(_FORMS)})"
-_SECRET_QUERY = r"(?i)([?&][\w-]*(?:token|key|secret|signature|sig|password|credential)=)[^&#\s]+"
+_SECRET_QUERY = r"""(?i)([?&][\w-]*(?:token|key|secret|signature|sig|password|credential)=)[^&#\s"']+"""
+# conda's channels have a token in their path. An ordinary word there, as in /t/torch/, is none.
+_TOKEN_IN_PATH = r"(://[^/\s]+(?:/[\w.-]+)?)/t/(?![a-z]{1,10}/)[\w-]{4,}(?=/)"
+_SECRET_SETTING = r"""(?i)(\b[\w-]*(?:token|secret|password)["']?\s*=\s*)(?:"(?:[^"\\\n]|\\.)*"|'[^'\n]*')"""
 
 
 def _replaced(text: str, login: str, secret: str) -> str:
+    if "/t/" in text:
+        text = re.sub(_TOKEN_IN_PATH, rf"\1/t/{secret}" if secret else r"\1", text)
     if "@" in text:
         text = re.sub(_LOGIN, login, text)
     return re.sub(_SECRET_QUERY, rf"\1{secret}", text) if "=" in text else text
@@ -31,12 +36,17 @@ def _replaced(text: str, login: str, secret: str) -> str:
 
 def may_hold_credentials(text: str) -> bool:
     """A quick look, which spares most texts the search."""
-    return "@" in text or "=" in text
+    return "@" in text or "=" in text or "/t/" in text
 
 
 def redact(text: str) -> str:
     """Hide the credentials in every URL of `text`."""
     return _replaced(text, "****@", "****")
+
+
+def redact_settings(text: str) -> str:
+    """Hide the credentials in some lines of TOML: those in URLs, and those with a key of their own."""
+    return redact(re.sub(_SECRET_SETTING, r'\1"****"', text))
 
 
 def redact_document(value: Any) -> Any:

@@ -64,9 +64,7 @@ def safety_net(args: argparse.Namespace) -> None:
     with suppress(InterruptedError), transaction(changes, "Removing", Reporter()):
         middle = time.perf_counter()
         raise InterruptedError
-    print(
-        f"{len(removed)} files: out in {middle - start:.2f} s, back in {time.perf_counter() - middle:.2f} s"
-    )
+    print(f"{len(removed)} files: out in {middle - start:.2f} s, back in {time.perf_counter() - middle:.2f} s")
 
 
 def verify(args: argparse.Namespace) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Sequence
+from itertools import groupby
 from types import ModuleType
 from typing import Any, NoReturn
 
@@ -55,6 +56,7 @@ def parse(name: str, command: ModuleType, argv: Sequence[str]) -> argparse.Names
     if unknown:
         _refuse(unknown, parser)
     args.machine = machines
+    _pair_drivers(args)
     return args
 
 
@@ -71,12 +73,45 @@ def given(args: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(args, name, None) for name in NAMES}
 
 
+class _Once(argparse.Action):
+    """A flag with one value. A second that differs would silently displace the first."""
+
+    def __call__(self, parser: argparse.ArgumentParser, namespace: Any, value: Any, flag: str | None = None) -> None:
+        earlier = getattr(namespace, self.dest)
+        if earlier not in (None, self.default, value):
+            raise UsageError(f"{flag} takes one value, and is given both {earlier} and {value}.", "Leave out one.")
+        setattr(namespace, self.dest, value)
+
+
+class _InOrder(argparse.Action):
+    """--gpu or --driver, whose order tells which belong together."""
+
+    def __call__(self, parser: argparse.ArgumentParser, namespace: Any, value: Any, flag: str | None = None) -> None:
+        namespace.gpus_and_drivers = [*getattr(namespace, "gpus_and_drivers", ()), (self.dest, value)]
+
+
+def _pair_drivers(args: argparse.Namespace) -> None:
+    """Give one driver to all machines. Of several, give each to the GPUs beside it, as in t4@535."""
+    given = getattr(args, "gpus_and_drivers", ())
+    drivers = list(dict.fromkeys(value for flag, value in given if flag == "driver"))
+    args.gpu = [value for flag, value in given if flag == "gpu"]
+    args.driver = drivers[0] if len(drivers) == 1 else None
+    if len(drivers) < 2:
+        return
+    runs = [(flag, [value for _, value in run]) for flag, run in groupby(given, key=lambda pair: pair[0])]
+    pairs = [dict(runs[place : place + 2]) for place in range(0, len(runs), 2)]
+    if any(len(pair) != 2 or len(pair["driver"]) != 1 for pair in pairs) or args.machine or args.on:
+        hint = "Give each GPU its driver, as in `--gpu t4 --driver 535 --gpu a100 --driver 580`, or as in --gpu t4@535."
+        raise UsageError(f"It is not clear which machine has driver {' and which '.join(drivers)}.", hint)
+    args.gpu = [f"{gpu}@{pair['driver'][0]}" for pair in pairs for gpu in pair["gpu"]]
+
+
 class _Group:
     def __init__(self, parser: argparse.ArgumentParser, title: str) -> None:
         self._group = parser.add_argument_group(title)
 
     def value(self, flags: str, metavar: str, text: str, **extra: Any) -> None:
-        self._group.add_argument(*flags.split(), metavar=metavar, help=text, **extra)
+        self._group.add_argument(*flags.split(), metavar=metavar, help=text, **{"action": _Once, **extra})
 
     def many(self, flags: str, metavar: str, text: str) -> None:
         self.value(flags, metavar, text, action="append")
@@ -127,13 +162,19 @@ def need(add: _Group) -> None:
 def target(parser: argparse.ArgumentParser) -> None:
     """Add the machines and the environment."""
     add = group(parser, "target (default: this machine)")
-    add.many(
+    add.value(
         "--gpu",
         "X",
         "a GPU's name (t4), a cloud instance type (g5.xlarge) or a compute capability (8.6), "
-        "which is NVIDIA's number for a generation of GPUs; repeatable",
+        "which is NVIDIA's number for a generation of GPUs; t4@535 has a driver of its own; repeatable",
+        action=_InOrder,
     )
-    add.value("--driver", "V", "the NVIDIA driver, as in 535 or 535.230.02")
+    add.value(
+        "--driver",
+        "V",
+        "the NVIDIA driver, as in 535 or 535.230.02; one for all, or one after each --gpu",
+        action=_InOrder,
+    )
     add.many("--machine", "FILE", "saved `detect --json`, or pasted nvidia-smi output; repeatable")
     add.many("--on", "CLUSTER", "live machines: ssh:HOST[,HOST], slurm[:PARTITION] or k8s[:SELECTOR]; repeatable")
     add.value("--platform", "P", "linux-x86_64, linux-aarch64, windows-x86_64 or macos-arm64")

@@ -24,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.requirements(parser)
     add = arguments.group(parser, "the file")
     add.value("-o --output", "FILE", "write here")
+    add.switch("--overwrite", "replace a file that pip-gpu did not write")
     add.value("--base", "IMAGE", "the base image (default: a slim Python)")
     add.switch("--step", "only the lines to add to an existing Dockerfile")
     add.switch("--lock", "fail if the index cannot give a full lock")

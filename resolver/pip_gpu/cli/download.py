@@ -5,13 +5,14 @@ that broke off."""
 from __future__ import annotations
 
 import argparse
+import sys
 
 from pip_gpu import shell
 from pip_gpu.cli import arguments
 from pip_gpu.cli.console import Console
-from pip_gpu.commands.download import download
+from pip_gpu.commands.download import download, open_wheelhouse, with_earlier_request
 from pip_gpu.files import human_size
-from pip_gpu.inputs.options import Options
+from pip_gpu.inputs.options import Options, load_options
 
 USAGE = "REQ... [-r FILE] -d DIR [options]"
 EXAMPLES = """\
@@ -23,14 +24,21 @@ EXAMPLES = """\
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the command's own arguments."""
     arguments.requirements(parser)
-    arguments.group(parser, "the folder").value("-d --dest", "DIR", "fill this, keeping its lock's versions unless -U")
+    add = arguments.group(parser, "the folder")
+    add.value("-d --dest", "DIR", "fill this, keeping its lock's requests, and its versions unless -U")
+    add.switch("--overwrite", "lock this request alone, and replace files that pip-gpu did not write")
     arguments.target(parser)
     arguments.sources(parser)
 
 
 def run(args: argparse.Namespace, options: Options, console: Console) -> int:
     """Run the command, and return its exit code."""
-    done = download(args.words, options, console)
+    words = args.words
+    with open_wheelhouse(options, console) as wheelhouse:
+        if recorded := wheelhouse.recorded_command():
+            earlier = arguments.parse("download", sys.modules[__name__], recorded)
+            words, options = with_earlier_request(words, options, earlier.words, load_options(arguments.given(earlier)))
+        done = download(words, options, wheelhouse, console)
     for note in done.notes:
         console.note(f"warning: {note}")
     console.result(done.to_json())

@@ -30,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.requirements(parser)
     add = arguments.group(parser, "the file")
     add.value("-o --output", "FILE", "write here, keeping the file's pins unless -U")
+    add.switch("--overwrite", "replace a file that pip-gpu did not write")
     add.switch("--lock", "pin every package, with hashes")
     add.value("--format", "F", "requirements (default), constraints or pylock")
     add.switch("--check", "write nothing; exit 1 if the file no longer fits its targets")
@@ -87,7 +88,7 @@ def _what_to_check(args: argparse.Namespace, options: Options) -> tuple[list[str
 
 def _as_recorded(args: argparse.Namespace, path: str) -> tuple[list[str], Options]:
     """The command in the file's header, under the flags that were given now."""
-    recorded = recorded_command(read_text(path, "requirements file"))
+    recorded = recorded_command(read_text(path, "requirements file"), "requirements")
     if not recorded:
         raise UsageError(f"{path} does not say how it was written.", "Give the requirements too, or check it with -r.")
     old = arguments.parse("requirements", sys.modules[__name__], recorded)

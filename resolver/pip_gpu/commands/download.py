@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +15,8 @@ from pip_gpu.building.workshop import Workshop
 from pip_gpu.commands.exporting import Exporter, Pins
 from pip_gpu.commands.plan import groups_of
 from pip_gpu.cuda import dotted
+from pip_gpu.environment.mutex import mutex
+from pip_gpu.environment.paths import prune
 from pip_gpu.errors import InstallerError, NoFitError, UsageError
 from pip_gpu.fetching.downloading import download_size, fetch, open_downloads
 from pip_gpu.index.downloads import FolderDownloads
@@ -33,6 +37,8 @@ from pip_gpu.scratch import scratch_folder
 from pip_gpu.selection.groups import with_groups
 from pip_gpu.selection.model import Plan
 from pip_gpu.selection.plan import toolkit_advice
+
+_OF_A_REQUEST = ("requirement", "constraint", "editable", "group", "extra", "accept", "need", "find_links")
 
 
 class Download(NamedTuple):
@@ -57,11 +63,42 @@ class Download(NamedTuple):
         }
 
 
-def download(words: Sequence[str], options: Options, reporter: Reporter) -> Download:
-    """The lock is written last, so a folder that has one is whole. Its versions are kept unless -U."""
+@contextmanager
+def open_wheelhouse(options: Options, reporter: Reporter) -> Iterator[Wheelhouse]:
+    """Wait until no other run is filling the folder. If it is new, a failure that leaves it empty removes it."""
     if not options.dest:
         raise UsageError("`download` needs a folder.", "Name it with -d DIR.")
-    wheelhouse = Wheelhouse(Path(options.dest))
+    wheelhouse = Wheelhouse(Path(options.dest), options.overwrite)
+    is_new = not wheelhouse.folder.exists()
+    with mutex(options.dest, lambda: reporter.note(f"Waiting for another pip-gpu that is filling {options.dest}")):
+        try:
+            yield wheelhouse
+        finally:
+            prune([options.dest] if is_new else [])
+
+
+def with_earlier_request(
+    words: Sequence[str], options: Options, earlier_words: Sequence[str], earlier: Options
+) -> tuple[list[str], Options]:
+    """Add what a folder's lock was made for. A package that is named again is taken as it is named now."""
+    named = {parse_line(word).name for word in words} - {""}
+    try:
+        kept = [word for word in earlier_words if parse_line(word).name not in named]
+        for path in (*earlier.requirement, *earlier.constraint, *earlier.editable):
+            if "://" not in path and not os.path.exists(path.partition("[")[0]):
+                raise UsageError(f"{path} does not exist.")
+    except UsageError as error:
+        message = f"{options.dest} was filled for a request that cannot be read again: {error.message}"
+        raise UsageError(message, "Run this where that was run, or add --overwrite to start its lock afresh.") from None
+    earlier = replace(earlier, find_links=tuple(filter(os.path.exists, earlier.find_links)))
+    lists: dict[str, Any] = {}
+    for key in _OF_A_REQUEST:
+        lists[key] = tuple(dict.fromkeys([*getattr(earlier, key), *getattr(options, key)]))
+    return list(dict.fromkeys([*kept, *words])), replace(options, **lists)
+
+
+def download(words: Sequence[str], options: Options, wheelhouse: Wheelhouse, reporter: Reporter) -> Download:
+    """Fill a folder. The lock is written last, so a folder that has one is whole. Its versions are kept unless -U."""
     exporter = Exporter.open(words, replace(options, output="", lock=False), reporter)
     machines = exporter.machines()
     pins = {} if options.upgrade else RequirementsFile(str(wheelhouse.lock), "requirements", True).existing_pins()
@@ -93,7 +130,7 @@ class _Filling:
         with exporter.locking(self.target, pins, self.scratch, will_build=is_here) as (lock, workshop):
             exporter.reporter.plan(lock.plan)
             self.notes += workshop.warnings(lock.jobs) if is_here else build_notes(lock.plan)
-            self.wheelhouse.folder.mkdir(parents=True, exist_ok=True)
+            self.wheelhouse.refuse_other_target(lock)
             prebuilt = [one for one in lock.packages if one.files and one.files[0].tags]
             packages = self._fetched(prebuilt)
             packages += [self._from_source(one, lock, workshop) for one in lock.packages if one not in prebuilt]
@@ -110,6 +147,9 @@ class _Filling:
         )
         with exporter.reporter.step("Finding the files"):
             files = downloads.sized([package.files[0] for package in packages])
+        for file in files:
+            if not downloads.is_here(file):
+                self.wheelhouse.refuse_to_replace(downloads.path(file))
         hashes = {file.project: request.hashes_for(file.project, file.version) for file in files}
         self.fetched += download_size(files, downloads)
         fetch(files, hashes, downloads, exporter.reporter)

@@ -15,6 +15,7 @@ from pip_gpu.building.workshop import Workshop
 from pip_gpu.commands.machines import describe_machines, find_environment, ready_to_plan
 from pip_gpu.commands.regenerating import regenerating_command
 from pip_gpu.commands.request import is_empty, offline_torch_index, request_for
+from pip_gpu.commands.routing import routed
 from pip_gpu.commands.sources import named_sources, open_locker, projects_indexes, read_online, with_pip_constraints
 from pip_gpu.environment.interpreter import Environment
 from pip_gpu.environment.state import InstalledState
@@ -36,7 +37,7 @@ from pip_gpu.machines.model import Description, Target
 from pip_gpu.matrix.load import load_matrix
 from pip_gpu.matrix.model import Matrix
 from pip_gpu.outputs.export import ExportContext, with_hashes
-from pip_gpu.outputs.requirements import check_writable
+from pip_gpu.outputs.requirements import check_writable, refuse_foreign
 from pip_gpu.reporter import Reporter
 from pip_gpu.scratch import scratch_folder
 from pip_gpu.selection.goal import read_goal
@@ -79,6 +80,8 @@ class Exporter:
             raise UsageError("There are no requirements to write.", "Name a package, or use -r FILE.")
         if options.output:
             check_writable(options.output, (*written.files, *options.machine))
+        if options.output and not options.check and not options.overwrite:
+            refuse_foreign(options.output)
         index = Index(replace(sources, no_deps=False))  # that setting is about installing
         return cls(words, options, written, environment, load_matrix(options.matrix), index, reporter)
 
@@ -114,7 +117,7 @@ class Exporter:
         names_sources = options.index_url or options.find_links or options.no_index or self.written.settings
         given = selection_input(self.request(target), InstalledState(target, self.matrix))
         goal = read_goal(given)
-        if not uses_uv(target) or not (names_sources or goal.others or goal.named):
+        if not self._has_routes(target) and (not uses_uv(target) or not (names_sources or goal.others or goal.named)):
             return Contents(self._with_addresses(self.offline(target, pins)))
         try:
             return Contents(self.lock(target, pins))
@@ -151,9 +154,11 @@ class Exporter:
         return Lock(plan_offline(given, bool(offline_torch_index(self.written, self.options, self.matrix))))
 
     def frameworks_only(self, target: Target, pins: Pins, error: PipGpuError) -> Contents:
-        """Where the rest cannot be had, pin the named frameworks alone; but never over a file that knows more."""
+        """Where the rest cannot be had, pin the named frameworks alone; never over a file that knows more,
+        nor where plain pip could then take a package from the wrong index.
+        """
         lock = self.offline(target, pins)
-        if pins or not lock.plan.choices:
+        if pins or not lock.plan.choices or self._has_routes(target) or self.index.sources.first_wins:
             raise error
         why = textwrap.shorten(error.message, 400, placeholder=" ...")
         gap = f"Only the named frameworks are pinned, since the rest could not be resolved. {why}"
@@ -161,11 +166,20 @@ class Exporter:
 
     def writing_to(self, path: str) -> Exporter:
         """The same inputs, for the file of one group of the machines."""
+        if not self.options.overwrite:
+            refuse_foreign(path)
         return replace(self, options=replace(self.options, output=path), is_for_all=False)
 
     def request(self, target: Target) -> Request:
         """The requirements that hold on a target."""
         return request_for(self.written, self.options, target, self.matrix, may_override=self.may_override)
+
+    def _routed(self, target: Target) -> Index:
+        return routed(self.index, self.written, self.options, target, self.matrix, self.environment.executable)
+
+    def _has_routes(self, target: Target) -> bool:
+        index = self._routed(target)
+        return any(index.is_routed(line.name) for line in self.request(target).lines)
 
     def lock(self, target: Target, pins: Pins) -> Lock:
         """Every package, for a machine with nothing installed."""
@@ -179,11 +193,12 @@ class Exporter:
         state = InstalledState(
             target, self.matrix, compilers=find_compilers(self.environment.prefix) if will_build else None
         )
-        working = WorkingSources(self.index, scratch)
+        index = self._routed(target)
+        working = WorkingSources(index, scratch)
         uv_fetches = not will_build  # what builds also downloads the wheels themselves
         workshop = Workshop(self.environment, state, working, scratch, self.reporter, will_build, uv_fetches)
         with workshop.builder:
-            locker = open_locker(self.options, workshop, state, self.index, working, scratch, self.reporter, pins)
+            locker = open_locker(self.options, workshop, state, index, working, scratch, self.reporter, pins)
             yield locker.lock(request), workshop
 
 

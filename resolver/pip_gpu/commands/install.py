@@ -19,6 +19,7 @@ from pip_gpu.checks.verify import Subjects, subjects
 from pip_gpu.commands.machines import find_environment, load_target
 from pip_gpu.commands.refusals import check_changeable, check_serves, same_in_a_venv
 from pip_gpu.commands.request import is_empty, request_for
+from pip_gpu.commands.routing import routed
 from pip_gpu.commands.sources import open_locker, read_online, with_pip_constraints
 from pip_gpu.commands.verify import Proof
 from pip_gpu.compat.incompatibility import Incompatibility, Stated
@@ -58,6 +59,7 @@ from pip_gpu.reporter import Reporter
 from pip_gpu.scratch import scratch_folder
 from pip_gpu.selection.model import Plan
 
+_NOT_IN_A_FREEZE = {"pip", "setuptools", "wheel"}
 MAX_BUILDS = 3  # tried in all, when the smoke test blames the build
 
 
@@ -122,7 +124,7 @@ def _install(words: Sequence[str], options: Options, access: Access, scratch: Pa
     if sources.no_deps:
         request = holding_the_frameworks(request, state)
 
-    index = Index(sources)
+    index = routed(Index(sources), written, options, target, matrix, environment.executable)
     working = WorkingSources(index, scratch)
     uv_fetches = not uses_pip(options.installer, access.environment)
     workshop = Workshop(access.environment, state, working, scratch, reporter, will_build=True, uv_fetches=uv_fetches)
@@ -168,7 +170,11 @@ class _Attempts:
         adopted = {package.name for package in lock.packages if is_library(package.name) and package.name in installed}
         if adopted:
             adopted -= libraries_for((dist for name, dist in installed.items() if not is_library(name)), self.state)
-        return adopted if self.request.is_frozen else adopted | {line.name for line in self.request.lines}
+        named = {line.name for line in self.request.lines}
+        # A freeze lists every package, but for those that the plan adds or that `pip freeze` leaves out.
+        unlisted = {one.name for one in lock.packages if one.needed_by and one.name not in named} - _NOT_IN_A_FREEZE
+        is_frozen = self.request.is_frozen and (not unlisted or bool(self.request.hashed))
+        return adopted if is_frozen else adopted | named
 
     def until_one_passes(self, locker: Locker) -> Installation:
         """When the smoke test blames a build, rule that out and lock again."""

@@ -77,7 +77,17 @@ def describe_machines(
             machines.append(Description(probe_this_machine(options, matrix, environment)))
     if options.on:
         machines += _live_machines(machines, options, matrix, reporter)
-    return [overridden(machine, overrides_of(options), environment.platform, matrix) for machine in machines]
+    return [overridden(machine, _overrides_for(machine, options), environment.platform, matrix) for machine in machines]
+
+
+def _overrides_for(machine: Description, options: Options) -> Overrides:
+    """Take the facts that hold for every machine, but for the driver in a value such as t4@535."""
+    overrides = overrides_of(options)
+    if machine.host.source in options.gpu and "@" in machine.host.source:
+        return overrides._replace(
+            driver=machine.host.source.rpartition("@")[2], fallbacks=set(options.fallbacks) - {"driver"}
+        )
+    return overrides
 
 
 def describe_all_but(

@@ -74,6 +74,7 @@ def request_for(
         hashed=tuple(hashed) if has_hashes or is_demanded else (),
         require_hashes=is_demanded or needs_all_hashes,
         hashes_required_by=hashes_required_by,
+        is_a_projects=any(not project.is_lock for project in written.projects),
         notes=tuple(note for project in written.projects for note in project.notes),
     )
     if overrides := [line for project in written.projects for line in project.overrides]:

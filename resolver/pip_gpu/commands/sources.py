@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from pip_gpu.building.workshop import Workshop
@@ -41,9 +42,15 @@ def named_sources(options: Options) -> list[tuple[str, str]]:
     pairs += [("--trusted-host", host) for host in options.trusted_host]
     formats = [("--only-binary", names) for names in options.only_binary]
     formats += [("--no-binary", names) for names in options.no_binary]
+    if both := _names_in(options.only_binary) & _names_in(options.no_binary) - {":none:"}:
+        raise UsageError(f"--only-binary and --no-binary are both given for {min(both)}.", "Leave out one.")
     pairs += sorted(formats, key=lambda pair: ALL not in pair[1])  # so that a name is an exception to :all:
     switches = {"--no-index": options.no_index, "--pre": options.pre, "--prefer-binary": options.prefer_binary}
     return pairs + [(option, "") for option, given in switches.items() if given]
+
+
+def _names_in(lists: Sequence[str]) -> set[str]:
+    return {canonicalize_name(name) for names in lists for name in names.split(",")}
 
 
 def configured_sources(options: Options, environment: Environment) -> Sources:
@@ -84,7 +91,6 @@ def projects_indexes(written: WrittenRequest, options: Options) -> Indexes:
     return named._replace(
         main="" if options.index_url or (named.main and is_default_index(named.main)) else named.main,
         further=tuple(url for url in named.further if not is_default_index(url)),
-        routes=tuple((project, url) for project, url in named.routes if not is_default_index(url)),
     )
 
 

@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-import mmap
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Collection, Iterable
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from pip_gpu.environment.distributions import Distribution
+from pip_gpu.environment.library_names import names_in, spellings_of
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.inputs.lines import parse_requirements
 from pip_gpu.matrix.libraries import TOOLKIT_PACKAGE, is_library, shared_library
 
-_BINARY = re.compile(r".*\.(so(\.[0-9.]+)?|dll|pyd)")
-_NAME_OF_A_LIBRARY = re.compile(rb"lib[cn][\w-]{2,40}\.so(?:\.[0-9]+)*")
-_NAME_OF_A_DLL = re.compile(rb"[cn][\w-]{2,40}\.dll")
+_LOADS_FOR_OTHERS = re.compile(r"cuda-pathfinder|pip-gpu(-.*)?")  # they name every library, and use none themselves
 
 
 def libraries_for(dists: Iterable[Distribution], state: InstalledState) -> set[str]:
@@ -71,37 +67,16 @@ def _shares_files(dist: Distribution, others: Iterable[Distribution]) -> bool:
 def _loaded(
     unused: Collection[str], others: Iterable[Distribution], users: Iterable[Distribution], state: InstalledState
 ) -> list[Distribution]:
-    """Those of the unused ones that have a file which a binary links or opens, and that no other wheel has."""
-    users = [dist for dist in users if not is_library(dist.name)]
-    named = {name for dist in users for name in _named_in(dist) - _file_names(dist)}
-    named -= {name for dist in others for name in _file_names(dist)}
-    return [dist for dist in map(state.distributions.__getitem__, unused) if named & _file_names(dist)]
+    """Find those of the unused ones that some package may load. When in doubt, that is a yes."""
+    users = [dist for dist in users if not is_library(dist.name) and not _LOADS_FOR_OTHERS.fullmatch(dist.name)]
+    named = {name for dist in users for name in names_in(dist) - _file_names(dist)}
+    named -= {name for dist in others for name in _file_names(dist) if _has_a_version(name)}
+    return [dist for dist in map(state.distributions.__getitem__, unused) if named & spellings_of(dist)]
 
 
 def _file_names(dist: Distribution) -> set[str]:
     return set(map(os.path.basename, dist.record))
 
 
-def _named_in(dist: Distribution) -> set[str]:
-    binaries = [path for name, path in dist.files.items() if _BINARY.fullmatch(name)]
-    if project := dist.editable_folder:
-        binaries += _binaries_in(project)
-    return {name for path in binaries for name in _library_names(path)}
-
-
-def _binaries_in(project: Path) -> Iterator[Path]:
-    """Those in folders that Python could import, less any environment that is kept there."""
-    for parent, folders, names in os.walk(project):
-        is_an_environment = "pyvenv.cfg" in names or "conda-meta" in folders
-        folders[:] = [] if is_an_environment else filter(str.isidentifier, folders)
-        yield from (Path(parent, name) for name in names if _BINARY.fullmatch(name))
-
-
-def _library_names(binary: Path) -> Iterator[str]:
-    pattern = _NAME_OF_A_DLL if binary.suffix in (".dll", ".pyd") else _NAME_OF_A_LIBRARY
-    with (
-        suppress(OSError, ValueError),  # it is gone, or empty
-        open(binary, "rb") as file,
-        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content,
-    ):
-        yield from map(bytes.decode, pattern.findall(content))
+def _has_a_version(file_name: str) -> bool:
+    return bool(re.search(r"\.so\.[0-9]|[0-9]\.dll", file_name))

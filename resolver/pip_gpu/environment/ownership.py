@@ -54,8 +54,9 @@ class Ownership:
             installed_at = (dist.info / "RECORD").stat().st_mtime
             for path, recorded in self._listed(dist).items():
                 with suppress(OSError):
-                    if os.stat(path).st_mtime > installed_at and not has_hash(path, recorded):
-                        yield from [] if path in self._of_the_staying else [path]
+                    is_touched = os.stat(path).st_mtime > installed_at and not path.startswith(str(dist.info))
+                    if is_touched and not has_hash(path, recorded) and path not in self._of_the_staying:
+                        yield path
 
     def unowned(self, staged: Mapping[str, str], removed: Collection[str]) -> list[str]:
         """Find the files of no package that the staged ones would replace with other content."""

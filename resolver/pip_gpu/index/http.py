@@ -48,12 +48,7 @@ class Http:
         self._sources = sources
         self._setting_up = threading.Lock()
         self._logins: dict[tuple[str, str], tuple[str, str]] = {}
-        for url in (
-            sources.index_url or "",
-            *sources.extra_index_urls,
-            *sources.find_links,
-            *dict(sources.routes).values(),
-        ):
+        for url in (sources.index_url or "", *sources.extra_index_urls, *sources.find_links):
             self.remember_login(url)
 
     def _new_session(self, adapter: type[HTTPAdapter]) -> requests.Session:

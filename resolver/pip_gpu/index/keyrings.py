@@ -30,7 +30,6 @@ def with_keyring_logins(sources: Sources, python: Path) -> Sources:
         index_url=sources.index_url and logged_in(sources.index_url),
         extra_index_urls=tuple(map(logged_in, sources.extra_index_urls)),
         find_links=tuple(map(logged_in, sources.find_links)),
-        routes=tuple((project, logged_in(url)) for project, url in sources.routes),
     )
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+import copy
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -18,7 +19,7 @@ from pip_gpu.index.http import Http, Unauthorized, local_path
 from pip_gpu.index.pages import Entry, Page, entry_at, not_an_index, read_page
 from pip_gpu.index.pip_config import default_index_url
 from pip_gpu.index.sources import Sources
-from pip_gpu.inputs.indexes import project_page
+from pip_gpu.inputs.indexes import Route, project_page
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -84,7 +85,8 @@ def file_at(url: str) -> File | None:
 class Index:
     """Every configured source, merged as pip merges them. Each page is read once.
 
-    As in pip, a source that fails is passed over with a warning, as long as there is another.
+    As in pip, a source that fails is passed over with a warning, as long as there is another. Where the
+    order of the indexes or a route says where a package comes from, that is an error.
     """
 
     def __init__(self, sources: Sources) -> None:
@@ -94,6 +96,42 @@ class Index:
         self.down: set[str] = set()  # the failed sources that are not asked again
         self._pages: dict[str, Page] = {}
         self._releases: dict[tuple[Page, str, Version], list[File]] = {}
+        self._patterns: list[Route] = []
+        self.routed_pages: dict[str, list[str]] = {}  # for each project met so far that has routes, its only pages
+
+    def with_routes(self, routes: Sequence[Route]) -> Index:
+        """Make a view of the same sources in which some projects come only from where their routes say."""
+        view = copy.copy(self)
+        by_name: dict[str, list[Route]] = {}
+        view._patterns, view.routed_pages = [], {}
+        for route in () if self.sources.no_index else routes:
+            self.http.remember_login(route.url)
+            (view._patterns if route.is_pattern else by_name.setdefault(route.projects, [])).append(route)
+        for project, own in by_name.items():
+            view._route(project, own)
+        return view
+
+    @property
+    def has_patterns(self) -> bool:
+        """Whether further projects may turn out to be routed."""
+        return bool(self._patterns)
+
+    def is_routed(self, project: str) -> bool:
+        """Tell whether a project may come only from some of the sources."""
+        if project not in self.routed_pages and self._patterns:
+            self._route(project, [])
+        return project in self.routed_pages
+
+    def _route(self, project: str, own: Sequence[Route]) -> None:
+        def page(route: Route) -> str:
+            return route.url if route.is_flat else project_page(route.url or self.main, project)
+
+        routes = [*own, *(route for route in self._patterns if route.is_for(project))]
+        usual = [*self.sources.find_links, *(project_page(url, project) for url in (self.main, *self.extras))]
+        banned = [page(route) for route in routes if route.is_ban]
+        pages = [page(route) for route in routes if not route.is_ban] or [one for one in usual if one not in banned]
+        if routes and set(pages) != set(usual):
+            self.routed_pages[project] = list(dict.fromkeys(pages))
 
     @property
     def main(self) -> str:
@@ -105,12 +143,6 @@ class Index:
         """The further indexes."""
         return () if self.sources.no_index else self.sources.extra_index_urls
 
-    @property
-    def routed_pages(self) -> dict[str, str]:
-        """The page of each project that may come from one index only."""
-        routes = () if self.sources.no_index else self.sources.routes
-        return {project: project_page(url, project) for project, url in routes}
-
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
         """Do work that reads the sources: side by side, unless they are all folders, where threads only cost time."""
         if all(map(local_path, (self.main, *self.extras, *self.sources.find_links))):
@@ -119,9 +151,19 @@ class Index:
             return list(pool.map(function, items))
 
     def namesakes(self, project: str) -> set[Version]:
-        """The releases that only the other sources have under the name of such a project."""
-        elsewhere = {version for page in self._pages_in_all_sources(project) for version in page.releases(project)}
-        return elsewhere - self.versions(project)
+        """List the releases that only the other sources have under the name of a routed project."""
+        elsewhere = {version for page in self._pages_everywhere(project) for version in page.releases(project)}
+        own = self.versions(project)
+        return elsewhere - own - {Version(version.public) for version in own}  # `!=1.0` would bar 1.0+cu126 too
+
+    def is_contested(self, project: str, version: Version | None = None) -> bool:
+        """Tell whether a source that a project must not come from has other files under its name, or of a release."""
+        own = {(file.filename, file.sha256) for file in self.files(project, version)}
+        elsewhere = (file for page in self._pages_everywhere(project) for file in self._files(page, project, version))
+        return any((file.filename, file.sha256) not in own for file in elsewhere)
+
+    def _pages_everywhere(self, project: str) -> list[Page]:
+        return self._link_pages() + self._index_pages(filter(None, (self.main, *self.extras)), project)
 
     @property
     def warnings(self) -> list[str]:
@@ -153,7 +195,7 @@ class Index:
 
     def is_on_main_only(self, project: str, version: Version) -> bool:
         """Whether no other source has a say in a release's files. The main index's own page is not read for this."""
-        if not self.main or local_path(self.main) or self.main in self.down or project in self.routed_pages:
+        if not self.main or local_path(self.main) or self.main in self.down or self.is_routed(project):
             return False
         releases = [page.releases(project) for page in (*self._link_pages(), *self._index_pages(self.extras, project))]
         return not any(some if self.sources.first_wins else version in some for some in releases)
@@ -174,15 +216,15 @@ class Index:
         return self._pages[location]
 
     def _pages_of(self, project: str) -> list[Page]:
-        if routed := self.routed_pages.get(project):
-            return [self.page(routed, project)]
+        if self.is_routed(project):
+            return [self.page(location, project) for location in self.routed_pages[project]]
         return self._pages_in_all_sources(project)
 
     def _pages_in_all_sources(self, project: str) -> list[Page]:
         for root in self.extras if self.sources.first_wins else ():
             if (page := self._index_pages([root], project)[0]).releases(project):
                 return [*self._link_pages(), page]
-        return self._link_pages() + self._index_pages(filter(None, (self.main, *self.extras)), project)
+        return self._pages_everywhere(project)
 
     def _link_pages(self) -> list[Page]:
         return [self._page_of_source(location, location, "") for location in self.sources.find_links]
@@ -201,7 +243,8 @@ class Index:
             page.index = source if project else ""
             return page
         except NetworkError as error:
-            if not {self.main, *self.extras, *self.sources.find_links} - {"", source, *self.down}:
+            is_the_last = not {self.main, *self.extras, *self.sources.find_links} - {"", source, *self.down}
+            if is_the_last or (self.sources.first_wins and source in self.extras):
                 raise
             self.failures.setdefault(source, error)
             if not (project and isinstance(error, Unauthorized)):  # an index may close some projects and serve others

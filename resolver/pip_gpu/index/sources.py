@@ -31,7 +31,6 @@ class Sources:
     index_url: str | None = field(default=None, repr=False)  # None is the installers' own default
     extra_index_urls: tuple[str, ...] = field(default=(), repr=False)
     find_links: tuple[str, ...] = field(default=(), repr=False)
-    routes: tuple[tuple[str, str], ...] = field(default=(), repr=False)  # a project, and the one index that has it
     first_wins: bool = False  # as in uv: a project comes from the first index that has it, and the main one is last
     torch_root: str = field(default="", repr=False)  # of PyTorch's index, where a project names one
     keyring_provider: str = ""
@@ -81,13 +80,12 @@ class Sources:
         return sources
 
     def with_indexes(self, indexes: Indexes) -> Sources:
-        """With those of a project, or of uv's configuration, before its own."""
+        """Put those of a project, or of uv's configuration, before its own. Routes wait for a target."""
         return replace(
             self,
             index_url=indexes.main or self.index_url,
             extra_index_urls=tuple(dict.fromkeys([*indexes.further, *self.extra_index_urls])),
             find_links=tuple(dict.fromkeys([*indexes.find_links, *self.find_links])),
-            routes=(*self.routes, *indexes.routes),
             first_wins=self.first_wins or indexes.first_wins,
             torch_root=indexes.torch_root or self.torch_root,
         )

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from pip_gpu.files import read_if_present
 from pip_gpu.inputs.indexes import Indexes
 from pip_gpu.inputs.projects.document import Table
+from pip_gpu.inputs.projects.positions import Positions
 from pip_gpu.inputs.projects.uv import uv_indexes
 
 
@@ -62,7 +63,7 @@ def _variables() -> Table:
         "allow-insecure-host": words("UV_INSECURE_HOST"),
         "keyring-provider": os.environ.get("UV_KEYRING_PROVIDER", ""),
     }
-    return Table(settings, "uv's variables", "")
+    return Table(settings, "uv's variables", Positions(""))
 
 
 def _of_the_project() -> Iterator[Table]:

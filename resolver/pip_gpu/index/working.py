@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shutil
 import tempfile
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from pip_gpu.index.http import local_path
 from pip_gpu.index.listings import Index, file_at
 from pip_gpu.index.pages import is_download
 from pip_gpu.index.sources import Sources
+from pip_gpu.inputs.indexes import project_page
 
 
 class WorkingSources:
@@ -32,13 +34,23 @@ class WorkingSources:
         links = tuple(self._as_folder(location) for location in sources.find_links if location not in index.down)
         if index.down and index.main in index.down:
             sources = replace(sources, index_url=extras.pop(0)) if extras else replace(sources, no_index=True)
-        routed = (page for project, page in index.routed_pages.items() if index.versions(project))
-        return replace(sources, extra_index_urls=tuple(extras), find_links=(*links, *routed))
+        return replace(sources, extra_index_urls=tuple(extras), find_links=(*links, *self._routed_pages()))
+
+    def _routed_pages(self) -> Iterator[str]:
+        """List the pages of the routed projects that uv would not read anyway."""
+        index = self.index
+        index.map(index.versions, list(index.routed_pages))
+        for project, pages in index.routed_pages.items():
+            usual = [project_page(url, project) for url in (index.main, *index.extras)]
+            is_hidden = index.sources.first_wins  # by an earlier index that has the name
+            yield from (page for page in pages if (is_hidden or page not in usual) and index.files_at(page, project))
 
     def exclusions(self) -> list[str]:
         """The constraints that hold each project with an index of its own to the releases there."""
         index = self.index
-        return [f"{name}!={version}" for name in index.routed_pages for version in sorted(index.namesakes(name))]
+        names = list(index.routed_pages)
+        namesakes = zip(names, index.map(index.namesakes, names))
+        return [f"{name}!={version}" for name, versions in namesakes for version in sorted(versions)]
 
     def _as_folder(self, location: str) -> str:
         if is_download(location) and location not in self._folders:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 from urllib.parse import quote
 
@@ -13,13 +14,31 @@ from pip_gpu.credentials import with_quoted_login
 _PAGE_OF_A_BACKEND = re.compile(r"(.+)/(cpu|cu[0-9]{2,3}|rocm[0-9.]+|xpu)/?")
 
 
+class Route(NamedTuple):
+    """An index from which some projects must come, or must not. A project with several may come from any of them."""
+
+    projects: str  # a canonical name, or a pattern as in corp-*
+    url: str  # empty for the main index
+    is_flat: bool = False  # it is one page or folder of files
+    is_ban: bool = False
+
+    @property
+    def is_pattern(self) -> bool:
+        """Whether it may be for any number of projects."""
+        return not re.fullmatch(r"[\w-]+", self.projects)
+
+    def is_for(self, project: str) -> bool:
+        """Tell whether it concerns a project."""
+        return fnmatchcase(project, self.projects)
+
+
 class Indexes(NamedTuple):
     """Where packages are to come from."""
 
     main: str = ""
     further: tuple[str, ...] = ()
     find_links: tuple[str, ...] = ()
-    routes: tuple[tuple[str, str], ...] = ()  # a project, and the one index that it may come from
+    routes: tuple[Route, ...] = ()  # that hold on every target. A requirement may have one of its own
     torch_root: str = ""  # of PyTorch's index, or of a copy
     first_wins: bool = False  # as in uv: a project comes from the first index that has it
 
@@ -42,21 +61,16 @@ class Indexes(NamedTuple):
             return self
         return self.over(Indexes(main=url) if is_main and not self.main else Indexes(further=(url,)))
 
-    def with_route(self, project: str, url: str, is_conditional: bool = False) -> Indexes:
-        """With a project that has an index of its own. Where that holds only for some targets, the others count too."""
-        if backend_of(url):
-            return self
-        if is_conditional:
-            return self.over(Indexes(find_links=(project_page(url, project),)))
-        return self.over(Indexes(routes=((project, url),)))
+    def with_route(self, route: Route) -> Indexes:
+        """Add a route."""
+        return self.over(Indexes(routes=(route,)))
 
     def as_options(self) -> Iterator[tuple[str, str]]:
-        """As near as a requirements file can say it."""
+        """Say it as a requirements file does, which has no words for the routes."""
         if self.main:
             yield "--index-url", self.main
         yield from (("--extra-index-url", url) for url in self.further)
         yield from (("--find-links", place) for place in self.find_links)
-        yield from (("--find-links", project_page(url, project)) for project, url in self.routes)
 
 
 def backend_of(url: str) -> str:

@@ -19,6 +19,7 @@ from packaging.version import Version
 
 from pip_gpu.credentials import with_quoted_login
 from pip_gpu.errors import UsageError
+from pip_gpu.inputs.indexes import Route
 
 MAX_LINE = 100_000
 _MAX_DIGITS = 100
@@ -41,6 +42,7 @@ class RequirementLine:
     written: str = field(default="", repr=False)  # as the user wrote it, with any ${VARIABLE} unexpanded
     origin: str = ""  # the file and line number
     backend: str = ""  # as in cu126, where a project takes it from that part of PyTorch's index
+    route: Route | None = field(default=None, repr=False)  # the index that its project takes it from
     needed_by: str = ""  # the package that asks for it, where the user did not
 
     def __str__(self) -> str:

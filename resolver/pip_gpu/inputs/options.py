@@ -61,6 +61,7 @@ class Options:
     lock: bool = False
     format: str = "requirements"
     output: str = ""
+    overwrite: bool = False
     check: bool = False
     log_only: bool = False
     base: str = ""

@@ -40,6 +40,7 @@ class Request:
     require_hashes: bool = False
     overrides: tuple[RequirementLine, ...] = ()  # a project's, and those for the URLs by which others ask for a source
     hashes_required_by: str = ""  # a setting that wants them even for what pip-gpu adds
+    is_a_projects: bool = False  # some lines are from a project's own list, which no tool generates
     notes: tuple[str, ...] = ()  # about how its files were read
 
     @property
@@ -54,8 +55,8 @@ class Request:
 
     @property
     def is_frozen(self) -> bool:
-        """Whether it is a lock or a freeze, whose lines do not tell what the user wanted from what came with that."""
-        return all(line.origin and (line.pin or line.url) for line in self.lines)
+        """Whether it may be a lock or a freeze, whose lines do not tell a wish from what came with one."""
+        return not self.is_a_projects and all(line.origin and (line.pin or line.url) for line in self.lines)
 
     def hashes_for(self, name: str, version: Version | None) -> tuple[str, ...]:
         """The hashes that the user allows for a release; empty if any will do."""

@@ -24,6 +24,7 @@ class LockedPackage(NamedTuple):
     by_url: bool = False  # its file is on none of the indexes that an installer is given
     extras: tuple[str, ...] = ()
     needed_by: tuple[str, ...] = ()
+    has_own_index: bool = False  # so that plain pip, given only its name, might take a stranger's
 
     @property
     def is_installed(self) -> bool:

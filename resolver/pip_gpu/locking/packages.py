@@ -12,7 +12,8 @@ from pip_gpu.compat.source import SourceBuild
 from pip_gpu.credentials import strip_credentials
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.errors import InstallerError
-from pip_gpu.index.listings import File, file_at
+from pip_gpu.index.listings import File, Index, file_at
+from pip_gpu.inputs.indexes import project_page
 from pip_gpu.inputs.lines import RequirementLine, parse_line
 from pip_gpu.inputs.request import Request
 from pip_gpu.locking.catalogue import Catalogue
@@ -61,7 +62,8 @@ def _source(build: SourceBuild, request: Request, catalogue: Catalogue) -> Locke
         file = file_at(line.url)
         return LockedPackage(name, version, (file,) if file else (), line, by_url=True)
     archives = [file for file in catalogue.files(name, version) if not file.tags]
-    return LockedPackage(name, version, _preferred(archives, request.hashes_for(name, version), from_source=True))
+    files = _preferred(archives, request.hashes_for(name, version), from_source=True)
+    return LockedPackage(name, version, files, has_own_index=_has_own_index(name, files, catalogue.index))
 
 
 def _from_sources(
@@ -76,10 +78,18 @@ def _from_sources(
     if catalogue.index.sources.refuses_source(name):
         files = [file for file in files if file.tags]
     if files:
-        return LockedPackage(name, version, _preferred(files, hashes, from_source))
+        has_own_index = _has_own_index(name, files, catalogue.index)
+        return LockedPackage(name, version, _preferred(files, hashes, from_source), has_own_index=has_own_index)
     if file := catalogue.on_torch_index(name, version):  # an installed build that has to be repaired
         return LockedPackage(name, version, (file,), by_url=True)
     raise InstallerError(f"The sources have no file of {name} {version} for this target.")
+
+
+def _has_own_index(name: str, files: Sequence[File], index: Index) -> bool:
+    """Tell whether a route, or the order of the indexes, keeps a package apart from its namesakes."""
+    if index.is_routed(name):
+        return index.routed_pages[name] != [project_page(index.main, name)] or index.is_contested(name)
+    return index.sources.first_wins and any(file.index in index.extras for file in files) and index.is_contested(name)
 
 
 def _preferred(files: list[File], hashes: tuple[str, ...], from_source: bool) -> tuple[File, ...]:

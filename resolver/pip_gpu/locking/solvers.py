@@ -37,6 +37,7 @@ from pip_gpu.index.tools import (
 from pip_gpu.index.working import WorkingSources
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.locking.listed_wheels import sole_wheels
+from pip_gpu.locking.routes import meet_routes, stubs_for_contested
 from pip_gpu.locking.stubs import LABEL, Stub
 from pip_gpu.machines.model import Target
 from pip_gpu.process import Result
@@ -124,6 +125,7 @@ class Solver:
         self._sources, self._environment, self._scratch, self._reporter = sources, environment, scratch, reporter
         self._stub_wheels: dict[tuple[Stub, ...], list[Path]] = {}
         self._last: Solution | None = None
+        self._routed: set[str] = set()
 
     def solve(self, question: SolverInput) -> Solution:
         """Raises Unsolved."""
@@ -134,6 +136,26 @@ class Solver:
         if self._last and _answers(self._last, question):
             return replace(self._last, question=question)
         self._reporter.detail(f"Resolving {' '.join(map(str, question.requirements[:40]))}")
+        packages = self._along_the_routes(question)
+        sources = self._sources.now()
+        self._last = Solution(question, packages, _once(partial(self._sole_wheels, question, packages, sources)))
+        return self._last
+
+    def _along_the_routes(self, question: SolverInput) -> list[ResolvedPackage]:
+        """Resolve until no answer rests on a stranger's package that has the name of a routed one."""
+        index, target = self._sources.index, question.target
+        meet_routes((line.name for line in question.requirements), self._routed, index, target)
+        stand_ins: list[Stub] = []
+        while True:
+            packages = self._resolved(replace(question, stubs=(*question.stubs, *stand_ins)))
+            if meet_routes((package.name for package in packages), self._routed, index, target):
+                continue
+            releases = [(one.name, one.version) for one in packages if one.version and not one.stub]
+            if not (further := list(stubs_for_contested(releases, index, target))):
+                return [one._replace(stub=None) if one.stub in stand_ins else one for one in packages]
+            stand_ins += further
+
+    def _resolved(self, question: SolverInput) -> list[ResolvedPackage]:
         resolve = self._with_uv if uses_uv(question.target) else self._with_pip
         stubs = {(stub.name, stub.wheel_version): stub for stub in question.stubs}
         packages = []
@@ -141,8 +163,7 @@ class Solver:
         for package in resolve(question, sources, self._new_folder()):
             stub = stubs.get((package.name, package.version)) if package.version else None
             packages.append(package._replace(version=stub.version, file=stub.file, stub=stub) if stub else package)
-        self._last = Solution(question, packages, _once(partial(self._sole_wheels, question, packages, sources)))
-        return self._last
+        return packages
 
     def _sole_wheels(
         self, question: SolverInput, packages: Sequence[ResolvedPackage], sources: Sources
@@ -185,11 +206,11 @@ class Solver:
         no_torch = ["torch<0"] if can_compile_for(question.target) else []
         arguments: list[str | Path] = ["pip", "compile", "-", "-o", output, "--quiet", "--no-header", "--no-sources"]
         arguments += ["--annotation-style=line", "--no-strip-extras", *self._target_options(question.target)]
-        arguments += [
-            "-c",
-            write_lines(folder / "constraints.txt", [*question.constraints, *self._sources.exclusions()]),
-        ]
-        for_builds = write_lines(folder / "build.txt", [*question.build_constraints, *no_stubs, *no_torch])
+        no_strangers = self._sources.exclusions()
+        arguments += ["-c", write_lines(folder / "constraints.txt", [*question.constraints, *no_strangers])]
+        for_builds = write_lines(
+            folder / "build.txt", [*question.build_constraints, *no_stubs, *no_torch, *no_strangers]
+        )
         arguments += [*uv_build_constraints(sources, for_builds), *isolation_options(sources)]
         if question.overrides:
             arguments += ["--overrides", write_lines(folder / "overrides.txt", question.overrides)]
@@ -224,7 +245,7 @@ class Solver:
         constraints = [line for line in question.constraints if line.name not in stubs]
         arguments: list[str | Path] = ["wheel", "-w", folder / "wheels", "--prefer-binary", "--use-pep517"]
         arguments += ["-r", write_lines(folder / "requirements.txt", requirements)]
-        arguments += ["-c", write_lines(folder / "constraints.txt", constraints)]
+        arguments += ["-c", write_lines(folder / "constraints.txt", [*constraints, *self._sources.exclusions()])]
         arguments += [*binary_options(sources, question.only_binary), *isolation_options(sources)]
         arguments += ["--no-deps"] if sources.no_deps else []
         command, env = pip_command(sources, self._environment.pip(), *arguments)

@@ -10,6 +10,7 @@ from typing import Any
 from pip_gpu.cuda import JETSONS, Numbers, dotted, numbers
 from pip_gpu.errors import UsageError
 from pip_gpu.files import read_data
+from pip_gpu.machines import spellings
 from pip_gpu.machines.model import APPLE, Description, Gpu, Host
 
 _SPARK = (12, 1)  # the capability of the GB10
@@ -128,10 +129,13 @@ def by_pci_id(device: str) -> Gpu:
     return Gpu(f"NVIDIA device 10de:{device}", None)
 
 
-def parse_gpu(text: str) -> Description:
-    """Read a --gpu value: a capability, a cloud instance type or a name."""
-    if not text.isprintable():
-        raise UsageError(f"The GPU name {text!r} has a control character.")
+def parse_gpu(value: str) -> Description:
+    """Read a --gpu value: a capability, a cloud instance type or a name. Any driver after @ is left for the caller."""
+    if not value.isprintable():
+        raise UsageError(f"The GPU name {value!r} has a control character.")
+    text, has_driver, driver = value.partition("@")
+    if has_driver:
+        spellings.driver(driver)
     spelled = text.strip().lower()
     if match := _CAPABILITY.fullmatch(spelled):
         gpu = _by_capability(match, text)
@@ -141,7 +145,7 @@ def parse_gpu(text: str) -> Description:
         gpu = _by_instance(instance, text)
     else:
         gpu = _by_name(text)
-    return Description(Host((gpu,), label=text, source=text, found_by=(("gpus", "--gpu"),)), platform_of([gpu]))
+    return Description(Host((gpu,), label=value, source=value, found_by=(("gpus", "--gpu"),)), platform_of([gpu]))
 
 
 def platform_of(gpus: Iterable[Gpu]) -> str | None:

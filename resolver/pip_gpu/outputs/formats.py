@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 
 from pip_gpu.index.http import local_path
 from pip_gpu.index.tools import as_url
@@ -41,7 +41,17 @@ def short_lines(lock: Lock, context: ExportContext) -> list[str]:
         *(_as_written(line, lock, context) for line in plan.others),
         *_constraints_in_play(lock, context),
     ]
-    return list(dict.fromkeys(lines))
+    return _with_own_addresses(lines, lock, context, with_extras=True)
+
+
+def _with_own_addresses(lines: Sequence[str], lock: Lock, context: ExportContext, with_extras: bool) -> list[str]:
+    """Name by its file each package that has an index of its own. Nothing else keeps plain pip from a namesake."""
+    own = {package.name: package for package in lock.packages if package.has_own_index}
+    kept = [line for line in lines if canonicalize_name(re.split(r"[^\w.-]", line)[0]) not in own]
+    for package in own.values():
+        name, file = _with_extras(package.name, package.extras if with_extras else ()), package.files[0]
+        kept.append(f"{name} @ {context.public(file.url)}" + (f"#sha256={file.sha256}" if file.sha256 else ""))
+    return list(dict.fromkeys(kept))
 
 
 def _constraints_in_play(lock: Lock, context: ExportContext) -> list[str]:
@@ -59,9 +69,6 @@ def _is_pinned(name: str, plan: Plan, matrix: Matrix) -> bool:
 def _as_written(line: RequirementLine, lock: Lock, context: ExportContext) -> str:
     if preferred := context.request.preferred.get(line.name):
         return f"{line}=={lock.versions.get(line.name, preferred)}"
-    pages = (value.partition("?")[0] for option, value in context.source_options if option == "--find-links")
-    if not line.url and line.name in lock.versions and any(page.endswith(f"/{line.name}/") for page in pages):
-        return str(replace(line, specifier=SpecifierSet(f"=={lock.versions[line.name]}")))  # or a namesake could win
     return _as_typed(line)
 
 
@@ -124,7 +131,7 @@ def constraint_lines(lock: Lock, context: ExportContext, every_package: bool) ->
         lines += [f"{need.name}{need.specifier}" for need in needs if need.specifier]
     # No release is below 0, so these shut out the distributions that would overwrite the chosen ones.
     lines += [f"{name}<0" for choice in plan.frameworks for name in _rivals(choice, plan, context.matrix)]
-    return list(dict.fromkeys(lines))
+    return _with_own_addresses(lines, lock, context, with_extras=False)
 
 
 def _rivals(choice: Choice, plan: Plan, matrix: Matrix) -> Iterator[str]:
@@ -146,6 +153,6 @@ def hashed_entry(package: LockedPackage, plan: Plan, context: ExportContext) -> 
     """A package's requirement, and then its --hash options."""
     name, first = _with_extras(package.name, package.extras), package.files[0]
     hashes = [f"--hash=sha256:{digest}" for digest in sorted({file.sha256 or "" for file in package.files})]
-    if package.by_url:
+    if package.by_url or package.has_own_index:
         return [f"{name} @ {context.public(first.url)}#sha256={first.sha256}", *hashes]
     return [name + _exactly(package.name, str(package.version), plan, context.matrix), *hashes]

@@ -16,6 +16,7 @@ from pip_gpu.selection.model import Plan
 
 MAX_KINDS = 6  # of machine that are listed
 _REGENERATE = "# To regenerate:"
+_WRITTEN = "Written by pip-gpu for"
 
 
 def comment(text: str) -> list[str]:
@@ -35,7 +36,7 @@ def header(plan: Plan, command: Sequence[str], notes: Sequence[str]) -> list[str
     kinds = sorted(plan.target.hardware())
     if len(kinds) > MAX_KINDS:
         kinds[MAX_KINDS:] = [f"{len(kinds) - MAX_KINDS} more kinds"]
-    lines = comment(f"Written by pip-gpu for {'; '.join(kinds)} ({plan.target.software()}).")
+    lines = comment(f"{_WRITTEN} {'; '.join(kinds)} ({plan.target.software()}).")
     if plan.min_driver:
         lines += comment(f"Minimum driver: {plan.min_driver}")
     for note in notes:
@@ -86,9 +87,20 @@ def unaddressed_notes(plan: Plan) -> list[str]:
     ]
 
 
-def recorded_command(text: str) -> list[str] | None:
-    """The arguments of `pip-gpu requirements` that a file's header records."""
-    match = re.search(rf"^{_REGENERATE}\n#\s+pip-gpu requirements (.*)$", text, re.MULTILINE)
+def has_our_header(text: str) -> bool:
+    """Tell whether a file starts as those do that pip-gpu writes."""
+    return text.removeprefix("# coding: utf-8\n").startswith(f"# {_WRITTEN} ")
+
+
+def recorded_target(text: str) -> str:
+    """Read the machines and the software that a file's header names."""
+    sentence = re.search(rf"(?m)^# {_WRITTEN} (.*(?:\n#   .*)*)", text)
+    return sentence[1].replace("\n#  ", "").removesuffix(".") if sentence else ""
+
+
+def recorded_command(text: str, command: str) -> list[str] | None:
+    """Read the arguments of the command that a file's header records."""
+    match = re.search(rf"^{_REGENERATE}\n#\s+pip-gpu {command} (.*)$", text, re.MULTILINE)
     try:
         return shlex.split(match[1]) if match else None
     except ValueError:

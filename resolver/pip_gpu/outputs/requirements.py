@@ -17,7 +17,7 @@ from pip_gpu.inputs.requirements_files import read_requirements
 from pip_gpu.locking.model import Lock
 from pip_gpu.outputs import formats
 from pip_gpu.outputs.export import Export, ExportContext
-from pip_gpu.outputs.header import build_notes, header, unaddressed_notes, unhashable_notes
+from pip_gpu.outputs.header import build_notes, has_our_header, header, unaddressed_notes, unhashable_notes
 from pip_gpu.outputs.helpers import helpers_of
 from pip_gpu.selection.plan import toolkit_advice
 
@@ -61,6 +61,8 @@ class RequirementsFile(NamedTuple):
         try:
             return self._read_pins() if os.path.isfile(self.path) else {}
         except UsageError as error:
+            if not _is_ours_or_blank(self.path):  # --overwrite is about to replace a file of another kind
+                return {}
             raise UsageError(f"Cannot keep the pins of {self.path}. {error.message}", "-U writes it afresh.") from None
 
     def _read_pins(self) -> dict[str, Version]:
@@ -118,6 +120,20 @@ def check_writable(path: str, inputs: Iterable[str]) -> None:
         raise UsageError(f"Cannot write {path}: it is a folder, or its folder does not exist.")
     if os.path.exists(path) and any(os.path.exists(one) and os.path.samefile(one, path) for one in inputs):
         raise UsageError(f"{path} is an input too, and would be overwritten.", "Give -o another file.")
+
+
+def refuse_foreign(path: str) -> None:
+    """Raise UsageError for a file with content that pip-gpu did not write."""
+    if os.path.isfile(path) and not _is_ours_or_blank(path):
+        hint = "Give -o another file, or add --overwrite to replace it."
+        raise UsageError(f"{path} was not written by pip-gpu, and would be overwritten.", hint)
+
+
+def _is_ours_or_blank(path: str) -> bool:
+    with suppress(UsageError):  # it is no text
+        text = read_text(path, "file")
+        return not text.strip() or has_our_header(text)
+    return False
 
 
 def save(path: str, text: str) -> None:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
+from pip_gpu.credentials import strip_credentials
 from pip_gpu.errors import UsageError
 from pip_gpu.files import read_data
 from pip_gpu.inputs.lines import RequirementLine, parse_line
@@ -13,6 +15,8 @@ from pip_gpu.inputs.projects.model import ProjectFile
 
 if TYPE_CHECKING:
     from yaml import Node
+
+MAX_NODES = 50_000
 
 _SPEC = re.compile(r"(?:\S+::)?(?P<name>[\w.-]+)\s*(?P<rest>.*)")
 _VERSION_AND_BUILD = re.compile(
@@ -36,13 +40,21 @@ def read_environment(text: str, path: str) -> ProjectFile:
 
     try:
         document = yaml.compose(text, yaml.BaseLoader)  # nodes know their lines, and keep 3.10 as it is written
-    except (yaml.YAMLError, RecursionError) as error:
-        cause = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
-        raise UsageError(f"The conda file {path} is not valid YAML: {cause}") from None
+        size = _expanded_size(document, {})
+    except yaml.MarkedYAMLError as error:  # its own message would quote the line, which may hold a password
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        cause = re.sub(r"'[^']{3,}'(?<!>')", "...", " ".join(filter(None, (error.context, error.problem))))
+        raise UsageError(f"The conda file {path} is not valid YAML at line {line}: {cause}.") from None
+    except (yaml.YAMLError, RecursionError):
+        raise UsageError(f"The conda file {path} has a control character, or is nested without end.") from None
+    if size > MAX_NODES:
+        raise UsageError(f"The conda file {path} has, with its aliases, more than the limit of {MAX_NODES} entries.")
     dependencies = _under("dependencies", document)
     if not dependencies:
         raise UsageError(f"{path} is YAML, and no conda environment: it has no `dependencies`.")
     items = _items(dependencies, path)
+    if not items:
+        raise UsageError(f"The `dependencies` of {path} are empty, so it asks for nothing.")
     pip_sections = list(filter(None, (_under("pip", item) for item in items)))
     pip_lines = [_text(item, path) for section in pip_sections for item in _items(section, path)]
     specs = [_text(item, path) for item in items if not _under("pip", item)]
@@ -55,6 +67,16 @@ def read_package_list(text: str, path: str) -> ProjectFile:
     specs = [_spec(line, f"{path}:{number}") for number, line in numbered if line]
     pip_lines = [(f"{spec.name}=={spec.version.lstrip('=')}", spec.origin) for spec in specs if spec.build == "pypi_0"]
     return _mapped([spec for spec in specs if spec.build != "pypi_0"], path)._replace(pip_lines=pip_lines)
+
+
+def _expanded_size(node: Node | None, known: dict[int, int]) -> int:
+    """Count a node and all below it, as often as aliases repeat them."""
+    if not node or isinstance(node.value, str):
+        return 1
+    if id(node) not in known:
+        children = chain.from_iterable(node.value) if node.tag.endswith(":map") else node.value
+        known[id(node)] = 1 + sum(_expanded_size(child, known) for child in children)
+    return known[id(node)]
 
 
 def _under(key: str, node: Node | None) -> Node | None:
@@ -85,7 +107,7 @@ def _spec(text: str, origin: str) -> _Spec:
     in_brackets = re.search(r"""version=["']([^"']*)""", spec["rest"])
     rest = _VERSION_AND_BUILD.match(in_brackets[1] if in_brackets else spec["rest"].partition("[")[0])
     version, build = (rest["version"].replace(" ", ""), rest["build"]) if rest else ("", "")
-    return _Spec(text, origin, spec["name"].lower(), version, build)
+    return _Spec(strip_credentials(text), origin, spec["name"].lower(), version, build)
 
 
 def _mapped(specs: Sequence[_Spec], path: str) -> ProjectFile:

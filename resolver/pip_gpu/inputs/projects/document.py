@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from pip_gpu.errors import UsageError
 from pip_gpu.files import parse_toml, read_text
 from pip_gpu.inputs.lines import RequirementLine, parse_line
+from pip_gpu.inputs.projects.positions import Positions
 
 T = TypeVar("T")
 _KINDS = {dict: "a table", list: "a list", str: "text in quotes", bool: "true or false"}
@@ -22,13 +23,13 @@ class Table:
 
     data: dict[str, Any]
     path: str
-    text: str  # of the whole file
-    start: int = 0  # about where the table is in it
+    positions: Positions  # in the whole file
+    trail: tuple[str, ...] = ()  # the keys that lead to it
 
     @classmethod
     def parse(cls, text: str, path: str) -> Table:
         """The whole of a file."""
-        return cls(parse_toml(text, path, "project file"), path, text)
+        return cls(parse_toml(text, path, "project file"), path, Positions(text))
 
     @classmethod
     def read(cls, path: Path) -> Table:
@@ -40,18 +41,9 @@ class Table:
         """That of the file. Its paths are relative to this."""
         return Path(os.path.abspath(self.path)).parent
 
-    def _place_of(self, word: str) -> int:
-        """Outside a comment, and not as a part of a longer name."""
-        pattern = re.compile(rf"(?<![\w-]){re.escape(word)}(?![\w-])")
-        for match in pattern.finditer(self.text, self.start):
-            before = self.text[self.text.rfind("\n", 0, match.start()) + 1 : match.start()]
-            if "#" not in before:
-                return match.start()
-        return self.start
-
     def origin(self, word: str) -> str:
         """The file and the line where a key or a value stands."""
-        return f"{self.path}:{self.text.count(chr(10), 0, self._place_of(word)) + 1}"
+        return f"{self.path}:{self.positions.line_after((*self.trail, word))}"
 
     def error(self, word: str, fault: str, hint: str = "") -> UsageError:
         """About a key or a value."""
@@ -68,7 +60,7 @@ class Table:
         """One further down."""
         table = self
         for key in keys:
-            table = replace(table, data=table.value(key, dict), start=table._place_of(key))
+            table = table._below(key, table.value(key, dict))
         return table
 
     def tables(self, key: str) -> list[Table]:
@@ -77,8 +69,10 @@ class Table:
         items = value if isinstance(value, list) else [value]
         if not all(isinstance(item, dict) for item in items):
             raise self.error(key, "must be a list of tables")
-        start = self._place_of(key) if items else self.start
-        return [replace(self, data=item, start=start) for item in items]
+        return [self._below(key, item) for item in items]
+
+    def _below(self, key: str, data: dict[str, Any]) -> Table:
+        return Table(data, self.path, self.positions, (*self.trail, key))
 
     def texts(self, key: str) -> list[str]:
         """A list of texts."""
@@ -100,7 +94,7 @@ class Table:
 
     def requirements(self, key: str) -> list[RequirementLine]:
         """A list of them."""
-        return list(map(replace(self, start=self._place_of(key)).requirement, self.texts(key)))
+        return list(map(self._below(key, self.data).requirement, self.texts(key)))
 
 
 def at_url(line: RequirementLine, url: str, editable: bool = False) -> RequirementLine:

@@ -37,6 +37,7 @@ _OTHER_KINDS = (
     (None, r"(?m)^# Name +Version +Build", "what `conda list` prints", "Give what `conda env export` prints."),
 )
 _TOML_NAMES = re.compile(r".*\.toml|(uv|poetry|pdm)\.lock|pipfile")
+_PROJECT_NAMES = re.compile(rf"{_TOML_NAMES.pattern}|.*\.ya?ml")
 _TOML_HEADER = re.compile(r"""(?m)^[ \t]*\[\[?[\w."' -]+\]\]?[ \t]*(#.*)?$""")
 _CONDA_EXPORT = re.compile(r"(?m)^[\w.-]+=[0-9][\w.+!]*=\w+")
 
@@ -44,6 +45,8 @@ _CONDA_EXPORT = re.compile(r"(?m)^[\w.-]+=[0-9][\w.+!]*=\w+")
 def read_project(text: str, path: str, wanted: Wanted) -> ProjectFile | None:
     """None for what may be a requirements file."""
     name = os.path.basename(path).lower()
+    if _PROJECT_NAMES.fullmatch(name) and not re.search(r"(?m)^\s*[^#\s-]", text):
+        raise UsageError(f"{path} is empty, so it asks for nothing.", "Only a requirements file may be empty.")
     if "# /// script" in text:
         from pip_gpu.inputs.projects.pyproject import read_script
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
 from fnmatch import fnmatch
 
 from packaging.utils import canonicalize_name
 
 from pip_gpu.credentials import with_quoted_login
-from pip_gpu.inputs.indexes import Indexes, backend_of
+from pip_gpu.inputs.indexes import Indexes, Route, backend_of
 from pip_gpu.inputs.lines import RequirementLine, parse_line
 from pip_gpu.inputs.projects.document import Table
 
@@ -22,18 +23,24 @@ def _sources(pyproject: Table) -> Iterator[tuple[Table, str, list[str]]]:
 
 
 def pdm_indexes(pyproject: Table) -> Indexes:
-    """One that serves packages by a pattern counts as a further index."""
+    """Collect the sources, with a route for each name or pattern that one includes or excludes."""
     found = Indexes()
     for source, url, included in _sources(pyproject):
-        if source.data.get("type") == "find_links":
+        is_flat, excluded = source.data.get("type") == "find_links", source.texts("exclude_packages")
+        is_main, is_explicit = source.data.get("name") == "pypi", "*" in excluded
+        if not is_flat:
+            found = found.with_index(url, is_main, is_explicit)
+        elif page := re.fullmatch(r"(.+)/(cpu|cu[0-9]+|rocm[0-9.]+|xpu)/torch/", url):  # as `pin` writes it
+            found = found.over(Indexes(find_links=(url,), torch_root=page[1]))
+        elif not is_explicit:
             found = found.over(Indexes(find_links=(url,)))
-            continue
-        names = [canonicalize_name(pattern) for pattern in included if "*" not in pattern]
-        is_explicit = "*" in source.texts("exclude_packages") and len(names) == len(included)
-        found = found.with_index(url, is_main=source.data.get("name") == "pypi", is_explicit=is_explicit)
-        for name in names:
-            found = found.with_route(name, url)
-    return found
+        for pattern in included:
+            found = found.with_route(Route(canonicalize_name(pattern), url, is_flat))
+        for pattern in excluded if is_main or not is_explicit else ():
+            found = found.with_route(Route(canonicalize_name(pattern), "" if is_main else url, is_flat, is_ban=True))
+    is_in_order = pyproject.table("tool", "pdm", "resolution").value("respect-source-order", bool)
+    main_is_last = [url for _, url, _ in _sources(pyproject)][-1:] == [found.main]
+    return found._replace(first_wins=is_in_order and main_is_last)
 
 
 def pdm_backends(pyproject: Table) -> list[RequirementLine]:

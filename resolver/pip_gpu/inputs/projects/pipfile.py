@@ -9,7 +9,7 @@ from packaging.markers import default_environment
 from packaging.utils import canonicalize_name
 
 from pip_gpu.credentials import with_quoted_login
-from pip_gpu.inputs.indexes import Indexes, backend_of
+from pip_gpu.inputs.indexes import Indexes, Route, backend_of
 from pip_gpu.inputs.lines import RequirementLine, parse_line
 from pip_gpu.inputs.projects.document import Table, at_url, git_url
 from pip_gpu.inputs.projects.model import ProjectFile, Wanted
@@ -37,7 +37,7 @@ def read_pipfile(pipfile: Table, wanted: Wanted) -> ProjectFile:
             if index and index not in urls:
                 raise entry.error(index, "names no [[source]]")
             if index and urls[index] != indexes.main:
-                indexes = indexes.with_route(line.name, urls[index])
+                indexes = indexes.with_route(Route(line.name, urls[index]))
             lines.append(replace(line, backend=backend_of(urls.get(index, ""))))
     return ProjectFile(lambda markers: lines, indexes=indexes, groups=groups)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from pip_gpu.inputs.indexes import Indexes, backend_of, with_login_from_variables
+from pip_gpu.inputs.indexes import Indexes, Route, backend_of, with_login_from_variables
 from pip_gpu.inputs.lines import RequirementLine, parse_line
 from pip_gpu.inputs.projects.document import Table, at_url, git_url, in_subdirectory
 from pip_gpu.inputs.projects.model import Markers, holds
@@ -38,25 +38,35 @@ class Poetry:
         return {name.lower(): with_login_from_variables(url, "POETRY_HTTP_BASIC", name) for name, url in urls.items()}
 
     def indexes(self) -> Indexes:
-        """A primary source takes the place of the default index, unless that is listed too."""
-        found, urls = Indexes(), self._urls()
+        """Collect the sources. A primary one takes the place of the default index, unless that is primary too."""
+        urls, found = self._urls(), Indexes()
+        ranked: dict[str, list[str]] = {"primary": [], "supplemental": [], "explicit": []}
         for source in self._table.tables("source"):
             priority = source.value("priority", str) or ("secondary" if source.data.get("secondary") else "primary")
-            if url := urls[source.value("name", str).lower()]:
-                is_main = priority in ("primary", "default") and all(urls.values())
-                found = found.with_index(url, is_main, is_explicit=priority == "explicit")
+            rank = {"default": "primary", "secondary": "supplemental"}.get(priority, priority)
+            if rank not in ranked:
+                raise source.error("priority", "must be primary, supplemental or explicit")
+            ranked[rank].append(urls[source.value("name", str).lower()])
+        primary, supplemental, explicit = ranked.values()
+        is_in_order = bool(primary and all(primary) and supplemental)  # the last is asked only for what the others lack
+        main = supplemental[-1] if is_in_order else primary[0] if primary and all(primary) else ""
+        for url in filter(None, (*primary, *supplemental, *explicit)):
+            found = found.with_index(url, is_main=url == main, is_explicit=url in explicit)
         for table in (self.main, *self.groups.values()):
             for name in table.data:
-                entries = _entries(table, name)
-                for url in filter(None, (self._source_of(entry) for entry in entries)):
-                    found = found.with_route(canonicalize_name(name), url, is_conditional=len(entries) > 1)
-        return found
+                routes = [self._route(name, entry) for entry in _entries(table, name)]
+                if len(routes) == 1 and routes[0]:
+                    found = found.with_route(routes[0])
+        return found._replace(first_wins=is_in_order)
 
-    def _source_of(self, entry: Table) -> str:
-        name, urls = entry.value("source", str), self._urls()
-        if name.lower() not in ("", "pypi", *urls):
+    def _route(self, project: str, entry: Table) -> Route | None:
+        name = entry.value("source", str)
+        if not name:
+            return None
+        urls = self._urls()
+        if name.lower() not in ("pypi", *urls):
             raise entry.error(name, "names no source of [[tool.poetry.source]]")
-        return urls.get(name.lower(), "")
+        return Route(canonicalize_name(project), urls.get(name.lower(), ""))
 
     def lines(self, table: Table, markers: Markers, extras: tuple[str, ...]) -> Iterator[tuple[RequirementLine, bool]]:
         """The requirements of a table that hold, each with whether it is optional."""
@@ -64,7 +74,9 @@ class Poetry:
             for entry in _entries(table, name):
                 line, marker = _requirement(name, entry)
                 if holds(marker, markers, extras):
-                    yield replace(line, backend=backend_of(self._source_of(entry))), entry.value("optional", bool)
+                    if route := self._route(name, entry):
+                        line = replace(line, backend=backend_of(route.url), route=route)
+                    yield line, entry.value("optional", bool)
 
     def python(self) -> str:
         """The Pythons that it is for, as a specifier."""
@@ -87,8 +99,10 @@ def _requirement(name: str, entry: Table) -> tuple[RequirementLine, str]:
     plain: dict[str, Any] = {key: value for key, value in entry.data.items() if key not in _LOCATIONS}
     try:
         dependency = Factory.create_dependency(name, plain)
-    except (ValueError, TypeError, AttributeError) as error:
-        raise entry.error(name, f"is not a valid dependency: {error}") from None
+        marker = str(dependency.marker)
+    except Exception as error:  # its parser's own errors are of no public class
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        raise entry.error(name, f"is not a valid dependency: {cause}") from None
     gaps: list[str] = []
     if "||" in dependency.base_pep_508_name:
         span, gaps = _as_one_range(dependency.constraint.flatten())
@@ -98,7 +112,7 @@ def _requirement(name: str, entry: Table) -> tuple[RequirementLine, str]:
     if gaps:
         line = replace(line, specifier=line.specifier & ",".join(gaps))
         line = replace(line, written=str(line))
-    return _located(line, entry), str(dependency.marker)
+    return _located(line, entry), marker
 
 
 def _as_one_range(ranges: Sequence[Any]) -> tuple[Any, list[str]]:
@@ -141,5 +155,5 @@ def enriched(line: RequirementLine, poetrys: RequirementLine) -> RequirementLine
     """A requirement of [project], with what Poetry's own table adds to it."""
     if poetrys.url:
         return at_url(line, poetrys.url, poetrys.editable)
-    both = replace(line, specifier=line.specifier & poetrys.specifier, backend=poetrys.backend)
+    both = replace(line, specifier=line.specifier & poetrys.specifier, backend=poetrys.backend, route=poetrys.route)
     return replace(both, written=str(both))

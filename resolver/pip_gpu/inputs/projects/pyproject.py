@@ -110,7 +110,7 @@ class Pyproject:
 
     def declared(self, section: Section, markers: Markers, extras: tuple[str, ...]) -> Iterator[RequirementLine]:
         """A section's requirements on a target, before uv's sources have had their say."""
-        standard = (line for line in self._standard(section) if holds(line.marker, markers, extras))
+        standard = (line for line in self.standard(section) if holds(line.marker, markers, extras))
         table = self.poetry.groups.get(canonicalize_name(section.group)) if section.group else self.poetry.main
         poetrys = list(self.poetry.lines(table, markers, extras)) if table else []
         additions = {line.name: line for line, _ in poetrys}
@@ -126,9 +126,10 @@ class Pyproject:
 
     def names_in(self, section: Section) -> set[str]:
         """The packages that a section's standard list names, on any target."""
-        return {line.name for line in self._standard(section)}
+        return {line.name for line in self.standard(section)}
 
-    def _standard(self, section: Section) -> list[RequirementLine]:
+    def standard(self, section: Section) -> list[RequirementLine]:
+        """List a section's requirements in the standard lists, with their markers."""
         if section.extra:
             return _under_any_spelling(self._optional, section.extra)
         if not section.group:
@@ -178,7 +179,7 @@ def _with_local_dependencies(line: RequirementLine, markers: Markers, seen: set[
     for section in project.sections(Wanted(extras=tuple(map(canonicalize_name, line.extras)))):
         for need in project.declared(section, markers, ()):
             entry = project.uv.entry_for(need.name, markers, *section)
-            if entry and "index" not in entry.data and need.name not in seen:
+            if entry and need.name not in seen:
                 yield from _with_local_dependencies(project.uv.located(need, entry), markers, seen)
 
 

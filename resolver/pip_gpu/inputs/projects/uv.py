@@ -8,7 +8,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from pip_gpu.inputs.indexes import Indexes, backend_of, with_login_from_variables
+from pip_gpu.inputs.indexes import Indexes, Route, backend_of, with_login_from_variables
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.inputs.projects.document import Table, at_url, git_url, in_subdirectory
 from pip_gpu.inputs.projects.model import Markers, holds
@@ -67,7 +67,7 @@ class UvSources:
 
     def __init__(self, pyproject: Table) -> None:
         self._root = workspace_root(pyproject)
-        self.is_member = self._root not in (None, pyproject)
+        self.is_member = self._root is not None and self._root is not pyproject
         files = [pyproject, self._root] if self.is_member else [pyproject]
         self._settings = [file.table("tool", "uv") for file in files if file]
         self.entries: dict[str, list[Table]] = {}
@@ -75,21 +75,22 @@ class UvSources:
             self.entries |= {canonicalize_name(name): sources.tables(name) for name in sources.data}
 
     def indexes(self) -> Indexes:
-        """With a route for each package that has an index of its own."""
+        """Collect them, with a route for each package that has one index of its own on all targets."""
         found = Indexes()
         for settings in self._settings:
             found = found.over(uv_indexes(settings))
         for name, entries in self.entries.items():
             for entry in (entry for entry in entries if "index" in entry.data):
-                is_conditional = any(key in entry.data for key in _CONDITIONS)
-                found = found.with_route(name, self._url_of_index(entry), is_conditional)
+                route = self._route(name, entry)
+                if not any(key in entry.data for key in _CONDITIONS):
+                    found = found.with_route(route)
         return found
 
-    def _url_of_index(self, entry: Table) -> str:
+    def _route(self, project: str, entry: Table) -> Route:
         name = entry.value("index", str)
         for index in (index for settings in self._settings for index in settings.tables("index")):
             if index.data.get("name") == name:
-                return index_url(index)
+                return Route(project, index_url(index), is_flat=index.data.get("format") == "flat")
         raise entry.error(name, "names no index of [[tool.uv.index]]")
 
     def backends_for_all(self) -> Iterator[RequirementLine]:
@@ -110,7 +111,8 @@ class UvSources:
         """A requirement, taken from its source."""
         subdirectory = entry.value("subdirectory", str)
         if "index" in entry.data:
-            return replace(line, backend=backend_of(self._url_of_index(entry)))
+            route = self._route(line.name, entry)
+            return replace(line, backend=backend_of(route.url), route=route)
         if "git" in entry.data:
             reference = entry.value("rev", str) or entry.value("tag", str) or entry.value("branch", str)
             return at_url(line, git_url(entry.value("git", str), reference, subdirectory))

@@ -8,7 +8,8 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from pip_gpu.inputs.indexes import Indexes
+from pip_gpu.files import path_of_url
+from pip_gpu.inputs.indexes import Indexes, Route
 from pip_gpu.inputs.lines import RequirementLine, parse_line
 from pip_gpu.inputs.projects.document import Table
 from pip_gpu.inputs.projects.model import Markers, ProjectFile
@@ -19,12 +20,15 @@ def name_of(entry: Table) -> str:
     return canonicalize_name(entry.value("name", str))
 
 
-def pin_of(package: Table, hashes: Iterable[str]) -> RequirementLine:
-    """The line of a freeze for a package. `hashes` has one for each of its files."""
+def pin_of(package: Table, hashes: Iterable[str], registry: str = "") -> RequirementLine:
+    """Write a package as the line of a freeze. `hashes` has one for each of its files, which are in the `registry`."""
     name, version = package.value("name", str), package.value("version", str)
-    place = package.text.find(f'\nname = "{name}"')
-    origin = f"{package.path}:{package.text.count(chr(10), 0, place + 1) + 1}"
-    line = parse_line(f"{name}=={version}" if version else name, origin)
+    line = parse_line(
+        f"{name}=={version}" if version else name, f"{package.path}:{package.positions.line_of_package(name)}"
+    )
+    if registry:
+        is_flat = registry.startswith("file:") and not (path_of_url(registry) / line.name).is_dir()
+        line = replace(line, route=Route(line.name, registry, is_flat))
     hashes = list(hashes)  # if one file has none, the others' must not rule it out
     return replace(line, hashes=tuple(hashes) if all(one.startswith("sha256:") for one in hashes) else ())
 
@@ -32,7 +36,7 @@ def pin_of(package: Table, hashes: Iterable[str]) -> RequirementLine:
 def as_lock(
     lines: Callable[[Markers], Iterable[RequirementLine]], registries: Iterable[str], **more: Any
 ) -> ProjectFile:
-    """Versions and hashes are fixed, so it does no harm that every index of a lock may serve every package."""
+    """Describe a lock. Its packages have routes; its registries serve what pip-gpu adds or chooses afresh."""
     indexes = Indexes()
     for url in dict.fromkeys(registries):
         is_folder = url.startswith("file:")

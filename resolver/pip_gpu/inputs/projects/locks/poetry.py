@@ -57,12 +57,17 @@ def _reached_in_old_lock(
         needed = {canonicalize_name(name) for package in packages for name in package.value("dependencies", dict)}
         tops = (one for one in packages if not one.value("optional", bool) and one.data.get("category") != "dev")
         pending = [RequirementLine(name_of(one)) for one in tops if name_of(one) not in needed]
+    by_name: dict[str, list[Table]] = {}
+    for one in packages:
+        by_name.setdefault(name_of(one), []).append(one)
     reached: dict[str, Table] = {}
     followed = set()
     for line in pending:  # which grows
-        fitting = (one for one in packages if name_of(one) == line.name)
+        if (line.name, line.extras) in followed:
+            continue
+        fitting = by_name.get(line.name, ())
         package = next((one for one in fitting if line.specifier.contains(one.value("version", str), True)), None)
-        if package and (line.name, line.extras) not in followed:
+        if package:
             followed.add((line.name, line.extras))
             reached.setdefault(line.name, package)
             pending += _needs_in_old_lock(package, line.extras, project, markers)
@@ -82,8 +87,9 @@ def _needs_in_old_lock(
 
 def _poetry_line(package: Table, old_files: Table) -> RequirementLine:
     files = package.tables("files") or old_files.tables(package.value("name", str))
-    line, source = pin_of(package, (file.value("hash", str) for file in files)), package.table("source")
+    source = package.table("source")
     kind, url, subdirectory = (source.value(key, str) for key in ("type", "url", "subdirectory"))
+    line = pin_of(package, (file.value("hash", str) for file in files), url if kind == "legacy" else "")
     if kind == "git":
         return at_url(line, git_url(url, source.value("resolved_reference", str), subdirectory))
     if kind in ("directory", "file", "url"):

@@ -47,7 +47,7 @@ def _pylock_files(package: Table) -> list[Table]:
 def _pylock_line(package: Table) -> RequirementLine:
     files = [*_pylock_files(package), *package.tables("archive")]
     digests = (file.value("hashes", dict).get("sha256") for file in files)
-    line = pin_of(package, (f"sha256:{digest}" if digest else "" for digest in digests))
+    line = pin_of(package, (f"sha256:{digest}" if digest else "" for digest in digests), package.value("index", str))
     for vcs in package.tables("vcs"):
         repository = vcs.location(vcs.value("url", str) or vcs.value("path", str))
         url = f"{vcs.value('type', str)}+{repository}@{vcs.value('commit-id', str)}"

@@ -77,7 +77,9 @@ class UvLock:
 
 def _uv_line(package: Table) -> RequirementLine:
     source = package.table("source")
-    line = pin_of(package, (file.value("hash", str) for file in (*package.tables("wheels"), *package.tables("sdist"))))
+    hashes = (file.value("hash", str) for file in (*package.tables("wheels"), *package.tables("sdist")))
+    registry = source.value("registry", str)
+    line = pin_of(package, hashes, registry and source.location(registry))
     if "git" in source.data:
         url = urlsplit(source.value("git", str))
         subdirectory = "".join(parse_qs(url.query).get("subdirectory", ()))
