@@ -10,6 +10,7 @@ from benchmarks.clusters import kubernetes, ssh
 from benchmarks.environments import build, safety_net, verify
 from benchmarks.installing import download, install, install_nearby, lock, pin
 from benchmarks.planning import choices, plan, scaling
+from benchmarks.reading import locks
 
 JOBS = (
     plan,
@@ -24,6 +25,7 @@ JOBS = (
     safety_net,
     verify,
     scaling,
+    locks,
     choices,
 )
 

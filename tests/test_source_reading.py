@@ -209,7 +209,7 @@ def test_the_advice_on_a_missing_nvcc_blames_cuda_home_only_where_it_is_at_fault
         assert "the nvcc of CUDA 13" in hint and "conda create" in hint and "unset" not in hint
     misled = compiled._replace(compiler=Compiler((11, 8), home="/opt/old", is_lacking=True), cuda=(13, 0))
     assert "CUDA 13, and CUDA_HOME names /opt/old" in build_error(misled.name, misled.line, misled, log).hint
-    assert "this build has none" in build_error(thin._replace(cuda=()), log).hint
+    assert "this build has none" in build_error(thin.name, thin.line, thin._replace(cuda=()), log).hint
 
 
 @pytest.mark.parametrize(
