@@ -1,9 +1,11 @@
 """uv fetches wheels into its cache and a staging folder before the first change."""
 
+import io
 import os
 import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -228,3 +230,18 @@ def test_every_file_is_listed_where_it_lies_outside_a_venv(index, tmp_path, monk
     )
     cli("uninstall", "app", *flags)
     assert not [path for path in Path("place").rglob("*") if path.is_file() and ".pip-gpu" not in path.parts]
+
+
+@pytest.mark.parametrize("mode", ["hardlink", "copy"])
+def test_a_wheel_whose_own_record_is_wrong_is_not_taken_for_damage(index, venv, tmp_path, monkeypatch, mode):
+    monkeypatch.setenv("UV_LINK_MODE", mode)
+    name, data = wheels.wheel("patched", "1.0", files={"patched.py": "before"}, compression=zipfile.ZIP_STORED)
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(data)) as old, zipfile.ZipFile(buffer, "w") as new:
+        for member in old.infolist():
+            new.writestr(member, old.read(member).replace(b"before", b"afterwards"))
+    index.add((name, buffer.getvalue()))
+    for one in (venv, Venv(tmp_path / "second")):
+        index.log.clear()
+        assert "warning" not in cli("install", "patched", "--python", one.python, "--gpu", "h100@580").text
+    assert not index.downloaded() and (one.site / "patched.py").read_text() == "afterwards"

@@ -12,7 +12,7 @@ import stat
 import tempfile
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 
@@ -141,22 +141,17 @@ class Fetcher(ExitStack):
         return staged
 
     def _from_urls(self, files: Sequence[File], *options: str) -> Staged:
-        """Stage what uv can deliver whole. It does not tell why it fails in a form that a program could use."""
+        """Stage some wheels by uv; none if it fails. It does not tell why in a form that a program could use."""
         folder = self.new_folder()
         check = IntegrityCheck(folder, self._thorough)
-        with suppress(InstallerError):
+        try:
             unpacked = self._unpacker.from_urls(files, folder, self._index.http, *options)
-            whole = self._whole(unpacked, check, {})
-            self._mend(whole, [file for file in files if file.project not in whole.packages])
-            return whole
-        shutil.rmtree(folder, ignore_errors=True)  # it may have filled the environment's disk
-        return Staged()
-
-    def _mend(self, staged: Staged, files: Sequence[File]) -> None:
-        """Replace some packages, of which uv's cache has no whole copy."""
-        if files:
-            wheels = list(map(LocalWheel.read, self.download(files, {})))
-            staged.add(self._afresh(wheels))
+        except InstallerError:
+            shutil.rmtree(folder, ignore_errors=True)  # it may have filled the environment's disk
+            return Staged()
+        whole = self._whole_in(unpacked, check)
+        damaged = self.download([file for file in files if file.project not in whole], {})
+        return self._mended(unpacked, list(map(LocalWheel.read, damaged)), check, {})
 
     def _from_disk(self, wheels: Sequence[LocalWheel]) -> Staged:
         folder, paths = self.new_folder(), [wheel.path for wheel in wheels]
@@ -164,26 +159,34 @@ class Fetcher(ExitStack):
         if self._uses_pip:
             return self._unpacker.with_pip(paths, folder).staged(_origins(wheels))
         check = IntegrityCheck(folder, self._thorough)
-        staged = Staged()
-        with suppress(InstallerError):  # as it does for a cached wheel that has lost its metadata
-            staged = self._whole(self._unpacker.with_uv(paths, folder, afresh=False), check, _origins(wheels))
-        if damaged := [wheel for wheel in wheels if wheel.name not in staged.packages]:
-            staged.add(self._afresh(damaged))
-        return staged
+        try:
+            unpacked = self._unpacker.with_uv(paths, folder, afresh=False)
+        except InstallerError:  # as it does for a cached wheel that has lost its metadata
+            shutil.rmtree(folder, ignore_errors=True)
+            return self._unpacker.with_uv(paths, self.new_folder(), afresh=True).staged(_origins(wheels))
+        whole = self._whole_in(unpacked, check)
+        return self._mended(unpacked, [wheel for wheel in wheels if wheel.name not in whole], check, _origins(wheels))
 
-    def _afresh(self, wheels: Collection[LocalWheel]) -> Staged:
-        unpacked = self._unpacker.with_uv([wheel.path for wheel in wheels], self.new_folder(), afresh=True)
-        return unpacked.staged(_origins(wheels))
+    def _whole_in(self, unpacked: StagingFolder, check: IntegrityCheck) -> set[str]:
+        if not uses_uv_cache(self._index.sources):
+            return set(unpacked.packages)
+        return unpacked.packages.keys() - check.damaged(unpacked.packages.values())
 
-    def _whole(self, unpacked: StagingFolder, check: IntegrityCheck, origins: Origins) -> Staged:
-        """Stage what uv has unpacked, and leave the damaged packages out of the list."""
-        damaged = check.damaged(unpacked.packages.values()) if uses_uv_cache(self._index.sources) else set()
-        staged = unpacked.staged(origins)
-        for name in sorted(damaged):
+    def _mended(
+        self, unpacked: StagingFolder, damaged: Sequence[LocalWheel], check: IntegrityCheck, origins: Origins
+    ) -> Staged:
+        """Stage what came out of uv's cache, with the `damaged` wheels unpacked afresh in place of their copies."""
+        if not damaged:
+            return unpacked.staged(origins)
+        fresh = self._unpacker.with_uv([wheel.path for wheel in damaged], self.new_folder(), afresh=True)
+        check.learn_from(fresh.packages.values())
+        for name in sorted(check.damaged([dist for name, dist in unpacked.packages.items() if name in fresh.packages])):
             self._reporter.note(
-                f"warning: Files of {staged.packages.pop(name)} in uv's cache are missing or were edited, so it is "
+                f"warning: Files of {fresh.packages[name]} in uv's cache are missing or were edited, so it is "
                 f"unpacked afresh. Other environments may share them.\nRun: uv cache clean {name}"
             )
+        staged = unpacked.staged(origins)
+        staged.add(fresh.staged(_origins(damaged)))
         return staged
 
 
