@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pip_gpu.credentials import redact, strip_credentials, with_quoted_login
+from pip_gpu.credentials import redact, redact_settings, strip_credentials, with_quoted_login
 from support import wheels
 from support.running import cli
 
@@ -54,3 +54,25 @@ def test_such_a_password_works_and_is_not_written(index, password):
 def test_json_stays_valid_after_a_token_is_hidden():
     url = "http://127.0.0.1/app-1.0-py3-none-any.whl?token=s3cr3t"
     assert cli("plan", "cupy", f"app @ {url}", *H100, "--json").json["requirements"][-1].endswith("?token=****")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "https://host.test/x.whl?auth=s3cr3t",
+        "https://host.test/x.whl?a=1&pwd=s3cr3t",
+        "https://host.test/t/tk-s3cr3t",
+        "https://host.test/api/conda/t/tk-s3cr3t/main",
+        'extra-build-variables = { x = { API_KEY = "s3cr3t" } }',
+        'password = """s3cr3t"""',
+    ],
+)
+def test_secrets_of_other_shapes_are_hidden(text):
+    assert "s3cr3t" not in redact_settings(text)
+
+
+@pytest.mark.parametrize(
+    "url", ["https://host.test/packages/source/t/timm/timm-1.0.tar.gz", "https://host.test/t/torch/"]
+)
+def test_an_ordinary_path_is_no_secret(url):
+    assert strip_credentials(url) == url

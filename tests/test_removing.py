@@ -166,6 +166,8 @@ def test_a_record_of_a_later_format_is_refused(install, run, venv):
     "files",
     [
         {"user/__init__.py": "import ctypes\nctypes.CDLL('libnvrtc.so.12')"},
+        {"user/__init__.py": "import ctypes\nNAME = 'nvrtc'\nctypes.CDLL(f'lib{NAME}.so')"},
+        {"user/settings.json": '{"library": "libnvrtc.so.12"}'},
         {"user/__init__.py": "import ctypes.util\nctypes.CDLL(ctypes.util.find_library('nvrtc'))"},
         {"user/__init__.py": "import ctypes\nctypes.CDLL(f'libnvrtc.so.{major}')"},
         {"user/__init__.py": "import nvidia.cuda_nvrtc"},

@@ -135,7 +135,7 @@ def test_each_group_gets_its_file(tmp_path):
 def test_inputs_and_old_output_are_never_lost(tmp_path):
     (tmp_path / "r.txt").write_text("torch\n")
     assert "is an input too" in cli("requirements", "-r", "r.txt", "-o", "r.txt", *H100, code=2).text
-    cli("requirements", "cupy-cuda13x", *PASCAL, "-o", "r.txt", code=3)
+    cli("requirements", "cupy-cuda13x", *PASCAL, "-o", "r.txt", "--overwrite", code=3)
     assert (tmp_path / "r.txt").read_text() == "torch\n"
 
 

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from support import wheels
+from support import sources, wheels
+from support.index import LoopbackIndex
 from support.killing import BROKEN, H100, start, wait_until, with_torch
 from support.running import Venv, cli, linux_only, pip
 
@@ -198,3 +199,84 @@ def test_a_groups_numbered_file_is_not_overwritten_either(stocked):
     machines = ["--gpu", "gtx1080", "--gpu", "rtx5090", "--driver", "580"]
     assert "gpu-1.txt was not written" in cli("requirements", "torch", *machines, "-o", "gpu.txt", code=2).text
     assert Path("gpu-1.txt").read_text() == "mine"
+
+
+def tool(version):
+    return wheels.wheel("tool", version, files={"tool/__init__.py": version, "tool/conf.py": version})
+
+
+def test_an_edit_is_saved_even_if_it_is_older_than_the_install(index, venv):
+    index.add(tool("2.0"))
+    venv.put(tool("1.0"))
+    (venv.site / "tool/conf.py").write_text("patched")
+    os.utime(venv.site / "tool/conf.py", (0, 0))
+    cli("install", "tool==2.0", "--python", venv.python, *H100)
+    assert saved_in(venv.site) == ["patched"]
+
+
+def test_an_edited_file_of_a_package_that_stays_is_the_users(index):
+    index.add(TOOL, wheels.wheel("other", "1.0", files={"utils.py": "others"}))
+    cli("install", "tool", "--target", "lib", *H100)
+    Path("lib/utils.py").unlink()
+    Path("lib/utils.py").write_text("patched")
+    cli("install", "other", "--target", "lib", *H100, code=2)
+    assert Path("lib/utils.py").read_text() == "patched"
+
+
+def test_what_a_package_without_a_list_of_files_may_not_own_is_saved(index):
+    index.add(tool("2.0"))
+    info = {"PKG-INFO": "Name: tool\nVersion: 1.0\n", "top_level.txt": "tool\ntests\n"}
+    sources.write("lib/tool-1.0-py3.11.egg-info", info)
+    sources.write("lib", {"tool/__init__.py": "old", "tests/test_mine.py": "mine"})
+    cli("install", "tool==2.0", "-U", "--target", "lib", *H100)
+    assert saved_in("lib") == ["mine", "old"]
+
+
+@pytest.mark.parametrize("change", ["uninstall", "upgrade", "failure"])
+def test_a_checkout_that_is_linked_in_place_of_a_package_is_not_touched(stocked, venv, change):
+    stocked.add(tool("2.0"))
+    venv.put(tool("1.0"))
+    (venv.site / "tool").rename("checkout")
+    (venv.site / "tool").symlink_to(Path("checkout").absolute())
+    Path("checkout/conf.py").write_text("mine")
+    if change == "failure":
+        failing_install(stocked, "tool==2.0", "--python", venv.python, meanwhile=lambda: None)
+    else:
+        cli(
+            *(["uninstall", "tool"] if change == "uninstall" else ["install", "tool==2.0", *H100]),
+            "--python",
+            venv.python,
+        )
+    assert files_in("checkout") == {"__init__.py": "1.0", "conf.py": "mine"}
+    assert (venv.site / "tool").is_symlink() == (change == "failure")
+
+
+def test_a_dockerfile_that_was_edited_is_not_replaced(stocked):
+    cli("dockerfile", "torch", *H100, "-o", "Dockerfile")
+    written = Path("Dockerfile").read_bytes()
+    Path("Dockerfile").write_bytes(written.replace(b"\n", b"\r\n"))
+    cli("dockerfile", "torch", *H100, "-o", "Dockerfile")
+    Path("Dockerfile").write_bytes(written + b"COPY . /app\n")
+    assert "was edited since" in cli("dockerfile", "torch", *H100, "-o", "Dockerfile", code=2).text
+    assert Path("Dockerfile").read_text().endswith("/app\n")
+
+
+def test_download_keeps_a_patched_wheel_that_an_earlier_lock_named(index):
+    index.add(tool("1.0"))
+    name, patched = wheels.wheel("tool", "1.0", files={"tool/__init__.py": "patched"})
+    Path("house").mkdir()
+    Path("house", name).write_bytes(patched)
+    cli("download", f"./house/{name}", "-d", "house", *H100)
+    cli("download", "tool", "-d", "house", *H100, code=2)
+    assert Path("house", name).read_bytes() == patched
+
+
+def test_download_keeps_the_index_of_the_earlier_request(index):
+    private = LoopbackIndex()
+    private.add(tool("1.0"), wheels.wheel("other", "1.0"))
+    index.add(tool("9.0"))
+    cli("download", "tool", "-i", private.url, "-d", "house", *H100)
+    assert "was filled from" in cli("download", "other", "-i", index.url, "-d", "house", *H100, code=2).text
+    cli("download", "other", "-U", "-d", "house", *H100)
+    private.close()
+    assert "tool==1.0" in Path("house/requirements.txt").read_text()

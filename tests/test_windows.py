@@ -150,7 +150,7 @@ def test_a_file_with_a_name_beyond_ascii(index, venv, tmp_path):
     cli("requirements", "small>=1,<2", "-o", name, *H100, env={"PYTHONIOENCODING": "utf-8"})
     text = (tmp_path / name).read_text(encoding="utf-8")
     assert text.startswith("# coding: utf-8\n")
-    assert {name, "small>=1,<2"} <= set(recorded_command(text))
+    assert {name, "small>=1,<2"} <= set(recorded_command(text, "requirements"))
     assert (shlex.quote(name) in text) == (os.name != "nt")
     pip(venv, "install", "-q", "-r", name)
     assert venv.versions() == {"small": "1.0"}

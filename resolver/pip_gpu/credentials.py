@@ -20,10 +20,12 @@ _FORMS = (
     rf"{_USER}{_NO_PORT}{_PASSWORD}@(?=\w)",
 )
 _LOGIN = rf"(?<=://)(?!git@)(?:{'|'.join(_FORMS)})"
-_SECRET_QUERY = r"""(?i)([?&][\w-]*(?:token|key|secret|signature|sig|password|credential)=)[^&#\s"']+"""
+_SECRET_NAME = r"[\w-]*(?:token|key|secret|signature|sig|pass|password|passwd|pwd|credentials?|auth|authorization)"
+_SECRET_QUERY = rf"""(?i)([?&]{_SECRET_NAME}=)[^&#\s"']+"""
 # conda's channels have a token in their path. An ordinary word there, as in /t/torch/, is none.
-_TOKEN_IN_PATH = r"(://[^/\s]+(?:/[\w.-]+)?)/t/(?![a-z]{1,10}/)[\w-]{4,}(?=/)"
-_SECRET_SETTING = r"""(?i)(\b[\w-]*(?:token|secret|password)["']?\s*=\s*)(?:"(?:[^"\\\n]|\\.)*"|'[^'\n]*')"""
+_TOKEN_IN_PATH = r"""(://[^/\s]+(?:/[\w.-]+){0,3}?)(?<!/source)/t/(?![a-z]{1,10}\b(?!-))[\w-]{4,}(?![^/\s"',:])"""
+_TOML_TEXT = r"""(?s:"{3}.*?(?:"{3}|\Z)|'{3}.*?(?:'{3}|\Z))|"(?:[^"\\\n]|\\.)*"|'[^'\n]*'"""
+_SECRET_SETTING = rf"""(?i)(\b{_SECRET_NAME}["']?\s*=\s*)(?:{_TOML_TEXT})"""
 
 
 def _replaced(text: str, login: str, secret: str) -> str:
@@ -66,6 +68,11 @@ def strip_credentials(url: str) -> str:
 def without_login(url: str) -> str:
     """The URL with no user and password, and with any token in its query."""
     return re.sub(_LOGIN, "", url, count=1)
+
+
+def is_recorded_url(recorded: str, url: str) -> bool:
+    """Tell whether a record certainly names a URL. It lacks any key in the query, which may be what picks the file."""
+    return without_login(recorded) == without_login(url)
 
 
 def with_quoted_login(url: str) -> str:

@@ -68,7 +68,7 @@ class Built(NamedTuple):
 
 
 class Builder(ExitStack):
-    """Runs builds for one environment, and never in it. Its build environments last until it is closed."""
+    """Runs builds for one environment. Its build environments last until it is closed."""
 
     def __init__(
         self,
@@ -145,13 +145,15 @@ class Builder(ExitStack):
         spec.package.tree.make_ready(spec.hashes.get(spec.name, ()))
         scratch, log = self._environment_for(spec), self.log(spec.name)
 
+        python = self._environment.executable if self._runs_as_in_pip(spec) else scratch.python
+
         def variables() -> dict[str, str]:
             if not spec.planned:
-                return scratch.variables(None)
+                return scratch.plain_variables(python)
             return {**scratch.variables(spec.planned.compiler), **spec.variables, **watch.variables()}
 
         settings = spec.line.config_settings
-        backend = Backend(spec.package, scratch.python, variables, settings, log, self._reporter.status)
+        backend = Backend(spec.package, python, variables, settings, log, self._reporter.status)
         try:
             with self._reporter.step(f"{doing} {spec.name}"):
                 if self.is_isolated:
@@ -160,13 +162,17 @@ class Builder(ExitStack):
         except BackendFailed:
             raise build_error(spec.name, spec.line, spec.planned, log) from None
 
+    def _runs_as_in_pip(self, spec: BuildSpec) -> bool:
+        """Tell whether a build gets the environment's own Python, with the headers and scripts beside that."""
+        return not self.is_isolated and not spec.planned and bool(self._environment.site)
+
     def _environment_for(self, spec: BuildSpec) -> ScratchEnvironment:
         """Without isolation, the installed packages stand in for the declared build requirements."""
         declared = [str(need) for need in parse_requirements(spec.package.scripts.requires)]
         requires = [need for need in spec.tools if need not in declared]
         if self.is_isolated:
             requires += declared
-        content = spec.wheels, spec.installed, frozenset(requires), spec.constraints
+        content = spec.wheels, spec.installed, frozenset(requires), spec.constraints, self._runs_as_in_pip(spec)
         if content not in self._environments:
             self._environments[content] = self._new_environment(spec, requires)
         return self._environments[content]
@@ -183,7 +189,8 @@ class Builder(ExitStack):
         ) as fetcher:
             scratch.take(fetcher.stage(spec.wheels, spec.hashes))
         replaced = {file.project for file in spec.wheels}
-        visible = spec.installed if self.is_isolated else self._state.distributions.values()
+        borrows_all = not self.is_isolated and not self._runs_as_in_pip(spec)
+        visible = self._state.distributions.values() if borrows_all else spec.installed
         with self._reporter.step("Making the build environment"):
             scratch.borrow(dist for dist in visible if dist.name not in replaced)
             scratch.require(requires)

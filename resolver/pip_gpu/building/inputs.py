@@ -6,16 +6,18 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+import shutil
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from pip_gpu.building.trees import MAX_FILES, Folder, Tree, files_in, fingerprint_of, is_compiled
-from pip_gpu.building.watching import Reads
+from pip_gpu.building.watching import Reads, is_script
 from pip_gpu.environment.paths import inside_any
 from pip_gpu.files import read_if_present
+from pip_gpu.process import run
 
 # These differ from one shell or environment to the next, or say only how fast or how loud to build.
 WITHOUT_EFFECT = re.compile(
@@ -23,19 +25,22 @@ WITHOUT_EFFECT = re.compile(
     r"|CUDA_(HOME|PATH|VISIBLE_DEVICES)|HOME|(OLD)?PWD|TMPDIR|TE?MP|TERM|COLUMNS|LINES|LANG(UAGE)?|LC_.*|SHLVL|_"
     r"|(NO|FORCE)_COLOR|(PIP|UV|SSH|XDG|PYTEST)_.*"
 )
+_FOR_SCRIPTS = ("CONDA_PREFIX", "HOME")  # of those, the ones by which a project's own script may look for libraries
+_GIT_SECONDS = 60
 _SYSTEM_FOLDERS = ("/proc", "/sys", "/dev")
 _SOURCE = re.compile(r".*\.(c|cc|cpp|cxx|cu|hip|pyx)")
-_SCRIPT = re.compile(r"(GNU)?[Mm]akefile|CMakeLists\.txt|meson\.build|.*\.(mk|cmake|sh)")
 _VARIABLE = re.compile(r"""(?:["'$({]|^)([A-Z][A-Z0-9_]{1,60})\b""", re.MULTILINE)
 
 
 class Inputs(NamedTuple):
-    """Each input, with a fingerprint. A variable's value may be a secret, so it is hashed too."""
+    """The fingerprints of the inputs: by kind, and then by name. None shows a value, which may be a secret."""
 
-    files: dict[str, str]
-    variables: dict[str, str]
-    project: str  # the user's own folder, if it is one
-    compiled: list[str]  # the libraries and objects there, which its key leaves out since builds write them
+    fingerprints: dict[str, dict[str, str]]
+
+    @classmethod
+    def now(cls, **names: Iterable[str]) -> Inputs:
+        """Take the fingerprints of some inputs of each kind."""
+        return cls({kind: {name: _KINDS[kind](name) for name in names[kind]} for kind in names})
 
     @property
     def digest(self) -> str:
@@ -44,18 +49,14 @@ class Inputs(NamedTuple):
 
     def are_unchanged(self) -> bool:
         """Tell whether a build would read the same now."""
-        return (
-            all(_value_of(name) == value for name, value in self.variables.items())
-            and all(_state_of(path) == state for path, state in self.files.items())
-            and (not self.project or _compiled_in(Path(self.project)) == self.compiled)
-        )
+        return self == Inputs.now(**self.fingerprints)
 
     @classmethod
     def read(cls, path: Path) -> Inputs | None:
         """Read them from the cache, where a damaged entry is none."""
-        with suppress(ValueError, TypeError):
-            files, variables, project, compiled = json.loads(read_if_present(path))
-            return cls(dict(files), dict(variables), str(project), list(compiled))
+        with suppress(ValueError, TypeError, KeyError):
+            [fingerprints] = json.loads(read_if_present(path))
+            return cls({kind: dict(fingerprints[kind]) for kind in _KINDS})
         return None
 
 
@@ -66,23 +67,30 @@ def inputs_of(reads: Reads, tree: Tree, known: Sequence[Path], has_compiled: boo
     lacks_headers = has_compiled and not reads.has_compilers_word and any(map(_includes_headers, own))
     if is_folder and (lacks_headers or not reads.is_complete):
         return None
+
     ignored = [*_SYSTEM_FOLDERS, *map(str, known), *map(os.path.realpath, known)]
     files = {path for path in reads.files if not inside_any(path, ignored) and ".git" not in Path(path).parts}
-    folders = {path for path in reads.folders if not inside_any(path, [*ignored, str(tree.root)])}
-    outside = (path for path in files if not inside_any(path, [str(tree.root)]))
+    outside = {path for path in files if not inside_any(path, [str(tree.root)])}
     if any(os.path.getmtime(path) > reads.started for path in outside if os.path.exists(path)):
         return None  # it was saved while the build ran
-    compiled = _compiled_in(tree.project) if is_folder else []
-    scripts = [
-        path for path in own if _SCRIPT.fullmatch(path.name) or (path.suffix == ".py" and str(path) in reads.files)
-    ]
-    names = {*reads.variables, *(name for path in scripts for name in _VARIABLE.findall(read_if_present(path)))}
-    return Inputs(
-        files={path: _state_of(path) for path in (*files, *folders, *compiled)},
-        variables={name: _value_of(name) for name in names if not WITHOUT_EFFECT.fullmatch(name)},
-        project=str(tree.project) if is_folder else "",
-        compiled=compiled,
+
+    modules = (Path(path) for path in (*reads.files.intersection(map(str, own)), *outside) if path.endswith(".py"))
+    named = _variables_named_in([*filter(is_script, own), *modules])
+    effective = (name for name in (*reads.variables, *named) if not WITHOUT_EFFECT.fullmatch(name))
+    project = [str(tree.project)] if is_folder else []
+    return Inputs.now(
+        files=files,
+        folders=(path for path in reads.folders if not inside_any(path, [*ignored, str(tree.root)])),
+        tested=(path for path in reads.tested if not inside_any(path, ignored)),
+        variables=[*effective, *named.intersection(_FOR_SCRIPTS)],
+        programs=reads.programs,
+        commits=project if "git" in reads.programs else [],
+        libraries=project,
     )
+
+
+def _variables_named_in(scripts: Iterable[Path]) -> set[str]:
+    return {name for path in scripts for name in _VARIABLE.findall(read_if_present(path))}
 
 
 def _includes_headers(path: Path) -> bool:
@@ -91,20 +99,49 @@ def _includes_headers(path: Path) -> bool:
     )
 
 
-def _compiled_in(project: Path) -> list[str]:
-    files: Iterator[Path] = islice(files_in(project), MAX_FILES)
-    return [str(path) for path in files if is_compiled(path)]
-
-
-def _state_of(path: str) -> str:
+def _content(path: str) -> str:
     with suppress(OSError):
-        return _hashed(ascii(sorted(os.listdir(path)))) if os.path.isdir(path) else fingerprint_of(Path(path))
+        return _hashed(sorted(os.listdir(path))) if os.path.isdir(path) else fingerprint_of(Path(path))
     return ""
 
 
-def _value_of(name: str) -> str:
-    return _hashed(ascii(os.environ[name])) if name in os.environ else ""
+def _existence(path: str) -> str:
+    return "exists" if os.path.exists(path) else ""
 
 
-def _hashed(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+def _value(name: str) -> str:
+    """Hash a variable. A name that ends in an underscore stands for all that start with it."""
+    is_prefix = name.endswith("_")
+    return _hashed(
+        sorted(pair for pair in os.environ.items() if pair[0] == name or (is_prefix and pair[0].startswith(name)))
+    )
+
+
+def _program(name: str) -> str:
+    path = shutil.which(name)
+    return _hashed([os.path.realpath(path), _content(path)]) if path else ""
+
+
+def _commit(project: str) -> str:
+    return _hashed(run(["git", "-C", project, "describe", "--always", "--long", "--tags"], _GIT_SECONDS).stdout)
+
+
+def _libraries(project: str) -> str:
+    """Hash the libraries and objects in the user's folder, which its key leaves out since builds write them."""
+    compiled = filter(is_compiled, islice(files_in(Path(project)), MAX_FILES))
+    return _hashed([(str(path), _content(str(path))) for path in compiled])
+
+
+def _hashed(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
+
+
+_KINDS: dict[str, Callable[[str], str]] = {
+    "files": _content,
+    "folders": _content,
+    "tested": _existence,
+    "variables": _value,
+    "programs": _program,
+    "commits": _commit,
+    "libraries": _libraries,
+}

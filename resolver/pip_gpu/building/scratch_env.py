@@ -92,6 +92,12 @@ class ScratchEnvironment:
         env["PATH"] = os.pathsep.join([str(self.python.parent), env.get("PATH", ""), str(self._users.scripts)])
         return env
 
+    def plain_variables(self, python: Path) -> dict[str, str]:
+        """Give the variables for a build with no GPU code, which keeps the user's PYTHONPATH."""
+        env = {"DIST_EXTRA_CONFIG": str(self._setuptools_settings()), **os.environ, "PYTHONIOENCODING": "utf-8"}
+        env["PATH"] = os.pathsep.join([str(python.parent), env.get("PATH", ""), str(self._users.scripts)])
+        return env
+
     def _setuptools_settings(self) -> Path:
         """It would take the objects that a build against another torch has left in the project's folder."""
         fresh = Path(tempfile.mkdtemp(prefix="build-", dir=self.folder))

@@ -14,6 +14,7 @@ from pip_gpu.building.source_package import SourcePackage
 from pip_gpu.building.workshop import Workshop
 from pip_gpu.commands.exporting import Exporter, Pins
 from pip_gpu.commands.plan import groups_of
+from pip_gpu.credentials import strip_credentials
 from pip_gpu.cuda import dotted
 from pip_gpu.environment.mutex import mutex
 from pip_gpu.environment.paths import prune
@@ -38,7 +39,8 @@ from pip_gpu.selection.groups import with_groups
 from pip_gpu.selection.model import Plan
 from pip_gpu.selection.plan import toolkit_advice
 
-_OF_A_REQUEST = ("requirement", "constraint", "editable", "group", "extra", "accept", "need", "find_links")
+_OF_A_REQUEST = ("requirement", "constraint", "editable", "group", "extra", "accept", "need")
+_OF_ITS_SOURCES = ("find_links", "extra_index_url", "trusted_host")
 
 
 class Download(NamedTuple):
@@ -92,9 +94,19 @@ def with_earlier_request(
         raise UsageError(message, "Run this where that was run, or add --overwrite to start its lock afresh.") from None
     earlier = replace(earlier, find_links=tuple(filter(os.path.exists, earlier.find_links)))
     lists: dict[str, Any] = {}
-    for key in _OF_A_REQUEST:
+    for key in (*_OF_A_REQUEST, *_OF_ITS_SOURCES):
         lists[key] = tuple(dict.fromkeys([*getattr(earlier, key), *getattr(options, key)]))
+    if kept or set(earlier.requirement) - set(options.requirement):
+        options = _with_earlier_index(options, earlier.index_url)
     return list(dict.fromkeys([*kept, *words])), replace(options, **lists)
+
+
+def _with_earlier_index(options: Options, url: str) -> Options:
+    """Keep the index that the earlier packages came from, since another may have strangers under their names."""
+    if url and options.index_url and strip_credentials(options.index_url).rstrip("/") != url.rstrip("/"):
+        message = f"{options.dest} was filled from {url}, and its packages would now come from another index."
+        raise UsageError(message, "Name the new one with --extra-index-url, or give -d another folder.")
+    return replace(options, index_url=options.index_url or url)
 
 
 def download(words: Sequence[str], options: Options, wheelhouse: Wheelhouse, reporter: Reporter) -> Download:

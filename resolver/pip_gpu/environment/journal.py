@@ -17,7 +17,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from pip_gpu.environment.paths import ancestors, bytecode_of, inside_any, is_file, is_metadata, move, prune
+from pip_gpu.environment.paths import ancestors, bytecode_of, inside_any, is_below, is_file, is_metadata, move, prune
 
 FOLDER = ".pip-gpu-journal"
 FORMAT = 2
@@ -73,7 +73,8 @@ class Journal:
 
         Raises ForeignFolderError for a change that could be neither finished nor undone.
         """
-        touched = {*changes.removed, *changes.staged}
+        new_folders = ancestors(map(os.path.dirname, changes.staged)).intersection(changes.removed)  # links, as yet
+        touched = {path for path in (*changes.removed, *changes.staged) if not is_below(path, new_folders)}
         try:
             touched |= bytecode_of(touched)
         except PermissionError as error:

@@ -11,11 +11,13 @@ from pathlib import Path
 
 from pip_gpu.environment.distributions import Distribution
 
-_MAY_LOAD = re.compile(r"(.*\.(so(\.[0-9.]+)?|dll|pyd|exe|bin|py|sh))|[^.]+|.*[0-9]")
+_MAY_LOAD = re.compile(r"(.*\.(so(\.[0-9.]+)?|dll|pyd|exe|bin|py|sh|json|ya?ml|toml|cfg|ini))|[^.]+|.*[0-9]")
 _LIBRARY_FILE = re.compile(r"lib([\w-]+)\.so(?:\.[0-9]+)*|([\w-]+?)(?:64_[\w]+)?\.dll")
 # Each pattern starts with fixed text, which keeps the search through gigabytes quick.
 _FILE_NAME = re.compile(rb"lib[cn][\w-]{2,40}\.so(?:\.[0-9]+)*")
 _DLL_NAME = re.compile(rb"[cn][\w-]{2,40}\.dll")
+_LOADER = re.compile(rb"CDLL|cdll|WinDLL|dlopen|find_library|dynamic_lib")
+_QUOTED_WORD = re.compile(rb"""["']([cn]\w{2,40})["']""")  # from which a module with a loader may put a name together
 _IN_PYTHON = re.compile(
     rb"""(?:find_library|load_library|LoadLibrary|dynamic_lib|CDLL)\(\s*f?["'](?:lib)?(\w+)["']"""
     rb"""|["']lib([cn]\w+)["'{%]|\bnvidia(?:\.|/|\\\\| import |["']\s*[,/]\s*["'])(\w+)"""
@@ -60,3 +62,4 @@ def _names_in_file(path: Path) -> Iterator[str]:
             yield from map(bytes.decode, _DLL_NAME.findall(content))
         if path.suffix == ".py" and any(content.find(word) >= 0 for word in (b"nvidia", b"ctypes", b"cffi", b"_lib")):
             yield from (b"".join(groups).decode() for groups in _IN_PYTHON.findall(content))
+            yield from map(bytes.decode, _QUOTED_WORD.findall(content) if _LOADER.search(content) else ())

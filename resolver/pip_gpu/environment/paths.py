@@ -20,6 +20,11 @@ def inside_any(path: str, folders: Iterable[str]) -> bool:
     return any(path == folder or path.startswith(folder.rstrip(os.sep) + os.sep) for folder in folders)
 
 
+def is_below(path: str, folders: Collection[str]) -> bool:
+    """Tell whether a path lies in one of the folders."""
+    return bool(folders) and inside_any(os.path.dirname(path), folders)
+
+
 def is_file(path: str) -> bool:
     """Tell whether a path is a file or a symbolic link."""
     try:

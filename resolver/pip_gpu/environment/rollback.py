@@ -13,6 +13,7 @@ from pip_gpu.environment.paths import (
     ancestors,
     bytecode_of,
     files_under,
+    is_below,
     is_file,
     move,
     new_saved_folder,
@@ -56,7 +57,9 @@ def roll_back(journal: Journal, manifest: Manifest, spared: Spared) -> Leftovers
 
 def _delete_own_files(manifest: Manifest, spared: Spared) -> set[str]:
     """Delete the new files with their bytecode, and return the folders that the change made for them."""
-    own = manifest.written | bytecode_of(manifest.written)
+    links = list(filter(os.path.islink, ancestors(map(os.path.dirname, manifest.written)) & manifest.backups.keys()))
+    written = {path for path in manifest.written if not is_below(path, links)}  # the rest never arrived
+    own = written | bytecode_of(written)
     for path in own - manifest.backups.keys():
         is_claimed = path in spared.claimed or source_of(path) in spared.claimed
         if is_file(path) and not is_claimed and not is_newer(path, manifest):

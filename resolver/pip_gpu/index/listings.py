@@ -19,7 +19,7 @@ from pip_gpu.index.http import Http, Unauthorized, local_path
 from pip_gpu.index.pages import Entry, Page, entry_at, not_an_index, read_page
 from pip_gpu.index.pip_config import default_index_url
 from pip_gpu.index.sources import Sources
-from pip_gpu.inputs.indexes import Route, project_page
+from pip_gpu.inputs.indexes import Route, backend_of, project_page
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -97,13 +97,17 @@ class Index:
         self._pages: dict[str, Page] = {}
         self._releases: dict[tuple[Page, str, Version], list[File]] = {}
         self._patterns: list[Route] = []
+        self._is_planned: Callable[[str], bool] = lambda project: False
         self.routed_pages: dict[str, list[str]] = {}  # for each project met so far that has routes, its only pages
 
-    def with_routes(self, routes: Sequence[Route]) -> Index:
-        """Make a view of the same sources in which some projects come only from where their routes say."""
+    def with_routes(self, routes: Sequence[Route], is_planned: Callable[[str], bool]) -> Index:
+        """Make a view of the same sources in which some projects come only from where their routes say.
+
+        For a project that `is_planned`, a route to a part of PyTorch's index only names a backend.
+        """
         view = copy.copy(self)
         by_name: dict[str, list[Route]] = {}
-        view._patterns, view.routed_pages = [], {}
+        view._patterns, view.routed_pages, view._is_planned = [], {}, is_planned
         for route in () if self.sources.no_index else routes:
             self.http.remember_login(route.url)
             (view._patterns if route.is_pattern else by_name.setdefault(route.projects, [])).append(route)
@@ -127,11 +131,21 @@ class Index:
             return route.url if route.is_flat else project_page(route.url or self.main, project)
 
         routes = [*own, *(route for route in self._patterns if route.is_for(project))]
+        routes = [route for route in routes if not (backend_of(route.url) and self._is_planned(project))]
+        certain = [route for route in routes if not route.is_tentative]
+        routes = certain or [route for route in routes if self._has_own_files(page(route), project)][:1]
         usual = [*self.sources.find_links, *(project_page(url, project) for url in (self.main, *self.extras))]
         banned = [page(route) for route in routes if route.is_ban]
         pages = [page(route) for route in routes if not route.is_ban] or [one for one in usual if one not in banned]
         if routes and set(pages) != set(usual):
             self.routed_pages[project] = list(dict.fromkeys(pages))
+
+    def _has_own_files(self, location: str, project: str) -> bool:
+        """Tell whether a page has files of a project that are not copies of the main index's."""
+        if not (files := self.files_at(location, project)):
+            return False
+        on_main = {file.filename: file.sha256 for file in self.files_at(project_page(self.main, project), project)}
+        return any(file.filename not in on_main or file.sha256 != on_main[file.filename] for file in files)
 
     @property
     def main(self) -> str:

@@ -21,6 +21,7 @@ class Route(NamedTuple):
     url: str  # empty for the main index
     is_flat: bool = False  # it is one page or folder of files
     is_ban: bool = False
+    is_tentative: bool = False  # it holds for the projects that have no other route, and files of their own there
 
     @property
     def is_pattern(self) -> bool:
@@ -54,9 +55,10 @@ class Indexes(NamedTuple):
         )
 
     def with_index(self, url: str, is_main: bool = False, is_explicit: bool = False) -> Indexes:
-        """With one more. PyTorch's never joins the others, since it has old copies of unrelated packages."""
+        """Add an index. PyTorch's never joins the others, since it has old copies of unrelated packages."""
         if page := _PAGE_OF_A_BACKEND.fullmatch(url):
-            return self.over(Indexes(torch_root=page[1]))
+            routes = () if is_explicit else (Route("*", url, is_tentative=True),)  # it may be a private index as well
+            return self.over(Indexes(torch_root=page[1], routes=routes))
         if is_explicit:
             return self
         return self.over(Indexes(main=url) if is_main and not self.main else Indexes(further=(url,)))

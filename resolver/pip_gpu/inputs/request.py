@@ -58,6 +58,12 @@ class Request:
         """Whether it may be a lock or a freeze, whose lines do not tell a wish from what came with one."""
         return not self.is_a_projects and all(line.origin and (line.pin or line.url) for line in self.lines)
 
+    @property
+    def hashed_releases(self) -> dict[str, Version]:
+        """The releases that its lines pin with hashes."""
+        pinned = ((line.name, _pinned_release(line)) for line in self.lines if line.hashes)
+        return {name: version for name, version in pinned if version}
+
     def hashes_for(self, name: str, version: Version | None) -> tuple[str, ...]:
         """The hashes that the user allows for a release; empty if any will do."""
         lines = [line for line in self.hashed if line.name == name]

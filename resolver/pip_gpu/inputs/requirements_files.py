@@ -41,11 +41,12 @@ class WrittenRequest:
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)  # those that were expanded
     projects: tuple[ProjectFile, ...] = field(default=(), repr=False)
     constraining_projects: tuple[ProjectFile, ...] = field(default=(), repr=False)
+    folders: tuple[ProjectFile, ...] = field(default=(), repr=False)  # the sources of the projects among its lines
 
     @property
     def indexes(self) -> Indexes:
         """Those that its projects name."""
-        return reduce(Indexes.over, (project.indexes for project in self.projects), Indexes())
+        return reduce(Indexes.over, (project.indexes for project in (*self.projects, *self.folders)), Indexes())
 
     def for_target(self, markers: Mapping[str, str]) -> WrittenRequest:
         """Only the lines whose markers hold, with those of its projects among them."""
@@ -60,7 +61,19 @@ class WrittenRequest:
         constraints = [*self.constraints, *(line for project in self.projects for line in project.constraints)]
         bounding = (line for project in self.constraining_projects for line in project.lines(markers))
         constraints += [line for line in bounding if not line.url]
-        return replace(self, lines=tuple(filter(holds, lines)), constraints=tuple(filter(holds, constraints)))
+        lines = list(filter(holds, lines))
+        return replace(
+            self, lines=tuple(lines), constraints=(*filter(holds, constraints), *self._places(lines, markers))
+        )
+
+    def _places(self, lines: Sequence[RequirementLine], markers: Mapping[str, str]) -> Iterator[RequirementLine]:
+        """Hold each package that a project has a source for to that, unless a line gives it one already."""
+        located = [line for line in lines if line.url or line.route]
+        taken = {text.rstrip("/") for line in located for text in (line.name, line.url) if text}
+        for project in (*self.projects, *self.folders):
+            for line in project.places(markers):
+                if taken.isdisjoint((line.name, line.url.rstrip("/"))):
+                    yield replace(line, editable=False, backend="")
 
 
 def read_requirements(
@@ -134,7 +147,15 @@ class _Reader:
             self.variables,
             tuple(self.projects),
             tuple(self.constraining_projects),
+            tuple(self._folders()),
         )
+
+    def _folders(self) -> Iterator[ProjectFile]:
+        for folder in (path_of_url(line.url) for line in self.lines if line.url.startswith("file:")):
+            if (folder / "pyproject.toml").is_file():
+                from pip_gpu.inputs.projects.pyproject import sources_of_folder
+
+                yield sources_of_folder(folder)
 
     def read(self, path: str, constraining: bool) -> None:
         path = str(path_of_url(path)) if path.startswith("file:") else path

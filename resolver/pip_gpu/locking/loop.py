@@ -13,7 +13,7 @@ from pip_gpu.compat.incompatibility import Incompatibility
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.errors import NoFitError, PipGpuError
 from pip_gpu.index.extension_sources import ExtensionSources
-from pip_gpu.index.listings import Index
+from pip_gpu.index.listings import Index, usable
 from pip_gpu.index.torch_index import TorchIndex
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.inputs.request import Request
@@ -32,6 +32,7 @@ from pip_gpu.locking.rounds import MAX_ROUNDS, Outcome, Rounds
 from pip_gpu.locking.solvers import Solver, Unsolved, uses_uv
 from pip_gpu.locking.source_locks import SourceLocks
 from pip_gpu.locking.source_rows import SourceRows
+from pip_gpu.machines.tags import tag_ranks
 from pip_gpu.matrix.rows import Build
 from pip_gpu.reporter import Reporter
 from pip_gpu.selection.freeze import with_lines_explained
@@ -68,8 +69,19 @@ class Locker:
 
         Raises NoFitError with advice that has been through this same loop, or the error of the sources or the resolver.
         """
+        self._refuse_tampered_sources(request)
         given = replace(selection_input(request, self._state, self._pins), ruled_out=tuple(ruled_out))
         return self._source_locks.lock(given)
+
+    def _refuse_tampered_sources(self, request: Request) -> None:
+        """Check the user's hashes of source archives, before the resolver runs their code for the metadata."""
+        index, ranks = self._index, tag_ranks(self._state.target)
+        pins = request.hashed_releases
+        names = [name for name in pins if not index.sources.refuses_source(name)]
+        for name, files in zip(names, index.map(lambda name: usable(index.files(name, pins[name]), ranks), names)):
+            archives = [file for file in files if not file.tags]
+            if archives and (archives == files or index.sources.builds_from_source(name)):
+                self._packages.release(archives[0]).tree.make_ready(request.hashes_for(name, pins[name]))
 
     def _from_working_sources(self, given: SelectionInput) -> Lock:
         while True:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from pip_gpu.credentials import strip_credentials
+from pip_gpu.credentials import is_recorded_url
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.inputs.request import Request
@@ -44,7 +44,7 @@ def _has(line: RequirementLine, state: InstalledState) -> bool:
     dist = state.distributions.get(line.name)
     if not dist or not line.pin:
         return False
-    same_place = dist.origin == strip_credentials(line.url).partition("#")[0]
+    same_place = is_recorded_url(dist.origin or "", line.url.partition("#")[0])
     return state.matrix.is_framework(line.name) or (same_place and not line.url.startswith("file:"))
 
 

@@ -13,6 +13,7 @@ from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
@@ -144,11 +145,12 @@ class Solver:
     def _along_the_routes(self, question: SolverInput) -> list[ResolvedPackage]:
         """Resolve until no answer rests on a stranger's package that has the name of a routed one."""
         index, target = self._sources.index, question.target
-        meet_routes((line.name for line in question.requirements), self._routed, index, target)
+        named = (line.requirement() for line in question.requirements if line.name and not line.url)
+        meet_routes(named, self._routed, index, target)
         stand_ins: list[Stub] = []
         while True:
             packages = self._resolved(replace(question, stubs=(*question.stubs, *stand_ins)))
-            if meet_routes((package.name for package in packages), self._routed, index, target):
+            if meet_routes((Requirement(one.name) for one in packages if one.version), self._routed, index, target):
                 continue
             releases = [(one.name, one.version) for one in packages if one.version and not one.stub]
             if not (further := list(stubs_for_contested(releases, index, target))):

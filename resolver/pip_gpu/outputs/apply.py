@@ -43,13 +43,13 @@ def applied(
     """Make the change, and undo it if the block fails. Further files are staged in `folder`."""
     ownership = Ownership(environment, {*remove, *incoming.packages})
     removed = ownership.files_to_remove(replaced=incoming.packages)
-    unowned = ownership.unowned(incoming.files, removed)
+    unowned = ownership.unowned(incoming.files, removed - ownership.guessed)
     if unowned and not policy.may_overwrite:
         hint = "Nothing was changed. Move that away, or let `pip-gpu install -U` replace it and save a copy."
         raise UsageError(f"This would overwrite {_some(unowned)}, which no package owns.", hint)
 
     ours = _OwnFiles(folder)
-    at_risk = sorted({*unowned, *ownership.edited()})
+    at_risk = sorted({*unowned, *ownership.at_risk()})
     saved = new_saved_folder(str(environment.libraries[0]))
     for path in at_risk:
         ours.copy(path, place_in(saved, path, str(environment.libraries[0])))

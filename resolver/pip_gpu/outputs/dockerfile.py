@@ -35,7 +35,7 @@ from pip_gpu.outputs import formats
 from pip_gpu.outputs.build_stages import BuildStages, without_builds
 from pip_gpu.outputs.docker_steps import FOLDER, MIRROR_ARGUMENT, SMOKE_TEST, pip_install, run_step, writing
 from pip_gpu.outputs.export import Export, ExportContext
-from pip_gpu.outputs.header import comment, header, unhashable_notes
+from pip_gpu.outputs.header import comment, header, unhashable_notes, with_checksum
 from pip_gpu.outputs.helpers import helpers_of
 from pip_gpu.outputs.images import Block, first_blocks, intel_driver, lacks_intel_driver
 from pip_gpu.outputs.requirements import as_versions
@@ -84,7 +84,7 @@ class Dockerfile(NamedTuple):
             *(_helper(helper, python) for helper in helpers_of(plan)),
             _smoke_test(plan, python, context.matrix),
         ]
-        return Export("\n\n".join(map("\n".join, blocks)) + "\n", plan, notes)
+        return Export(with_checksum("\n\n".join(map("\n".join, blocks)) + "\n"), plan, notes)
 
     def _notes(self, plan: Plan, installs: Sequence[Block], python: str) -> list[str]:
         notes = []

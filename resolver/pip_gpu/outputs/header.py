@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 import shlex
 import textwrap
@@ -16,6 +17,7 @@ from pip_gpu.selection.model import Plan
 
 MAX_KINDS = 6  # of machine that are listed
 _REGENERATE = "# To regenerate:"
+_CHECKSUM = "# Checksum:"
 _WRITTEN = "Written by pip-gpu for"
 
 
@@ -90,6 +92,23 @@ def unaddressed_notes(plan: Plan) -> list[str]:
 def has_our_header(text: str) -> bool:
     """Tell whether a file starts as those do that pip-gpu writes."""
     return text.removeprefix("# coding: utf-8\n").startswith(f"# {_WRITTEN} ")
+
+
+def with_checksum(text: str) -> str:
+    """End a file's header with a line by which later edits can be told."""
+    head, _, body = text.partition("\n\n")
+    return f"{head}\n{_CHECKSUM} {_checksum(text)}\n\n{body}"
+
+
+def is_edited(text: str) -> bool:
+    """Tell whether a file has a checksum, and no longer matches it."""
+    line = re.search(rf"(?m)^{_CHECKSUM} (\w+)", text)
+    return bool(line and line[1] != _checksum(text.replace(line[0], "")))
+
+
+def _checksum(text: str) -> str:
+    """Hash the words alone, since editors and git change the space between them."""
+    return hashlib.sha256(" ".join(text.split()).encode()).hexdigest()[:12]
 
 
 def recorded_target(text: str) -> str:

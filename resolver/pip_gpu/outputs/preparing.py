@@ -9,7 +9,7 @@ from typing import Any
 from pip_gpu.building.builder import PlainBuild
 from pip_gpu.building.trees import Folder, Tree
 from pip_gpu.building.workshop import Workshop
-from pip_gpu.credentials import strip_credentials
+from pip_gpu.credentials import is_recorded_url, strip_credentials
 from pip_gpu.environment.comparing import is_from
 from pip_gpu.environment.distributions import Distribution
 from pip_gpu.environment.staged import Staged
@@ -108,7 +108,7 @@ def _is_installed(wheel: LocalWheel, dist: Distribution | None) -> bool:
 
 def _is_from_the_same_server(dist: Distribution, file: File) -> bool:
     """Tell whether a package is whole, and came from a remote wheel's URL, with any hash that this gives."""
-    is_same_place = not local_path(file.url) and strip_credentials(dist.origin or "") == strip_credentials(file.url)
+    is_same_place = not local_path(file.url) and is_recorded_url(dist.origin or "", file.url)
     return is_same_place and (file.sha256 or "") in str(dist.direct_url) and not dist.missing_files()
 
 

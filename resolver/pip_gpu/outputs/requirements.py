@@ -17,7 +17,7 @@ from pip_gpu.inputs.requirements_files import read_requirements
 from pip_gpu.locking.model import Lock
 from pip_gpu.outputs import formats
 from pip_gpu.outputs.export import Export, ExportContext
-from pip_gpu.outputs.header import build_notes, has_our_header, header, unaddressed_notes, unhashable_notes
+from pip_gpu.outputs.header import build_notes, has_our_header, header, is_edited, unaddressed_notes, unhashable_notes
 from pip_gpu.outputs.helpers import helpers_of
 from pip_gpu.selection.plan import toolkit_advice
 
@@ -124,9 +124,13 @@ def check_writable(path: str, inputs: Iterable[str]) -> None:
 
 def refuse_foreign(path: str) -> None:
     """Raise UsageError for a file with content that pip-gpu did not write."""
-    if os.path.isfile(path) and not _is_ours_or_blank(path):
-        hint = "Give -o another file, or add --overwrite to replace it."
+    if not os.path.isfile(path):
+        return
+    hint = "Give -o another file, or add --overwrite to replace it."
+    if not _is_ours_or_blank(path):
         raise UsageError(f"{path} was not written by pip-gpu, and would be overwritten.", hint)
+    if is_edited(read_text(path, "file")):
+        raise UsageError(f"{path} was edited since pip-gpu wrote it, and would be overwritten.", hint)
 
 
 def _is_ours_or_blank(path: str) -> bool:

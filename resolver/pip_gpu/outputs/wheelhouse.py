@@ -73,18 +73,18 @@ class Wheelhouse:
             raise UsageError(message, f"Name those machines too. {_KEEP_OR_OVERWRITE}")
 
     def refuse_to_replace(self, path: Path) -> None:
-        """Raise UsageError for a file that is whole and that no lock of ours has listed, such as a patched wheel."""
-        if self._overwrite or not path.is_file() or digest(path, "sha256") in read_if_present(self.lock):
-            return
-        if _is_a_whole_archive(path):
+        """Raise UsageError for a file that is whole, such as a patched wheel."""
+        if not self._overwrite and path.is_file() and _is_a_whole_archive(path):
             message = f"{path} differs from the file of that name that belongs in the lock, and would be overwritten."
             raise UsageError(message, f"To lock your own file, name it by its path. {_KEEP_OR_OVERWRITE}")
 
     def add(self, wheel: Path, extras: tuple[str, ...] = (), name: str = "") -> LockedPackage:
-        """Copy in a wheel that was made here, perhaps under another file `name`."""
+        """Copy in a wheel that was made here, perhaps under another file `name`. It may replace our earlier build."""
         path, sha256 = self.folder / (name or wheel.name), digest(wheel, "sha256")
-        if not path.is_file() or digest(path, "sha256") != sha256:
-            self.refuse_to_replace(path)
+        present = digest(path, "sha256") if path.is_file() else ""
+        if present != sha256:
+            if present not in read_if_present(self.lock):
+                self.refuse_to_replace(path)
             draft = path.with_name(f"{path.name}.part")
             shutil.copyfile(wheel, draft)
             os.replace(draft, path)

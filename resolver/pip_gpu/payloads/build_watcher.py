@@ -5,6 +5,7 @@ A .pth file in the build environment starts it. Each note is a line of JSON in t
 
 import json
 import os
+import pathlib
 import sys
 
 MYPY = False
@@ -40,8 +41,10 @@ def on_event(event, arguments):
     # type: (str, Tuple[Any, ...]) -> None
     """Take one of Python's audit events."""
     try:
-        if event == "open":
-            note_path("written" if arguments[2] & (os.O_WRONLY | os.O_RDWR) else "file", arguments[0])
+        if event == "open" and arguments[2] & (os.O_TRUNC | os.O_EXCL):
+            note_path("written", arguments[0])
+        elif event == "open" and not arguments[2] & os.O_WRONLY:
+            note_path("file", arguments[0])
         elif event in ("os.listdir", "os.scandir"):
             note_path("folder", arguments[0])
         elif event == "subprocess.Popen":
@@ -53,20 +56,39 @@ def on_event(event, arguments):
         pass
 
 
+def watch_tests(owner, *names):
+    # type: (Any, str) -> None
+    """Wrap functions such as os.path.exists, for which Python has no audit event."""
+
+    def watched(function):
+        # type: (Any) -> Any
+        def test(path, *arguments, **options):
+            # type: (Any, Any, Any) -> Any
+            note_path("tested", path)
+            return function(path, *arguments, **options)
+
+        return test
+
+    for name in names:
+        setattr(owner, name, watched(getattr(owner, name)))
+
+
 class _WatchedVariables(os._Environ):  # type: ignore[type-arg]
     def __getitem__(self, name):
         # type: (str) -> Any
-        if isinstance(name, str) and not isinstance(name, _Listed):
-            note("variable", name)
+        if isinstance(name, (str, bytes)) and not isinstance(name, _Listed):
+            note("variable", os.fsdecode(name))
         return super().__getitem__(name)
 
     def __iter__(self):
         # type: () -> Iterator[str]
-        return map(_Listed, super().__iter__())
+        return (_Listed(name) if isinstance(name, str) else name for name in super().__iter__())
 
 
 if os.environ.get(LOG_VARIABLE) and hasattr(sys, "addaudithook") and __name__ == "_pip_gpu_build_watcher":
     _log = open(os.environ[LOG_VARIABLE], "ab", buffering=0)  # noqa: SIM115 (for as long as the process lives)
-    os.environ.__class__ = _WatchedVariables
+    os.environ.__class__ = getattr(os, "environb", os.environ).__class__ = _WatchedVariables
+    watch_tests(os.path, "exists", "isfile", "isdir")
+    watch_tests(pathlib.Path, "exists", "is_file", "is_dir")
     sys.addaudithook(on_event)  # type: ignore[attr-defined,unused-ignore]
     note("started", "")

@@ -5,16 +5,16 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from itertools import chain
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
+
+import yaml
+from yaml import MappingNode, Node, SequenceNode
 
 from pip_gpu.credentials import strip_credentials
 from pip_gpu.errors import UsageError
 from pip_gpu.files import read_data
 from pip_gpu.inputs.lines import RequirementLine, parse_line
 from pip_gpu.inputs.projects.model import ProjectFile
-
-if TYPE_CHECKING:
-    from yaml import Node
 
 MAX_NODES = 50_000
 
@@ -36,8 +36,6 @@ class _Spec(NamedTuple):
 
 def read_environment(text: str, path: str) -> ProjectFile:
     """An environment.yml."""
-    import yaml
-
     try:
         document = yaml.compose(text, yaml.BaseLoader)  # nodes know their lines, and keep 3.10 as it is written
         size = _expanded_size(document, {})
@@ -49,15 +47,15 @@ def read_environment(text: str, path: str) -> ProjectFile:
         raise UsageError(f"The conda file {path} has a control character, or is nested without end.") from None
     if size > MAX_NODES:
         raise UsageError(f"The conda file {path} has, with its aliases, more than the limit of {MAX_NODES} entries.")
-    dependencies = _under("dependencies", document)
+    dependencies = _under("dependencies", document, path)
     if not dependencies:
         raise UsageError(f"{path} is YAML, and no conda environment: it has no `dependencies`.")
     items = _items(dependencies, path)
-    if not items:
-        raise UsageError(f"The `dependencies` of {path} are empty, so it asks for nothing.")
-    pip_sections = list(filter(None, (_under("pip", item) for item in items)))
+    pip_sections = list(filter(None, (_under("pip", item, path) for item in items)))
     pip_lines = [_text(item, path) for section in pip_sections for item in _items(section, path)]
-    specs = [_text(item, path) for item in items if not _under("pip", item)]
+    specs = [_text(item, path) for item in items if not _under("pip", item, path)]
+    if not pip_lines and not specs:
+        raise UsageError(f"The `dependencies` of {path} are empty, so it asks for nothing.")
     return _mapped([_spec(*one) for one in specs], path)._replace(pip_lines=pip_lines)
 
 
@@ -74,14 +72,17 @@ def _expanded_size(node: Node | None, known: dict[int, int]) -> int:
     if not node or isinstance(node.value, str):
         return 1
     if id(node) not in known:
-        children = chain.from_iterable(node.value) if node.tag.endswith(":map") else node.value
+        children = chain.from_iterable(node.value) if isinstance(node, MappingNode) else node.value
         known[id(node)] = 1 + sum(_expanded_size(child, known) for child in children)
     return known[id(node)]
 
 
-def _under(key: str, node: Node | None) -> Node | None:
-    pairs = node.value if node and node.tag.endswith(":map") else ()
-    return next((value for name, value in pairs if name.value == key), None)
+def _under(key: str, node: Node | None, path: str) -> Node | None:
+    pairs = node.value if isinstance(node, MappingNode) else ()
+    found = [(name, value) for name, value in pairs if name.value == key]
+    if len(found) > 1:
+        raise UsageError(f"`{key}` stands twice at {_origin(found[1][0], path)}: join the two lists.")
+    return found[0][1] if found else None
 
 
 def _origin(node: Node, path: str) -> str:
@@ -89,7 +90,7 @@ def _origin(node: Node, path: str) -> str:
 
 
 def _items(node: Node, path: str) -> list[Node]:
-    if node.value and not node.tag.endswith(":seq"):
+    if node.value and not isinstance(node, SequenceNode):
         raise UsageError(f"A list is expected at {_origin(node, path)}: start each of its lines with `- `.")
     return list(node.value)
 

@@ -40,6 +40,7 @@ class ProjectFile(NamedTuple):
     likely_backend: str = ""  # the build of torch that it was used with, which is taken if it fits
     is_lock: bool = False
     overrides: Sequence[RequirementLine] = ()  # each replaces whatever any package asks of that name
+    places: Callable[[Markers], Iterable[RequirementLine]] = lambda markers: ()  # of packages that others may need
 
 
 def holds(marker: object, markers: Markers, extras: Collection[str] = ()) -> bool:

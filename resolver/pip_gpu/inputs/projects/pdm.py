@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 from fnmatch import fnmatch
+from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
@@ -16,10 +17,23 @@ from pip_gpu.inputs.projects.document import Table
 
 
 def _sources(pyproject: Table) -> Iterator[tuple[Table, str, list[str]]]:
-    """Each that has a URL, with that and the patterns of the packages that it alone serves."""
+    """List each with its URL, and the patterns of the packages that it alone serves."""
     for source in pyproject.table("tool", "pdm").tables("source"):
-        if url := with_quoted_login(os.path.expandvars(source.value("url", str))):
+        if url := with_quoted_login(os.path.expandvars(source.value("url", str) or _configured_url(source))):
             yield source, source.location(url), source.texts("include_packages")
+
+
+def _configured_url(source: Table) -> str:
+    """Find the URL that a project leaves to PDM's own configuration. The default index needs none."""
+    name = source.value("name", str)
+    if name == "pypi":
+        return ""
+    users = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "pdm/config.toml").expanduser()
+    files = (source.folder / "pdm.toml", Path(os.environ.get("PDM_CONFIG_FILE") or users))
+    in_files = (Table.read(path).table("pypi", name).value("url", str) for path in files)
+    if url := os.environ.get(f"PDM_PYPI_{name.upper()}_URL") or next(filter(None, in_files), ""):
+        return url
+    raise source.error(name, "is a source with no url, and neither pdm.toml nor PDM's configuration gives one")
 
 
 def pdm_indexes(pyproject: Table) -> Indexes:
@@ -39,8 +53,8 @@ def pdm_indexes(pyproject: Table) -> Indexes:
         for pattern in excluded if is_main or not is_explicit else ():
             found = found.with_route(Route(canonicalize_name(pattern), "" if is_main else url, is_flat, is_ban=True))
     is_in_order = pyproject.table("tool", "pdm", "resolution").value("respect-source-order", bool)
-    main_is_last = [url for _, url, _ in _sources(pyproject)][-1:] == [found.main]
-    return found._replace(first_wins=is_in_order and main_is_last)
+    names = [source.value("name", str) for source in pyproject.table("tool", "pdm").tables("source")]
+    return found._replace(first_wins=is_in_order and "pypi" in names[1:])  # one that is not named comes first
 
 
 def pdm_backends(pyproject: Table) -> list[RequirementLine]:

@@ -30,7 +30,9 @@ def read_pipfile(pipfile: Table, wanted: Wanted) -> ProjectFile:
         canonicalize_name(key.removesuffix("-packages")): key for key in pipfile.data if key not in _NO_CATEGORIES
     }
     lines = []
-    for packages in map(pipfile.table, ["packages", *(key for group, key in groups.items() if group in wanted.groups)]):
+    taken = ["packages", *(key for group, key in groups.items() if group in wanted.groups)]
+    for category in ("packages", *groups.values()):  # a route holds wherever its package is needed
+        packages = pipfile.table(category)
         for name, value in packages.data.items():
             entry = replace(packages, data={name: {"version": value} if isinstance(value, str) else value}).table(name)
             line, index = _requirement(name, entry), entry.value("index", str)
@@ -38,7 +40,8 @@ def read_pipfile(pipfile: Table, wanted: Wanted) -> ProjectFile:
                 raise entry.error(index, "names no [[source]]")
             if index and urls[index] != indexes.main:
                 indexes = indexes.with_route(Route(line.name, urls[index]))
-            lines.append(replace(line, backend=backend_of(urls.get(index, ""))))
+            if category in taken:
+                lines.append(replace(line, backend=backend_of(urls.get(index, ""))))
     return ProjectFile(lambda markers: lines, indexes=indexes, groups=groups)
 
 

@@ -52,12 +52,14 @@ class Poetry:
         main = supplemental[-1] if is_in_order else primary[0] if primary and all(primary) else ""
         for url in filter(None, (*primary, *supplemental, *explicit)):
             found = found.with_index(url, is_main=url == main, is_explicit=url in explicit)
-        for table in (self.main, *self.groups.values()):
-            for name in table.data:
-                routes = [self._route(name, entry) for entry in _entries(table, name)]
-                if len(routes) == 1 and routes[0]:
-                    found = found.with_route(routes[0])
         return found._replace(first_wins=is_in_order)
+
+    def places(self, markers: Markers) -> Iterator[RequirementLine]:
+        """Say for each package with a source where it comes from on a target, whoever needs it."""
+        for table in (self.main, *self.groups.values()):
+            for line, _ in self.lines(table, markers, ()):
+                if line.route:
+                    yield RequirementLine(line.name, origin=line.origin, route=line.route)
 
     def _route(self, project: str, entry: Table) -> Route | None:
         name = entry.value("source", str)

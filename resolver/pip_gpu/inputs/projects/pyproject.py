@@ -6,6 +6,7 @@ import re
 import shlex
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -13,6 +14,7 @@ from packaging.utils import canonicalize_name
 
 from pip_gpu.errors import UsageError
 from pip_gpu.files import path_of_url
+from pip_gpu.inputs.indexes import Indexes
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.inputs.projects.document import Table
 from pip_gpu.inputs.projects.model import Markers, ProjectFile, Wanted, holds
@@ -92,7 +94,15 @@ class Pyproject:
             pip_lines=list(self._files_of_requirements()) if wanted.main else [],
             groups=self.groups,
             extras=self.extras,
+            places=self.places,
         )
+
+    def places(self, markers: Markers) -> Iterator[RequirementLine]:
+        """Say where each package with a source comes from, should anything need it."""
+        seen: set[str] = {self.name}
+        for line in (*self.uv.places(markers), *self.poetry.places(markers)):
+            if line.name != self.name:
+                yield from _with_local_dependencies(line, markers, seen)
 
     def lines(self, section: Section, markers: Markers, extras: tuple[str, ...] = ()) -> Iterator[RequirementLine]:
         """A section's requirements on a target, each from its source. `extras` are all that are switched on."""
@@ -190,6 +200,13 @@ def read_pyproject(table: Table, wanted: Wanted) -> ProjectFile:
         hint = f"Name a group with --group: {', '.join(sorted(project.groups))}." if project.groups else _INSTALL_IT
         raise UsageError(f"{table.path} has no [project] table, and so lists no requirements.", hint)
     return project.as_file(wanted)
+
+
+def sources_of_folder(folder: Path) -> ProjectFile:
+    """Read from a project that is to be installed only where its packages come from."""
+    project = Pyproject(Table.read(folder / "pyproject.toml"))
+    routes = tuple(route for route in pdm_indexes(project.table).routes if not route.is_tentative)
+    return ProjectFile(lambda markers: (), indexes=Indexes(routes=routes), places=project.places)
 
 
 def read_script(text: str, path: str) -> ProjectFile | None:

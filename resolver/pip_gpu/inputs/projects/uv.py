@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -12,8 +13,6 @@ from pip_gpu.inputs.indexes import Indexes, Route, backend_of, with_login_from_v
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.inputs.projects.document import Table, at_url, git_url, in_subdirectory
 from pip_gpu.inputs.projects.model import Markers, holds
-
-_CONDITIONS = ("marker", "extra", "group")
 
 
 def index_url(index: Table) -> str:
@@ -28,7 +27,8 @@ def uv_indexes(settings: Table) -> Indexes:
     found = Indexes()
     for index in settings.tables("index"):
         if index.data.get("format") == "flat" and not index.value("explicit", bool):
-            found = found.over(Indexes(find_links=(index_url(index),)))
+            comes_first = Route("*", index_url(index), is_flat=True, is_tentative=True)
+            found = found.over(Indexes(find_links=(index_url(index),), routes=(comes_first,)))
         else:
             found = found.with_index(index_url(index), index.value("default", bool), index.value("explicit", bool))
     strategy = ""
@@ -75,16 +75,14 @@ class UvSources:
             self.entries |= {canonicalize_name(name): sources.tables(name) for name in sources.data}
 
     def indexes(self) -> Indexes:
-        """Collect them, with a route for each package that has one index of its own on all targets."""
-        found = Indexes()
-        for settings in self._settings:
-            found = found.over(uv_indexes(settings))
-        for name, entries in self.entries.items():
-            for entry in (entry for entry in entries if "index" in entry.data):
-                route = self._route(name, entry)
-                if not any(key in entry.data for key in _CONDITIONS):
-                    found = found.with_route(route)
-        return found
+        """Collect those of the project, and then those of its workspace."""
+        return reduce(Indexes.over, map(uv_indexes, self._settings))
+
+    def places(self, markers: Markers) -> Iterator[RequirementLine]:
+        """Say for each package where it comes from on a target, whoever needs it."""
+        for name in self.entries:
+            if entry := self.entry_for(name, markers):
+                yield self.located(RequirementLine(name, origin=entry.origin(name)), entry)
 
     def _route(self, project: str, entry: Table) -> Route:
         name = entry.value("index", str)

@@ -9,10 +9,12 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from pip_gpu.files import path_of_url
-from pip_gpu.inputs.indexes import Indexes, Route
+from pip_gpu.inputs.indexes import Indexes, Route, backend_of
 from pip_gpu.inputs.lines import RequirementLine, parse_line
 from pip_gpu.inputs.projects.document import Table
 from pip_gpu.inputs.projects.model import Markers, ProjectFile
+
+STRONG_HASHES = ("sha256", "sha384", "sha512")
 
 
 def name_of(entry: Table) -> str:
@@ -30,7 +32,7 @@ def pin_of(package: Table, hashes: Iterable[str], registry: str = "") -> Require
         is_flat = registry.startswith("file:") and not (path_of_url(registry) / line.name).is_dir()
         line = replace(line, route=Route(line.name, registry, is_flat))
     hashes = list(hashes)  # if one file has none, the others' must not rule it out
-    return replace(line, hashes=tuple(hashes) if all(one.startswith("sha256:") for one in hashes) else ())
+    return replace(line, hashes=tuple(hashes) if all(one.startswith(STRONG_HASHES) for one in hashes) else ())
 
 
 def as_lock(
@@ -40,5 +42,9 @@ def as_lock(
     indexes = Indexes()
     for url in dict.fromkeys(registries):
         is_folder = url.startswith("file:")
-        indexes = indexes.over(Indexes(find_links=(url,))) if is_folder else indexes.with_index(url)
+        indexes = (
+            indexes.over(Indexes(find_links=(url,)))
+            if is_folder
+            else indexes.with_index(url, is_explicit=bool(backend_of(url)))
+        )
     return ProjectFile(lines, indexes=indexes, is_lock=True, **more)

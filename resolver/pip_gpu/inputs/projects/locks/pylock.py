@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from pip_gpu.errors import UsageError
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.inputs.projects.document import Table, at_url, in_subdirectory
-from pip_gpu.inputs.projects.locks.entries import as_lock, pin_of
+from pip_gpu.inputs.projects.locks.entries import STRONG_HASHES, as_lock, pin_of
 from pip_gpu.inputs.projects.model import Markers, ProjectFile, Wanted
 
 
@@ -44,16 +44,24 @@ def _pylock_files(package: Table) -> list[Table]:
     return [*package.tables("wheels"), *package.tables("sdist")]
 
 
+def _strong_hash(file: Table) -> str:
+    hashes = file.value("hashes", dict)
+    return next((f"{name}:{hashes[name]}" for name in STRONG_HASHES if name in hashes), "")
+
+
 def _pylock_line(package: Table) -> RequirementLine:
     files = [*_pylock_files(package), *package.tables("archive")]
-    digests = (file.value("hashes", dict).get("sha256") for file in files)
-    line = pin_of(package, (f"sha256:{digest}" if digest else "" for digest in digests), package.value("index", str))
+    line = pin_of(package, map(_strong_hash, files), package.value("index", str))
     for vcs in package.tables("vcs"):
         repository = vcs.location(vcs.value("url", str) or vcs.value("path", str))
         url = f"{vcs.value('type', str)}+{repository}@{vcs.value('commit-id', str)}"
         return at_url(line, in_subdirectory(url, vcs.value("subdirectory", str)))
+    is_anonymous = bool(files) and not line.hashes and not line.route  # nothing else tells it from a stranger's
+    if is_anonymous and len(files) > 1:
+        raise UsageError(f"{line.name} at {line.origin} has neither an index nor a SHA-256 for each file.")
     # No index takes a version with a label, so such a wheel may be nowhere but at its address.
-    is_elsewhere = len(files) == 1 and "+" in package.value("version", str) and "index" not in package.data
+    is_labelled = len(files) == 1 and "+" in package.value("version", str) and not line.route
+    is_elsewhere = is_anonymous or is_labelled
     for place in (*package.tables("directory"), *package.tables("archive"), *(files if is_elsewhere else ())):
         url = place.location(place.value("path", str) or place.value("url", str))
         return at_url(line, in_subdirectory(url, place.value("subdirectory", str)), place.value("editable", bool))
