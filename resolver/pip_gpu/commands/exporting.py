@@ -16,7 +16,7 @@ from pip_gpu.commands.machines import describe_machines, find_environment, ready
 from pip_gpu.commands.regenerating import regenerating_command
 from pip_gpu.commands.request import is_empty, offline_torch_index, request_for
 from pip_gpu.commands.routing import routed
-from pip_gpu.commands.sources import named_sources, open_locker, projects_indexes, read_online, with_pip_constraints
+from pip_gpu.commands.sources import named_sources, open_resolver, projects_indexes, read_online, with_pip_constraints
 from pip_gpu.environment.interpreter import Environment
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.errors import InstallerError, NetworkError, PipGpuError, UsageError
@@ -198,8 +198,8 @@ class Exporter:
         uv_fetches = not will_build  # what builds also downloads the wheels themselves
         workshop = Workshop(self.environment, state, working, scratch, self.reporter, will_build, uv_fetches)
         with workshop.builder:
-            locker = open_locker(self.options, workshop, state, index, working, scratch, self.reporter, pins)
-            yield locker.lock(request), workshop
+            resolver = open_resolver(self.options, workshop, state, index, working, scratch, self.reporter, pins)
+            yield resolver.lock(request), workshop
 
 
 def _on_linux(machine: Description, local_platform: str) -> Description:

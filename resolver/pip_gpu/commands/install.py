@@ -20,7 +20,7 @@ from pip_gpu.commands.machines import find_environment, load_target
 from pip_gpu.commands.refusals import check_changeable, check_serves, same_in_a_venv
 from pip_gpu.commands.request import is_empty, request_for
 from pip_gpu.commands.routing import routed
-from pip_gpu.commands.sources import open_locker, read_online, with_pip_constraints
+from pip_gpu.commands.sources import open_resolver, read_online, with_pip_constraints
 from pip_gpu.commands.verify import Proof
 from pip_gpu.compat.incompatibility import Incompatibility, Stated
 from pip_gpu.environment.extensions import with_extension_rows
@@ -41,7 +41,7 @@ from pip_gpu.index.working import WorkingSources
 from pip_gpu.inputs.options import Options
 from pip_gpu.inputs.request import Request
 from pip_gpu.interrupts import handlers_restored
-from pip_gpu.locking.loop import Locker
+from pip_gpu.locking.loop import Resolver
 from pip_gpu.locking.model import Lock
 from pip_gpu.locking.settled import settled_lock
 from pip_gpu.locking.without_dependencies import holding_the_frameworks, without_dependencies
@@ -134,7 +134,7 @@ def _install(words: Sequence[str], options: Options, access: Access, scratch: Pa
         return attempts.carry_out(settled)
     require_named_hashes(request, state)
     with workshop.builder:
-        return attempts.until_one_passes(open_locker(options, workshop, state, index, working, scratch, reporter))
+        return attempts.until_one_passes(open_resolver(options, workshop, state, index, working, scratch, reporter))
 
 
 @dataclass(frozen=True)
@@ -176,9 +176,9 @@ class _Attempts:
         is_frozen = self.request.is_frozen and (not unlisted or bool(self.request.hashed))
         return adopted if is_frozen else adopted | named
 
-    def until_one_passes(self, locker: Locker) -> Installation:
+    def until_one_passes(self, resolver: Resolver) -> Installation:
         """When the smoke test blames a build, rule that out and lock again."""
-        lock = locker.lock(self.request)
+        lock = resolver.lock(self.request)
         failed: list[Incompatibility] = []
         while True:
             try:
@@ -190,7 +190,7 @@ class _Attempts:
                     raise
                 failed.append(culprit)
                 try:
-                    lock = locker.lock(self.request, failed)
+                    lock = resolver.lock(self.request, failed)
                 except NoFitError:
                     raise failure from None
                 self.reporter.note(f"{culprit}\nTrying the next build ({len(failed) + 1} of at most {MAX_BUILDS}).")

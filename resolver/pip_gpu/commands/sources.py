@@ -1,4 +1,4 @@
-"""From the options and pip's configuration to the sources, and to a locker that uses them."""
+"""From the options and pip's configuration to the sources, and to a resolver that uses them."""
 
 from __future__ import annotations
 
@@ -28,8 +28,12 @@ from pip_gpu.index.working import WorkingSources
 from pip_gpu.inputs.indexes import Indexes
 from pip_gpu.inputs.options import Options
 from pip_gpu.inputs.requirements_files import WrittenRequest, read_requirements
-from pip_gpu.locking.loop import Locker
+from pip_gpu.locking.catalogue import Catalogue
+from pip_gpu.locking.extension_wheels import ExtensionWheels
+from pip_gpu.locking.finder import Finder
+from pip_gpu.locking.loop import Resolver
 from pip_gpu.locking.solvers import Solver
+from pip_gpu.locking.source_rows import SourceRows
 from pip_gpu.matrix.model import Matrix
 from pip_gpu.reporter import Reporter
 
@@ -124,7 +128,7 @@ def _text_at(url: str, sources: Sources) -> str:
     return decode(body(Http(sources).get(url), MAX_TEXT_BYTES), url)
 
 
-def open_locker(
+def open_resolver(
     options: Options,
     workshop: Workshop,
     state: InstalledState,
@@ -133,11 +137,14 @@ def open_locker(
     scratch: Path,
     reporter: Reporter,
     pins: Mapping[str, Version] | None = None,
-) -> Locker:
+) -> Resolver:
     """`pins` are the versions in a file that is being regenerated."""
     torch_index = open_torch_index(options, state.matrix, index, workshop.environment.executable, reporter)
     solver = Solver(working, workshop.environment, scratch, reporter)
     # What switches PyTorch's index off does so for every source that the user did not name.
     asks_publishers = bool(torch_index_root(options, state.matrix, index.sources.no_index))
     extension_sources = ExtensionSources(options.extension_index, asks_publishers, index, reporter)
-    return Locker(state, pins or {}, index, torch_index, extension_sources, solver, workshop, reporter)
+    catalogue = Catalogue(index, torch_index, extension_sources, state.target)
+    sources = SourceRows(workshop.packages, reporter)
+    finder = Finder(catalogue, ExtensionWheels(index), sources, state, pins or {}, reporter)
+    return Resolver(finder, solver, workshop, reporter)

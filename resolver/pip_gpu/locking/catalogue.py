@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator, Mapping
 from itertools import chain
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
 from pip_gpu.binaries.cache import read_metadata
+from pip_gpu.binaries.measure import measure
 from pip_gpu.binaries.metadata import Metadata
 from pip_gpu.compat.candidate import Candidate, library_wheels
 from pip_gpu.compat.incompatibility import Incompatibility, Unavailable
@@ -22,7 +24,9 @@ from pip_gpu.index.listings import File, Index, best_wheel, file_at, usable
 from pip_gpu.index.torch_index import TorchIndex
 from pip_gpu.machines.model import Target
 from pip_gpu.machines.tags import tag_ranks
-from pip_gpu.matrix.rows import INSTALLED, SOURCE, Build, as_version
+from pip_gpu.matrix.framework import Framework
+from pip_gpu.matrix.model import Matrix
+from pip_gpu.matrix.rows import INSTALLED, SOURCE, Build, Row, as_version
 from pip_gpu.selection.model import Choice
 from pip_gpu.selection.search import TORCH_INDEX_IS_OFF, Selection
 
@@ -44,6 +48,19 @@ class Catalogue:
         self.index, self.torch_index, self.target = index, torch_index, target
         self._ranks = tag_ranks(target)
         self._metadata: dict[str, Metadata] = {}  # by URL; explaining a conflict asks about a wheel many times
+        self.measured: dict[str, Row] = {}
+
+    def for_target(self, target: Target) -> Catalogue:
+        """Return the view of another target, which shares what has been read."""
+        view = copy.copy(self)
+        view.target, view._ranks = target, tag_ranks(target)
+        return view
+
+    def measure(self, file: File, framework: Framework, matrix: Matrix) -> Row:
+        """Read the GPU code of a framework's wheel."""
+        if file.url not in self.measured:
+            self.measured[file.url] = measure([file], self.target.platform or "", framework, matrix, self.index.http)
+        return self.measured[file.url]
 
     def usable(self, files: list[File]) -> list[File]:
         """Those that the target can install, best first."""

@@ -6,18 +6,114 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from pip_gpu.compat.incompatibility import Incompatibility, Stated
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.inputs.lines import RequirementLine, parse_line
 from pip_gpu.locking.catalogue import Catalogue
-from pip_gpu.locking.demands import demands_on
+from pip_gpu.locking.demands import demands_on, preferring_wheels, trace
+from pip_gpu.locking.finder import Finder
+from pip_gpu.locking.known import FailedSet, Finding, Known, Needed, Survey, Unneeded
+from pip_gpu.locking.outcomes import Answer, DeadEnd
 from pip_gpu.locking.pinning import names_of, preferences, release_stubs
-from pip_gpu.locking.solvers import ResolvedPackage, Solution, SolverInput, as_constraints
-from pip_gpu.locking.stubs import installed_stubs, one_for_each_release, source_stubs
+from pip_gpu.locking.solvers import ResolvedPackage, Solution, Solver, SolverInput, Unsolved, as_constraints, uses_uv
+from pip_gpu.locking.stubs import Stub, installed_stubs, one_for_each_release, source_stubs
 from pip_gpu.matrix.libraries import is_library
+from pip_gpu.matrix.model import Matrix
 from pip_gpu.selection.model import SelectionInput
+from pip_gpu.selection.no_fit import binding_limit
 from pip_gpu.selection.requirements import is_planned, releases_of
+from pip_gpu.selection.search import Selection
+
+
+def survey(known: Known, finder: Finder, solver: Solver) -> list[Finding]:
+    """Ask which frameworks and extensions the other requirements bring in, before any build is chosen."""
+    given = known.inputs
+    if findings := finder.prebuilt([line.name for line in given.request.lines if not line.url], given):
+        return findings
+    if not uses_uv(given.target) or not surveyed_lines(given):
+        return [Survey()]
+    if findings := finder.named_archives(given):
+        return findings
+
+    question = preferring_wheels(survey_question(given, finder.state, finder.pins), finder.catalogue)
+    try:
+        solution = solver.solve(question)
+    except Unsolved as failure:
+        return finder.unbuildable(question, given) or _survey_elsewhere(failure, known, finder, solver)
+    return _conclusions(solution, known, finder)
+
+
+def _conclusions(solution: Solution, known: Known, finder: Finder) -> list[Finding]:
+    extensions = finder.extensions_in(solution, known.inputs)
+    given = known.plus(extensions).inputs
+    only_for_extensions = [one.name for one in solution.packages if all(map(given.matrix.is_extension, one.needed_by))]
+    return [
+        *extensions,
+        Survey(solution, tuple(frameworks_needed(solution, given, finder.catalogue, only_for_extensions))),
+    ]
+
+
+def _survey_elsewhere(failure: Unsolved, known: Known, finder: Finder, solver: Solver) -> list[Finding]:
+    """Ask again with stubs for the extensions whose wheels may be where the resolver does not look."""
+    catalogue, question = finder.catalogue, failure.question
+    if not catalogue.extension_sources.indexes and not catalogue.extension_sources.use_publishers:
+        return [Survey(failure=failure)]
+    found = trace(question, catalogue)
+    needs = [*(demand.requirement for demand in found.missing), *found.built_from_source]
+    lacking = sorted({canonicalize_name(need.name) for need in needs})
+    extensions = finder.prebuilt(lacking, known.inputs)
+    known = known.plus(extensions)
+    stubs = [stub for name in lacking for stub in _stubs_elsewhere(name, known.inputs.matrix, catalogue)]
+    try:
+        solution = solver.solve(replace(question, stubs=(*question.stubs, *stubs)))
+    except Unsolved as second_failure:
+        return [Survey(failure=second_failure)]
+    return [*extensions, *_conclusions(solution, known, finder)]
+
+
+def _stubs_elsewhere(name: str, matrix: Matrix, catalogue: Catalogue) -> list[Stub]:
+    if not matrix.is_extension(name):
+        return []
+    versions = {file.version for file in catalogue.extension_sources.on_named_indexes(name)}
+    if matrix.frameworks[matrix.family(name)].pages:
+        versions |= catalogue.index.versions(name)
+    return [Stub(name, Version(release)) for release in sorted({version.public for version in versions})]
+
+
+def further_dependencies(answer: Answer, finder: Finder) -> list[Finding]:
+    """Compare the frameworks and extensions in a solution with those that were chosen."""
+    known, solution, choices = answer.known, answer.resolution.solution, answer.selection.choices or []
+    extensions = finder.extensions_in(solution, known.inputs)
+    given = known.plus(extensions).inputs
+    planned = {name for choice in choices for name in (choice.build.name, choice.build.framework)}
+    planned.update(line.name for line in given.dependencies)
+    unplanned = frameworks_needed(solution, given, finder.catalogue, planned)
+    if extensions or unplanned:
+        return [*extensions, Needed(unplanned, choices)]
+
+    brought = (solution.find(line.name) for line in given.dependencies if given.matrix.is_extension(line.name))
+    unneeded = frozenset(package.name for package in brought if package and not package.needed_by) - known.dropped
+    return [Unneeded(unneeded)] if unneeded else []
+
+
+def blame_needers(known: Known, selection: Selection) -> list[Finding]:
+    """Rule out the extensions of the last set that have brought in a package of which nothing can run.
+
+    Raises DeadEnd if there are none.
+    """
+    dependencies = (line for line in known.inputs.dependencies if line.name in selection.rankings)
+    unfit = {line.needed_by: line for line in dependencies if not selection.open_choices(line.name)}
+    reasons = []
+    for choice in (choice for choice in known.last_choices if choice.candidate.is_extension):
+        if line := unfit.get(f"{choice.build.name} {choice.build.full_version}"):
+            evidence = Stated(f"needs {line.name}, and {binding_limit(selection)}")
+            reasons.append(Incompatibility((choice.candidate,), "arch-mismatch", evidence))
+    if not reasons:
+        raise DeadEnd(selection)
+    return [FailedSet(reasons)]
 
 
 def survey_question(given: SelectionInput, state: InstalledState, pins: Mapping[str, Version]) -> SolverInput:

@@ -12,6 +12,7 @@ from pip_gpu.index.listings import File
 from pip_gpu.locking.catalogue import Catalogue
 from pip_gpu.locking.extension_offers import Offers, Page
 from pip_gpu.locking.extension_wheels import ExtensionWheels, Offer, row_by_label
+from pip_gpu.locking.known import NewBuild
 from pip_gpu.locking.source_rows import SourceRows
 from pip_gpu.locking.stepping import next_to_read
 from pip_gpu.matrix.labels import read_label
@@ -21,8 +22,6 @@ from pip_gpu.selection.requirements import FrameworkRequirement
 from pip_gpu.selection.search import Selection
 
 _MAX_SOURCES = 4  # archives of an unknown extension that are read when nothing fits
-
-NewRows = list[tuple[str, Row]]  # each with its distribution
 
 
 class ExtensionSearch:
@@ -55,7 +54,7 @@ class ExtensionSearch:
             return offers
         return [one for one in offers if one.release > max(shipped) or one.outside or one.backend or one.is_self_built]
 
-    def step(self, selection: Selection) -> NewRows:
+    def step(self, selection: Selection) -> list[NewBuild]:
         """The cheapest steps come first."""
         chosen = next((one for one in selection.choices or () if one.build.framework == self._name), None)
         if chosen and selection.is_on_disk(chosen) and _is_fine(chosen, selection):
@@ -63,7 +62,7 @@ class ExtensionSearch:
         steps = (self._read_plain, self._by_labels, self._confirm, self._from_source, self._look_elsewhere)
         return next(filter(None, (step(selection, chosen) for step in steps)), [])
 
-    def _read_plain(self, selection: Selection, chosen: Choice | None) -> NewRows:
+    def _read_plain(self, selection: Selection, chosen: Choice | None) -> list[NewBuild]:
         """A wheel whose label says nothing has to be read."""
         builds = [self._build_of(offer, selection) for offer in self._plain]
         if pinned := self._pinned_and_unread(builds, selection):
@@ -88,11 +87,14 @@ class ExtensionSearch:
                 return offer
         return None
 
-    def _by_labels(self, selection: Selection, chosen: Choice | None) -> NewRows:
+    def _by_labels(self, selection: Selection, chosen: Choice | None) -> list[NewBuild]:
         new = [offer for offer in self._labelled if not self._build_of(offer, selection)]
-        return [(one.file.project, row_by_label(one, self._platform, self._main_row(one, selection))) for one in new]
+        return [self._by_label(offer, self._main_row(offer, selection)) for offer in new]
 
-    def _confirm(self, selection: Selection, chosen: Choice | None) -> NewRows:
+    def _by_label(self, offer: Offer, same_release: Row | None) -> NewBuild:
+        return NewBuild(offer.file.project, row_by_label(offer, self._platform, same_release))
+
+    def _confirm(self, selection: Selection, chosen: Choice | None) -> list[NewBuild]:
         """Read the wheel that its label has got chosen. The others of that release and CUDA have the same GPU code."""
         if not chosen or chosen.build.evidence != "assumed":
             return []
@@ -100,13 +102,13 @@ class ExtensionSearch:
         offer = next((offer for offer in offers if offer.backend == chosen.build.backend), None)
         if not offer:
             return []
-        [(name, row)] = self._read(offer, selection)
+        [read] = self._read(offer, selection)
         alike = (one for one in offers if read_label(one.backend).cuda == read_label(offer.backend).cuda)
         builds = ((one, self._build_of(one, selection)) for one in alike if one is not offer)
         unread = (one for one, build in builds if build and build.evidence == "assumed")
-        return [(name, row), *((name, row_by_label(one, self._platform, row)) for one in unread)]
+        return [read, *(self._by_label(one, read.row) for one in unread)]
 
-    def _from_source(self, selection: Selection, chosen: Choice | None) -> NewRows:
+    def _from_source(self, selection: Selection, chosen: Choice | None) -> list[NewBuild]:
         """What an installer would have built stays possible, as the last resort. So does a release that was pinned."""
         given = selection.given
         pinned = given.installed.get(self._name)
@@ -121,18 +123,18 @@ class ExtensionSearch:
                 return rows
         return []
 
-    def _source_rows(self, file: File, selection: Selection, or_unchecked: bool) -> NewRows:
+    def _source_rows(self, file: File, selection: Selection, or_unchecked: bool) -> list[NewBuild]:
         """None for a release that has its row. A source that shows no GPU code may be left to the installer."""
         builds = self._builds(selection)
         if any(build.version == file.version and build.row.source_only for build in builds):
             return []
         if row := self._sources.of_release(file, selection.given):
-            return [(file.project, row)]
+            return [NewBuild(file.project, row)]
         has_wheels = any(build.version >= file.version and not build.backend for build in builds)
         unchecked = Row("documented", "index", (file.version,), source_only=True)
-        return [(file.project, unchecked)] if or_unchecked and not has_wheels else []
+        return [NewBuild(file.project, unchecked)] if or_unchecked and not has_wheels else []
 
-    def _look_elsewhere(self, selection: Selection, chosen: Choice | None) -> NewRows:
+    def _look_elsewhere(self, selection: Selection, chosen: Choice | None) -> list[NewBuild]:
         """Go through the pages that the user did not name, until one has wheels."""
         torch_builds = selection.possible_torch_builds()
         if not self._tried_torch_index and not _is_best_with_best_torch(chosen, selection):
@@ -148,8 +150,8 @@ class ExtensionSearch:
             self._labelled += self._offers.on_page(page)
         return rows
 
-    def _read(self, offer: Offer, selection: Selection) -> NewRows:
-        return [(offer.file.project, self._wheels.row(offer, self._platform, selection.given.matrix))]
+    def _read(self, offer: Offer, selection: Selection) -> list[NewBuild]:
+        return [NewBuild(offer.file.project, self._wheels.row(offer, self._platform, selection.given.matrix))]
 
     def _builds(self, selection: Selection) -> list[Build]:
         return selection.given.matrix.frameworks[self._name].own_builds(self._platform)

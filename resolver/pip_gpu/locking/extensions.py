@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from itertools import compress
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -16,9 +16,9 @@ from pip_gpu.inputs.lines import RequirementLine, parse_line, specifiers_by_name
 from pip_gpu.locking.catalogue import Catalogue
 from pip_gpu.locking.extension_search import ExtensionSearch
 from pip_gpu.locking.extension_wheels import ExtensionWheels
+from pip_gpu.locking.known import Finding, NamedSources, NewBuild, NewExtension
 from pip_gpu.locking.solvers import ResolvedPackage, Solution
 from pip_gpu.locking.source_rows import SourceRows
-from pip_gpu.matrix.framework import unknown_extension
 from pip_gpu.matrix.labels import read_label
 from pip_gpu.matrix.libraries import is_library
 from pip_gpu.matrix.model import Matrix
@@ -47,10 +47,10 @@ class Extensions:
         self._sources = sources
         self._searches: dict[tuple[str, FrameworkRequirement], ExtensionSearch] = {}
 
-    def with_prebuilt(self, given: SelectionInput, names: Sequence[str]) -> SelectionInput:
-        """The input that knows those of some packages that an --extension-index has, or that a label gives away."""
-        unknown = [name for name in names if given.matrix.may_be_extension(name)]
-        return self._adopting({name: False for name in unknown if self._is_prebuilt(name)}, given)
+    def prebuilt(self, names: Sequence[str], given: SelectionInput) -> list[Finding]:
+        """Find those of some packages that an --extension-index has, or that a label gives away."""
+        unknown = filter(given.matrix.may_be_extension, names)
+        return [self._extension(name, given) for name in unknown if self._is_prebuilt(name)]
 
     def _is_prebuilt(self, name: str) -> bool:
         """Such an index may have copies of ordinary packages too. Those are never taken from it."""
@@ -62,15 +62,13 @@ class Extensions:
         newest = max(named, key=lambda file: file.version, default=None)
         return bool(newest and self._wheels.is_extension(newest, is_suspect=True))
 
-    def with_direct_sources(self, given: SelectionInput) -> SelectionInput:
-        """The input in which each folder, repository or archive that has to be compiled is a release with a row."""
-        request, rows = self._sources.of_request(given)
-        for name, row in rows:
-            given = self._with_source(name, row, given)
-        return replace(given, request=request)
+    def direct_sources(self, given: SelectionInput) -> list[Finding]:
+        """Make a release of each folder, repository or archive that has to be compiled."""
+        request, builds = self._sources.of_request(given)
+        return [*(finding for build in builds for finding in self._source(build, given)), NamedSources(request)]
 
-    def with_sources_for(self, needs: Iterable[Requirement], given: SelectionInput) -> SelectionInput:
-        """The input with a row for each source to compile that would meet a need; the same object if none is new."""
+    def sources_for(self, needs: Iterable[Requirement], given: SelectionInput) -> list[Finding]:
+        """Read each source to compile that would meet a need."""
         limits = specifiers_by_name((*given.request.constraints, *given.request.lines))
 
         def newest(need: Requirement) -> File | None:
@@ -78,31 +76,27 @@ class Extensions:
             return self._catalogue.newest(name, need.specifier & limits[name])
 
         others = (need for need in needs if not given.matrix.is_framework(canonicalize_name(need.name)))
-        files = self._catalogue.index.map(newest, others)
-        for file in files:
-            if file and not file.tags and not _recipe_row(file.project, file.version, given.matrix):
-                row = self._sources.of_release(file, given)
-                given = self._with_source(file.project, row, given) if row else given
-        return given
+        findings = []
+        for file in dict.fromkeys(self._catalogue.index.map(newest, others)):
+            is_unread = file and not file.tags and not _recipe_row(file.project, file.version, given.matrix)
+            if file and is_unread and (row := self._sources.of_release(file, given)):
+                findings += self._source(NewBuild(file.project, row), given)
+        return findings
 
-    def _with_source(self, name: str, row: Row, given: SelectionInput) -> SelectionInput:
-        """A companion that is compiled, such as torchvision, is an extension like any other."""
-        if not given.matrix.is_extension(name):
-            given = self._adopting({name: False}, given)
-        return replace(given, matrix=given.matrix.with_rows(name, row))
+    def _source(self, build: NewBuild, given: SelectionInput) -> list[Finding]:
+        """Treat it as an extension, even if it is a companion such as torchvision."""
+        return [self._extension(build.name, given), build]
 
-    def _with_extras_read(self, solution: Solution, given: SelectionInput) -> SelectionInput:
-        """The matrix's recipes leave out the extras."""
+    def _extras(self, solution: Solution, given: SelectionInput) -> Iterator[NewBuild]:
+        """Read the extras that the matrix's recipes leave out."""
         for package in (package for package in solution.packages if package.extras and package.stub):
             row = _recipe_row(package.name, package.version, given.matrix)
             file = self._file_of(package, solution) if row and not row.url else None
             if row and file and not file.tags and (whole := self._sources.with_extras(row, file)) != row:
-                given = replace(given, matrix=given.matrix.with_rows(package.name, whole))
-        return given
+                yield NewBuild(package.name, whole)
 
-    def with_those_in(self, solution: Solution, given: SelectionInput) -> SelectionInput:
-        """The input that knows every extension in an answer. It is the same object if it did already."""
-        given = self._with_extras_read(solution, given)
+    def those_in(self, solution: Solution, given: SelectionInput) -> list[Finding]:
+        """Find the extensions in a solution that are not known yet."""
         needs: dict[str, list[str]] = {}
         for package in solution.packages:
             for needer in package.needed_by:
@@ -118,7 +112,8 @@ class Extensions:
 
         packages = [package for package in solution.packages if package.name in unknown]
         verdicts = self._catalogue.index.map(is_extension, packages)
-        return self._adopting({one.name: unknown[one.name] for one, yes in zip(packages, verdicts) if yes}, given)
+        found = (self._extension(one.name, given, unknown[one.name]) for one in compress(packages, verdicts))
+        return [*self._extras(solution, given), *found]
 
     def _is_extension(
         self, package: ResolvedPackage, solution: Solution, given: SelectionInput, is_suspect: bool
@@ -139,29 +134,27 @@ class Extensions:
             return package.file or (file_at(parse_line(package.direct).url) if is_wheel else None)
         return next(iter(self._catalogue.files_with(solution.wheels(), package.name, package.version)), None)
 
-    def _adopting(self, names: Mapping[str, bool], given: SelectionInput) -> SelectionInput:
-        """`names` has for each package whether it is optional. What is installed or pinned of them stays if it can."""
-        matrix, installed = given.matrix, dict(given.installed)
-        for name, optional in names.items():
-            matrix = matrix.with_extension(unknown_extension(name, optional))
-            if dist := self._state.distributions.get(name):
-                installed[name] = InstalledBuild(dist.version, stays=name not in given.request.upgraded)
-            elif name in self._pins:
-                installed[name] = InstalledBuild(self._pins[name], on_disk=False)
-        return replace(given, matrix=matrix, installed=installed) if names else given
+    def _extension(self, name: str, given: SelectionInput, is_optional: bool = False) -> NewExtension:
+        """Describe a new extension. What is installed or pinned of it stays if it can."""
+        present = None
+        if dist := self._state.distributions.get(name):
+            present = InstalledBuild(dist.version, stays=name not in given.request.upgraded)
+        elif name in self._pins:
+            present = InstalledBuild(self._pins[name], on_disk=False)
+        return NewExtension(name, is_optional, present)
 
-    def extended(self, selection: Selection) -> Matrix:
-        """The selection's matrix, with any rows that could change its outcome; the same object if there are none."""
+    def further_builds(self, selection: Selection) -> list[Finding]:
+        """Take one more step in the search for each extension's builds."""
         matrix = selection.given.matrix
+        findings: list[Finding] = []
         for name, asked in self._in_play(selection):
             if matrix.is_source(name, asked.url):
                 continue
             if (name, asked) not in self._searches:
                 search = ExtensionSearch(name, asked, selection, self._catalogue, self._wheels, self._sources)
                 self._searches[name, asked] = search
-            for distribution, row in self._searches[name, asked].step(selection):
-                matrix = matrix.with_rows(distribution, row)
-        return matrix
+            findings += self._searches[name, asked].step(selection)
+        return findings
 
     def _in_play(self, selection: Selection) -> Iterator[tuple[str, FrameworkRequirement]]:
         """Those that were asked for, whether or not they have rows yet; and those that a build of theirs needs."""

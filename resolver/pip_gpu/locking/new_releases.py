@@ -7,10 +7,11 @@ from collections.abc import Iterator
 
 from packaging.version import Version
 
-from pip_gpu.binaries.measure import measure, on_platform, pythons_of
+from pip_gpu.binaries.measure import on_platform, pythons_of
 from pip_gpu.errors import UsageError
 from pip_gpu.index.listings import File, file_at
 from pip_gpu.locking.catalogue import Catalogue
+from pip_gpu.locking.known import Finding, NewBuild
 from pip_gpu.matrix.framework import Framework
 from pip_gpu.matrix.model import Matrix
 from pip_gpu.matrix.rows import Build, Row, backend_cuda
@@ -29,20 +30,20 @@ class NewReleases:
         self.warnings: list[str] = []
         self._catalogue, self._reporter = catalogue, reporter
         self._platform = catalogue.target.platform or ""
-        self._explored: set[tuple[str, bool]] = set()
+        self._found: dict[tuple[str, FrameworkRequirement, bool], list[NewBuild]] = {}
 
-    def extended(self, selection: Selection) -> Matrix:
-        """The selection's matrix, with any rows that could change its outcome; the same object if there are none."""
-        matrix, choices = selection.given.matrix, selection.choices
+    def further_builds(self, selection: Selection) -> list[Finding]:
+        """Read the releases that could change a selection's outcome."""
+        choices = selection.choices
         if choices is not None and all(choice.kept for choice in choices):
-            return matrix
-        grown = self._explore(selection, on_torch_index=False)
-        if grown is matrix and not _leads_with_newest(selection):
-            grown = self._explore(selection, on_torch_index=True)
+            return []
+        findings = list(self._explore(selection, on_torch_index=False))
+        if not findings and not _leads_with_newest(selection):
+            findings += self._explore(selection, on_torch_index=True)
         for choice in choices or ():
             if choice.build.evidence == "assumed" and not choice.kept and not choice.candidate.is_extension:
-                grown = grown.with_rows(choice.build.name, self._confirm(choice.build, selection))
-        return grown
+                findings.append(NewBuild(choice.build.name, self._confirm(choice.build, selection)))
+        return findings
 
     def _confirm(self, build: Build, selection: Selection) -> Row:
         """The row of an assumed build. If its wheel shows no code, it exists, and what it holds is still assumed."""
@@ -64,25 +65,25 @@ class NewReleases:
             brings=build.brings,
         )
 
-    def _explore(self, selection: Selection, on_torch_index: bool) -> Matrix:
+    def _explore(self, selection: Selection, on_torch_index: bool) -> Iterator[Finding]:
         matrix, goal = selection.given.matrix, selection.goal
         in_play = {*goal.required, "torch", *(choice.build.framework for choice in selection.choices or ())}
-        for name, asked in goal.frameworks.items():
+        for name in goal.frameworks if goal.profile.vendor in ("", "nvidia") else ():
             framework = matrix.frameworks[name]
-            readable = (
-                framework.measured
-                and not framework.extension
-                and name in in_play
-                and self._platform in framework.measured_on
-            )
-            if not readable or goal.profile.vendor not in ("", "nvidia") or (name, on_torch_index) in self._explored:
-                continue
-            self._explored.add((name, on_torch_index))
-            for listing in self._listings(framework, selection, on_torch_index):
-                for wheels in self._unknown(listing, framework, selection, on_torch_index):
-                    if row := self._new_row(wheels, framework, asked, matrix):
-                        matrix = matrix.with_rows(wheels[0].project, row)
-        return matrix
+            is_readable = framework.measured and not framework.extension and self._platform in framework.measured_on
+            if name in in_play and is_readable:
+                rows = self._new_builds(framework, selection, on_torch_index)
+                yield from (build for build in rows if build not in framework.rows)
+
+    def _new_builds(self, framework: Framework, selection: Selection, on_torch_index: bool) -> list[NewBuild]:
+        asked, matrix = selection.goal.frameworks[framework.name], selection.given.matrix
+        key = framework.name, asked, on_torch_index
+        if key not in self._found:
+            listings = self._listings(framework, selection, on_torch_index)
+            releases = [one for files in listings for one in self._unknown(files, framework, selection, on_torch_index)]
+            rows = ((wheels[0].project, self._new_row(wheels, framework, asked, matrix)) for wheels in releases)
+            self._found[key] = [NewBuild(name, row) for name, row in rows if row]
+        return self._found[key]
 
     def _listings(self, framework: Framework, selection: Selection, on_torch_index: bool) -> Iterator[list[File]]:
         """The files of each distribution, or of each backend, that may have new releases."""
@@ -144,7 +145,8 @@ class NewReleases:
     def _new_row(
         self, wheels: list[File], framework: Framework, asked: FrameworkRequirement, matrix: Matrix
     ) -> Row | None:
-        self._reporter.note(f"Reading {wheels[0].filename}, which the matrix does not know")
+        if wheels[0].url not in self._catalogue.measured:
+            self._reporter.note(f"Reading {wheels[0].filename}, which the matrix does not know")
         row = self._measure(wheels[0], framework, matrix)
         if not row:
             return None
@@ -156,7 +158,7 @@ class NewReleases:
 
     def _measure(self, file: File, framework: Framework, matrix: Matrix) -> Row | None:
         try:
-            return measure([file], self._platform, framework, matrix, self._catalogue.index.http)
+            return self._catalogue.measure(file, framework, matrix)
         except UsageError as error:
             self.warnings.append(f"{file.filename} was passed over. {error.message}")
             return None

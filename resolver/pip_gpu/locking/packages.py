@@ -56,6 +56,12 @@ def locked_packages(
     return tuple(sorted(found, key=lambda package: package.name))
 
 
+def direct_lines(solution: Solution, request: Request) -> list[RequirementLine]:
+    """List the URLs and folders in a solution."""
+    packages = (_direct(package, request) for package in solution.packages if not package.version)
+    return [package.direct for package in packages if package.direct]
+
+
 def _source(build: SourceBuild, request: Request, catalogue: Catalogue) -> LockedPackage:
     name, version, line = build.name, build.version, build.line
     if line.url:

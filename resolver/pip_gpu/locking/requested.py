@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -16,10 +16,13 @@ from pip_gpu.index.listings import File
 from pip_gpu.inputs.lines import specifiers_by_name
 from pip_gpu.locking.catalogue import Catalogue
 from pip_gpu.locking.demands import demands_on
+from pip_gpu.locking.outcomes import Answer, DeadEnd
 from pip_gpu.locking.solvers import Solution
+from pip_gpu.locking.wishes import NewerRelease, WouldReplace
 from pip_gpu.matrix.rows import Row
 from pip_gpu.selection.assumptions import lifted_by
 from pip_gpu.selection.model import Plan, Rejection
+from pip_gpu.selection.no_fit import binding_limit
 from pip_gpu.selection.search import Selection
 
 
@@ -29,11 +32,9 @@ def requested_versions(plan: Plan, solution: Solution) -> tuple[tuple[str, str],
     return tuple((package.name, str(package.version)) for package in packages if package.version)
 
 
-def why_not_newer(
-    plan: Plan, selection: Selection, solution: Solution, limits: Mapping[str, str], catalogue: Catalogue
-) -> Iterator[Rejection]:
-    """For each named package that the plan does not explain. `limits` has what the search found to hold some back."""
-    given = selection.given
+def why_not_newer(plan: Plan, answer: Answer, catalogue: Catalogue) -> Iterator[Rejection]:
+    """Explain each named package that the plan does not."""
+    selection, solution, given = answer.selection, answer.resolution.solution, answer.known.inputs
     explained = {given.matrix.family(rejection.name) for rejection in plan.why_not_newest}
     lines = {line.name: line for line in given.request.lines if not line.url and not line.pin}
     said = specifiers_by_name((*given.request.lines, *given.request.constraints))
@@ -43,8 +44,18 @@ def why_not_newer(
             continue
         newer = _newest_files(name, said[name], package.version, catalogue)
         if newer:
-            reason = _reason(newer, package.version, selection, solution, catalogue) or limits.get(name)
-            yield Rejection(name, str(newer[0].version), reason or "conflicts with the other requirements")
+            reason = _reason(newer, package.version, selection, solution, catalogue)
+            yield Rejection(
+                name, str(newer[0].version), reason or _why_denied(answer.known.denied.get(NewerRelease(name)))
+            )
+
+
+def _why_denied(failure: Exception | None) -> str:
+    if isinstance(failure, WouldReplace):
+        return f"would replace {failure}, which is there already; -U upgrades"
+    if isinstance(failure, DeadEnd) and failure.selection.choices is None:
+        return f"needs what does not fit: {binding_limit(failure.selection)}"
+    return "conflicts with the other requirements"
 
 
 def _newest_files(name: str, specifier: SpecifierSet, chosen: Version, catalogue: Catalogue) -> list[File]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from pip_gpu.compat.incompatibility import Incompatibility
+from pip_gpu.compat.incompatibility import Incompatibility, Stated
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.locking.catalogue import Catalogue
 from pip_gpu.locking.conflicts import Experiments
@@ -26,6 +26,11 @@ class Conflict(NamedTuple):
     """The set does not resolve, and this is what to rule out."""
 
     incompatibilities: list[Incompatibility]
+
+    @property
+    def is_explained(self) -> bool:
+        """Whether the requirement at fault was found."""
+        return not isinstance(self.incompatibilities[0].evidence, Stated)
 
 
 def resolve(pinning: Pinning, state: InstalledState, solver: Solver, catalogue: Catalogue) -> Resolution | Conflict:

@@ -66,6 +66,17 @@ class SolverInput:
     preferences: Mapping[str, Version] = field(default_factory=dict)
     stubs: tuple[Stub, ...] = ()
 
+    @cached_property
+    def lines(self) -> tuple[dict[str, RequirementLine], dict[str, RequirementLine]]:
+        """Its requirements and its constraints, each by its text."""
+        return {str(line): line for line in self.requirements}, {str(line): line for line in self.constraints}
+
+    def setting(self) -> tuple[object, ...]:
+        """Return all else that the resolver is told. The GPUs and the drivers are no part of that."""
+        system = self.target.python, self.target.platform, self.target.glibc
+        versions = tuple(map(str, self.overrides)), frozenset(self.preferences.items())
+        return *system, *versions, self.build_constraints, self.only_binary, self.stubs
+
 
 class ResolvedPackage(NamedTuple):
     """One package of the resolver's answer."""
@@ -94,6 +105,13 @@ class Solution:
         """The package of that name, if it is in the answer."""
         return self._by_name.get(name)
 
+    def meets(self, line: RequirementLine) -> bool:
+        """Tell whether it has a real release that meets a requirement."""
+        package = self.find(line.name)
+        if not package or not package.version or package.stub or not set(line.extras) <= set(package.extras):
+            return False
+        return line.specifier.contains(package.version, prereleases=True)
+
     @cached_property
     def _by_name(self) -> dict[str, ResolvedPackage]:
         return {package.name: package for package in reversed(self.packages)}
@@ -103,7 +121,7 @@ class Unsolved(Exception):
     """The resolver gave no answer. Its text is the resolver's own, for people to read."""
 
     def __init__(self, question: SolverInput, result: Result) -> None:
-        self.question = question
+        self.question, self.result = question, result
         self.is_final = result.returncode != _NO_SOLUTION  # so that other pins would not help
         super().__init__(last_words(result).replace(f"+{LABEL}", "") or f"The resolver {result.ending()}.")
 
@@ -125,7 +143,7 @@ class Solver:
         """`environment` has the interpreter that builds source packages."""
         self._sources, self._environment, self._scratch, self._reporter = sources, environment, scratch, reporter
         self._stub_wheels: dict[tuple[Stub, ...], list[Path]] = {}
-        self._last: Solution | None = None
+        self._outcomes: dict[object, list[Solution | Unsolved]] = {}  # by their setting
         self._routed: set[str] = set()
 
     def solve(self, question: SolverInput) -> Solution:
@@ -134,13 +152,22 @@ class Solver:
             with suppress(Unsolved):
                 wheels_only = (*question.only_binary, *question.prefer_binary)
                 return self.solve(replace(question, only_binary=wheels_only, prefer_binary=()))
-        if self._last and _answers(self._last, question):
-            return replace(self._last, question=question)
+        setting = question.setting(), frozenset(self._sources.index.down)
+        outcomes = self._outcomes.setdefault(setting, [])
+        outcome = next((earlier for earlier in outcomes if _answers(earlier, question)), None)
+        if not outcome:
+            outcomes.append(outcome := self._asked(question))
+        if isinstance(outcome, Unsolved):
+            raise Unsolved(question, outcome.result)
+        return replace(outcome, question=question)
+
+    def _asked(self, question: SolverInput) -> Solution | Unsolved:
         self._reporter.detail(f"Resolving {' '.join(map(str, question.requirements[:40]))}")
-        packages = self._along_the_routes(question)
-        sources = self._sources.now()
-        self._last = Solution(question, packages, _once(partial(self._sole_wheels, question, packages, sources)))
-        return self._last
+        try:
+            packages = self._along_the_routes(question)
+        except Unsolved as failure:
+            return failure
+        return Solution(question, packages, _once(partial(self._sole_wheels, question, packages, self._sources.now())))
 
     def _along_the_routes(self, question: SolverInput) -> list[ResolvedPackage]:
         """Resolve until no answer rests on a stranger's package that has the name of a routed one."""
@@ -278,20 +305,20 @@ def _once(function: Callable[[], T]) -> Callable[[], T]:
     return result
 
 
-def _answers(solution: Solution, question: SolverInput) -> bool:
-    """Whether a question only adds requirements to that of a solution, all of which its packages meet already."""
-    earlier = solution.question
-    if replace(question, requirements=earlier.requirements) != earlier:
+def _answers(outcome: Solution | Unsolved, question: SolverInput) -> bool:
+    """Tell whether a question is an earlier one, or only adds lines that its solution meets."""
+    earlier = outcome.question
+    requirements, constraints = question.lines
+    if not (earlier.lines[0].keys() <= requirements.keys() and earlier.lines[1].keys() <= constraints.keys()):
         return False
-    before, now = (set(map(str, one.requirements)) for one in (earlier, question))
-
-    def is_met(line: RequirementLine) -> bool:
-        package = None if line.url else solution.find(line.name)
-        if not package or not package.version or package.stub or not set(line.extras) <= set(package.extras):
-            return False
-        return line.specifier.contains(package.version, prereleases=True)
-
-    return before < now and all(is_met(line) for line in question.requirements if str(line) not in before)
+    further = [line for text, line in requirements.items() if text not in earlier.lines[0]]
+    bounds = [line for text, line in constraints.items() if text not in earlier.lines[1]]
+    if any(line.url for line in (*further, *bounds)):
+        return False
+    if isinstance(outcome, Unsolved):
+        return not further and not bounds  # a further pin may let in a yanked release, or a pre-release
+    needed = [line for line in bounds if outcome.find(line.name)]
+    return all(outcome.meets(line) for line in (*further, *needed))
 
 
 def _preferences(question: SolverInput) -> list[str]:

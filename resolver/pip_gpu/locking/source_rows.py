@@ -19,6 +19,7 @@ from pip_gpu.building.static_metadata import Declared
 from pip_gpu.index.listings import File
 from pip_gpu.inputs.lines import RequirementLine, holding, parse_line, parse_requirements
 from pip_gpu.inputs.request import Request
+from pip_gpu.locking.known import NewBuild
 from pip_gpu.locking.solvers import can_compile_for
 from pip_gpu.locking.stubs import is_for_nvidia
 from pip_gpu.machines.tags import markers
@@ -38,13 +39,13 @@ class SourceRows:
     """Knows what each source has said of itself: by its files, and later perhaps by its code."""
 
     def __init__(self, packages: SourcePackages, reporter: Reporter) -> None:
-        self._packages, self._reporter = packages, reporter
+        self.packages, self._reporter = packages, reporter
         self._learned: dict[SourcePackage, Declared] = {}
         self._found_lines: list[RequirementLine] = []  # by which the projects in an answer have asked for sources
 
     def of_release(self, file: File, given: SelectionInput) -> Row | None:
         """For a source archive from an index. None for one that an installer can build as it does any other."""
-        package = self._packages.release(file)
+        package = self.packages.release(file)
         if not self._must_be_compiled(package, file.project, given):
             return None
         return self._row(package, file.project, file.version, (), given)
@@ -54,10 +55,10 @@ class SourceRows:
         assert row.recipe
         if row.recipe.is_read:
             return row
-        dependencies = _without_urls(self._packages.release(file).declared.requires)
+        dependencies = _without_urls(self.packages.release(file).declared.requires)
         return row._replace(versions=(file.version,), recipe=row.recipe._replace(dependencies=dependencies))
 
-    def of_request(self, given: SelectionInput) -> tuple[Request, list[tuple[str, Row]]]:
+    def of_request(self, given: SelectionInput) -> tuple[Request, list[NewBuild]]:
         """The request with a name and a version on each line that names such a source by its URL, and their rows.
 
         What those depend on by URL joins the request, since a stub cannot. So does such a source under another project.
@@ -68,7 +69,7 @@ class SourceRows:
             if package and self._must_be_compiled(package, line.name, given):
                 line = self._as_release(line, package)
                 row = self._row(package, line.name, Version(line.pin or ""), line.extras, given)
-                rows.append((line.name, row._replace(url=line.url)))
+                rows.append(NewBuild(line.name, row._replace(url=line.url)))
                 pending += _not_among(pending, _by_url(self._declared(package), line, given))
             elif package:
                 sources = [one for one in _by_url(package.declared, line, given) if self.is_source(one, given)]
@@ -108,7 +109,7 @@ class SourceRows:
 
     def _package_at(self, line: RequirementLine, given: SelectionInput) -> SourcePackage | None:
         """None also for one that cannot be read. The resolver meets the same fault, and says what it is."""
-        package = self._packages.at(line.url) if line.url and can_compile_for(given.target) else None
+        package = self.packages.at(line.url) if line.url and can_compile_for(given.target) else None
         if line.editable and not line.url.startswith("file:"):
             return None
         return package if package and self._is_readable(package) else None

@@ -78,7 +78,7 @@ class Selection:
 
         self._prefer_for_each(search, lambda choice: not lacks_compiler(choice, self.given, self.goal.profile))
         if not self.given.request.upgrade:
-            self._keep_installed(search, has_kept)
+            self._keep_installed(search, [name for name in has_kept if self.has_claim(self.open_choices(name)[0])])
         self._prefer_for_each(search, lambda choice: choice.kept or not choice.build.row.source_only)
         for name in self.goal.named:
             search.prefer_undoubted([name])
@@ -103,11 +103,6 @@ class Selection:
         """Where not all can stay, an extension goes before a framework does: that is the smaller change."""
         for name in sorted(has_kept, key=self.given.matrix.is_extension):
             search.prefer(partial(_is_wanted_or_other, attrgetter("kept"), name))
-
-    def ruling_out(self, incompatibilities: Sequence[Incompatibility]) -> Selection:
-        """The selection with more ruled out. That changes no ranking, so none is made again."""
-        ruled_out = (*self.given.ruled_out, *incompatibilities)
-        return replace(self, given=replace(self.given, ruled_out=ruled_out))
 
     def open_choices(self, framework: str) -> list[Choice]:
         """A framework's choices, less those that are ruled out whatever goes with them."""
@@ -204,6 +199,11 @@ class Selection:
             return [choice.build for choice in self.open_choices("torch")]
         goal = self.goal._replace(frameworks={"torch": FrameworkRequirement()})
         return [choice.build for choice in rank(self.given.matrix.frameworks["torch"], goal, self.given).choices]
+
+    def has_claim(self, choice: Choice) -> bool:
+        """Tell whether a build outranks a named package's newest release. One that only a file pins does not."""
+        named = (self.given.matrix.family(line.name) for line in self.given.request.lines)
+        return self.is_on_disk(choice) or (choice.kept and choice.build.framework in named)
 
     def is_on_disk(self, choice: Choice) -> bool:
         """Whether a choice is the build that is installed, and so needs no source."""
