@@ -7,9 +7,9 @@ from itertools import groupby
 from pathlib import Path
 
 import pip_gpu
-from pip_gpu.cuda import dotted
 from pip_gpu.errors import NoFitError
 from pip_gpu.matrix.load import load_matrix
+from pip_gpu.model.cuda import dotted
 
 PAGE = Path(__file__).parent.parent / "docs" / "support.md"
 MARKER = "<!-- Written by scripts/support_table.py from here on. -->\n"
@@ -50,8 +50,8 @@ def choice(framework: str, gpu: str, driver: str) -> str:
         plan = pip_gpu.plan(framework, gpu=gpu, driver=driver, **options)
     except NoFitError:
         return "none"
-    chosen = next(choice for choice in plan.choices if choice.build.framework == framework)
-    return chosen.build.label + (f", CUDA {dotted(chosen.cuda)}" if chosen.cuda else "") + (", by PTX" * chosen.jit)
+    chosen = next(choice for choice in plan.choices if choice.candidate.family == framework)
+    return chosen.candidate.label + (f", CUDA {dotted(chosen.cuda)}" if chosen.cuda else "") + (", by PTX" * chosen.jit)
 
 
 def render() -> str:

@@ -28,8 +28,6 @@ from pip_gpu.binaries.measure import installable_as, measure, on_platform, row_o
 from pip_gpu.binaries.metadata import Metadata, metadata_of, open_wheel
 from pip_gpu.binaries.scan import Scan
 from pip_gpu.binaries.torch_symbols import TABLE, TORCH_NAME, read_table
-from pip_gpu.compat.facts import BinaryFacts
-from pip_gpu.cuda import dotted
 from pip_gpu.errors import PipGpuError, UsageError
 from pip_gpu.files import write_atomically
 from pip_gpu.index.listings import File, Index
@@ -37,6 +35,8 @@ from pip_gpu.index.sources import Sources
 from pip_gpu.matrix.load import MEASURED, SHIPPED, read_matrix
 from pip_gpu.matrix.model import Matrix
 from pip_gpu.matrix.rows import PLATFORMS, Row
+from pip_gpu.model.cuda import dotted
+from pip_gpu.model.facts import BinaryFacts
 
 PARALLEL = 6
 TORCH_LIBRARY = re.compile(r"torch/lib/lib(torch|c10|caffe2|shm)\w*\.so")

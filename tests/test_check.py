@@ -6,12 +6,12 @@ from packaging.version import Version
 
 import pip_gpu
 from pip_gpu.compat import incompatibility as evidence
-from pip_gpu.compat.candidate import Candidate, make_candidate
 from pip_gpu.compat.check import check
-from pip_gpu.compat.facts import BinaryFacts
-from pip_gpu.compat.profile import TargetProfile
-from pip_gpu.cuda import Arch, Code, Library
+from pip_gpu.compat.profile import TargetProfile, on_target
 from pip_gpu.matrix.load import load_matrix
+from pip_gpu.model.candidate import Candidate
+from pip_gpu.model.cuda import Arch, Code, Library
+from pip_gpu.model.facts import BinaryFacts
 from support import wheels
 from support.running import cli, linux_only
 
@@ -54,7 +54,7 @@ def test_packages_against_each_other_in_either_order(order):
     t4 = profile("t4", "580")
 
     def torch(version, cuda):
-        return make_candidate("torch", Version(version), compiled(cuda, [75]), t4)
+        return on_target(Candidate("torch", Version(version), compiled(cuda, [75])), t4)
 
     def found(*candidates):
         return [type(one.evidence) for one in check(list(order(candidates)), t4)]
@@ -93,7 +93,7 @@ def test_the_commands_agree(venv, tmp_path, no_gpu, gpu, driver, cause):
 
 def test_two_builds_of_one_framework_are_no_library_conflict():
     t4, version = profile("t4", "580"), Version("14.2.0")
-    builds = [make_candidate(f"cupy-cuda{major}x", version, compiled((major, 0), [75]), t4) for major in (12, 13)]
+    builds = [on_target(Candidate(f"cupy-cuda{major}x", version, compiled((major, 0), [75])), t4) for major in (12, 13)]
     assert check(builds, t4) == []
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from pip_gpu.cuda import Support, driver_at_least, numbers, nvrtc_support, parse_arch, parse_arch_flags
+from pip_gpu.model.cuda import Support, driver_at_least, numbers, nvrtc_support, parse_arch, parse_arch_flags
 
 
 @pytest.mark.parametrize(

@@ -209,7 +209,7 @@ def test_no_plan_has_a_certain_fault_and_every_refusal_has_a_limit(names, machin
         return
     faults = check([choice.candidate for choice in found.choices], TargetProfile.of(found.target, load_matrix()))
     assert [str(fault) for fault in faults if fault.certain] == []
-    assert set(names) <= {choice.build.framework for choice in found.choices}
+    assert set(names) <= {choice.candidate.family for choice in found.choices}
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from pip_gpu.binaries.scan import Linkage
 from pip_gpu.binaries.torch_symbols import TORCH_NAME, SymbolTable, read_table
 from pip_gpu.binaries.torch_tie import tie_by_symbols
 from pip_gpu.locking.stepping import MAX_READS, next_to_read
-from pip_gpu.matrix.libraries import shared_library
+from pip_gpu.model.libraries import shared_library
 from support import wheels
 from support.extensions import (
     FROM_TORCH_2_13,

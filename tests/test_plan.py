@@ -212,36 +212,36 @@ def test_no_plan_breaks_a_hard_rule_and_order_changes_nothing(cases):
         assert (found.packages, found.requirements) == (mirrored.packages, mirrored.requirements)
         assert found.constraints == mirrored.constraints
         assert_hard_rules(found, request, gpus, **options)
-        judged += any(choice.build.framework in ("torch", "cupy") for choice in found.choices)
+        judged += any(choice.candidate.family in ("torch", "cupy") for choice in found.choices)
     assert judged >= cases // 2, "too few examples reach the rules"
 
 
 def assert_hard_rules(found, request, gpus, driver, python_version, platform, glibc):
     """The rules are written out again here, on purpose, from the matrix's rows."""
-    builds = {choice.build.framework: choice.build for choice in found.choices}
+    builds = {choice.candidate.family: choice.candidate for choice in found.choices}
     for wanted in map(Requirement, set(request) - {"six"}):
         build = builds[wanted.name.split("-")[0]]
-        assert build.version in wanted.specifier
-        assert wanted.name in (build.name, build.framework)
+        assert build.release in wanted.specifier
+        assert wanted.name in (build.name, build.family)
     assert len({choice.cuda[0] for choice in found.choices if choice.cuda}) <= 1
     for choice in found.choices:
-        build = choice.build
+        build = choice.candidate
         assert build.platform == platform
-        assert python_version in build.pythons
-        assert build.glibc <= (2, int(glibc[2:]))
+        assert python_version in build.facts.pythons
+        assert build.facts.glibc <= (2, int(glibc[2:]))
         assert build.evidence != "assumed"
-        if build.needs:
-            assert builds[build.needs.name].version in build.needs.specifier
-        if build.framework in ("torchvision", "torchaudio"):
+        if build.facts.tied_to:
+            assert builds[build.facts.tied_to.name].release in build.facts.tied_to.specifier
+        if build.family in ("torchvision", "torchaudio"):
             assert build.backend == builds["torch"].backend
-        if build.framework not in ("torch", "cupy"):
+        if build.family not in ("torch", "cupy"):
             continue
         full = DRIVERS[driver] >= choice.cuda
         assert full or driver >= FLOORS[choice.cuda[0]][platform.startswith("win")]
         for gpu in (tuple(map(int, text.split("."))) for text in gpus):
             native = any(a.capability[0] == gpu[0] and a.capability <= gpu for a in build.code.sass)
-            assert native or (DRIVERS[driver] >= build.cuda and any(a.capability <= gpu for a in build.code.ptx))
-            if build.framework == "cupy":
+            assert native or (DRIVERS[driver] >= build.facts.cuda and any(a.capability <= gpu for a in build.code.ptx))
+            if build.family == "cupy":
                 known = [arch.capability for arch in load_matrix().toolkit(choice.cuda).targets]
                 assert gpu in known or (gpu > max(known) and (full or gpu[0] == max(known)[0]))
 

@@ -152,8 +152,6 @@ def test_the_librarys_results_and_errors(venv):
         "plan": plan,
         "package": plan.packages[0],
         "rejection": plan.rejected[0],
-        "choice": plan.choices[0],
-        "build": plan.choices[0].build,
         "installation": done,
         "change": done.changes[0],
         "report": pip_gpu.verify(python=venv.python),

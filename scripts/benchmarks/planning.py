@@ -14,11 +14,11 @@ from pathlib import Path
 import pip_gpu
 from benchmarks.timing import PLAN, US, UV, Command, compare
 from pip_gpu.compat.profile import Driver
-from pip_gpu.cuda import numbers
 from pip_gpu.errors import NoFitError
 from pip_gpu.machines.names import capability_of
 from pip_gpu.matrix.load import MEASURED, SHIPPED, load_matrix
-from pip_gpu.matrix.rows import Build
+from pip_gpu.model.candidate import Candidate
+from pip_gpu.model.cuda import numbers
 
 GPUS = ["K80", "GTX 980", "P100", "GTX 1080", "V100", "T4", "A100", "RTX 3090", "RTX 4090", "H100", "B200", "RTX 5090"]
 DRIVERS = ["450", "470", "525", "535", "550", "570", "580", "595"]
@@ -69,10 +69,14 @@ def scaling(args: argparse.Namespace) -> None:
 def choices(args: argparse.Namespace) -> None:
     """A pick counts if, by the matrix, it has code for the GPU and the driver can run it."""
     matrix = load_matrix()
-    builds = [b for b in matrix.builds(matrix.frameworks["torch"], "linux-x86_64") if "3.12" in b.pythons and b.cuda]
-    builds = sorted((build for build in builds if build.evidence != "assumed"), key=lambda b: b.version, reverse=True)
+    builds = [
+        b
+        for b in matrix.builds(matrix.frameworks["torch"], "linux-x86_64")
+        if "3.12" in b.facts.pythons and b.facts.cuda
+    ]
+    builds = sorted((build for build in builds if build.evidence != "assumed"), key=lambda b: b.release, reverse=True)
 
-    def by_uv(driver: str) -> Build | None:
+    def by_uv(driver: str) -> Candidate | None:
         """Offline, uv's log names the indexes that it would ask, in order. It takes the first that has torch."""
         command = [
             *UV,
@@ -92,10 +96,10 @@ def choices(args: argparse.Namespace) -> None:
             (b for backend in re.findall(r"/whl/(cu\d+)/torch", log) for b in builds if b.backend == backend), None
         )
 
-    def by_us(gpu: str, driver: str) -> Build | None:
+    def by_us(gpu: str, driver: str) -> Candidate | None:
         try:
             options = {"platform": "linux", "python_version": "3.12", "torch_index": matrix.torch_index}
-            return pip_gpu.plan("torch", gpu=gpu, driver=driver, **options).choices[0].build
+            return pip_gpu.plan("torch", gpu=gpu, driver=driver, **options).choices[0].candidate
         except NoFitError:
             return None
 
@@ -108,6 +112,6 @@ def choices(args: argparse.Namespace) -> None:
             if numbers(first) <= numbers(driver) <= numbers(last.branch if last else driver):
                 pairs += 1
                 for name, pick in zip(scores, (by_us(gpu, driver), uv_pick, next(b for b in builds if not b.backend))):
-                    if pick and not Driver(driver, cuda, False, False).shortfall(pick.cuda, matrix, full=False):
+                    if pick and not Driver(driver, cuda, False, False).shortfall(pick.facts.cuda, matrix, full=False):
                         scores[name] += bool(pick.code.support(capability))
     print(f"torch builds that can run, of {pairs} GPU and driver pairs: {scores}")

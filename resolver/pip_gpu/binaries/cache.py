@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 
 from pip_gpu.binaries.metadata import Metadata, metadata_of, open_wheel
 from pip_gpu.binaries.scan import SAMPLE_BUDGET, Linkage, Scan, scan
-from pip_gpu.compat.facts import BinaryFacts
-from pip_gpu.cuda import Library, parse_arch_flags
 from pip_gpu.files import cache_folder, read_if_present
 from pip_gpu.index.http import local_path
 from pip_gpu.index.listings import File, Index
 from pip_gpu.matrix.framework import Framework
+from pip_gpu.model.cuda import Library, parse_arch_flags
+from pip_gpu.model.facts import BinaryFacts
 
 _CACHE = "scans-3"  # a new number for each change in what a scan finds
 _GLANCE = 4_000_000

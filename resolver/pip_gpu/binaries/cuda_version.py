@@ -7,9 +7,9 @@ from collections.abc import Collection
 
 from pip_gpu.binaries.archive import Archive, read_member
 from pip_gpu.binaries.metadata import Metadata
-from pip_gpu.compat.facts import BinaryFacts
-from pip_gpu.cuda import Numbers, from_api_version
 from pip_gpu.matrix.model import Matrix
+from pip_gpu.model.cuda import Numbers, from_api_version
+from pip_gpu.model.facts import BinaryFacts
 
 _DECLARED_CUDA = re.compile(r"^cuda(?:_version)?\b[^=\n]{0,30}= *['\"]?(None|[0-9]{1,5}(?:\.[0-9]{1,2})?)", re.M)
 _CUDA_IN_REQUIREMENT = re.compile(

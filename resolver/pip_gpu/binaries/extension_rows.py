@@ -12,13 +12,14 @@ from packaging.version import Version
 from pip_gpu.binaries.cuda_version import implied_cuda, majors_named, with_minor
 from pip_gpu.binaries.scan import Linkage, Scan
 from pip_gpu.binaries.torch_tie import Tie, exactly, tie_by_symbols
-from pip_gpu.compat.facts import BinaryFacts
-from pip_gpu.cuda import Library, Numbers
 from pip_gpu.matrix.framework import Framework
 from pip_gpu.matrix.labels import read_label
-from pip_gpu.matrix.libraries import is_library, shared_library
 from pip_gpu.matrix.model import Matrix
-from pip_gpu.matrix.rows import ANY, Row, is_exact, matches
+from pip_gpu.matrix.rows import Row, matches
+from pip_gpu.model.cuda import Library, Numbers
+from pip_gpu.model.facts import BinaryFacts
+from pip_gpu.model.libraries import is_library, shared_library
+from pip_gpu.model.versions import ANY, is_exact
 
 
 def touches_gpu_stack(found: Scan) -> bool:

@@ -15,7 +15,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from pip_gpu.cuda import Arch, Code, Numbers
+from pip_gpu.model.cuda import Arch, Code, Numbers
 
 _MAGIC = struct.pack("<IHH", 0xBA55ED50, 1, 16)  # with the format version and the header's size
 _ENTRY = struct.Struct("<H2xIQ8xHHI8xQ")  # kind, header size, payload size, ISA minor and major, architecture, flags

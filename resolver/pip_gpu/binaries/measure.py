@@ -16,15 +16,16 @@ from pip_gpu.binaries.extension_rows import extension_row
 from pip_gpu.binaries.metadata import open_wheel
 from pip_gpu.binaries.scan import Scan, scan
 from pip_gpu.binaries.torch_tie import tie_by_symbols
-from pip_gpu.cuda import Numbers
 from pip_gpu.index.http import Http
 from pip_gpu.index.listings import File
 from pip_gpu.inputs.lines import parse_requirements
 from pip_gpu.machines.tags import platform_markers
 from pip_gpu.matrix.framework import Framework
-from pip_gpu.matrix.libraries import TOOLKIT_PACKAGE, without_cuda_suffix
 from pip_gpu.matrix.model import Matrix
-from pip_gpu.matrix.rows import Row, is_exact
+from pip_gpu.matrix.rows import Row
+from pip_gpu.model.cuda import Numbers
+from pip_gpu.model.libraries import TOOLKIT_PACKAGE, without_cuda_suffix
+from pip_gpu.model.versions import is_exact
 
 _PLATFORM_TAGS = {
     "linux-x86_64": r"(many)?linux.*_x86_64|any",

@@ -15,10 +15,10 @@ from pip_gpu.binaries.elf import ElfReader, Symbols
 from pip_gpu.binaries.fatbin import take_census
 from pip_gpu.binaries.metadata import Metadata, metadata_in
 from pip_gpu.binaries.torch_symbols import TORCH_NAME
-from pip_gpu.compat.facts import BinaryFacts
-from pip_gpu.cuda import Library, parse_arch_flags
 from pip_gpu.matrix.framework import Framework
 from pip_gpu.matrix.model import Matrix
+from pip_gpu.model.cuda import Library, parse_arch_flags
+from pip_gpu.model.facts import BinaryFacts
 
 SAMPLE_FATBINS = 24
 SAMPLE_BUDGET = 256 << 20  # bytes read from one wheel, unless everything is asked for

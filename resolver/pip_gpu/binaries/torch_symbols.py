@@ -14,8 +14,8 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from pip_gpu.cuda import Numbers, dotted, numbers
 from pip_gpu.files import DATA
+from pip_gpu.model.cuda import Numbers, dotted, numbers
 
 TABLE = "torch_symbols.txt.gz"
 # A mangled C++ name in one of torch's namespaces, or a function of its C interface.

@@ -9,8 +9,8 @@ from packaging.specifiers import SpecifierSet
 
 from pip_gpu.binaries.scan import Linkage
 from pip_gpu.binaries.torch_symbols import shipped_table
-from pip_gpu.cuda import Numbers, dotted
-from pip_gpu.matrix.rows import ANY
+from pip_gpu.model.cuda import Numbers, dotted
+from pip_gpu.model.versions import ANY
 
 _FEW = 2  # minors. Where no more than these have all of a library's C++ symbols, it was built for the first
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from pip_gpu.compat.source import Compiler
-from pip_gpu.matrix.libraries import ONE_PER_ENVIRONMENT
+from pip_gpu.model.libraries import ONE_PER_ENVIRONMENT
 
 # A toolkit has these headers itself, and those of another minor would not go with its nvcc.
 _PARTS_OF_THE_COMPILER = ("cuda_runtime", "cuda_nvcc", "cuda_cccl")

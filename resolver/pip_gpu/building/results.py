@@ -15,7 +15,6 @@ from pip_gpu.binaries.cache import Effort, read_wheel
 from pip_gpu.binaries.scan import gpu_code_in
 from pip_gpu.building.static_metadata import Declared, in_metadata_folder
 from pip_gpu.building.trees import MAX_FILES, files_in
-from pip_gpu.compat.facts import BinaryFacts
 from pip_gpu.compat.source import SourceBuild
 from pip_gpu.compat.verdicts import judge
 from pip_gpu.environment import build_record
@@ -24,6 +23,7 @@ from pip_gpu.errors import InstallerError
 from pip_gpu.index.listings import File, Index
 from pip_gpu.machines.model import Target
 from pip_gpu.matrix.model import Matrix
+from pip_gpu.model.facts import BinaryFacts
 
 _LIBRARIES = (".so", ".pyd")
 

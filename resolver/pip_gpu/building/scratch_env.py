@@ -21,7 +21,7 @@ from pip_gpu.environment.staged import Staged
 from pip_gpu.index.sources import Sources
 from pip_gpu.index.tools import binary_options, failure, uv_command, write_lines
 from pip_gpu.inputs.lines import parse_requirements
-from pip_gpu.matrix.libraries import is_library
+from pip_gpu.model.libraries import is_library
 
 # Without bytecode, each import of torch would be slow.
 _NOT_INHERITED = ("PYTHONHOME", "PYTHONPATH", "PYTHONDONTWRITEBYTECODE")

@@ -13,12 +13,12 @@ from typing import NamedTuple
 
 from pip_gpu import shell
 from pip_gpu.compat.source import SourceBuild, how_to_get_nvcc
-from pip_gpu.cuda import Arch, Code, Support, dotted
 from pip_gpu.environment.interpreter import Environment
 from pip_gpu.errors import NoFitError
 from pip_gpu.machines.compilers import free_memory, processors
 from pip_gpu.machines.model import Target
 from pip_gpu.matrix.model import Matrix
+from pip_gpu.model.cuda import Arch, Code, Support, dotted
 from pip_gpu.process import run
 
 _SECONDS = 20

@@ -10,15 +10,15 @@ from pip_gpu.binaries.scan import scan_installed
 from pip_gpu.checks.candidates import installed_candidate
 from pip_gpu.checks.devices import Devices
 from pip_gpu.checks.report import Check
-from pip_gpu.compat.candidate import Candidate, make_candidate
 from pip_gpu.compat.check import check
-from pip_gpu.compat.facts import BinaryFacts
 from pip_gpu.compat.incompatibility import Incompatibility, OnlyPtx
-from pip_gpu.compat.profile import TargetProfile
-from pip_gpu.cuda import dotted
+from pip_gpu.compat.profile import TargetProfile, on_target
 from pip_gpu.environment.distributions import Distribution
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.errors import UsageError
+from pip_gpu.model.candidate import Candidate
+from pip_gpu.model.cuda import dotted
+from pip_gpu.model.facts import BinaryFacts
 
 _READING = threading.Lock()
 
@@ -71,7 +71,7 @@ def _as_its_files_say(
     dist: Distribution, by_row: Candidate | None, state: InstalledState, profile: TargetProfile
 ) -> Candidate:
     facts = _facts_in_files(dist, state)
-    candidate = make_candidate(dist.name, dist.version, facts, profile)
+    candidate = on_target(Candidate(dist.name, dist.version, facts), profile)
     return candidate.on(by_row.runtime) if by_row else candidate
 
 

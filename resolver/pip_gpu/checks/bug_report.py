@@ -11,8 +11,8 @@ from pathlib import Path
 
 from pip_gpu.checks.doctor import Checkup
 from pip_gpu.credentials import redact
-from pip_gpu.cuda import dotted
 from pip_gpu.environment.state import InstalledState
+from pip_gpu.model.cuda import dotted
 from pip_gpu.version import __version__
 
 _VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_PATH", "CUDA_HOME", "LD_LIBRARY_PATH")

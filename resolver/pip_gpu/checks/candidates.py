@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from pip_gpu.compat.candidate import Candidate, make_candidate
-from pip_gpu.compat.facts import BinaryFacts, facts_of_build
-from pip_gpu.compat.profile import TargetProfile
+from pip_gpu.compat.profile import TargetProfile, on_target
 from pip_gpu.environment.distributions import Distribution
 from pip_gpu.environment.state import InstalledState
-from pip_gpu.matrix.rows import ANY, Build
+from pip_gpu.model.candidate import Candidate
+from pip_gpu.model.facts import BinaryFacts
+from pip_gpu.model.versions import ANY
 
 _CPU_BUILD = BinaryFacts(cpu_only=True)
 
@@ -19,12 +19,16 @@ def installed_frameworks(state: InstalledState) -> dict[str, Distribution]:
     return {state.matrix.family(dist.name): dist for dist in owned}
 
 
-def installed_build(dist: Distribution, state: InstalledState) -> Build | None:
+def installed_build(dist: Distribution, state: InstalledState) -> Candidate | None:
     """The matrix's row for a distribution. Of several pairings, that is the one with its installed partner."""
     builds = state.builds_of(dist)
     for build in builds:
-        partner = state.provider(build.needs.name) if build.needs else None
-        if build.needs and partner and build.needs.specifier.contains(partner.version, prereleases=True):
+        partner = state.provider(build.facts.tied_to.name) if build.facts.tied_to else None
+        if (
+            build.facts.tied_to
+            and partner
+            and build.facts.tied_to.specifier.contains(partner.version, prereleases=True)
+        ):
             return build
     return builds[0] if builds else None
 
@@ -33,10 +37,12 @@ def installed_candidate(dist: Distribution, state: InstalledState, profile: Targ
     """None for a build that nothing is known about."""
     framework, build = state.framework_of(dist), installed_build(dist, state)
     if not state.matrix.is_build(dist.name) or dist.name in state.mislabelled:
-        return make_candidate(dist.name, dist.version, _CPU_BUILD._replace(cpu_only=not framework.needed), profile)
+        return on_target(
+            Candidate(dist.name, dist.version, _CPU_BUILD._replace(cpu_only=not framework.needed)), profile
+        )
     if not build:
         return None
-    facts = facts_of_build(build, framework)._replace(pythons=ANY, glibc=())  # it is installed, so those were met
-    if build.cuda and framework.spans_majors:
+    facts = build.facts._replace(pythons=ANY, glibc=())  # it is installed, so those were met
+    if build.facts.cuda and framework.spans_majors:
         facts = facts._replace(cuda=(state.cuda_major(build), 0))
-    return make_candidate(dist.name, dist.version, facts, profile).on(state.runtime_of(build))
+    return on_target(Candidate(dist.name, dist.version, facts), profile).on(state.runtime_of(build))

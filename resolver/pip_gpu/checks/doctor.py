@@ -118,11 +118,11 @@ def _missing_compiler(state: InstalledState, environment: Environment) -> Iterat
 
 def _about_one_build(dist: Distribution, state: InstalledState) -> Iterator[Finding]:
     build = installed_build(dist, state)
-    if build and build.cuda and state.framework_of(dist).libraries:
+    if build and build.facts.cuda and state.framework_of(dist).libraries:
         if missing := libraries.missing(dist, build, state):
             yield missing
-        if build.framework in _OWN_WAYS:
-            yield from _OWN_WAYS[build.framework](dist, build, state, has_libraries=not missing)
+        if build.family in _OWN_WAYS:
+            yield from _OWN_WAYS[build.family](dist, build, state, has_libraries=not missing)
     yield from packages.unmet_requirements(dist, build, state)
 
 

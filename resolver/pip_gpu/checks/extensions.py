@@ -10,15 +10,15 @@ from packaging.utils import canonicalize_name
 from pip_gpu.building.helpers import LOADER_PREFIX
 from pip_gpu.checks import libraries
 from pip_gpu.checks.causes import Finding
-from pip_gpu.compat.candidate import Candidate, make_candidate
 from pip_gpu.compat.extensions import with_library_for
-from pip_gpu.compat.facts import BinaryFacts, facts_of_build
-from pip_gpu.compat.profile import TargetProfile
+from pip_gpu.compat.profile import TargetProfile, on_target
 from pip_gpu.environment.distributions import Distribution
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.matrix.labels import read_label
-from pip_gpu.matrix.libraries import NOT_IN_TORCH, is_library, shared_library
-from pip_gpu.matrix.rows import ANY, as_version, is_exact
+from pip_gpu.model.candidate import Candidate
+from pip_gpu.model.facts import BinaryFacts
+from pip_gpu.model.libraries import NOT_IN_TORCH, is_library, shared_library
+from pip_gpu.model.versions import ANY, as_version, is_exact
 
 
 class ExtensionRequest(NamedTuple):
@@ -84,11 +84,11 @@ def installed_extensions(state: InstalledState, named: Collection[str] = ()) -> 
 def extension_candidate(dist: Distribution, state: InstalledState, profile: TargetProfile) -> Candidate:
     """With no facts, if its files could not be read."""
     build = next(iter(state.builds_of(dist)), None)
-    facts = facts_of_build(build, state.framework_of(dist)) if build else BinaryFacts()
-    candidate = make_candidate(dist.name, dist.version, facts._replace(pythons=ANY, glibc=()), profile)
-    candidate = candidate._replace(requirements=build.row.requires if build else ())
+    facts = build.facts if build else BinaryFacts()
+    candidate = on_target(Candidate(dist.name, dist.version, facts._replace(pythons=ANY, glibc=())), profile)
+    candidate = candidate._replace(requirements=build.requires if build else ())
     torch = state.distributions.get("torch")
-    torch_cuda = next((one.cuda for one in state.builds_of(torch)), ()) if torch else ()
+    torch_cuda = next((one.facts.cuda for one in state.builds_of(torch)), ()) if torch else ()
     if torch_cuda and candidate.picks_library_by_cuda:
         newest = max((read_label(library.file_name).cuda for library in facts.libraries), default=())
         return with_library_for(torch_cuda, candidate) or with_library_for(newest, candidate) or candidate

@@ -9,7 +9,6 @@ from packaging.specifiers import SpecifierSet
 from pip_gpu import shell
 from pip_gpu.checks.culprits import Culprit
 from pip_gpu.checks.log_facts import Facts
-from pip_gpu.cuda import Numbers, dotted
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.errors import PipGpuError
 from pip_gpu.inputs.lines import RequirementLine
@@ -18,6 +17,7 @@ from pip_gpu.machines.model import Description, Host, Target
 from pip_gpu.machines.names import parse_gpu
 from pip_gpu.machines.target import Overrides, overridden, single_target, with_defaults, with_driver
 from pip_gpu.matrix.model import Matrix
+from pip_gpu.model.cuda import Numbers, dotted
 from pip_gpu.selection.fleet import labels_of
 from pip_gpu.selection.installed import selection_input
 from pip_gpu.selection.no_fit import binding_limit

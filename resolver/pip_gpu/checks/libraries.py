@@ -11,14 +11,14 @@ from pathlib import Path
 
 from pip_gpu import shell
 from pip_gpu.checks.causes import Finding
-from pip_gpu.cuda import numbers
 from pip_gpu.environment.distributions import Distribution
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.machines.model import Target
 from pip_gpu.machines.system import System
 from pip_gpu.machines.toolkit import toolkit_files
-from pip_gpu.matrix.libraries import is_library
-from pip_gpu.matrix.rows import Build
+from pip_gpu.model.candidate import Candidate
+from pip_gpu.model.cuda import numbers
+from pip_gpu.model.libraries import is_library
 
 _NOT_LOADED = ("cudart", "cupti", "nvcc")  # linked statically; optional; a program
 _SHARED_LIBRARY = re.compile(r"nvidia/.*/(lib(?:cu|nv|nccl|npp)[\w-]*\.so\.[0-9.]+)$")
@@ -56,7 +56,7 @@ def is_installed_on_system(file_name: str, state: InstalledState) -> bool:
     return _is_loadable(file_name, state.system, conda)
 
 
-def missing(dist: Distribution, build: Build, state: InstalledState) -> Finding | None:
+def missing(dist: Distribution, build: Candidate, state: InstalledState) -> Finding | None:
     """The libraries that a framework needs from CUDA and would find nowhere."""
     major = state.cuda_major(build)
     needed = [name for name in state.framework_of(dist).libraries if name not in _NOT_LOADED]

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from pip_gpu.cuda import Code, Numbers, from_api_version, parse_arch, parse_arch_flags
 from pip_gpu.machines import names
 from pip_gpu.machines.model import Description, Gpu, Host
 from pip_gpu.machines.pasted import read_pasted, streams
 from pip_gpu.matrix.model import Matrix
+from pip_gpu.model.cuda import Code, Numbers, from_api_version, parse_arch, parse_arch_flags
 
 _GPU_NAME = re.compile(
     r"(?i)\b((?:[GR]TX|GT) ?(?:PRO |A)?\d{3,4}M?(?: Ada)?|Quadro (?:RTX )?[KMP]?\d{3,4}"
@@ -176,7 +176,7 @@ def _code_of_torch(facts: Facts, matrix: Matrix) -> Code:
     if not torch or facts.frameworks[:1] != ("torch",):
         return Code()
     for build in matrix.builds(matrix.frameworks["torch"], "windows-x86_64" if facts.windows else "linux-x86_64"):
-        same_build = facts.build_cuda in (None, build.cuda) and torch.local in (None, build.backend)
-        if build.version.release == torch.release and same_build and build.code:
+        same_build = facts.build_cuda in (None, build.facts.cuda) and torch.local in (None, build.backend)
+        if build.release.release == torch.release and same_build and build.code:
             return build.code
     return Code()

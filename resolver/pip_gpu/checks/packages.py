@@ -11,8 +11,8 @@ from packaging.utils import canonicalize_name
 from pip_gpu.checks.causes import Finding
 from pip_gpu.environment.distributions import Distribution
 from pip_gpu.environment.state import InstalledState, overlap_key
-from pip_gpu.matrix.libraries import TOOLKIT_PACKAGE, is_library
-from pip_gpu.matrix.rows import Build
+from pip_gpu.model.candidate import Candidate
+from pip_gpu.model.libraries import TOOLKIT_PACKAGE, is_library
 
 
 def overwritten_files(state: InstalledState) -> Iterator[Finding]:
@@ -47,7 +47,7 @@ def mismatched_plugins(state: InstalledState) -> Iterator[Finding]:
             yield Finding("companion-mismatch", f"{front} needs a plugin of its own version, and has {plugin}.")
 
 
-def unmet_requirements(dist: Distribution, build: Build | None, state: InstalledState) -> Iterator[Finding]:
+def unmet_requirements(dist: Distribution, build: Candidate | None, state: InstalledState) -> Iterator[Finding]:
     """NumPy and NVIDIA's libraries, against what a framework declares and against the bounds that the matrix adds."""
     declared = state.requirements_of(dist)
     for need in list(declared):

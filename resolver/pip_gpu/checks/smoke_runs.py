@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 from pip_gpu import payloads
 from pip_gpu.checks.report import Check
-from pip_gpu.cuda import Numbers
 from pip_gpu.machines.system import Program, System
+from pip_gpu.model.cuda import Numbers
 from pip_gpu.process import Result
 
 

@@ -17,13 +17,13 @@ from pip_gpu.checks.extensions import extension_candidate, installed_extensions,
 from pip_gpu.checks.features import Availability, features_of, lack_of_build_tools
 from pip_gpu.checks.report import BUSY, Check, Report
 from pip_gpu.checks.smoke_runs import SmokeRequest, running, suite_requests
-from pip_gpu.compat.candidate import AS_ASKED, Candidate
 from pip_gpu.compat.profile import TargetProfile
-from pip_gpu.cuda import dotted
 from pip_gpu.environment.distributions import Distribution
 from pip_gpu.environment.interpreter import Environment
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.errors import UsageError
+from pip_gpu.model.candidate import AS_ASKED, Candidate
+from pip_gpu.model.cuda import dotted
 from pip_gpu.selection.runtimes import works_with
 
 
@@ -119,7 +119,7 @@ def _smoke_request(frameworks: Mapping[str, Distribution], state: InstalledState
         capabilities=capabilities,
         cpu=not capabilities and not devices.usable,
         no_gpu=devices.why_none,
-        cuda_majors={name: state.cuda_major(build) for name, build in builds.items() if build and build.cuda},
+        cuda_majors={name: state.cuda_major(build) for name, build in builds.items() if build and build.facts.cuda},
         missing_toolkits={name: reason for name, reason in toolkits.items() if reason},
         needs=trial.needs,
         devices=devices.usable,

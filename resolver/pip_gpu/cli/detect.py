@@ -9,9 +9,9 @@ import argparse
 from pip_gpu.cli import arguments
 from pip_gpu.cli.console import Console
 from pip_gpu.commands.detect import detect
-from pip_gpu.cuda import dotted
 from pip_gpu.inputs.options import Options
 from pip_gpu.machines.model import Host
+from pip_gpu.model.cuda import dotted
 
 USAGE = "[options]"
 EXAMPLES = """\

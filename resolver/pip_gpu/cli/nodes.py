@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from pip_gpu.cli.console import Console
-from pip_gpu.cuda import dotted, numbers
 from pip_gpu.machines import hostlists
 from pip_gpu.machines.model import Description, Target
 from pip_gpu.machines.target import by_problem
+from pip_gpu.model.cuda import dotted, numbers
 
 if TYPE_CHECKING:
     from pip_gpu.checks.nodes import NodeOutcome

@@ -66,7 +66,7 @@ def _show(pinned: Pinned, dry_run: bool, console: Console) -> None:
     for note in pinned.notes:
         console.note(f"warning: {note}")
     for one in pinned.sets:
-        builds = ", ".join(choice.build.label for choice in one.lock.plan.choices) or "no GPU packages"
+        builds = ", ".join(choice.candidate.label for choice in one.lock.plan.choices) or "no GPU packages"
         show("Machine", "\n".join(one.recorded().machines))
         show("Choice", f"{builds}, as the extra {one.extra}" if one.extra else builds)
         if one.pins and not dry_run:

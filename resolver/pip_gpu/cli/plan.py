@@ -10,8 +10,8 @@ from pip_gpu.cli import arguments
 from pip_gpu.cli.console import Console
 from pip_gpu.commands import plan as command
 from pip_gpu.credentials import strip_credentials
-from pip_gpu.cuda import dotted
 from pip_gpu.inputs.options import Options
+from pip_gpu.model.cuda import dotted
 from pip_gpu.selection.model import Choice, Plan
 
 USAGE = "REQ... [-r FILE] [options]"
@@ -43,19 +43,19 @@ def run(args: argparse.Namespace, options: Options, console: Console) -> int:
 
 
 def _describe(choice: Choice) -> str:
-    text = choice.build.label
+    text = choice.candidate.label
     if choice.cuda:
         cuda = choice.cuda[:1] if choice.candidate.is_extension else choice.cuda  # few show their minor
         text += f" for CUDA {dotted(cuda)}{_LIBRARIES[choice.libraries]}"
-    if choice.build.row.recipe:
+    if choice.candidate.recipe:
         return f"{text} (from source)"
     if choice.kept:
         return f"{text} (already there)"
-    if choice.build.row.url:
-        return f"{text} (from {_place_of(choice.build.row.url)})"
-    if choice.build.row.source_only:
+    if choice.candidate.url:
+        return f"{text} (from {_place_of(choice.candidate.url)})"
+    if choice.candidate.source_only:
         return f"{text} (from its source archive)"
-    return f"{text} (from PyTorch's index)" if choice.build.backend and not choice.candidate.is_extension else text
+    return f"{text} (from PyTorch's index)" if choice.candidate.backend and not choice.candidate.is_extension else text
 
 
 def _place_of(url: str) -> str:

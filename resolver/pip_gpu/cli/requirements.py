@@ -55,7 +55,7 @@ def show_export(export: Export, path: str, console: Console) -> None:
     console.result(export.to_json(path))
     if path:
         builds = ", ".join(
-            [*(choice.build.label for choice in export.plan.choices), *map(" ".join, export.plan.requested)]
+            [*(choice.candidate.label for choice in export.plan.choices), *map(" ".join, export.plan.requested)]
         )
         console.note(f"Wrote {path}: {builds or 'no GPU packages'}")
     else:

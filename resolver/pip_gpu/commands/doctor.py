@@ -19,9 +19,9 @@ from pip_gpu.environment.venvs import require_whole
 from pip_gpu.inputs.options import Options
 from pip_gpu.machines.model import UNREACHED, Target
 from pip_gpu.machines.target import single_target
-from pip_gpu.matrix.libraries import is_library
 from pip_gpu.matrix.load import load_matrix
 from pip_gpu.matrix.model import Matrix
+from pip_gpu.model.libraries import is_library
 from pip_gpu.reporter import Reporter
 
 

@@ -15,7 +15,6 @@ from pip_gpu.building.workshop import Workshop
 from pip_gpu.commands.exporting import Exporter, Pins
 from pip_gpu.commands.plan import groups_of
 from pip_gpu.credentials import strip_credentials
-from pip_gpu.cuda import dotted
 from pip_gpu.environment.mutex import mutex
 from pip_gpu.environment.paths import prune
 from pip_gpu.errors import InstallerError, NoFitError, UsageError
@@ -30,6 +29,7 @@ from pip_gpu.locking.solvers import uses_uv
 from pip_gpu.machines.model import Target
 from pip_gpu.machines.tags import tag_ranks
 from pip_gpu.machines.target import single_target
+from pip_gpu.model.cuda import dotted
 from pip_gpu.outputs.header import build_notes
 from pip_gpu.outputs.requirements import RequirementsFile
 from pip_gpu.outputs.wheelhouse import Wheelhouse

@@ -126,7 +126,7 @@ class Exporter:
 
     def _with_addresses(self, lock: Lock) -> Lock:
         """Look up the builds that only an address can name, as far as PyTorch's index answers."""
-        builds = [choice.build for choice in lock.plan.choices if choice.build.needs_address]
+        builds = [choice.candidate for choice in lock.plan.choices if choice.candidate.needs_address]
         if not builds:
             return lock
         torch_index = TorchIndex(
@@ -134,7 +134,7 @@ class Exporter:
         )
         no_extensions = ExtensionSources((), False, self.index, self.reporter)
         catalogue = Catalogue(self.index, torch_index, no_extensions, lock.plan.target)
-        found = (catalogue.on_torch_index(build.name, build.labelled_version, unlabelled=True) for build in builds)
+        found = (catalogue.on_torch_index(build.name, build.version, unlabelled=True) for build in builds)
         return replace(lock, plan=with_addresses(lock.plan, {file.project: file for file in found if file}))
 
     def check_fit(self, target: Target) -> None:

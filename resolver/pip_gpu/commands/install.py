@@ -46,8 +46,8 @@ from pip_gpu.locking.model import Lock
 from pip_gpu.locking.settled import settled_lock
 from pip_gpu.locking.without_dependencies import holding_the_frameworks, without_dependencies
 from pip_gpu.machines.system import System
-from pip_gpu.matrix.libraries import is_library
 from pip_gpu.matrix.load import load_matrix
+from pip_gpu.model.libraries import is_library
 from pip_gpu.outputs.apply import Policy, applied
 from pip_gpu.outputs.changes import Change, Changes, changes_for, require_all_hashes, require_named_hashes
 from pip_gpu.outputs.orphans import ORPHANED
@@ -230,7 +230,7 @@ class _Attempts:
         self, incoming: Staged, remove: Collection[str], lock: Lock, fetcher: Fetcher
     ) -> Report | None:
         environment, options, plan = self.access.environment, self.options, lock.plan
-        known_to_fail = (choice.build.name for choice in plan.choices if choice.is_known_to_fail)
+        known_to_fail = (choice.candidate.name for choice in plan.choices if choice.is_known_to_fail)
         accepted = (*options.accept, *known_to_fail, *lock.stale)
         matrix = load_matrix(options.matrix)  # without the rows of what was installed before
         proof = Proof(
@@ -268,13 +268,13 @@ class _Attempts:
         if self.options.no_verify:
             return None
         state = proof.read_state()
-        names = [choice.build.framework for choice in plan.frameworks if not choice.candidate.accepted]
+        names = [choice.candidate.family for choice in plan.frameworks if not choice.candidate.accepted]
         frameworks = subjects(names, state, proof.environment.executable).frameworks if names else {}
         extensions = installed_extensions(state)
         if not frameworks and not extensions:
             return None
         report = proof.run(Subjects(frameworks, extensions), state)
-        optional = {choice.build.name for choice in plan.choices if choice.candidate.is_optional}
+        optional = {choice.candidate.name for choice in plan.choices if choice.candidate.is_optional}
         report = with_excuses(report, excused, optional)
         if report.blocking:
             raise FailedChecks(report, kept=self.options.keep_failed)
@@ -283,14 +283,14 @@ class _Attempts:
 
 def _gpu_stack(names: set[str], plan: Plan, state: InstalledState) -> set[str]:
     """Those of the names that were chosen as a set: the builds, their libraries, and our helpers."""
-    chosen = {choice.build.name for choice in plan.choices}
+    chosen = {choice.candidate.name for choice in plan.choices}
     added = {Requirement(text).name for text in plan.additions}
     return {name for name in names if name in chosen | added or state.is_gpu_package(name) or is_helper(name)}
 
 
 def _blamed(report: Report, plan: Plan) -> Incompatibility | None:
     for choice in plan.choices:
-        if report.culprit in (choice.build.framework, choice.build.name):
+        if report.culprit in (choice.candidate.family, choice.candidate.name):
             cause = report.causes[0].code if report.causes else "arch-mismatch"
             evidence = Stated(f"failed its smoke test: {report.blocking[0].summary}")
             return Incompatibility((choice.candidate,), cause, evidence)

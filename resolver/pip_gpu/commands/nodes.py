@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
-from pip_gpu.cuda import numbers
 from pip_gpu.errors import NetworkError, UsageError, VerificationError
 from pip_gpu.inputs.options import Options
 from pip_gpu.machines import spellings
@@ -21,6 +20,7 @@ from pip_gpu.machines.model import CPU_NODE, Description, Host, Problem
 from pip_gpu.machines.target import by_problem
 from pip_gpu.machines.toolkit import find_toolkit
 from pip_gpu.matrix.model import Matrix
+from pip_gpu.model.cuda import numbers
 from pip_gpu.reporter import Reporter
 from pip_gpu.shell import printable
 

@@ -15,7 +15,6 @@ from packaging.specifiers import SpecifierSet
 from pip_gpu.commands.exporting import Exporter, Pins
 from pip_gpu.commands.machines import describe_machines, find_environment, probe_this_machine, ready_to_plan
 from pip_gpu.commands.plan import groups_of
-from pip_gpu.cuda import dotted
 from pip_gpu.environment.interpreter import interpreter_in
 from pip_gpu.errors import NoFitError
 from pip_gpu.files import read_if_present
@@ -26,6 +25,7 @@ from pip_gpu.locking.model import Lock
 from pip_gpu.machines.model import Description, Host, Target
 from pip_gpu.machines.target import single_target, with_defaults
 from pip_gpu.matrix.load import load_matrix
+from pip_gpu.model.cuda import dotted
 from pip_gpu.outputs.export import without_secrets
 from pip_gpu.outputs.pins.record import Record
 from pip_gpu.outputs.pins.sets import allows_python
@@ -135,5 +135,5 @@ class Sets:
         for machine in (machines[0], machines[-1]):
             with suppress(NoFitError):
                 choices = self._lock([machine], self._exporter).plan.choices
-                yield from (RequirementLine(choice.build.framework) for choice in choices if not choice.build.row.url)
+                yield from (RequirementLine(choice.candidate.family) for choice in choices if not choice.candidate.url)
                 return

@@ -6,9 +6,9 @@ import glob
 import os
 from collections.abc import Iterable, Iterator, Sequence
 
-from pip_gpu.cuda import dotted
 from pip_gpu.inputs.options import Options
 from pip_gpu.machines.model import VENDORS, Target
+from pip_gpu.model.cuda import dotted
 
 _MAX_PATHS = 6  # of machine files that are listed one by one
 _CHOICE_OPTIONS = ("toolkit", "backend", "allow_cpu", "retarget", "torch_index", "index_url", "no_index", "pre")

@@ -10,7 +10,6 @@ from dataclasses import replace
 from packaging.utils import canonicalize_name
 
 from pip_gpu.building.helpers import is_helper
-from pip_gpu.cuda import Numbers
 from pip_gpu.errors import UsageError
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.inputs.options import Options
@@ -21,6 +20,7 @@ from pip_gpu.machines import spellings
 from pip_gpu.machines.model import Target
 from pip_gpu.machines.tags import markers
 from pip_gpu.matrix.model import Matrix
+from pip_gpu.model.cuda import Numbers
 from pip_gpu.selection.model import SelectionInput
 from pip_gpu.selection.offline import select_offline
 

@@ -16,8 +16,8 @@ from pip_gpu.inputs.options import Options
 from pip_gpu.inputs.requirements_files import WrittenRequest
 from pip_gpu.machines.model import Target
 from pip_gpu.machines.tags import markers
-from pip_gpu.matrix.libraries import is_library
 from pip_gpu.matrix.model import Matrix
+from pip_gpu.model.libraries import is_library
 
 
 def routed(

@@ -10,14 +10,14 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from pip_gpu.compat import incompatibility as found
-from pip_gpu.compat.candidate import Candidate
 from pip_gpu.compat.extensions import check_cuda_majors, check_extension_code, check_torch
 from pip_gpu.compat.gpu_code import check_compiled_code, check_driver, check_runtime
 from pip_gpu.compat.incompatibility import Incompatibility
 from pip_gpu.compat.profile import TargetProfile
-from pip_gpu.cuda import driver_at_least
 from pip_gpu.machines.model import Gpu, Host, Python
-from pip_gpu.matrix.rows import as_version
+from pip_gpu.model.candidate import Candidate
+from pip_gpu.model.cuda import driver_at_least
+from pip_gpu.model.versions import as_version
 
 
 def check(candidates: Sequence[Candidate], profile: TargetProfile) -> list[Incompatibility]:

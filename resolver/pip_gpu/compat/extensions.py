@@ -8,15 +8,17 @@ from collections.abc import Iterator, Sequence
 from packaging.requirements import Requirement
 
 from pip_gpu.compat import incompatibility as found
-from pip_gpu.compat.candidate import Candidate
 from pip_gpu.compat.gpu_code import check_libraries
 from pip_gpu.compat.incompatibility import Incompatibility
 from pip_gpu.compat.profile import TargetProfile
-from pip_gpu.cuda import Library, Numbers
 from pip_gpu.machines.model import Gpu
 from pip_gpu.matrix.labels import read_label
-from pip_gpu.matrix.libraries import ONE_PER_ENVIRONMENT, OWN_FOLDER_FROM, SECOND_MAJOR
-from pip_gpu.matrix.rows import Recipe, Rule, as_version, matches
+from pip_gpu.matrix.rows import Rule, matches
+from pip_gpu.model.candidate import Candidate
+from pip_gpu.model.cuda import Library, Numbers
+from pip_gpu.model.facts import Recipe
+from pip_gpu.model.libraries import ONE_PER_ENVIRONMENT, OWN_FOLDER_FROM, SECOND_MAJOR
+from pip_gpu.model.versions import as_version
 
 _NAMED_FOR_A_GPU = re.compile(r"sm_?[0-9]{2,3}|ampere|hopper|blackwell", re.IGNORECASE)
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from pip_gpu.compat import incompatibility as found
-from pip_gpu.compat.candidate import Candidate
 from pip_gpu.compat.incompatibility import Incompatibility, arch_cause
 from pip_gpu.compat.profile import TargetProfile
-from pip_gpu.cuda import Code, Library, Numbers, Support, nvrtc_support
 from pip_gpu.machines.model import Gpu
 from pip_gpu.matrix.model import Matrix
+from pip_gpu.model.candidate import Candidate
+from pip_gpu.model.cuda import Code, Library, Numbers, Support, nvrtc_support
 
 
 def check_compiled_code(candidate: Candidate, profile: TargetProfile) -> Iterator[Incompatibility]:

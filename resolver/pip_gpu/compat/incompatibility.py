@@ -12,10 +12,10 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from pip_gpu.compat.candidate import Candidate
 from pip_gpu.compat.profile import Driver
-from pip_gpu.cuda import Code, Library, Numbers, dotted
 from pip_gpu.machines.model import VENDORS, Gpu, Python
+from pip_gpu.model.candidate import Candidate
+from pip_gpu.model.cuda import Code, Library, Numbers, dotted
 
 _JETSON_BUILDS = "https://docs.nvidia.com/deeplearning/frameworks/install-pytorch-jetson-platform/"
 

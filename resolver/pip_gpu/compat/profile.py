@@ -5,9 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from pip_gpu.cuda import Numbers, dotted, driver_at_least, needs_jetson_builds
 from pip_gpu.machines.model import Gpu, Host, Target
 from pip_gpu.matrix.model import Matrix
+from pip_gpu.model.candidate import Candidate
+from pip_gpu.model.cuda import Numbers, dotted, driver_at_least, needs_jetson_builds
+from pip_gpu.model.versions import as_version
 
 
 class Driver(NamedTuple):
@@ -95,3 +97,19 @@ class TargetProfile:
 
 def _capabilities(host: Host) -> frozenset[Numbers]:
     return frozenset(gpu.capability for gpu in host.gpus if gpu.capability)
+
+
+def on_target(candidate: Candidate, profile: TargetProfile) -> Candidate:
+    """Give a candidate the rules that the matrix has for it on a target."""
+    framework, target, facts = profile.matrix.owner(candidate.name), profile.target, candidate.facts
+    if not framework:
+        return candidate
+    assert target.platform and target.python
+    python = as_version(target.python.version[:2])
+    rules = tuple(
+        rule
+        for rule in framework.rules_for(candidate.version, target.platform, facts.vendor, facts.cuda)
+        if rule.concerns(profile.gpus) and (not rule.python or python in rule.python)
+        if not rule.feature or rule.feature in profile.needs
+    )
+    return candidate._replace(framework=framework, rules=rules)

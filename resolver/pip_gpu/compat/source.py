@@ -9,9 +9,9 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from pip_gpu.credentials import strip_credentials
-from pip_gpu.cuda import Arch, Code, Numbers, Support, dotted
 from pip_gpu.inputs.lines import RequirementLine, parse_requirements
-from pip_gpu.matrix.rows import Recipe
+from pip_gpu.model.cuda import Arch, Code, Numbers, Support, dotted
+from pip_gpu.model.facts import Recipe
 
 NVCC_WHEEL = "nvidia-cuda-nvcc"
 NVCC_WHEELS_FROM = 13  # the CUDA major. The wheel of that name for CUDA 12 has no nvcc in it

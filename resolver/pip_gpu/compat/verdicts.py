@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
-from pip_gpu.compat.candidate import Candidate, make_candidate
 from pip_gpu.compat.check import check
-from pip_gpu.compat.facts import BinaryFacts
 from pip_gpu.compat.incompatibility import Incompatibility, Lost, NoCode, NotLoaded, OldDriver, OnlyPtx, root_fault
-from pip_gpu.compat.profile import TargetProfile
+from pip_gpu.compat.profile import TargetProfile, on_target
 from pip_gpu.machines.model import Gpu, Target
 from pip_gpu.matrix.model import Matrix
 from pip_gpu.matrix.rows import matches
+from pip_gpu.model.candidate import Candidate
+from pip_gpu.model.facts import BinaryFacts
 
 _WORST_FIRST = ("none", "partial", "unknown", "jit", "native")
 
@@ -36,7 +36,7 @@ def judge(name: str, version: Version, facts: BinaryFacts, target: Target, matri
     verdicts = []
     for gpu, host in seats.values():
         profile = TargetProfile.of(replace(target, hosts=(replace(host, gpus=(gpu,)),)), matrix)
-        candidate = make_candidate(name, version, facts, profile)
+        candidate = on_target(Candidate(name, version, facts), profile)
         word, reason, libraries = _in_a_word(check([candidate], profile), candidate, gpu)
         verdicts.append(Verdict(gpu, host.driver, word, reason, libraries))
     return verdicts

@@ -14,7 +14,8 @@ from pip_gpu.environment.state import InstalledState
 from pip_gpu.errors import UsageError
 from pip_gpu.files import read_if_present
 from pip_gpu.matrix.framework import Framework, unknown_extension
-from pip_gpu.matrix.rows import INSTALLED, Row
+from pip_gpu.matrix.rows import Row
+from pip_gpu.model.candidate import Origin
 
 _GLANCE = 8 << 20  # bytes read to see what a package links
 _LIBRARY_SUFFIXES = (".so", ".dll", ".pyd")
@@ -66,7 +67,7 @@ def _own_row(dist: Distribution, extension: Framework, state: InstalledState) ->
     if not extension.is_known and not touches_gpu_stack(found):
         return None
     row = row_of(found, dist.version, state.target.platform or "", extension, state.matrix)
-    return row if dist.version.local else row._replace(backends=(INSTALLED,), unlabelled=True)
+    return row if dist.version.local else row._replace(origin=Origin.INSTALLED)
 
 
 def _is_as_its_row_says(dist: Distribution, extension: Framework, state: InstalledState) -> bool:
@@ -80,4 +81,4 @@ def _is_as_its_row_says(dist: Distribution, extension: Framework, state: Install
     if "-linux_" in read_if_present(dist.info / "WHEEL"):  # no index takes a wheel with that tag
         return False
     majors = majors_named(scan_installed(dist.files, extension, _GLANCE)[0].facts.needs)
-    return len(majors) != 1 or builds[0].cuda[:1] in ((), tuple(majors))
+    return len(majors) != 1 or builds[0].facts.cuda[:1] in ((), tuple(majors))

@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from pip_gpu import payloads
-from pip_gpu.cuda import Numbers, numbers
 from pip_gpu.environment.paths import RECORDS
 from pip_gpu.errors import UsageError
 from pip_gpu.machines.model import Description, Host, Python, Target
 from pip_gpu.machines.system import System
 from pip_gpu.machines.toolkit import find_toolkit
+from pip_gpu.model.cuda import Numbers, numbers
 from pip_gpu.process import own_pip, run
 
 _PROBE_SECONDS = 30

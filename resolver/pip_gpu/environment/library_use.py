@@ -13,7 +13,7 @@ from pip_gpu.environment.distributions import Distribution
 from pip_gpu.environment.library_names import names_in, spellings_of
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.inputs.lines import parse_requirements
-from pip_gpu.matrix.libraries import TOOLKIT_PACKAGE, is_library, shared_library
+from pip_gpu.model.libraries import TOOLKIT_PACKAGE, is_library, shared_library
 
 _LOADS_FOR_OTHERS = re.compile(r"cuda-pathfinder|pip-gpu(-.*)?")  # they name every library, and use none themselves
 
@@ -32,16 +32,16 @@ def _declared(dist: Distribution, state: InstalledState) -> list[Requirement]:
 
 def _supplied(dist: Distribution, state: InstalledState) -> list[Requirement]:
     builds = state.builds_of(dist) if state.matrix.owner(dist.name) else []
-    if not builds or not builds[0].cuda:
+    if not builds or not builds[0].facts.cuda:
         return []
     build, framework = builds[0], state.framework_of(dist)
     major = state.cuda_major(build)
-    loaded = (library.name for library in map(shared_library, build.row.loads) if library)
+    loaded = (library.name for library in map(shared_library, build.facts.needs) if library)
     wheels = [
         state.matrix.library_wheel(name, major) for name in (*framework.libraries, *framework.also_brings, *loaded)
     ]
     templates = (text for rule in framework.rules if rule.selects(build) for text in rule.requires)
-    added = [text.replace("{major}", str(major)).replace("{version}", str(build.version)) for text in templates]
+    added = [text.replace("{major}", str(major)).replace("{version}", str(build.release)) for text in templates]
     return parse_requirements([*wheels, *added, *([TOOLKIT_PACKAGE] if framework.libraries else [])])
 
 

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pip_gpu.environment.distributions import Distribution
 from pip_gpu.environment.interpreter import Environment
 from pip_gpu.files import read_if_present, write_atomically
-from pip_gpu.matrix.libraries import is_library
+from pip_gpu.model.libraries import is_library
 
 _FILE, _FORMAT = "requested.json", 1
 

@@ -12,9 +12,6 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from pip_gpu.compat.candidate import Runtime
-from pip_gpu.compat.facts import BinaryFacts
-from pip_gpu.cuda import Numbers
 from pip_gpu.environment.distributions import Distribution, installed
 from pip_gpu.environment.interpreter import Environment
 from pip_gpu.errors import UsageError
@@ -25,9 +22,13 @@ from pip_gpu.machines.model import Description, Target
 from pip_gpu.machines.system import System
 from pip_gpu.machines.tags import markers
 from pip_gpu.matrix.framework import Framework
-from pip_gpu.matrix.libraries import is_library
 from pip_gpu.matrix.model import Matrix
-from pip_gpu.matrix.rows import INSTALLED, Build, Row, as_version
+from pip_gpu.matrix.rows import Row
+from pip_gpu.model.candidate import Candidate, Origin, Runtime
+from pip_gpu.model.cuda import Numbers
+from pip_gpu.model.facts import BinaryFacts
+from pip_gpu.model.libraries import is_library
+from pip_gpu.model.versions import as_version
 
 
 @dataclass(frozen=True)
@@ -65,20 +66,19 @@ class InstalledState:
         """The framework that an installed build belongs to."""
         return self.matrix.frameworks[self.matrix.family(dist.name)]
 
-    def builds_of(self, dist: Distribution) -> list[Build]:
+    def builds_of(self, dist: Distribution) -> list[Candidate]:
         """The matrix's builds for an installed one: the official one, and then any unofficial pairings."""
-        release = dist.name, Version(dist.version.public), dist.version.local or ""
         builds = self.matrix.builds(self.framework_of(dist), self.target.platform or "")
-        own = [build for build in builds if (build.name, build.version, build.backend) == (*release[:2], INSTALLED)]
+        own = [build for build in builds if build.key == (dist.name, dist.version, Origin.INSTALLED)]
         unlabelled = (build for build in builds if build.needs_address and build.full_version == str(dist.version))
-        own = own or [build for build in unlabelled if build.cuda and build.cuda == _declared_cuda(dist)]
-        return own or [build for build in builds if (build.name, build.version, build.backend) == release]
+        own = own or [build for build in unlabelled if build.facts.cuda and build.facts.cuda == _declared_cuda(dist)]
+        return own or [build for build in builds if build.key == (dist.name, dist.version, Origin.PUBLISHED)]
 
-    def cuda_major(self, build: Build) -> int:
+    def cuda_major(self, build: Candidate) -> int:
         """The CUDA major that an installed build runs on. One that serves several takes the latest that is there."""
-        if not self.matrix.frameworks[build.framework].spans_majors:
-            return build.cuda[0]
-        system = self.target.toolkit.version if self.target.toolkit else build.cuda
+        if not self.matrix.frameworks[build.family].spans_majors:
+            return build.facts.cuda[0]
+        system = self.target.toolkit.version if self.target.toolkit else build.facts.cuda
         return max((dist.version.major for dist in self.nvrtc_wheels), default=system[0])
 
     @property
@@ -91,10 +91,10 @@ class InstalledState:
         nvrtc = self.distributions.get(self.matrix.library_wheel("nvrtc", major))
         return nvrtc.version.release[:2] if nvrtc and nvrtc.version.major == major else ()
 
-    def runtime_of(self, build: Build) -> Runtime:
+    def runtime_of(self, build: Candidate) -> Runtime:
         """The CUDA libraries that an installed build would load."""
-        framework = self.matrix.frameworks[build.framework]
-        if not framework.libraries or not build.cuda:
+        framework = self.matrix.frameworks[build.family]
+        if not framework.libraries or not build.facts.cuda:
             return Runtime()
         major = self.cuda_major(build)
         if cuda := self.wheels_cuda(major):
@@ -226,11 +226,11 @@ def _declared_cuda(dist: Distribution) -> Numbers | None:
     return declared_cuda(read_if_present(dist.root / dist.name / "version.py"))
 
 
-def _is_as_its_row_says(dist: Distribution, build: Build, framework: Framework) -> bool:
+def _is_as_its_row_says(dist: Distribution, build: Candidate, framework: Framework) -> bool:
     declared = _declared_cuda(dist)
     if declared is None:
         return True
-    return declared[:1] == build.cuda[:1] if framework.follows else declared == build.cuda
+    return declared[:1] == build.facts.cuda[:1] if framework.follows else declared == build.facts.cuda
 
 
 def _measure(dist: Distribution, framework: Framework, state: InstalledState) -> Row:

@@ -8,8 +8,8 @@ from dataclasses import replace
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.inputs.projects.model import Markers, holds
 from pip_gpu.inputs.request import Request
-from pip_gpu.matrix.libraries import is_library
 from pip_gpu.matrix.model import Matrix
+from pip_gpu.model.libraries import is_library
 
 
 def with_overrides(

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from packaging.version import InvalidVersion, Version
 
-from pip_gpu.cuda import Numbers
 from pip_gpu.inputs.lines import RequirementLine
-from pip_gpu.matrix.libraries import is_library
 from pip_gpu.matrix.model import Matrix
-from pip_gpu.matrix.rows import ANY
+from pip_gpu.model.cuda import Numbers
+from pip_gpu.model.libraries import is_library
+from pip_gpu.model.versions import ANY
 
 
 class Retargeted(NamedTuple):

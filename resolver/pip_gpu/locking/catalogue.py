@@ -13,10 +13,8 @@ from packaging.version import Version
 from pip_gpu.binaries.cache import read_metadata
 from pip_gpu.binaries.measure import measure
 from pip_gpu.binaries.metadata import Metadata
-from pip_gpu.compat.candidate import Candidate, library_wheels
 from pip_gpu.compat.incompatibility import Incompatibility, Unavailable
 from pip_gpu.compat.source import NVCC_WHEEL
-from pip_gpu.cuda import Numbers, dotted
 from pip_gpu.errors import InstallerError, NetworkError, UsageError
 from pip_gpu.index.extension_sources import ExtensionSources
 from pip_gpu.index.http import local_path
@@ -26,9 +24,12 @@ from pip_gpu.machines.model import Target
 from pip_gpu.machines.tags import tag_ranks
 from pip_gpu.matrix.framework import Framework
 from pip_gpu.matrix.model import Matrix
-from pip_gpu.matrix.rows import INSTALLED, SOURCE, Build, Row, as_version
+from pip_gpu.matrix.rows import Row
+from pip_gpu.model.candidate import Candidate, Origin, library_wheels
+from pip_gpu.model.cuda import Numbers, dotted
+from pip_gpu.model.versions import as_version
 from pip_gpu.selection.model import Choice
-from pip_gpu.selection.search import TORCH_INDEX_IS_OFF, Selection
+from pip_gpu.selection.search import TO_BE_REPLACED, TORCH_INDEX_IS_OFF, Selection
 
 
 class Location(NamedTuple):
@@ -129,51 +130,53 @@ class Catalogue:
                 raise kind(f"Cannot read {file.filename}. {error.message}") from None
         return self._metadata[file.url]
 
-    def locate(self, build: Build, selection: Selection) -> Location | None:
+    def locate(self, build: Candidate, selection: Selection) -> Location | None:
         """The file of a framework's build, if there is one."""
-        asked = selection.goal.frameworks[build.framework]
-        if url := asked.url or build.row.url:
+        asked = selection.goal.frameworks[build.family]
+        if build.origin is Origin.INSTALLED:
+            return None
+        if url := asked.url or build.url:
             file = file_at(url)
             return Location(file, outside=True) if file else None
-        version, sources = build.version if build.row.recipe else build.labelled_version, self.index.sources
-        framework = selection.given.matrix.frameworks[build.framework]
-        has_wheels = not build.row.source_only if framework.extension else framework.measured
+        version, sources = build.version, self.index.sources
+        framework = selection.given.matrix.frameworks[build.family]
+        has_wheels = not build.source_only if framework.extension else framework.measured
         may_build = not has_wheels and not sources.refuses_source(build.name)
-        takes_wheels = not build.row.recipe and not (framework.extension and sources.builds_from_source(build.name))
+        takes_wheels = not build.recipe and not (framework.extension and sources.builds_from_source(build.name))
         for file in self.files(build.name, version):
             if (takes_wheels if file.tags else may_build) and (asked.pinned or not file.yanked):
                 return Location(file, outside=False)
-        file = None if framework.extension else self.on_torch_index(build.name, version, build.row.unlabelled)
+        file = None if framework.extension else self.on_torch_index(build.name, version, build.unlabelled)
         return Location(file, outside=True) if file else None
 
     def absent(self, selection: Selection) -> list[Incompatibility]:
         """The first choice that the sources lack, with all else that is missing from the same pages."""
         for choice in selection.choices or ():
-            needs_no_file = selection.is_on_disk(choice) or (choice.build.row.recipe and choice.build.row.url)
-            if not needs_no_file and not self.locate(choice.build, selection):
-                return list(self._absent_builds(choice.build, selection))
+            needs_no_file = selection.is_on_disk(choice) or (choice.candidate.recipe and choice.candidate.url)
+            if not needs_no_file and not self.locate(choice.candidate, selection):
+                return list(self._absent_builds(choice.candidate, selection))
             if choice.libraries == "wheels" and (missing := self._absent_libraries(choice, selection)):
                 return missing
         return []
 
-    def _absent_builds(self, missing: Build, selection: Selection) -> Iterator[Incompatibility]:
-        choices = selection.open_choices(missing.framework)
-        builds = {choice.build.label: choice.build for choice in choices if not selection.is_on_disk(choice)}
+    def _absent_builds(self, missing: Candidate, selection: Selection) -> Iterator[Incompatibility]:
+        choices = selection.open_choices(missing.family)
+        builds = {choice.candidate.key: choice.candidate for choice in choices if not selection.is_on_disk(choice)}
         for build in builds.values():
             same_pages = build.name == missing.name and (
                 build.backend == missing.backend or not self.torch_index.in_use
             )
             if same_pages and not self.locate(build, selection):
-                yield Incompatibility((Candidate(build.name, build.labelled_version),), "no-wheel", self._why(build))
+                yield Incompatibility((build,), "no-wheel", self._why(build))
 
-    def _why(self, build: Build) -> Unavailable:
-        sources, is_on_index = self.index.sources, build.backend in ("", SOURCE)
-        if is_on_index and sources.refuses_source(build.name) and self.files(build.name, build.version):
+    def _why(self, build: Candidate) -> Unavailable:
+        sources, is_on_index = self.index.sources, not build.backend
+        if build.origin is Origin.INSTALLED:
+            return TO_BE_REPLACED
+        if is_on_index and sources.refuses_source(build.name) and self.files(build.name, build.release):
             return Unavailable("has only a source archive, which pip's only-binary setting bars")
-        if sources.builds_from_source(build.name) and not build.row.source_only:
+        if sources.builds_from_source(build.name) and not build.source_only:
             return Unavailable("is a wheel, which pip's no-binary setting bars")
-        if build.backend == INSTALLED:
-            return Unavailable("is what is installed, and is to be replaced")
         if not is_on_index and not self.torch_index.root:
             return TORCH_INDEX_IS_OFF
         if not is_on_index and self.torch_index.warning:

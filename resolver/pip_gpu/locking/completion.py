@@ -18,7 +18,7 @@ from pip_gpu.locking.packages import locked_packages, with_addresses
 from pip_gpu.locking.rebuilds import stale_builds, stale_warning, with_reason
 from pip_gpu.locking.requested import requested_versions, why_not_newer
 from pip_gpu.locking.wishes import Rebuild
-from pip_gpu.matrix.rows import Build
+from pip_gpu.model.candidate import Candidate
 from pip_gpu.reporter import Reporter
 from pip_gpu.selection.model import Choice
 from pip_gpu.selection.plan import make_plan
@@ -72,7 +72,7 @@ def _builds(answer: Answer, finder: Finder) -> tuple[SourceBuild, ...]:
 
 def _packages(answer: Answer, builds: Sequence[SourceBuild], finder: Finder) -> tuple[LockedPackage, ...]:
     selection, solution = answer.selection, answer.resolution.solution
-    replaced = [choice.build.name for choice in selection.choices or () if _replaces_another(choice, selection)]
+    replaced = [choice.candidate.name for choice in selection.choices or () if _replaces_another(choice, selection)]
     return locked_packages(solution, selection.given.request, finder.state, finder.catalogue, replaced, builds)
 
 
@@ -93,14 +93,15 @@ def _idle_acceptances(selection: Selection, packages: Sequence[LockedPackage], f
 def _replaces_another(choice: Choice, selection: Selection) -> bool:
     """Tell whether another build of a chosen package is installed, perhaps under the very same version."""
     if not choice.candidate.is_extension:
-        return choice.build.needs_address and not selection.is_on_disk(choice)
-    installed = selection.given.installed.get(choice.build.name)
+        return choice.candidate.needs_address and not selection.is_on_disk(choice)
+    installed = selection.given.installed.get(choice.candidate.name)
     if installed and installed.can_be_rebuilt and not choice.kept:
         return True
-    builds = selection.rankings[choice.build.framework].builds
-    present = next((one for one in builds if installed and one.labelled_version == installed.version), None)
-    return bool(present and _substance(present) != _substance(choice.build))
+    builds = selection.rankings[choice.candidate.family].builds
+    present = next((one for one in builds if installed and installed.is_build(one)), None)
+    chosen = next(filter(choice.candidate.is_same, builds))  # with all of its libraries
+    return bool(present and _substance(present) != _substance(chosen))
 
 
-def _substance(build: Build) -> tuple[object, ...]:
-    return build.cuda[:1], build.needs, [library.code for library in build.row.libraries]
+def _substance(build: Candidate) -> tuple[object, ...]:
+    return build.facts.cuda[:1], build.facts.tied_to, [library.code for library in build.facts.libraries]

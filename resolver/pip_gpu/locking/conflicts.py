@@ -9,7 +9,6 @@ from dataclasses import replace
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from pip_gpu.compat.candidate import Candidate
 from pip_gpu.compat.incompatibility import Evidence, Excluded, Incompatibility, MissingDependency, Stated
 from pip_gpu.errors import InstallerError
 from pip_gpu.inputs.lines import RequirementLine
@@ -17,7 +16,7 @@ from pip_gpu.locking.catalogue import Catalogue
 from pip_gpu.locking.demands import demands_on, find_clash, trace
 from pip_gpu.locking.pinning import Part, Pinning, lines_of, release_stubs
 from pip_gpu.locking.solvers import Solution, Solver, SolverInput, Unsolved, uses_uv
-from pip_gpu.matrix.rows import Build
+from pip_gpu.model.candidate import Candidate
 from pip_gpu.selection.additions import filled_in
 from pip_gpu.selection.model import Choice
 
@@ -45,8 +44,7 @@ class Experiments:
         if suspect.choice and uses_uv(self._failure.question.target):
             also = Stated(f"conflicts with the other requirements, as {suspect.candidate} does")
             for build in self._failing_too(suspect.choice, partners):
-                candidate = Candidate(build.name, build.labelled_version)
-                found.append(Incompatibility((candidate, *others), "library-conflict", also))
+                found.append(Incompatibility((build, *others), "library-conflict", also))
         return found
 
     def _smallest_failing(self, parts: Sequence[Part]) -> tuple[list[Part], Solution | None]:
@@ -87,30 +85,34 @@ class Experiments:
                     return Excluded(demand)
         return None
 
-    def _failing_too(self, choice: Choice, partners: Sequence[Part]) -> Iterator[Build]:
+    def _failing_too(self, choice: Choice, partners: Sequence[Part]) -> Iterator[Candidate]:
         """Let the resolver lower the release, to learn at once which others need not be tried one by one."""
-        failed = choice.build
-        builds = [other.build for other in self._pinning.selection.open_choices(failed.framework)]
-        earlier = list({build.label: build for build in builds if build.version <= failed.version}.values())
+        failed = choice.candidate
+        builds = [other.candidate for other in self._pinning.selection.open_choices(failed.family)]
+        earlier = list({build.label: build for build in builds if build.release <= failed.release}.values())
         highest = self._highest_release(failed, partners)
-        if highest == failed.version and not failed.backend:
+        if highest == failed.release and failed.is_on_main_index:
             # Its version is welcome, so the fault is in its requirements. Only the main index's can be tried in one go.
-            earlier = [b for b in earlier if (b.name, b.backend, b.cuda[:1]) == (failed.name, "", failed.cuda[:1])]
+            alike = (one for one in earlier if one.name == failed.name and one.is_on_main_index)
+            earlier = [one for one in alike if one.facts.cuda[:1] == failed.facts.cuda[:1]]
             highest = self._highest_build(choice, earlier, partners)
         for build in earlier:
-            if build.label != failed.label and (highest is None or build.version > highest):
+            if build.label != failed.label and (highest is None or build.release > highest):
                 yield build
 
-    def _highest_release(self, failed: Build, partners: Sequence[Part]) -> Version | None:
+    def _highest_release(self, failed: Candidate, partners: Sequence[Part]) -> Version | None:
         """The latest release up to the failed one whose version alone suits the other requirements."""
-        line = RequirementLine(failed.framework, specifier=SpecifierSet(f"<={failed.version}"))
+        line = RequirementLine(failed.family, specifier=SpecifierSet(f"<={failed.release}"))
         question = self._pinning.question(partners)
         return self._resolved_version(replace(question, requirements=(line, *question.requirements)), line.name)
 
-    def _highest_build(self, choice: Choice, builds: Sequence[Build], partners: Sequence[Part]) -> Version | None:
+    def _highest_build(self, choice: Choice, builds: Sequence[Candidate], partners: Sequence[Part]) -> Version | None:
         """The latest of some real wheels that suits them, with the rules that hold for all of those wheels."""
-        name, releases = choice.build.name, f">={min(build.version for build in builds)},<={choice.build.version}"
-        framework = self._pinning.selection.given.matrix.frameworks[choice.build.framework]
+        name, releases = (
+            choice.candidate.name,
+            f">={min(build.release for build in builds)},<={choice.candidate.release}",
+        )
+        framework = self._pinning.selection.given.matrix.frameworks[choice.candidate.family]
         rules = [rule for rule in choice.rules if all(map(rule.selects, builds))]
 
         def widened(effect: str) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from pip_gpu.compat.incompatibility import OtherCuda, Unavailable
-from pip_gpu.cuda import dotted
+from pip_gpu.model.cuda import dotted
 from pip_gpu.selection.model import Choice, Plan
 from pip_gpu.selection.offline import select_offline
 from pip_gpu.selection.search import Selection
@@ -21,7 +21,7 @@ def departures(plan: Plan, selection: Selection, torch_index: bool) -> list[str]
     planned = select_offline(unlearned, torch_index).choices or []
     in_play = selection.goal.required
     labels = {
-        choice.build.label for choice in planned if not choice.leader and choice.build.framework in in_play
+        choice.candidate.label for choice in planned if not choice.leader and choice.candidate.family in in_play
     } | _best_conflicting(plan, selection)
     lines = [str(rejection) for rejection in plan.rejected if f"{rejection.name} {rejection.version}" in labels]
     lines += [str(one) for one in plan.why_not_newest if given.matrix.is_extension(one.name) and str(one) not in lines]
@@ -49,8 +49,8 @@ def _best_conflicting(plan: Plan, selection: Selection) -> set[str]:
 def _other_libraries(planned: Choice, selection: Selection) -> Iterator[str]:
     """Where the build is the planned one, and the CUDA under it is not."""
     chosen = selection.choices or []
-    if any(choice.build.label == planned.build.label and choice.cuda != planned.cuda for choice in chosen):
-        others = [choice for choice in chosen if choice.build.framework != planned.build.framework]
+    if any(choice.candidate.label == planned.candidate.label and choice.cuda != planned.cuda for choice in chosen):
+        others = [choice for choice in chosen if choice.candidate.family != planned.candidate.family]
         obstacle = selection.obstacle(planned, others)
         if obstacle and not isinstance(obstacle, OtherCuda):  # then it follows another build, which has its own line
-            yield f"{planned.build.label} on CUDA {dotted(planned.cuda)} {obstacle}"
+            yield f"{planned.candidate.label} on CUDA {dotted(planned.cuda)} {obstacle}"

@@ -20,8 +20,8 @@ from pip_gpu.locking.outcomes import Answer, DeadEnd
 from pip_gpu.locking.pinning import names_of, preferences, release_stubs
 from pip_gpu.locking.solvers import ResolvedPackage, Solution, Solver, SolverInput, Unsolved, as_constraints, uses_uv
 from pip_gpu.locking.stubs import Stub, installed_stubs, one_for_each_release, source_stubs
-from pip_gpu.matrix.libraries import is_library
 from pip_gpu.matrix.model import Matrix
+from pip_gpu.model.libraries import is_library
 from pip_gpu.selection.model import SelectionInput
 from pip_gpu.selection.no_fit import binding_limit
 from pip_gpu.selection.requirements import is_planned, releases_of
@@ -88,7 +88,7 @@ def further_dependencies(answer: Answer, finder: Finder) -> list[Finding]:
     known, solution, choices = answer.known, answer.resolution.solution, answer.selection.choices or []
     extensions = finder.extensions_in(solution, known.inputs)
     given = known.plus(extensions).inputs
-    planned = {name for choice in choices for name in (choice.build.name, choice.build.framework)}
+    planned = {name for choice in choices for name in (choice.candidate.name, choice.candidate.family)}
     planned.update(line.name for line in given.dependencies)
     unplanned = frameworks_needed(solution, given, finder.catalogue, planned)
     if extensions or unplanned:
@@ -108,7 +108,7 @@ def blame_needers(known: Known, selection: Selection) -> list[Finding]:
     unfit = {line.needed_by: line for line in dependencies if not selection.open_choices(line.name)}
     reasons = []
     for choice in (choice for choice in known.last_choices if choice.candidate.is_extension):
-        if line := unfit.get(f"{choice.build.name} {choice.build.full_version}"):
+        if line := unfit.get(f"{choice.candidate.name} {choice.candidate.full_version}"):
             evidence = Stated(f"needs {line.name}, and {binding_limit(selection)}")
             reasons.append(Incompatibility((choice.candidate,), "arch-mismatch", evidence))
     if not reasons:
@@ -213,7 +213,7 @@ def _ceiling(name: str, question: SolverInput, given: SelectionInput) -> Version
     """The newest release that the question itself allows. An answer below it was lowered by some package."""
     framework = given.matrix.frameworks[given.matrix.family(name)]
     builds = given.matrix.builds(framework, given.target.platform or "")
-    versions = {build.version for build in builds if name in (build.name, framework.name)}
+    versions = {build.release for build in builds if name in (build.name, framework.name)}
     for line in (*question.requirements, *question.constraints):
         if line.name == name:
             versions = set(line.specifier.filter(versions, prereleases=True))

@@ -8,12 +8,12 @@ from typing import NamedTuple
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from pip_gpu.cuda import dotted
 from pip_gpu.index.listings import File, file_at
 from pip_gpu.locking.catalogue import Catalogue
 from pip_gpu.locking.extension_wheels import Offer
 from pip_gpu.matrix.framework import Framework
-from pip_gpu.matrix.rows import Build
+from pip_gpu.model.candidate import Candidate
+from pip_gpu.model.cuda import dotted
 from pip_gpu.selection.requirements import FrameworkRequirement
 
 _MAX_RELEASE_PAGES = 8
@@ -60,13 +60,13 @@ class Offers:
         files = self._catalogue.on_offer(self._names[0], self._asked.specifier(self._extension.name))
         return (file for file in (files if self._may_have_sources else ()) if not file.tags)
 
-    def on_torch_index(self, torch_builds: Sequence[Build]) -> list[Offer]:
+    def on_torch_index(self, torch_builds: Sequence[Candidate]) -> list[Offer]:
         """Those for the backends of the best builds of torch."""
         backends = list(dict.fromkeys(map(_backend_of, torch_builds)))[:_MAX_BACKENDS]
         listings = ((backend, self._catalogue.torch_index.files(self._names[0], backend)) for backend in backends)
         return [Offer(file, True, backend) for backend, files in listings for file in self._best(files)]
 
-    def pages(self, torch_builds: Sequence[Build]) -> list[Page]:
+    def pages(self, torch_builds: Sequence[Candidate]) -> list[Page]:
         """Its publisher's pages, most promising first: one for each of its releases, or for each build of torch."""
         pages: list[Page] = []
         for template in self._extension.pages if self._catalogue.extension_sources.use_publishers else ():
@@ -104,13 +104,13 @@ class Offers:
         )
 
 
-def _backend_of(torch: Build) -> str:
+def _backend_of(torch: Candidate) -> str:
     """The main index's build is also that of a backend."""
-    return torch.backend or (f"cu{torch.cuda[0]}{torch.cuda[1]}" if torch.cuda else "cpu")
+    return torch.backend or (f"cu{torch.facts.cuda[0]}{torch.facts.cuda[1]}" if torch.facts.cuda else "cpu")
 
 
-def _pages_by_torch(template: str, torch_builds: Sequence[Build]) -> Iterator[Page]:
+def _pages_by_torch(template: str, torch_builds: Sequence[Candidate]) -> Iterator[Page]:
     for torch in torch_builds:
-        minor, backend = dotted(torch.version.release[:2]), _backend_of(torch)
+        minor, backend = dotted(torch.release.release[:2]), _backend_of(torch)
         url = template.replace("{torch_minor}", minor).replace("{backend}", backend)
         yield Page(url, label=f"{backend}.torch{minor}")

@@ -16,7 +16,8 @@ from pip_gpu.locking.known import NewBuild
 from pip_gpu.locking.source_rows import SourceRows
 from pip_gpu.locking.stepping import next_to_read
 from pip_gpu.matrix.labels import read_label
-from pip_gpu.matrix.rows import INSTALLED, Build, Row
+from pip_gpu.matrix.rows import Row
+from pip_gpu.model.candidate import Candidate
 from pip_gpu.selection.model import Choice
 from pip_gpu.selection.requirements import FrameworkRequirement
 from pip_gpu.selection.search import Selection
@@ -49,14 +50,14 @@ class ExtensionSearch:
     def _without_rows(self, offers: list[Offer], asked: FrameworkRequirement) -> list[Offer]:
         """Of a known extension, the releases before its rows count only where nothing else was asked for."""
         builds = self._extension.own_builds(self._platform)
-        shipped = [build.version for build in builds if not build.backend and not asked.mismatch(build)]
+        shipped = [build.release for build in builds if build.is_on_main_index and not asked.mismatch(build)]
         if not self._extension.is_known or not shipped:
             return offers
         return [one for one in offers if one.release > max(shipped) or one.outside or one.backend or one.is_self_built]
 
     def step(self, selection: Selection) -> list[NewBuild]:
         """The cheapest steps come first."""
-        chosen = next((one for one in selection.choices or () if one.build.framework == self._name), None)
+        chosen = next((one for one in selection.choices or () if one.candidate.family == self._name), None)
         if chosen and selection.is_on_disk(chosen) and _is_fine(chosen, selection):
             return []
         steps = (self._read_plain, self._by_labels, self._confirm, self._from_source, self._look_elsewhere)
@@ -70,14 +71,14 @@ class ExtensionSearch:
         read = {place: build for place, build in enumerate(builds) if build}
         good = None  # the place that the chosen release has, or would have
         if chosen and _is_fine(chosen, selection):
-            good = sum(offer.release > chosen.build.version for offer in self._plain)
-            if good < len(builds) and not builds[good] and self._plain[good].release == chosen.build.version:
+            good = sum(offer.release > chosen.candidate.release for offer in self._plain)
+            if good < len(builds) and not builds[good] and self._plain[good].release == chosen.candidate.release:
                 return self._read(self._plain[good], selection)
         faulty = (place for place in read if good is None or place < good)
         place = next_to_read(len(builds), {place: _kind_of_fault(read[place], selection) for place in faulty}, good)
         return [] if place is None else self._read(self._plain[place], selection)
 
-    def _pinned_and_unread(self, builds: Sequence[Build | None], selection: Selection) -> Offer | None:
+    def _pinned_and_unread(self, builds: Sequence[Candidate | None], selection: Selection) -> Offer | None:
         """The release that a regenerated file or a retargeted one has, which stays if it works."""
         given = selection.given
         for offer, build in zip(self._plain, builds):
@@ -89,24 +90,25 @@ class ExtensionSearch:
 
     def _by_labels(self, selection: Selection, chosen: Choice | None) -> list[NewBuild]:
         new = [offer for offer in self._labelled if not self._build_of(offer, selection)]
-        return [self._by_label(offer, self._main_row(offer, selection)) for offer in new]
+        return [self._by_label(offer, self._main_build(offer, selection)) for offer in new]
 
-    def _by_label(self, offer: Offer, same_release: Row | None) -> NewBuild:
+    def _by_label(self, offer: Offer, same_release: Candidate | None) -> NewBuild:
         return NewBuild(offer.file.project, row_by_label(offer, self._platform, same_release))
 
     def _confirm(self, selection: Selection, chosen: Choice | None) -> list[NewBuild]:
         """Read the wheel that its label has got chosen. The others of that release and CUDA have the same GPU code."""
-        if not chosen or chosen.build.evidence != "assumed":
+        if not chosen or chosen.candidate.evidence != "assumed":
             return []
-        offers = [offer for offer in self._labelled if offer.release == chosen.build.version]
-        offer = next((offer for offer in offers if offer.backend == chosen.build.backend), None)
+        offers = [offer for offer in self._labelled if offer.release == chosen.candidate.release]
+        offer = next((offer for offer in offers if offer.backend == chosen.candidate.backend), None)
         if not offer:
             return []
         [read] = self._read(offer, selection)
+        [measured] = self._extension.builds_in(*read, self._platform)
         alike = (one for one in offers if read_label(one.backend).cuda == read_label(offer.backend).cuda)
         builds = ((one, self._build_of(one, selection)) for one in alike if one is not offer)
         unread = (one for one, build in builds if build and build.evidence == "assumed")
-        return [read, *(self._by_label(one, read.row) for one in unread)]
+        return [read, *(self._by_label(one, measured) for one in unread)]
 
     def _from_source(self, selection: Selection, chosen: Choice | None) -> list[NewBuild]:
         """What an installer would have built stays possible, as the last resort. So does a release that was pinned."""
@@ -126,11 +128,11 @@ class ExtensionSearch:
     def _source_rows(self, file: File, selection: Selection, or_unchecked: bool) -> list[NewBuild]:
         """None for a release that has its row. A source that shows no GPU code may be left to the installer."""
         builds = self._builds(selection)
-        if any(build.version == file.version and build.row.source_only for build in builds):
+        if any(build.release == file.version and build.source_only for build in builds):
             return []
         if row := self._sources.of_release(file, selection.given):
             return [NewBuild(file.project, row)]
-        has_wheels = any(build.version >= file.version and not build.backend for build in builds)
+        has_wheels = any(build.release >= file.version and build.is_on_main_index for build in builds)
         unchecked = Row("documented", "index", (file.version,), source_only=True)
         return [NewBuild(file.project, unchecked)] if or_unchecked and not has_wheels else []
 
@@ -153,64 +155,63 @@ class ExtensionSearch:
     def _read(self, offer: Offer, selection: Selection) -> list[NewBuild]:
         return [NewBuild(offer.file.project, self._wheels.row(offer, self._platform, selection.given.matrix))]
 
-    def _builds(self, selection: Selection) -> list[Build]:
+    def _builds(self, selection: Selection) -> list[Candidate]:
         return selection.given.matrix.frameworks[self._name].own_builds(self._platform)
 
-    def _build_of(self, offer: Offer, selection: Selection) -> Build | None:
+    def _build_of(self, offer: Offer, selection: Selection) -> Candidate | None:
         """The build that has a row of this very wheel, as `placed` makes it."""
         wanted = offer.placed(Row("", ""), self._platform)
         for build in self._builds(selection):
-            is_it = (build.name, build.version, build.backend) == (offer.file.project, offer.release, offer.backend)
-            if is_it and (offer.backend or (build.row.unlabelled and build.row.url == wanted.url)):
+            is_it = (build.name, build.release, build.backend) == (offer.file.project, offer.release, offer.backend)
+            if is_it and (offer.backend or (build.unlabelled and build.url == wanted.url)):
                 return build
         return None
 
-    def _main_row(self, offer: Offer, selection: Selection) -> Row | None:
-        same = (build for build in self._builds(selection) if build.version == offer.release)
-        return next((build.row for build in same if build.backend in ("", INSTALLED)), None)
+    def _main_build(self, offer: Offer, selection: Selection) -> Candidate | None:
+        return next((one for one in self._builds(selection) if one.version == offer.release and not one.recipe), None)
 
 
 def _is_fine(choice: Choice, selection: Selection) -> bool:
     """Whether it is a wheel, nothing speaks against it, and nothing that is installed has to go for it."""
     others = [other for other in selection.choices or () if other is not choice]
-    is_doubted = choice.doubts or any(choice.build.framework in selection.doubted(choice, other) for other in others)
-    replacing = (selection.open_choices(other.build.framework)[0].kept for other in others if not other.kept)
-    return not (choice.build.row.source_only or is_doubted or (any(replacing) and not selection.given.request.upgrade))
+    is_doubted = choice.doubts or any(choice.candidate.family in selection.doubted(choice, other) for other in others)
+    replacing = (selection.open_choices(other.candidate.family)[0].kept for other in others if not other.kept)
+    return not (choice.candidate.source_only or is_doubted or (any(replacing) and not selection.given.request.upgrade))
 
 
-def _kind_of_fault(build: Build, selection: Selection) -> Hashable:
+def _kind_of_fault(build: Candidate, selection: Selection) -> Hashable:
     """Enough to tell a release that is too new from one that is too old."""
-    reasons = (
-        selection.reasons(build.framework, selection.choices or ()) if build.framework in selection.rankings else ()
-    )
-    fault: Evidence | None = next((root_fault(why) for one, why in reasons if one is build), None)
+    reasons = selection.reasons(build.family, selection.choices or ()) if build.family in selection.rankings else ()
+    fault: Evidence | None = next((root_fault(why) for one, why in reasons if one.is_same(build)), None)
     if isinstance(fault, NoCode):
         return arch_cause(fault.gpu.capability or (), fault.libraries[0].code)
     torches = selection.possible_torch_builds()
-    if build.needs and torches and not isinstance(fault, OldDriver):
-        return type(fault).__name__, _is_for_later_torch(build, torches[0].version, selection)
+    if build.facts.tied_to and torches and not isinstance(fault, OldDriver):
+        return type(fault).__name__, _is_for_later_torch(build, torches[0].release, selection)
     return type(fault).__name__
 
 
-def _is_for_later_torch(build: Build, torch: Version, selection: Selection) -> bool:
+def _is_for_later_torch(build: Candidate, torch: Version, selection: Selection) -> bool:
     ties = [need.specifier for need in build.partners if need.name == "torch"]
-    releases = (one.version for one in selection.rankings["torch"].builds if one.version <= torch)
-    return not any(all(release in tie for tie in (*ties, build.likely)) for release in releases)
+    releases = (one.release for one in selection.rankings["torch"].builds if one.release <= torch)
+    return not any(all(release in tie for tie in (*ties, build.facts.likely)) for release in releases)
 
 
 def _is_best_with_best_torch(chosen: Choice | None, selection: Selection) -> bool:
     if not chosen or not _is_fine(chosen, selection):
         return False
-    asked = selection.goal.frameworks[chosen.build.framework]
-    newest = next(build for build in selection.rankings[chosen.build.framework].builds if not asked.mismatch(build))
-    torch = [choice.build for choice in selection.choices or () if choice.build.framework == "torch"]
-    is_cpu_build = not chosen.build.vendor and not selection.goal.cpu
+    asked = selection.goal.frameworks[chosen.candidate.family]
+    newest = next(build for build in selection.rankings[chosen.candidate.family].builds if not asked.mismatch(build))
+    torch = [choice.candidate.key for choice in selection.choices or () if choice.candidate.family == "torch"]
+    is_cpu_build = not chosen.candidate.facts.vendor and not selection.goal.cpu
     return (
-        chosen.build.version == newest.version and torch == selection.possible_torch_builds()[:1] and not is_cpu_build
+        chosen.candidate.release == newest.release
+        and torch == [build.key for build in selection.possible_torch_builds()[:1]]
+        and not is_cpu_build
     )
 
 
 def _could_better(page: Page, chosen: Choice | None, selection: Selection) -> bool:
     if not chosen or not _is_fine(chosen, selection):
         return True
-    return bool(page.release and page.release > chosen.build.version)
+    return bool(page.release and page.release > chosen.candidate.release)

@@ -17,7 +17,9 @@ from pip_gpu.errors import NetworkError, UsageError
 from pip_gpu.index.listings import File, Index
 from pip_gpu.matrix.labels import read_label
 from pip_gpu.matrix.model import Matrix
-from pip_gpu.matrix.rows import ANY, Row
+from pip_gpu.matrix.rows import Row
+from pip_gpu.model.candidate import Candidate
+from pip_gpu.model.versions import ANY
 
 
 class Offer(NamedTuple):
@@ -100,14 +102,15 @@ class ExtensionWheels:
         return self._scans[file.url, effort]
 
 
-def row_by_label(offer: Offer, platform: str, same_release: Row | None = None) -> Row:
-    """An assumed row. Another build of the `same_release` tells its torch, and for the same CUDA its GPU code."""
+def row_by_label(offer: Offer, platform: str, same_release: Candidate | None = None) -> Row:
+    """Assume a row. Another build of the `same_release` tells its torch, and for the same CUDA its GPU code."""
     label, row = read_label(offer.backend), Row("assumed", "index")
     cuda = (*label.cuda, 0)[:2] if label.cuda else ()
     if same_release:
-        row = row._replace(needs=same_release.needs, likely=same_release.likely, requires=same_release.requires)
-        if same_release.backends != ("",) and read_label(same_release.backends[0]).cuda == label.cuda:
-            row, cuda = row._replace(libraries=same_release.libraries, sampled=same_release.sampled), same_release.cuda
+        facts = same_release.facts
+        row = row._replace(needs=facts.tied_to, likely=facts.likely, requires=same_release.requires)
+        if not same_release.is_on_main_index and read_label(same_release.backend).cuda == label.cuda:
+            row, cuda = row._replace(libraries=facts.libraries, sampled=facts.sampled), facts.cuda
     if label.torch:
         requires = tuple(need for need in row.requires if need.name != "torch")
         row = row._replace(needs=Requirement(f"torch{exactly(label.torch)}"), likely=ANY, requires=requires)

@@ -20,9 +20,9 @@ from pip_gpu.locking.known import Finding, NamedSources, NewBuild, NewExtension
 from pip_gpu.locking.solvers import ResolvedPackage, Solution
 from pip_gpu.locking.source_rows import SourceRows
 from pip_gpu.matrix.labels import read_label
-from pip_gpu.matrix.libraries import is_library
 from pip_gpu.matrix.model import Matrix
 from pip_gpu.matrix.rows import Row
+from pip_gpu.model.libraries import is_library
 from pip_gpu.selection.model import Choice, InstalledBuild, SelectionInput
 from pip_gpu.selection.requirements import Bound, FrameworkRequirement, framework_requirements, releases_of
 from pip_gpu.selection.search import Selection
@@ -161,7 +161,7 @@ class Extensions:
         given, goal = selection.given, selection.goal
         constraints = [*given.request.constraints, *given.installed_constraints]
         wanted = framework_requirements([*given.request.lines, *given.dependencies], constraints, given.matrix)
-        chosen = {choice.build.framework: choice for choice in selection.choices or ()}
+        chosen = {choice.candidate.family: choice for choice in selection.choices or ()}
         brought = {name: goal.frameworks[name] for name in chosen if name not in wanted}
         for name, asked in {**wanted, **brought}.items():
             extension = given.matrix.frameworks[name]
@@ -188,7 +188,7 @@ def _is_reached_within(package: ResolvedPackage, solution: Solution) -> bool:
 
 
 def _needs_on(name: str, choices: Iterable[Choice]) -> list[Requirement]:
-    return [need for choice in choices for need in choice.build.partners if need.name == name]
+    return [need for choice in choices for need in choice.candidate.partners if need.name == name]
 
 
 def _within(asked: FrameworkRequirement, needs: Iterable[Requirement]) -> FrameworkRequirement:

@@ -14,7 +14,8 @@ from pip_gpu.locking.catalogue import Catalogue
 from pip_gpu.locking.known import Finding, NewBuild
 from pip_gpu.matrix.framework import Framework
 from pip_gpu.matrix.model import Matrix
-from pip_gpu.matrix.rows import Build, Row, backend_cuda
+from pip_gpu.matrix.rows import Row, backend_cuda
+from pip_gpu.model.candidate import Candidate
 from pip_gpu.reporter import Reporter
 from pip_gpu.selection.requirements import FrameworkRequirement
 from pip_gpu.selection.search import Selection
@@ -41,33 +42,33 @@ class NewReleases:
         if not findings and not _leads_with_newest(selection):
             findings += self._explore(selection, on_torch_index=True)
         for choice in choices or ():
-            if choice.build.evidence == "assumed" and not choice.kept and not choice.candidate.is_extension:
-                findings.append(NewBuild(choice.build.name, self._confirm(choice.build, selection)))
+            if choice.candidate.evidence == "assumed" and not choice.kept and not choice.candidate.is_extension:
+                findings.append(NewBuild(choice.candidate.name, self._confirm(choice.candidate, selection)))
         return findings
 
-    def _confirm(self, build: Build, selection: Selection) -> Row:
+    def _confirm(self, build: Candidate, selection: Selection) -> Row:
         """The row of an assumed build. If its wheel shows no code, it exists, and what it holds is still assumed."""
         location, matrix = self._catalogue.locate(build, selection), selection.given.matrix
         assert location
-        row = self._measure(location.file, matrix.frameworks[build.framework], matrix)
+        row = self._measure(location.file, matrix.frameworks[build.family], matrix)
         if row and (row.sass or row.ptx):
-            return row._replace(python=build.pythons, backends=(build.backend,))
+            return row._replace(python=build.facts.pythons, backends=(build.backend,))
         return Row(
             evidence="documented",
             source="index",
-            versions=(build.version,),
+            versions=(build.release,),
             platforms=(self._platform,),
             backends=(build.backend,),
-            cuda=build.cuda,
+            cuda=build.facts.cuda,
             sass=build.code.sass,
             ptx=build.code.ptx,
-            needs=build.needs,
-            brings=build.brings,
+            needs=build.facts.tied_to,
+            brings=build.facts.brings,
         )
 
     def _explore(self, selection: Selection, on_torch_index: bool) -> Iterator[Finding]:
         matrix, goal = selection.given.matrix, selection.goal
-        in_play = {*goal.required, "torch", *(choice.build.framework for choice in selection.choices or ())}
+        in_play = {*goal.required, "torch", *(choice.candidate.family for choice in selection.choices or ())}
         for name in goal.frameworks if goal.profile.vendor in ("", "nvidia") else ():
             framework = matrix.frameworks[name]
             is_readable = framework.measured and not framework.extension and self._platform in framework.measured_on
@@ -122,7 +123,7 @@ class NewReleases:
             # Away from PyTorch's index, only its content tells an unlabelled CUDA wheel from the CPU's.
             alike = {build.full_version for build in builds if build.needs_address}
             known -= {(framework.name, version) for version in alike}
-        newest = max((build.version for build in builds), default=Version("0"))
+        newest = max((build.release for build in builds), default=Version("0"))
         unknown: dict[Version, list[File]] = {}
         for file in files:
             version = file.version
@@ -169,12 +170,12 @@ def _leads_with_newest(selection: Selection) -> bool:
     first = next((choice for choice in selection.choices or () if not choice.candidate.is_extension), None)
     if not first:
         return False
-    return first.kept or first.build is selection.rankings[first.build.framework].builds[0]
+    return first.kept or first.candidate.is_same(selection.rankings[first.candidate.family].builds[0])
 
 
 def _live_distributions(framework: Framework, platform: str) -> list[str]:
     """Those that still get releases: cupy-cuda12x, and not cupy-cuda80."""
     builds = framework.own_builds(platform)
-    newest_major = max((build.version.major for build in builds), default=0)
-    live = {build.name for build in builds if build.version.major == newest_major and build.vendor != "amd"}
+    newest_major = max((build.release.major for build in builds), default=0)
+    live = {build.name for build in builds if build.release.major == newest_major and build.facts.vendor != "amd"}
     return sorted(live or framework.distributions)

@@ -133,9 +133,9 @@ def with_addresses(plan: Plan, files: Mapping[str, File]) -> Plan:
     """The plan with the URL of each build that a version alone would not tell from the main index's."""
     pins, choices = list(plan.pins), list(plan.choices)
     for place, choice in enumerate(choices):
-        build = choice.build
+        build = choice.candidate
         if build.needs_address and (file := files.get(build.name)):
             url = pins[place].url or (f"{file.url}#sha256={file.sha256}" if file.sha256 else file.url)
             pins[place] = replace(pins[place], url=url)
-            choices[place] = choice._replace(build=build._replace(row=build.row._replace(url=url)))
+            choices[place] = choice._replace(candidate=build._replace(url=url))
     return replace(plan, pins=tuple(pins), choices=tuple(choices))

@@ -9,7 +9,6 @@ from typing import NamedTuple
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from pip_gpu.compat.candidate import Candidate, library_wheels
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.inputs.lines import RequirementLine, parse_line
 from pip_gpu.locking.catalogue import Catalogue
@@ -24,6 +23,7 @@ from pip_gpu.locking.stubs import (
     one_for_each_release,
     source_stubs,
 )
+from pip_gpu.model.candidate import Candidate, library_wheels
 from pip_gpu.selection.additions import LibraryPins, added_requirements, from_rules
 from pip_gpu.selection.model import Choice, SelectionInput
 from pip_gpu.selection.plan import front_end_extras, pin_of
@@ -51,8 +51,8 @@ class Pinning:
     def question(self, parts: Sequence[Part]) -> SolverInput:
         """The rest of the request with some parts. A framework that is left out may then have any release."""
         given = self.selection.given
-        present = {part.choice.build.framework for part in parts if part.choice}
-        planned = [part.choice.build.framework for part in self.builds if part.choice]
+        present = {part.choice.candidate.family for part in parts if part.choice}
+        planned = [part.choice.candidate.family for part in self.builds if part.choice]
         relaxed = [name for name in planned if name not in present and uses_uv(given.target)]
         question = with_parts(self.rest, parts)
         return replace(question, stubs=(*question.stubs, *release_stubs(given, relaxed)))
@@ -90,10 +90,10 @@ def pin(selection: Selection, state: InstalledState, pins: Mapping[str, Version]
     """Turn the chosen builds into requirements. `pins` are the versions in a file that is being regenerated."""
     given, choices = selection.given, selection.choices or []
     builds = tuple(_build_part(choice, selection, state, catalogue) for choice in choices)
-    chosen = {choice.build.name for choice in choices}
+    chosen = {choice.candidate.name for choice in choices}
     sources = (*source_stubs(given, direct=False), *source_stubs(given, direct=True)) if uses_uv(given.target) else ()
     # A release with no recipe is the resolver's to build, even if others of its package must not be.
-    plain = {one.build.name for one in choices if one.build.row.source_only and not one.build.row.recipe}
+    plain = {one.candidate.name for one in choices if one.candidate.source_only and not one.candidate.recipe}
     rest = SolverInput(
         target=given.target,
         requirements=tuple(sorted(selection.goal.others, key=str)),
@@ -128,7 +128,7 @@ def _open_constraints(given: SelectionInput, builds: Sequence[Part]) -> list[Req
 
 
 def _build_part(choice: Choice, selection: Selection, state: InstalledState, catalogue: Catalogue) -> Part:
-    build, goal = choice.build, selection.goal
+    build, goal = choice.candidate, selection.goal
     stubs = _build_stubs(choice, selection, state, catalogue)
     # `==2.7.1` accepts any label. That lets a stub in, which is then preferred; without one it would let 2.7.1+cpu in.
     operator = "==" if stubs else "==="
@@ -137,7 +137,7 @@ def _build_part(choice: Choice, selection: Selection, state: InstalledState, cat
         choice.candidate,
         (*added_requirements(choice, goal, selection.choices or ()), *front_end_extras([choice], goal)),
     )
-    aliases = alias_stubs(build, goal.profile.matrix.frameworks[build.framework])
+    aliases = alias_stubs(build, goal.profile.matrix.frameworks[build.family])
     constraints = [*from_rules([choice], "constraints"), *(f"{stub.name}=={stub.wheel_version}" for stub in aliases)]
     return Part(choice.candidate, (exact, *added), lines_of(choice.candidate, constraints), (*stubs, *aliases), choice)
 
@@ -145,12 +145,12 @@ def _build_part(choice: Choice, selection: Selection, state: InstalledState, cat
 def _build_stubs(choice: Choice, selection: Selection, state: InstalledState, catalogue: Catalogue) -> list[Stub]:
     """A build needs a stub unless the resolver will find it in the sources."""
     if selection.is_on_disk(choice):
-        dist = state.distributions[choice.build.name]
+        dist = state.distributions[choice.candidate.name]
         return [Stub(dist.name, dist.version, tuple(map(str, dist.requires)))]
-    if recipe := choice.build.row.recipe:
-        return [Stub(choice.build.name, choice.build.version, recipe.dependencies)]
-    location = catalogue.locate(choice.build, selection)
-    return list(file_stubs(location.file, choice.build.backend, catalogue)) if location and location.outside else []
+    if recipe := choice.candidate.recipe:
+        return [Stub(choice.candidate.name, choice.candidate.release, recipe.dependencies)]
+    location = catalogue.locate(choice.candidate, selection)
+    return list(file_stubs(location.file, choice.candidate.backend, catalogue)) if location and location.outside else []
 
 
 def library_parts(libraries: LibraryPins) -> list[Part]:

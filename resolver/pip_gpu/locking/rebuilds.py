@@ -21,15 +21,15 @@ _MAX_QUOTED = 400  # characters of an error
 def stale_builds(answer: Answer, state: InstalledState) -> list[Distribution]:
     """List those that would stay as they are, under another torch."""
     choices, solution = answer.selection.choices or (), answer.resolution.solution
-    torch = next((choice for choice in choices if choice.build.framework == "torch"), None)
+    torch = next((choice for choice in choices if choice.candidate.family == "torch"), None)
     if not torch or torch.kept:
         return []
-    replaced = {choice.build.name for choice in choices if not choice.kept}
+    replaced = {choice.candidate.name for choice in choices if not choice.kept}
 
     def is_stale(dist: Distribution) -> bool:
         package = solution.find(dist.name)
         stays = dist.name not in replaced and (not package or package.version == dist.version)
-        return bool(stays and dist.build_record and dist.build_record.torch not in ("", torch.build.shown_version))
+        return bool(stays and dist.build_record and dist.build_record.torch not in ("", str(torch.candidate.version)))
 
     return list(filter(is_stale, state.distributions.values()))
 

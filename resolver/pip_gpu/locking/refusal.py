@@ -24,7 +24,7 @@ def refusal(end: DeadEnd, trial: Trial, solver: Solver, finder: Finder) -> PipGp
             return error
     for name in sorted(selection.goal.required):
         builds = selection.rankings[name].builds
-        if builds and all(one.row.recipe and not one.row.url for one in builds) and not index.versions(name):
+        if builds and all(one.recipe and not one.url for one in builds) and not index.versions(name):
             message = f"The requirements cannot be met.\nThe sources have no release of {name}."
             return UnobtainableRequirement(message, unlisted=True)
     if selection.choices is not None:

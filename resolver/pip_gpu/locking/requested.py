@@ -8,9 +8,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from pip_gpu.binaries.measure import installable_as, on_platform
-from pip_gpu.compat.candidate import Candidate
 from pip_gpu.compat.check import check_alone
-from pip_gpu.compat.facts import BinaryFacts
 from pip_gpu.compat.incompatibility import Excluded
 from pip_gpu.index.listings import File
 from pip_gpu.inputs.lines import specifiers_by_name
@@ -20,6 +18,8 @@ from pip_gpu.locking.outcomes import Answer, DeadEnd
 from pip_gpu.locking.solvers import Solution
 from pip_gpu.locking.wishes import NewerRelease, WouldReplace
 from pip_gpu.matrix.rows import Row
+from pip_gpu.model.candidate import Candidate
+from pip_gpu.model.facts import BinaryFacts
 from pip_gpu.selection.assumptions import lifted_by
 from pip_gpu.selection.model import Plan, Rejection
 from pip_gpu.selection.no_fit import binding_limit

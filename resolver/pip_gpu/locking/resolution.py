@@ -10,7 +10,7 @@ from pip_gpu.locking.catalogue import Catalogue
 from pip_gpu.locking.conflicts import Experiments
 from pip_gpu.locking.pinning import Pinning, library_parts
 from pip_gpu.locking.solvers import Solution, Solver, Unsolved
-from pip_gpu.matrix.libraries import TOOLKIT_PACKAGE
+from pip_gpu.model.libraries import TOOLKIT_PACKAGE
 from pip_gpu.selection.additions import LibraryPins, library_pins
 
 

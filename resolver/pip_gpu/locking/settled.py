@@ -12,7 +12,7 @@ from pip_gpu.environment.state import InstalledState
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.inputs.request import Request
 from pip_gpu.locking.model import Lock, LockedPackage
-from pip_gpu.matrix.libraries import TOOLKIT_PACKAGE, is_library
+from pip_gpu.model.libraries import TOOLKIT_PACKAGE, is_library
 from pip_gpu.selection.additions import library_pins
 from pip_gpu.selection.installed import selection_input
 from pip_gpu.selection.model import Plan

@@ -18,7 +18,6 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from pip_gpu.building.tiny_wheels import write_wheel
-from pip_gpu.cuda import dotted
 from pip_gpu.environment.interpreter import Environment
 from pip_gpu.errors import UsageError
 from pip_gpu.index.listings import File
@@ -41,6 +40,7 @@ from pip_gpu.locking.listed_wheels import sole_wheels
 from pip_gpu.locking.routes import meet_routes, stubs_for_contested
 from pip_gpu.locking.stubs import LABEL, Stub
 from pip_gpu.machines.model import Target
+from pip_gpu.model.cuda import dotted
 from pip_gpu.process import Result
 from pip_gpu.reporter import Reporter
 

@@ -30,7 +30,7 @@ class MetadataReader:
         """Find out whether the sources in an answer are what they were taken for."""
         assert answer.known.start
         asked = answer.known.start.inputs
-        compiled = {choice.build.name for choice in answer.selection.choices or () if choice.build.row.recipe}
+        compiled = {choice.candidate.name for choice in answer.selection.choices or () if choice.candidate.recipe}
         direct = direct_lines(answer.resolution.solution, answer.known.inputs.request)
         unplanned = [line for line in direct if line.name not in compiled]
         if not self._finder.sources.add_found(unplanned, asked) and not self._ask(answer, asked):

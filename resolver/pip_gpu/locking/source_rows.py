@@ -24,8 +24,10 @@ from pip_gpu.locking.solvers import can_compile_for
 from pip_gpu.locking.stubs import is_for_nvidia
 from pip_gpu.machines.tags import markers
 from pip_gpu.matrix.framework import Framework
-from pip_gpu.matrix.libraries import is_library
-from pip_gpu.matrix.rows import ANY, Recipe, Row
+from pip_gpu.matrix.rows import Row
+from pip_gpu.model.facts import Recipe
+from pip_gpu.model.libraries import is_library
+from pip_gpu.model.versions import ANY
 from pip_gpu.reporter import Reporter
 from pip_gpu.selection.model import SelectionInput
 

@@ -21,7 +21,7 @@ from pip_gpu.locking.catalogue import Catalogue
 from pip_gpu.machines.tags import markers
 from pip_gpu.matrix.framework import Framework
 from pip_gpu.matrix.model import Matrix
-from pip_gpu.matrix.rows import Build
+from pip_gpu.model.candidate import Candidate
 from pip_gpu.selection.model import SelectionInput
 
 LABEL = "zstub"  # as a local label it sorts above every real one, so the resolver prefers the stub
@@ -68,14 +68,14 @@ def is_for_nvidia(given: SelectionInput) -> bool:
 def any_release_stubs(framework: Framework, matrix: Matrix, platform: str) -> tuple[Stub, ...]:
     """One for every release and every labelled build of a framework, with no requirements."""
     builds = matrix.builds(framework, platform)
-    versions = {build.version for build in builds} | {build.labelled_version for build in builds}
+    versions = {build.release for build in builds} | {build.version for build in builds}
     return tuple(Stub(framework.name, version) for version in sorted(versions))
 
 
-def alias_stubs(build: Build, framework: Framework) -> list[Stub]:
+def alias_stubs(build: Candidate, framework: Framework) -> list[Stub]:
     """One for each other name that a build meets a need for: plain `cupy`, or the CPU's `onnxruntime`."""
     names = {*framework.replaces, *([] if framework.front_end else [framework.name])} - {build.name}
-    return [Stub(name, build.version, is_alias=True) for name in sorted(names)]
+    return [Stub(name, build.release, is_alias=True) for name in sorted(names)]
 
 
 def file_stubs(file: File, backend: str, catalogue: Catalogue) -> Iterator[Stub]:

@@ -139,7 +139,7 @@ def _kept(answer: Answer) -> frozenset[str]:
     selection = answer.selection
     if selection.given.request.upgrade:
         return frozenset()
-    return frozenset(choice.build.label for choice in selection.choices or () if selection.has_claim(choice))
+    return frozenset(choice.candidate.label for choice in selection.choices or () if selection.has_claim(choice))
 
 
 def _release(name: str, solution: Solution | None) -> Version | None:

@@ -10,11 +10,11 @@ from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
-from pip_gpu.cuda import numbers
 from pip_gpu.files import read_if_present
 from pip_gpu.machines.model import SystemToolkit
 from pip_gpu.machines.system import System
 from pip_gpu.machines.toolkit import stated_version
+from pip_gpu.model.cuda import numbers
 from pip_gpu.process import run
 
 _NVCC_SECONDS = 20

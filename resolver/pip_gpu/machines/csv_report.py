@@ -6,10 +6,10 @@ import csv
 import re
 from collections.abc import Iterator
 
-from pip_gpu.cuda import numbers
 from pip_gpu.machines.model import Gpu, Host
 from pip_gpu.machines.names import reported_gpu
 from pip_gpu.machines.probes import DRIVER_VERSION
+from pip_gpu.model.cuda import numbers
 
 _BRANDED_NAME = re.compile(r"(NVIDIA|Tesla|GeForce|Quadro|TITAN|GRID) \w|\w+ \(nvgpu\)|[A-Z]100[ -]\w")
 _CAPABILITY = re.compile(r"[0-9]{1,2}\.[0-9]")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from pip_gpu.cuda import Numbers, dotted
 from pip_gpu.machines import probes
 from pip_gpu.machines.model import Host, Problem
 from pip_gpu.machines.probes import Answer
@@ -12,6 +11,7 @@ from pip_gpu.machines.system import System
 from pip_gpu.machines.vendors import with_other_vendors
 from pip_gpu.machines.visible import visible_gpus
 from pip_gpu.matrix.model import Matrix
+from pip_gpu.model.cuda import Numbers, dotted
 
 # The share of the timeout that a probe gets once another has hung. They all go through the same driver.
 _AFTER_A_HANG = 0.3

@@ -7,7 +7,6 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from pip_gpu.cuda import Numbers, numbers
 from pip_gpu.errors import UsageError
 from pip_gpu.files import read_text
 from pip_gpu.machines import names, spellings
@@ -15,6 +14,7 @@ from pip_gpu.machines.model import VENDORS, Description, Gpu, Host, Problem, Pyt
 from pip_gpu.machines.pasted import read_pasted, streams
 from pip_gpu.machines.target import cuda_of_driver, is_jetson
 from pip_gpu.matrix.model import Matrix
+from pip_gpu.model.cuda import Numbers, numbers
 from pip_gpu.shell import printable
 
 _EXPECTED = "Give it the output of `pip-gpu detect --json`, nvidia-smi, deviceQuery, collect_env or cupy.show_config()."

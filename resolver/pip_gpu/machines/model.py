@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from pip_gpu.cuda import Numbers, dotted, numbers
+from pip_gpu.model.cuda import Numbers, dotted, numbers
 
 
 def _text(value: Numbers | None) -> str | None:

@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
-from pip_gpu.cuda import JETSONS, Numbers, dotted, numbers
 from pip_gpu.errors import UsageError
 from pip_gpu.files import read_data
 from pip_gpu.machines import spellings
 from pip_gpu.machines.model import APPLE, Description, Gpu, Host
+from pip_gpu.model.cuda import JETSONS, Numbers, dotted, numbers
 
 _SPARK = (12, 1)  # the capability of the GB10
 # Words that people join to the model number, as in rtx3080ti.

@@ -9,10 +9,10 @@ import re
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
-from pip_gpu.cuda import Numbers, from_api_version, numbers
 from pip_gpu.machines import names
 from pip_gpu.machines.model import Gpu
 from pip_gpu.machines.system import System
+from pip_gpu.model.cuda import Numbers, from_api_version, numbers
 from pip_gpu.shell import printable
 
 DRIVER_VERSION = r"[0-9]{3,4}(?:\.[0-9]{1,3}){1,2}"

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from itertools import chain
 
-from pip_gpu.cuda import Numbers, from_api_version, numbers
 from pip_gpu.machines.model import Description, Gpu, Host, Python, SystemToolkit
 from pip_gpu.machines.names import reported_gpu
 from pip_gpu.machines.probes import DRIVER_VERSION
+from pip_gpu.model.cuda import Numbers, from_api_version, numbers
 
 # Under "CUDA Driver Version", some reports have the driver's number and others have the CUDA that it supports.
 _DRIVER = re.compile(rf"(?i)(?:driver|kmd) version ?[:=] ?({DRIVER_VERSION})(?![0-9])")

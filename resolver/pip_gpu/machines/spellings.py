@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 
-from pip_gpu.cuda import Numbers, dotted, numbers
 from pip_gpu.errors import UsageError
 from pip_gpu.machines.model import Python
 from pip_gpu.matrix.load import load_matrix
 from pip_gpu.matrix.rows import PLATFORMS
+from pip_gpu.model.cuda import Numbers, dotted, numbers
 
 _PLATFORM_WORDS = {
     "linux-aarch64": r"(linux[-_/])?aarch64|linux[-_/]arm64",

@@ -6,8 +6,8 @@ from functools import cache
 
 from packaging import tags
 
-from pip_gpu.cuda import dotted
 from pip_gpu.machines.model import Python, Target
+from pip_gpu.model.cuda import dotted
 
 _LEGACY = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 

@@ -6,12 +6,12 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from pip_gpu.cuda import JETSONS, Numbers, dotted
 from pip_gpu.errors import NoFitError, UsageError
 from pip_gpu.machines import hostlists, spellings
 from pip_gpu.machines.model import CPU_NODE, VENDORS, Description, Host, Problem, Python, Target
 from pip_gpu.matrix.model import Matrix
 from pip_gpu.matrix.rows import PLATFORMS
+from pip_gpu.model.cuda import JETSONS, Numbers, dotted
 
 USUAL_GLIBC = (2, 28)  # of another machine that says nothing: what current GPU wheels ask for
 # The branches that have the CUDA of each older Jetson's last JetPack: 10.2, and for Xavier 11.4.

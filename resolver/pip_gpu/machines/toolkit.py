@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from pip_gpu.cuda import Numbers, from_api_version, numbers
 from pip_gpu.machines.model import SystemToolkit
 from pip_gpu.machines.system import System
+from pip_gpu.model.cuda import Numbers, from_api_version, numbers
 
 
 def find_toolkit(system: System, prefix: Path | None = None) -> SystemToolkit | None:

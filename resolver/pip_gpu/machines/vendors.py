@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from pip_gpu.cuda import Numbers, dotted, numbers
 from pip_gpu.machines import names
 from pip_gpu.machines.model import APPLE, Gpu, Host, vendor_of
 from pip_gpu.machines.probes import display_controllers
 from pip_gpu.machines.system import System
 from pip_gpu.machines.visible import visible_gpus
+from pip_gpu.model.cuda import Numbers, dotted, numbers
 
 
 def _gfx(major: int, minor: int, step: int) -> str:

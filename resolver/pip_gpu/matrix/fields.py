@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from pip_gpu import cuda
 from pip_gpu.errors import UsageError
+from pip_gpu.model import cuda
 
 T = TypeVar("T")
 Converter = Callable[[Any], Any]

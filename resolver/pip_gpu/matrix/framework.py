@@ -5,14 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from pip_gpu.cuda import Code, Numbers
-from pip_gpu.matrix.libraries import is_library
-from pip_gpu.matrix.rows import ANY, PLATFORMS, Build, Row, Rule, backend_cuda
+from pip_gpu.matrix.rows import PLATFORMS, Row, Rule, backend_cuda
+from pip_gpu.model.candidate import Candidate
+from pip_gpu.model.cuda import Code, Library, Numbers
+from pip_gpu.model.facts import BinaryFacts
+from pip_gpu.model.libraries import is_library
+from pip_gpu.model.versions import ANY, labelled
 
 
 @dataclass(frozen=True)
@@ -78,36 +82,71 @@ class Framework:
     def _rules(self) -> dict[object, list[Rule]]:
         return {}
 
-    def own_builds(self, platform: str) -> list[Build]:
+    def own_builds(self, platform: str) -> list[Candidate]:
         """The builds in its rows. A later row replaces an earlier one, which is how overlays work."""
         if platform not in self._builds:
             self._builds[platform] = self._expand_rows(platform)
         return self._builds[platform]
 
     @cached_property
-    def _builds(self) -> dict[str, list[Build]]:
+    def _builds(self) -> dict[str, list[Candidate]]:
         return {}
 
-    def _expand_rows(self, platform: str) -> list[Build]:
+    def _expand_rows(self, platform: str) -> list[Candidate]:
         """The main index's builds come first, since other rows are derived from them."""
         rows = [(name, row) for name, row in (*self.measured_rows(platform), *self.rows) if platform in row.platforms]
         main = []
         for name, row in rows:
             if row.versions and row.backends == ("",):
-                main += self._listed(name, row, platform)
+                main += self.builds_in(name, row, platform)
         main = _last_of_each(main)
         others = []
         for name, row in rows:
             if row.releases:
-                others += _derived(name, row, main)
+                others += self._derived(name, row, main)
             elif row.backends != ("",):
-                others += self._listed(name, row, platform)
+                others += self.builds_in(name, row, platform)
         return _last_of_each([*main, *(self.as_published(one) if one.backend else one for one in others)])
 
-    def as_published(self, build: Build) -> Build:
-        """A build of PyTorch's index, marked if the rules say that its version has no label there."""
+    def builds_following(self, leader: Framework, platform: str) -> list[Candidate]:
+        """List a companion's builds, with one for each backend of the leader's releases that it goes with."""
+        leaders = leader.own_builds(platform)
+        if platform not in self._following or self._following[platform][0] is not leaders:
+            self._following[platform] = leaders, self._expand_for(leaders, platform)
+        return self._following[platform][1]
+
+    @cached_property
+    def _following(self) -> dict[str, tuple[list[Candidate], list[Candidate]]]:
+        return {}
+
+    def _expand_for(self, leaders: Sequence[Candidate], platform: str) -> list[Candidate]:
+        by_release: dict[Version, list[Candidate]] = {}
+        for leader in (build for build in leaders if build.backend):
+            by_release.setdefault(leader.release, []).append(leader)
+        found = {}
+        for build in self.own_builds(platform):
+            rules = self.rules_for(build.version, platform, build.facts.vendor, build.facts.cuda)
+            tie = next((rule.needs for rule in reversed(rules) if rule.needs), build.facts.tied_to)
+            found[build.key] = build = build.with_facts(tied_to=tie)
+            published = next((rule.backends for rule in reversed(rules) if rule.backends), ())
+            releases = tie.specifier.filter(by_release, prereleases=True) if tie and not build.backend else ()
+            for leader in (one for release in releases for one in by_release[release]):
+                if not published or leader.backend in published:
+                    alike = self.as_published(self._built_like(leader, build))
+                    found.setdefault(alike.key, alike)
+        return list(found.values())
+
+    def _built_like(self, leader: Candidate, companion: Candidate) -> Candidate:
+        facts, release = leader.facts, companion._replace(evidence="documented")
+        glibc = max(companion.facts.glibc, facts.glibc)
+        return self.for_backend(
+            release, leader.backend, cuda=facts.cuda, libraries=facts.libraries, gfx=facts.gfx, glibc=glibc
+        )
+
+    def as_published(self, build: Candidate) -> Candidate:
+        """Mark a build of PyTorch's index, if the rules say that its version has no label there."""
         if any(rule.selects(build) for rule in self._unlabelling):
-            return build._replace(row=build.row._replace(unlabelled=True))
+            return build._replace(unlabelled=True)
         return build
 
     @cached_property
@@ -119,31 +158,71 @@ class Framework:
         rules = self.rules_for(version, platform, "nvidia", ()) if self.extension else ()
         return next((rule.needs for rule in reversed(rules) if rule.needs), None)
 
-    def _listed(self, name: str, row: Row, platform: str) -> list[Build]:
-        """The builds of a row that lists its versions."""
-        return [
-            Build(
-                framework=self.name,
-                name=name,
-                version=version,
-                platform=platform,
-                backend=backend,
-                cuda=backend_cuda(backend) or row.cuda,
-                code=Code(row.sass, row.ptx),
+    def builds_in(self, name: str, row: Row, platform: str) -> list[Candidate]:
+        """Expand a row that lists its versions."""
+        code = _as_libraries(Code(row.sass, row.ptx)) or row.libraries
+        builds = []
+        for version in row.versions:
+            stated_tie = self.stated_tie(version, platform)
+            facts = BinaryFacts(
+                needs=row.loads,
+                tied_to=stated_tie or row.needs,
+                likely=ANY if stated_tie else row.likely,
+                links=row.links,
+                cxx11_abi=row.cxx11_abi,
+                brings=row.brings,
                 pythons=row.python,
                 glibc=row.glibc,
-                needs=self.stated_tie(version, platform) or row.needs,
-                brings=row.brings,
-                gfx=row.gfx,
-                unofficial=row.unofficial,
-                evidence=row.evidence,
-                source=row.source,
-                depends=row.depends,
-                row=row,
+                sampled=row.sampled,
+                recipe=row.recipe,
             )
-            for version in row.versions
-            for backend in row.backends
-        ]
+            release = Candidate(
+                name,
+                version,
+                facts,
+                origin=row.origin,
+                evidence=row.evidence,
+                framework=self,
+                platform=platform,
+                url=row.url,
+                unlabelled=row.unlabelled,
+                source_only=row.source_only,
+                unofficial=row.unofficial,
+                requires=row.requires,
+                depends=row.depends,
+                imports=row.imports,
+            )
+            for backend in row.backends:
+                cuda = backend_cuda(backend) or row.cuda
+                builds.append(self.for_backend(release, backend, cuda=cuda, libraries=code, gfx=row.gfx))
+        return builds
+
+    def for_backend(self, release: Candidate, backend: str, **code: Any) -> Candidate:
+        """Make a release's build for a backend. `code` are the facts in which that differs."""
+        facts = release.facts._replace(**code)
+        vendor = _vendor(release, backend, facts)
+        # A package that reaches the GPU through another framework is never a CPU build itself.
+        cpu_only = backend == "cpu" if self.extension else not vendor and not self.needed
+        facts = facts._replace(vendor=vendor, cpu_only=cpu_only)
+        return release._replace(version=labelled(release.release, backend), facts=facts)
+
+    def _derived(self, name: str, row: Row, main: Sequence[Candidate]) -> list[Candidate]:
+        """Expand a row that gives `releases`: the main index's builds, with another backend or other code."""
+        assert row.releases
+        releases = [one for one in main if one.name == name and one.is_on_main_index and one.version in row.releases]
+        return [self._derive(release, row, backend) for release in releases for backend in row.backends]
+
+    def _derive(self, release: Candidate, row: Row, backend: str) -> Candidate:
+        cuda, inherited = backend_cuda(backend) or row.cuda, release.depends
+        if cuda != release.facts.cuda:  # a build for another CUDA pins other libraries, which only its wheel can tell
+            inherited = tuple(
+                need for need in inherited if not is_library(need.name) or (cuda and need.name == "triton")
+            )
+        named = tuple(library for library in release.facts.libraries if library.name)
+        code = _as_libraries(Code(row.sass, row.ptx)) or named
+        release = release._replace(depends=row.depends or inherited, evidence=row.evidence)
+        glibc = row.glibc or release.facts.glibc
+        return self.for_backend(release, backend, cuda=cuda, libraries=code, gfx=row.gfx, glibc=glibc)
 
 
 def unknown_extension(name: str, optional: bool) -> Framework:
@@ -152,29 +231,20 @@ def unknown_extension(name: str, optional: bool) -> Framework:
     return Framework(name, extension=True, distributions={name: ANY}, is_known=False, rules=rules)
 
 
-def _derived(name: str, row: Row, main: Sequence[Build]) -> list[Build]:
-    """The builds of a row that gives `releases`: the main index's, with another backend or other code."""
-    assert row.releases
-    releases = [build for build in main if build.name == name and build.version in row.releases]
-    return [_derive(release, row, backend) for release in releases for backend in row.backends]
+def _as_libraries(code: Code) -> tuple[Library, ...]:
+    return (Library("", code),) if code else ()
 
 
-def _derive(release: Build, row: Row, backend: str) -> Build:
-    cuda = backend_cuda(backend) or row.cuda
-    inherited = release.depends
-    if cuda != release.cuda:  # a build for another CUDA pins other libraries, which only its wheel can tell
-        inherited = tuple(need for need in inherited if not is_library(need.name) or (cuda and need.name == "triton"))
-    return release._replace(
-        backend=backend,
-        cuda=cuda,
-        code=Code(row.sass, row.ptx),
-        glibc=row.glibc or release.glibc,
-        gfx=row.gfx,
-        depends=row.depends or inherited,
-        evidence=row.evidence,
-        source=row.source,
-    )
+def _vendor(release: Candidate, backend: str, facts: BinaryFacts) -> str:
+    """Tell whose GPUs a build is for; nobody's, for a CPU build."""
+    if facts.cuda or any(library.name for library in facts.libraries) or (facts.recipe and facts.recipe.uses_cuda):
+        return "nvidia"
+    if backend.startswith("rocm") or "-rocm" in release.name:
+        return "amd"
+    if backend == "xpu":
+        return "intel"
+    return "apple" if release.platform.startswith("macos") else ""
 
 
-def _last_of_each(builds: Iterable[Build]) -> list[Build]:
-    return list({(b.name, b.version, b.backend, bool(b.unofficial)): b for b in builds}.values())
+def _last_of_each(builds: Iterable[Candidate]) -> list[Candidate]:
+    return list({(build.key, bool(build.unofficial)): build for build in builds}.values())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from pip_gpu.cuda import Numbers
+from pip_gpu.model.cuda import Numbers
 
 _CUDA = re.compile(r"cu(?:da)?\.?(1[0-9])(?:\.?([0-9]))?(?![0-9])")
 _TORCH = re.compile(r"torch\.?([12])\.([0-9]+)|pt([12])([0-9]{1,2})(?![0-9])")

@@ -15,7 +15,9 @@ from pip_gpu.matrix import schema
 from pip_gpu.matrix.fields import matching, read_table
 from pip_gpu.matrix.framework import Framework
 from pip_gpu.matrix.model import Matrix
-from pip_gpu.matrix.rows import ANY, Drivers, Feature, LastDriver, Notice, Recipe, Row, Rule, Toolkit
+from pip_gpu.matrix.rows import Drivers, Feature, LastDriver, Notice, Row, Rule, Toolkit
+from pip_gpu.model.facts import Recipe
+from pip_gpu.model.versions import ANY
 
 FORMAT = 1
 SHIPPED = DATA / "compat_matrix.toml"

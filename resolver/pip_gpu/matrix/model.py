@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import datetime
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from pip_gpu.cuda import Numbers, driver_at_least
 from pip_gpu.matrix.framework import Framework
-from pip_gpu.matrix.libraries import ONE_PER_ENVIRONMENT, is_library
-from pip_gpu.matrix.rows import Build, Drivers, Feature, LastDriver, Notice, Row, Rule, Toolkit
+from pip_gpu.matrix.rows import Drivers, Feature, LastDriver, Notice, Row, Toolkit
+from pip_gpu.model.candidate import Candidate
+from pip_gpu.model.cuda import Numbers, driver_at_least
+from pip_gpu.model.libraries import ONE_PER_ENVIRONMENT, is_library
 
 
 @dataclass(frozen=True)
@@ -86,28 +87,11 @@ class Matrix:
                 pending += [(need, optional or bool(owner and owner.is_known)) for need in needs_of(name)]
         return {name: optional for name, optional in reached.items() if self.may_be_extension(name)}
 
-    def builds(self, framework: Framework, platform: str) -> list[Build]:
+    def builds(self, framework: Framework, platform: str) -> list[Candidate]:
         """Every build for a platform. A companion has the backends of the releases that it goes with."""
         if not framework.follows:
             return framework.own_builds(platform)
-        if (framework.name, platform) not in self._builds:
-            self._builds[framework.name, platform] = self._companion_builds(framework, platform)
-        return self._builds[framework.name, platform]
-
-    @cached_property
-    def _builds(self) -> dict[tuple[str, str], list[Build]]:
-        return {}
-
-    def _companion_builds(self, framework: Framework, platform: str) -> list[Build]:
-        leaders = [build for build in self.frameworks[framework.follows].own_builds(platform) if build.backend]
-        found = {}
-        for row_build in framework.own_builds(platform):
-            rules = [rule for rule in framework.rules if rule.selects(row_build)]
-            build = row_build._replace(needs=next((r.needs for r in reversed(rules) if r.needs), row_build.needs))
-            found[build.version, build.backend] = build
-            for labelled in _for_each_backend(build, rules, leaders):
-                found.setdefault((labelled.version, labelled.backend), framework.as_published(labelled))
-        return list(found.values())
+        return framework.builds_following(self.frameworks[framework.follows], platform)
 
     def owner(self, distribution: str) -> Framework | None:
         """The framework that a canonical name stands for, or is a build of."""
@@ -171,20 +155,3 @@ class Matrix:
         if library in ONE_PER_ENVIRONMENT:
             return f"{self.library_names[library]}-cu{major}"
         return self.library_names[library] + self.library_suffixes.get(str(major), "")
-
-
-def _for_each_backend(companion: Build, rules: Sequence[Rule], leaders: Sequence[Build]) -> Iterator[Build]:
-    """A companion from the main index, as it is built for each backend of the releases that it goes with."""
-    if companion.backend or not companion.needs:
-        return
-    published = next((rule.backends for rule in reversed(rules) if rule.backends), ())
-    for leader in leaders:
-        if leader.version in companion.needs.specifier and (not published or leader.backend in published):
-            yield companion._replace(
-                backend=leader.backend,
-                cuda=leader.cuda,
-                code=leader.code,
-                gfx=leader.gfx,
-                glibc=max(companion.glibc, leader.glibc),
-                evidence="documented",
-            )

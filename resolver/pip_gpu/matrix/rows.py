@@ -5,26 +5,18 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
-from functools import cache
 from typing import NamedTuple
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from pip_gpu.cuda import Arch, Code, Library, Numbers, dotted
+from pip_gpu.model.candidate import Candidate, Origin
+from pip_gpu.model.cuda import Arch, Library, Numbers
+from pip_gpu.model.facts import Recipe
+from pip_gpu.model.versions import ANY, as_version
 
 PLATFORMS = ("linux-x86_64", "linux-aarch64", "windows-x86_64", "macos-arm64")
-INSTALLED = "installed"  # the backend of an extension that is known only from its installed files
-SOURCE = "source"  # and of one that is to be compiled by its recipe
-MADE_UP = (INSTALLED, SOURCE)  # these are in no version that a user sees
-ANY = SpecifierSet()
-
-
-@cache
-def as_version(numbers: Numbers) -> Version:
-    """A CUDA or Python version in the form that a specifier can be asked about."""
-    return Version(dotted(numbers))
 
 
 class Drivers(NamedTuple):
@@ -50,87 +42,6 @@ class Toolkit(NamedTuple):
     glibc: Numbers
     image: str
     max_gcc: int = 0  # the newest major that its nvcc accepts; 0 where that is not known
-
-
-class Recipe(NamedTuple):
-    """What it takes to compile a release."""
-
-    dependencies: tuple[str, ...] = ()  # all that it declares, with their markers
-    build_requires: tuple[str, ...] = ()
-    compiles: bool = True  # it needs a C++ compiler
-    uses_cuda: bool = True  # and for an NVIDIA GPU, nvcc
-    has_kernels: bool = True  # the result must then have GPU code
-    cxx_standard: int = 0  # that its sources force; 0 where they leave it to torch
-    cuda_libraries: tuple[str, ...] = ()  # those that it links, where no torch brings them
-    is_read: bool = False  # it comes from reading the build scripts, and no row vouches for it
-
-
-class Build(NamedTuple):
-    """One release of one distribution, for one backend and platform."""
-
-    framework: str
-    name: str
-    version: Version  # without a local label
-    platform: str
-    backend: str  # "cu126" or "cpu" for PyTorch's index; empty for the main index
-    cuda: Numbers  # empty when it has no CUDA code
-    code: Code
-    pythons: tuple[str, ...] | SpecifierSet
-    glibc: Numbers
-    needs: Requirement | None  # another framework
-    brings: tuple[str, ...]  # the CUDA library wheels that it depends on
-    gfx: tuple[str, ...]  # AMD's targets; empty where kernels are compiled at run time
-    unofficial: str
-    evidence: str
-    source: str
-    depends: tuple[Requirement, ...]  # its bounds on the packages that frameworks often disagree about
-    row: Row  # that it was listed in, which has what only extensions have
-
-    @property
-    def full_version(self) -> str:
-        """The version with its label, as in 2.7.1+cu126."""
-        return f"{self.version}+{self.backend}" if self.backend and not self.row.unlabelled else str(self.version)
-
-    @property
-    def labelled_version(self) -> Version:
-        """The version with its backend, which tells it from every other build."""
-        return Version(f"{self.version}+{self.backend}") if self.backend else self.version
-
-    @property
-    def needs_address(self) -> bool:
-        """Whether only its address on PyTorch's index tells it from the main index's build, and that is not known."""
-        return self.row.unlabelled and self.backend not in ("", *MADE_UP) and not self.row.url
-
-    @property
-    def vendor(self) -> str:
-        """Whose GPUs it is for; empty for a CPU build."""
-        if self.cuda or self.row.libraries or (self.row.recipe and self.row.recipe.uses_cuda):
-            return "nvidia"
-        if self.backend.startswith("rocm") or "-rocm" in self.name:
-            return "amd"
-        if self.backend == "xpu":
-            return "intel"
-        return "apple" if self.platform.startswith("macos") else ""
-
-    @property
-    def likely(self) -> SpecifierSet:
-        """The releases of torch that its symbols suggest; any, where its publisher has stated its torch."""
-        return self.row.likely if self.needs is self.row.needs else ANY
-
-    @property
-    def partners(self) -> tuple[Requirement, ...]:
-        """What it needs of the other packages in the matrix, declared or not."""
-        return (*self.row.requires, self.needs) if self.needs else self.row.requires
-
-    @property
-    def shown_version(self) -> str:
-        """The version as messages give it."""
-        return str(self.version if self.backend in MADE_UP else self.labelled_version)
-
-    @property
-    def label(self) -> str:
-        """The name and that version."""
-        return f"{self.name} {self.shown_version}"
 
 
 class Row(NamedTuple):
@@ -166,10 +77,11 @@ class Row(NamedTuple):
     url: str = ""  # of a wheel or a source that is on none of the user's indexes
     unlabelled: bool = False  # only its place tells its backend, and its version does not
     recipe: Recipe | None = None
+    origin: Origin = Origin.PUBLISHED
 
     def compiled_by(self, recipe: Recipe) -> Row:
-        """The row of the same releases as source."""
-        return self._replace(backends=(SOURCE,), source_only=True, unlabelled=True, recipe=recipe)
+        """Make the row of the same releases as source."""
+        return self._replace(origin=Origin.SOURCE, source_only=True, recipe=recipe)
 
 
 class Rule(NamedTuple):
@@ -231,9 +143,9 @@ class Rule(NamedTuple):
         """Whether a GPU is within its limits."""
         return self.min_capability <= capability <= (self.max_capability or capability)
 
-    def selects(self, build: Build) -> bool:
+    def selects(self, build: Candidate) -> bool:
         """Whether it is about this build. The other conditions are about the target."""
-        return self.selects_release(build.version, build.platform, build.vendor, build.cuda)
+        return self.selects_release(build.release, build.platform, build.facts.vendor, build.facts.cuda)
 
     def selects_release(self, version: Version, platform: str, vendor: str, cuda: Numbers) -> bool:
         """The same, for a release that may have no row."""
@@ -248,11 +160,6 @@ class Rule(NamedTuple):
         if self.runtime and not (cuda and as_version(cuda) in self.runtime):
             return False
         return self.libraries in ("", libraries)
-
-
-def is_exact(specifier: SpecifierSet) -> bool:
-    """Whether it pins one release, or the patch releases of one."""
-    return any(spec.operator in ("==", "===") for spec in specifier)
 
 
 def matches(member: str, patterns: Iterable[str]) -> bool:

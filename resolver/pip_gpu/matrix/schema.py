@@ -8,9 +8,9 @@ from typing import Any
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from pip_gpu.cuda import Library, parse_arch_flags
 from pip_gpu.matrix import fields as f
 from pip_gpu.matrix.rows import PLATFORMS
+from pip_gpu.model.cuda import Library, parse_arch_flags
 
 
 def _pythons(value: str) -> tuple[str, ...] | SpecifierSet:

@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 from pip_gpu import shell
 from pip_gpu.compat.source import Compiler, SourceBuild
-from pip_gpu.cuda import dotted
 from pip_gpu.errors import NoFitError
 from pip_gpu.index.http import local_path
 from pip_gpu.locking.model import Lock
+from pip_gpu.model.cuda import dotted
 from pip_gpu.outputs import formats
 from pip_gpu.outputs.docker_steps import FOLDER, MIRROR_ARGUMENT, pip_install, run_step, writing
 from pip_gpu.outputs.export import ExportContext
@@ -39,7 +39,7 @@ def without_builds(lock: Lock) -> Lock:
     """The part of a lock that pip can install as it is."""
     plan, compiled = lock.plan, {build.name for build in lock.plan.builds}
     pins = tuple(pin for pin in plan.pins if pin.name not in compiled)
-    choices = tuple(choice for choice in plan.choices if choice.build.name not in compiled)
+    choices = tuple(choice for choice in plan.choices if choice.candidate.name not in compiled)
     packages = tuple(package for package in lock.packages if package.name not in compiled)
     return replace(lock, plan=replace(plan, pins=pins, choices=choices, builds=()), packages=packages)
 

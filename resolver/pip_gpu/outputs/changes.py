@@ -16,7 +16,7 @@ from pip_gpu.environment.state import InstalledState
 from pip_gpu.errors import UsageError
 from pip_gpu.inputs.request import Request
 from pip_gpu.locking.model import Lock, LockedPackage
-from pip_gpu.matrix.libraries import is_library
+from pip_gpu.model.libraries import is_library
 from pip_gpu.outputs.helpers import helpers_of
 from pip_gpu.outputs.orphans import ORPHANED, Orphans, orphans_of
 from pip_gpu.selection.model import Plan
@@ -100,7 +100,7 @@ def _missing_helpers(plan: Plan, state: InstalledState) -> Iterator[Helper]:
 
 
 def _idle_helpers(plan: Plan, state: InstalledState) -> Iterator[tuple[str, str]]:
-    planned = {choice.build.framework for choice in plan.choices}
+    planned = {choice.candidate.family for choice in plan.choices}
     for helper in HELPERS.values():
         if (
             helper.framework in planned
@@ -119,12 +119,12 @@ def _idle_loaders(plan: Plan, locked: set[str], state: InstalledState) -> Iterat
 def _later_nvrtc(plan: Plan, locked: set[str], state: InstalledState) -> Iterator[tuple[str, str]]:
     """Some frameworks load the newest NVRTC that they find, even one of another CUDA major."""
     for choice in plan.choices:
-        if choice.libraries == "wheels" and state.matrix.frameworks[choice.build.framework].loads_newest_nvrtc:
+        if choice.libraries == "wheels" and state.matrix.frameworks[choice.candidate.family].loads_newest_nvrtc:
             later = {dist.name for dist in state.nvrtc_wheels if dist.version.major > choice.cuda[0]} - locked
             if not later:
                 continue
             for name in sorted(later - _needed_by_others(locked, state)):
-                yield name, f"{choice.build.framework} would load it in place of NVRTC {choice.cuda[0]}"
+                yield name, f"{choice.candidate.family} would load it in place of NVRTC {choice.cuda[0]}"
 
 
 def _needed_by_others(locked: set[str], state: InstalledState) -> set[str]:

@@ -29,8 +29,8 @@ from pip_gpu.errors import UsageError
 from pip_gpu.files import read_text
 from pip_gpu.locking.model import Lock
 from pip_gpu.machines.target import is_jetson
-from pip_gpu.matrix.libraries import is_library
 from pip_gpu.matrix.model import Matrix
+from pip_gpu.model.libraries import is_library
 from pip_gpu.outputs import formats
 from pip_gpu.outputs.build_stages import BuildStages, without_builds
 from pip_gpu.outputs.docker_steps import FOLDER, MIRROR_ARGUMENT, SMOKE_TEST, pip_install, run_step, writing
@@ -141,12 +141,12 @@ def _helper(helper: Helper, python: str) -> Block:
 def _smoke_test(plan: Plan, python: str, matrix: Matrix) -> Block:
     vendor, path = plan.target.vendor or "nvidia", SMOKE_TEST
     request = SmokeRequest(
-        packages=["driver", *(choice.build.framework for choice in plan.frameworks if not choice.candidate.accepted)],
+        packages=["driver", *(choice.candidate.family for choice in plan.frameworks if not choice.candidate.accepted)],
         vendor=vendor,
         capabilities=plan.target.capabilities,
         cpu=plan.cpu,
         no_gpu="(needs a GPU)",
-        cuda_majors={choice.build.framework: choice.cuda[0] for choice in plan.frameworks if choice.cuda},
+        cuda_majors={choice.candidate.family: choice.cuda[0] for choice in plan.frameworks if choice.cuda},
         missing_toolkits={},
         needs=plan.needs,
     )
@@ -163,7 +163,7 @@ def _extension_requests(plan: Plan, matrix: Matrix) -> list[dict[str, Any]]:
     """What the plan has warned of, as it has of optional kernels that do not load, does not fail the image."""
     profile, requests = TargetProfile.of(plan.target, matrix), []
     for choice in plan.choices:
-        if choice.candidate.is_extension and not is_library(choice.build.name):
+        if choice.candidate.is_extension and not is_library(choice.candidate.name):
             request = request_for(choice.candidate, profile)
             dispensable = request.dispensable or choice.candidate.is_optional or choice.is_known_to_fail
             requests.append(request._replace(dispensable=dispensable)._asdict())

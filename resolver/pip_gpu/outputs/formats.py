@@ -14,7 +14,6 @@ from pip_gpu.index.tools import as_url
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.locking.model import Lock, LockedPackage
 from pip_gpu.matrix.model import Matrix
-from pip_gpu.matrix.rows import SOURCE
 from pip_gpu.outputs.export import ExportContext, without_secrets
 from pip_gpu.selection.model import Choice, Plan
 
@@ -85,22 +84,22 @@ def _framework_lines(plan: Plan, context: ExportContext, with_extras: bool) -> l
     pins: list[str] = []
     for pin, choice in zip(plan.pins, plan.choices):
         name = _with_extras(pin.name, pin.extras if with_extras else ())
-        if choice.build.row.recipe and pin.url:
+        if choice.candidate.recipe and pin.url:
             written = (_as_typed(build.line) for build in plan.builds if build.name == pin.name)
             pins += written if with_extras else ()
             continue
         if pin.url:
             pins.append(f"{name} @ {context.public(pin.url)}")
             continue
-        pins.append(name + _exactly(pin.name, choice.build.full_version, plan, context.matrix))
-        if choice.build.backend and context.torch_index and not choice.candidate.is_extension:
+        pins.append(name + _exactly(pin.name, choice.candidate.full_version, plan, context.matrix))
+        if choice.candidate.backend and context.torch_index and not choice.candidate.is_extension:
             links += _torch_index_links(choice, context.torch_index)
     return links + pins
 
 
 def _torch_index_links(choice: Choice, root: str) -> list[str]:
-    projects = [choice.build.name, *(name for rule in choice.rules for name in rule.from_index)]
-    return [f"--find-links {without_secrets(as_url(root))}/{choice.build.backend}/{name}/" for name in projects]
+    projects = [choice.candidate.name, *(name for rule in choice.rules for name in rule.from_index)]
+    return [f"--find-links {without_secrets(as_url(root))}/{choice.candidate.backend}/{name}/" for name in projects]
 
 
 def _with_extras(name: str, extras: Sequence[str]) -> str:
@@ -110,9 +109,7 @@ def _with_extras(name: str, extras: Sequence[str]) -> str:
 def _exactly(name: str, version: str, plan: Plan, matrix: Matrix) -> str:
     """`==2.7.1` is also met by an installed 2.7.1+cpu; `===` is not."""
     framework = matrix.owner(name)
-    has_labels = framework and any(
-        build.backend not in ("", SOURCE) for build in matrix.builds(framework, plan.target.platform or "")
-    )
+    has_labels = framework and any(build.backend for build in matrix.builds(framework, plan.target.platform or ""))
     return f"==={version}" if has_labels and "+" not in version else f"=={version}"
 
 
@@ -135,10 +132,10 @@ def constraint_lines(lock: Lock, context: ExportContext, every_package: bool) ->
 
 
 def _rivals(choice: Choice, plan: Plan, matrix: Matrix) -> Iterator[str]:
-    framework = matrix.frameworks[choice.build.framework]
-    builds = matrix.builds(framework, choice.build.platform)
-    names = {framework.name, *(build.name for build in builds if str(plan.target.python) in build.pythons)}
-    for name in sorted({*names, *framework.replaces} - {choice.build.name}):
+    framework = matrix.frameworks[choice.candidate.family]
+    builds = matrix.builds(framework, choice.candidate.platform)
+    names = {framework.name, *(build.name for build in builds if str(plan.target.python) in build.facts.pythons)}
+    for name in sorted({*names, *framework.replaces} - {choice.candidate.name}):
         if name in framework.replaces or matrix.is_build(name):
             yield name
 

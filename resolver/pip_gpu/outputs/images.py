@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 
-from pip_gpu.cuda import Numbers, dotted, needs_jetson_builds, numbers
 from pip_gpu.errors import NoFitError, UsageError
 from pip_gpu.machines.model import Target
 from pip_gpu.matrix.model import Matrix
+from pip_gpu.model.cuda import Numbers, dotted, needs_jetson_builds, numbers
 from pip_gpu.outputs.system_packages import apt_lines
 from pip_gpu.selection.model import Plan
 

@@ -128,5 +128,5 @@ def _is_a_whole_archive(path: Path) -> bool:
 
 
 def _version_behind(alias: str, lock: Lock, context: ExportContext) -> Version:
-    frameworks = ((choice, context.matrix.owner(choice.build.name)) for choice in lock.plan.choices)
-    return next(choice.build.version for choice, one in frameworks if one and alias in (one.name, *one.replaces))
+    frameworks = ((choice, context.matrix.owner(choice.candidate.name)) for choice in lock.plan.choices)
+    return next(choice.candidate.release for choice, one in frameworks if one and alias in (one.name, *one.replaces))

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from pip_gpu.cuda import Numbers, dotted
-from pip_gpu.matrix.libraries import NOT_IN_TORCH, TOOLKIT_PACKAGE, SharedLibrary, shared_library, without_cuda_suffix
 from pip_gpu.matrix.model import Matrix
+from pip_gpu.model.cuda import Numbers, dotted
+from pip_gpu.model.libraries import NOT_IN_TORCH, TOOLKIT_PACKAGE, SharedLibrary, shared_library, without_cuda_suffix
 from pip_gpu.selection.goal import Goal
 from pip_gpu.selection.model import Choice, Loader
 
@@ -26,7 +26,7 @@ class LibraryPins(NamedTuple):
 
 def filled_in(template: str, choice: Choice) -> str:
     """A requirement from a rule, for one choice."""
-    return template.replace("{version}", str(choice.build.version)).replace("{major}", dotted(choice.cuda[:1]))
+    return template.replace("{version}", str(choice.candidate.release)).replace("{major}", dotted(choice.cuda[:1]))
 
 
 def from_rules(choices: Sequence[Choice], effect: str) -> tuple[str, ...]:
@@ -41,7 +41,7 @@ def undeclared_libraries(choice: Choice, goal: Goal, beside: Sequence[Choice] = 
     if not choice.candidate.is_extension or not major or goal.toolkit[:1] == major or goal.profile.jetson:
         return []
     needed = {library for library in map(shared_library, facts.needs) if library and library.name in facts.undeclared}
-    torch = next((other for other in beside if other.build.framework == "torch"), None)
+    torch = next((other for other in beside if other.candidate.family == "torch"), None)
     after_torch = facts.links or choice.candidate.is_optional
     if after_torch and (not torch or torch.cuda[:1] == major):
         needed = {library for library in needed if library.name in NOT_IN_TORCH}
@@ -68,9 +68,9 @@ def added_requirements(choice: Choice, goal: Goal, beside: Sequence[Choice]) -> 
 def loaders(choices: Sequence[Choice], goal: Goal) -> Iterator[Loader]:
     """A package that does not declare a library does not look for it among the wheels either."""
     for choice in choices:
-        build, framework = choice.build, goal.profile.matrix.frameworks[choice.build.framework]
+        build, framework = choice.candidate, goal.profile.matrix.frameworks[choice.candidate.family]
         names = [library.name for library in undeclared_libraries(choice, goal, choices)]
-        imports = build.row.imports
+        imports = build.imports
         for rule in (rule for rule in choice.rules if rule.preloads_for):
             names, imports = [*framework.libraries, *framework.also_brings], rule.preloads_for
         if names and imports:
@@ -101,7 +101,7 @@ def library_pins(choices: Sequence[Choice], goal: Goal, as_a_set: bool = True) -
 
 
 def _needed(choices: Sequence[Choice], matrix: Matrix) -> list[str]:
-    return sorted({name for choice in choices for name in matrix.frameworks[choice.build.framework].libraries})
+    return sorted({name for choice in choices for name in matrix.frameworks[choice.candidate.family].libraries})
 
 
 def _ceilings(cuda: Numbers, brought: set[str], matrix: Matrix) -> tuple[str, ...]:
@@ -116,7 +116,7 @@ def _brought(choices: Sequence[Choice]) -> tuple[set[str], Numbers]:
     names: set[str] = set()
     cuda: Numbers = ()
     for choice in (choice for choice in choices if not choice.candidate.is_extension):
-        names.update(choice.build.brings if choice.libraries == "own" else (), from_rules([choice], "brings"))
+        names.update(choice.candidate.facts.brings if choice.libraries == "own" else (), from_rules([choice], "brings"))
         cuda = cuda or (choice.cuda if names else ())
     return names, cuda
 

@@ -9,11 +9,11 @@ from typing import NamedTuple
 from pip_gpu.compat.check import check_target
 from pip_gpu.compat.incompatibility import Unavailable
 from pip_gpu.compat.profile import TargetProfile
-from pip_gpu.cuda import dotted, numbers
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.machines.model import Host, Python, Target
 from pip_gpu.machines.target import with_named_driver
-from pip_gpu.matrix.rows import ANY
+from pip_gpu.model.cuda import dotted, numbers
+from pip_gpu.model.versions import ANY
 from pip_gpu.selection.goal import Goal
 from pip_gpu.selection.model import SelectionInput
 from pip_gpu.selection.requirements import is_planned, pinned_cuda, releases_of
@@ -93,7 +93,7 @@ def _other_pythons(given: SelectionInput, goal: Goal) -> Iterator[Proposal]:
     target = given.target
     assert target.python and target.platform
     builds = (build for name in goal.frameworks for build in given.matrix.frameworks[name].own_builds(target.platform))
-    listed = {text for build in builds if isinstance(build.pythons, tuple) for text in build.pythons}
+    listed = {text for build in builds if isinstance(build.facts.pythons, tuple) for text in build.facts.pythons}
     versions = {numbers(text) for text in listed - {str(target.python)} if not text.endswith("t")}
     now = target.python.version[1] if target.python.version[0] == 3 else 4
     for version in sorted((v for v in versions if v >= (3, 5)), key=lambda v: (abs(v[1] - now), -v[1])):

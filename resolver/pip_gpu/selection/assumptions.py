@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from pip_gpu.compat.incompatibility import Evidence, OldDriver, OldGlibc, root_fault
-from pip_gpu.cuda import dotted
 from pip_gpu.machines.model import Target
+from pip_gpu.model.cuda import dotted
 
 
 def lifted_by(evidence: Evidence, target: Target) -> str:

@@ -55,13 +55,13 @@ class Search:
 
     def settle_release(self, name: str) -> None:
         """Keep the release that a package has now, in any of its builds."""
-        version = next(choice.build.version for choice in self.found or () if choice.build.framework == name)
-        self.prefer(lambda choice: choice.build.framework != name or choice.build.version == version)
+        version = next(choice.candidate.release for choice in self.found or () if choice.candidate.family == name)
+        self.prefer(lambda choice: choice.candidate.family != name or choice.candidate.release == version)
 
     def reorder(self, order: Sequence[str]) -> None:
         """Let the packages choose in another order. Those that were brought into play are in it from the start."""
         domains = {name: self._limits.domains[name] for name in order}
-        in_play = {choice.build.framework for choice in self.found or () if not choice.candidate.is_extension}
+        in_play = {choice.candidate.family for choice in self.found or () if not choice.candidate.is_extension}
         self._narrow(self._limits._replace(domains=domains, required=self._limits.required | in_play), False)
 
     def _narrow(self, limits: _Limits, holds_already: bool) -> bool:
@@ -87,7 +87,7 @@ class Search:
 
     def _left_beside(self, chosen: list[Choice], pending: Domains, limits: _Limits) -> Domains | None:
         """The choices that the undecided packages have left; None if one has none."""
-        decided = {choice.build.framework for choice in chosen}
+        decided = {choice.candidate.family for choice in chosen}
         brought = {name: limits.domains[name] for name in self._judge.brought_by(chosen[-1])}
         rest = {}
         for name, domain in {**brought, **pending}.items():
@@ -104,6 +104,6 @@ class Search:
     def _is_doubted(self, choice: Choice, beside: Sequence[Choice], limits: _Limits) -> bool:
         if not limits.undoubted:
             return False
-        if choice.doubts and choice.build.framework in limits.undoubted:
+        if choice.doubts and choice.candidate.family in limits.undoubted:
             return True
         return any(name in limits.undoubted for other in beside for name in self._judge.doubted(choice, other))

@@ -7,10 +7,8 @@ from functools import cache, partial
 
 from packaging.requirements import Requirement
 
-from pip_gpu.compat.candidate import AS_ASKED, Candidate, Runtime, make_candidate
 from pip_gpu.compat.check import check_alone
 from pip_gpu.compat.extensions import with_library_for
-from pip_gpu.compat.facts import facts_of_build
 from pip_gpu.compat.incompatibility import (
     Accepted,
     Evidence,
@@ -24,9 +22,13 @@ from pip_gpu.compat.incompatibility import (
     UnknownGpu,
     UnlikelyPartner,
 )
-from pip_gpu.cuda import Numbers, dotted
-from pip_gpu.matrix.libraries import OWN_FOLDER_FROM, file_name_of, is_library
-from pip_gpu.matrix.rows import Build, Recipe, as_version, backend_cuda
+from pip_gpu.compat.profile import on_target
+from pip_gpu.matrix.rows import backend_cuda
+from pip_gpu.model.candidate import AS_ASKED, Candidate, Runtime
+from pip_gpu.model.cuda import Numbers, dotted
+from pip_gpu.model.facts import Recipe
+from pip_gpu.model.libraries import OWN_FOLDER_FROM, file_name_of, is_library
+from pip_gpu.model.versions import as_version
 from pip_gpu.selection.additions import filled_in, undeclared_requirements
 from pip_gpu.selection.compilers import cuda_to_build_with
 from pip_gpu.selection.goal import Goal
@@ -43,64 +45,63 @@ class Unfit(Exception):
         self.evidence = evidence
 
 
-def ways_to_run(build: Build, goal: Goal) -> list[Choice]:
+def ways_to_run(candidate: Candidate, goal: Goal) -> list[Choice]:
     """A choice for each set of libraries that the build can run on, best first. Raises Unfit if there is none."""
-    framework = goal.profile.matrix.frameworks[build.framework]
-    _refuse(goal.frameworks[framework.name].mismatch(build))
-    candidate = make_candidate(build.name, build.labelled_version, facts_of_build(build, framework), goal.profile)
+    framework = goal.profile.matrix.frameworks[candidate.family]
+    _refuse(goal.frameworks[framework.name].mismatch(candidate))
+    candidate = on_target(candidate, goal.profile)
     candidate = candidate._replace(accepted=AS_ASKED if framework.name in goal.accepted else "")
     if framework.extension:
-        return _of_extension(build, candidate, goal)
-    if build.cuda and framework.libraries and not goal.cpu:
-        return _on_each_runtime(build, candidate, goal)
-    choice = _checked(build, candidate.on(Runtime()), goal)
+        return _of_extension(candidate, goal)
+    if candidate.facts.cuda and framework.libraries and not goal.cpu:
+        return _on_each_runtime(candidate, goal)
+    choice = _checked(candidate.on(Runtime()), goal)
     if goal.cpu:
-        _refuse(_not_for_cpu(build, goal))
+        _refuse(_not_for_cpu(candidate, goal))
         return [choice._replace(cuda=())]
-    _refuse(_not_the_forced_backend(build, goal))
+    _refuse(_not_the_forced_backend(candidate, goal))
     return [_beside_pinned_libraries(choice, goal)]
 
 
-def _of_extension(build: Build, candidate: Candidate, goal: Goal) -> list[Choice]:
+def _of_extension(candidate: Candidate, goal: Goal) -> list[Choice]:
     """One that picks its library by torch's CUDA has a choice for each CUDA."""
-    extension = goal.profile.matrix.frameworks[build.framework]
-    if goal.frameworks[build.framework].url and not build.row.url:
+    extension = goal.profile.matrix.frameworks[candidate.family]
+    if goal.frameworks[candidate.family].url and not candidate.url:
         raise Unfit(Stated("is not the file that was asked for"))
-    if build.row.recipe:
-        return _of_source(build, build.row.recipe, candidate, goal)
-    if extension.thin and not build.cuda and build.framework not in goal.named:
+    if candidate.recipe:
+        return _of_source(candidate, candidate.recipe, goal)
+    if extension.thin and not candidate.facts.cuda and candidate.family not in goal.named:
         # It compiles its kernels when they are first used, and the package that needs it may never use them.
         candidate = candidate._replace(rules=tuple(rule for rule in candidate.rules if not rule.min_capability))
     if goal.cpu:
-        return [_checked(build, candidate, goal)._replace(cuda=())]
-    if extension.runs_on_cpu and not build.needs and (goal.allow_cpu or build.framework not in goal.named):
+        return [_checked(candidate, goal)._replace(cuda=())]
+    if extension.runs_on_cpu and not candidate.facts.tied_to and (goal.allow_cpu or candidate.family not in goal.named):
         # Nobody asked for it to use the GPU. What it does to the other packages still counts in full.
-        tolerated = _checked(build, candidate._replace(accepted=candidate.accepted or _ON_THE_CPU), goal)
+        tolerated = _checked(candidate._replace(accepted=candidate.accepted or _ON_THE_CPU), goal)
         return [tolerated._replace(candidate=candidate)]
     if not candidate.picks_library_by_cuda or not candidate.facts.libraries:
-        return [_checked(build, candidate, goal)]
+        return [_checked(candidate, goal)]
     picks = (with_library_for(toolkit.version, candidate) for toolkit in reversed(goal.profile.matrix.toolkits))
-    attempts = [partial(_checked, build, pick, goal) for pick in picks if pick]
+    attempts = [partial(_checked, pick, goal) for pick in picks if pick]
     return _those_that_fit(attempts, "has no library for any known CUDA")
 
 
-def _of_source(build: Build, recipe: Recipe, candidate: Candidate, goal: Goal) -> list[Choice]:
+def _of_source(candidate: Candidate, recipe: Recipe, goal: Goal) -> list[Choice]:
     """A choice for each CUDA major that it can be compiled with; and last, where that will do, one without GPU code."""
 
     def compiled_with(cuda: Numbers) -> Choice:
         needs = tuple(file_name_of(library, cuda[0]) for library in recipe.cuda_libraries if cuda)
-        facts = candidate.facts._replace(vendor="nvidia" if cuda else "", cuda=cuda, needs=needs)
-        compiled = make_candidate(build.name, build.labelled_version, facts, goal.profile)
-        return _checked(build, compiled._replace(accepted=candidate.accepted), goal)
+        compiled = candidate.with_facts(vendor="nvidia" if cuda else "", cuda=cuda, needs=needs)
+        return _checked(on_target(compiled, goal.profile), goal)
 
     def for_the_cpu() -> Choice:
-        return compiled_with(())._replace(warnings=(f"{build.label} is compiled without GPU code. {_ON_THE_CPU}.",))
+        return compiled_with(())._replace(warnings=(f"{candidate.label} is compiled without GPU code. {_ON_THE_CPU}.",))
 
     if goal.profile.vendor != "nvidia" or not recipe.uses_cuda:
         return [compiled_with(())]
     attempts: list[Callable[[], Choice]] = [partial(compiled_with, cuda) for cuda in cuda_to_build_with(goal.profile)]
-    runs_on_cpu = goal.profile.matrix.frameworks[build.framework].runs_on_cpu
-    if runs_on_cpu and (candidate.accepted or goal.allow_cpu or build.framework not in goal.named):
+    runs_on_cpu = goal.profile.matrix.frameworks[candidate.family].runs_on_cpu
+    if runs_on_cpu and (candidate.accepted or goal.allow_cpu or candidate.family not in goal.named):
         attempts.append(for_the_cpu)
     return _those_that_fit(attempts, "cannot be compiled for these GPUs by any one CUDA")
 
@@ -124,11 +125,11 @@ def _beside_pinned_libraries(choice: Choice, goal: Goal) -> Choice:
         return choice
     other = f"CUDA {min(goal.cuda_pins)}"
     doubt = Stated(f"is for CUDA {dotted(choice.cuda)}, and the requested libraries are for {other}")
-    warning = f"{choice.build.label} {doubt}. Their files do not overlap, so both CUDA majors are installed."
+    warning = f"{choice.candidate.label} {doubt}. Their files do not overlap, so both CUDA majors are installed."
     return choice._replace(doubts=(*choice.doubts, doubt), warnings=(*choice.warnings, warning))
 
 
-def _on_each_runtime(build: Build, candidate: Candidate, goal: Goal) -> list[Choice]:
+def _on_each_runtime(candidate: Candidate, goal: Goal) -> list[Choice]:
     """For a build whose libraries we supply. Which driver it needs depends on them, so that is left to the end."""
     for incompatibility in check_alone(candidate.on(Runtime()), goal.profile):
         if incompatibility.certain and not isinstance(incompatibility.evidence, OldDriver):
@@ -136,10 +137,10 @@ def _on_each_runtime(build: Build, candidate: Candidate, goal: Goal) -> list[Cho
 
     def on(runtime: Runtime) -> Choice:
         _refuse(_not_the_forced_cuda(runtime.cuda, goal))
-        return _beside_pinned_libraries(_checked(build, candidate.on(runtime), goal), goal)
+        return _beside_pinned_libraries(_checked(candidate.on(runtime), goal), goal)
 
     attempts = [partial(on, runtime) for runtime in runtimes_for(candidate, goal)]
-    return _those_that_fit(attempts, _no_runtime(build, goal))
+    return _those_that_fit(attempts, _no_runtime(candidate, goal))
 
 
 def _refuse(reason: str | None) -> None:
@@ -147,7 +148,7 @@ def _refuse(reason: str | None) -> None:
         raise Unfit(Stated(reason))
 
 
-def _checked(build: Build, candidate: Candidate, goal: Goal) -> Choice:
+def _checked(candidate: Candidate, goal: Goal) -> Choice:
     """The choice, with a warning for all that is less than certain."""
     uncertain = []
     for incompatibility in check_alone(candidate, goal.profile):
@@ -158,7 +159,7 @@ def _checked(build: Build, candidate: Candidate, goal: Goal) -> Choice:
     jit = any(isinstance(one.evidence, OnlyPtx) for one in uncertain)
     may_steer = candidate.is_extension or candidate.accepted  # a framework's assumed limit only warns
     doubts = tuple(one.evidence for one in uncertain if may_steer and steers(one))
-    return Choice(build, candidate, candidate.cuda, jit, warnings=tuple(warnings), doubts=doubts)
+    return Choice(candidate, candidate.cuda, jit, warnings=tuple(warnings), doubts=doubts)
 
 
 def steers(incompatibility: Incompatibility) -> bool:
@@ -180,25 +181,25 @@ def warning_of(incompatibility: Incompatibility) -> str:
     return f"It may be that the chosen build {evidence}."
 
 
-def _not_for_cpu(build: Build, goal: Goal) -> str | None:
-    framework = goal.profile.matrix.frameworks[build.framework]
+def _not_for_cpu(build: Candidate, goal: Goal) -> str | None:
+    framework = goal.profile.matrix.frameworks[build.family]
     if not framework.runs_on_cpu:
         return "runs on GPUs only"
-    return "is not a CPU build" if goal.backend and build.cuda and not framework.follows else None
+    return "is not a CPU build" if goal.backend and build.facts.cuda and not framework.follows else None
 
 
-def _not_the_forced_backend(build: Build, goal: Goal) -> str | None:
+def _not_the_forced_backend(build: Candidate, goal: Goal) -> str | None:
     """For a build that brings its own libraries. A companion is held to its leader instead."""
     if build.backend == "cpu":
         return "is a CPU build"
-    if not build.cuda:
+    if not build.facts.cuda:
         is_other_backend = goal.backend and build.backend not in ("", goal.backend)
         return f"is not for --backend {goal.backend}" if is_other_backend else None
-    if goal.profile.matrix.frameworks[build.framework].follows:
+    if goal.profile.matrix.frameworks[build.family].follows:
         return None
-    if goal.backend and build.cuda != backend_cuda(goal.backend):
-        return f"is for CUDA {dotted(build.cuda)}, not for --backend {goal.backend}"
-    return _not_the_forced_cuda(build.cuda, goal)
+    if goal.backend and build.facts.cuda != backend_cuda(goal.backend):
+        return f"is for CUDA {dotted(build.facts.cuda)}, not for --backend {goal.backend}"
+    return _not_the_forced_cuda(build.facts.cuda, goal)
 
 
 def _not_the_forced_cuda(cuda: Numbers, goal: Goal) -> str | None:
@@ -213,9 +214,9 @@ def _not_the_forced_cuda(cuda: Numbers, goal: Goal) -> str | None:
     return None
 
 
-def _no_runtime(build: Build, goal: Goal) -> str:
-    major = goal.frameworks[build.framework].major
-    if major not in (0, build.cuda[0]):
+def _no_runtime(build: Candidate, goal: Goal) -> str:
+    major = goal.frameworks[build.family].major
+    if major not in (0, build.facts.cuda[0]):
         return f"is not for CUDA {major}"
     if goal.profile.jetson:
         return f"does not work with this Jetson's CUDA {dotted(goal.profile.cuda)}"
@@ -227,11 +228,11 @@ def with_requirements(choice: Choice, goal: Goal, trust_row: bool) -> Choice:
 
     The rules' are added by the plan, so they always hold. The row's only foretell what a resolver would read.
     """
-    requirements = [*choice.build.row.requires, *_added_requirements(choice)]
+    requirements = [*choice.candidate.requires, *_added_requirements(choice)]
     requirements += map(_parsed, undeclared_requirements(choice, goal))
     if trust_row:
         requirements += [
-            need for need in choice.build.depends if choice.libraries != "system" or not is_library(need.name)
+            need for need in choice.candidate.depends if choice.libraries != "system" or not is_library(need.name)
         ]
     return choice._replace(candidate=choice.candidate._replace(requirements=tuple(requirements)))
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from pip_gpu.compat.profile import TargetProfile
 from pip_gpu.compat.source import NVCC_WHEELS_FROM, Compiler
-from pip_gpu.cuda import Code, Numbers, Support
 from pip_gpu.machines.model import SystemToolkit
+from pip_gpu.model.cuda import Code, Numbers, Support
 from pip_gpu.selection.model import Choice, SelectionInput
 
 _OLDEST_MAJOR = 9  # that any torch is built for
@@ -52,4 +52,4 @@ def toolkit_for(cuda: Numbers, given: SelectionInput, profile: TargetProfile) ->
 
 def lacks_compiler(choice: Choice, given: SelectionInput, profile: TargetProfile) -> bool:
     """Whether it is to be compiled with an nvcc that cannot be had."""
-    return bool(choice.build.row.recipe and choice.cuda and compiler_for(choice.cuda, given, profile).is_lacking)
+    return bool(choice.candidate.recipe and choice.cuda and compiler_for(choice.cuda, given, profile).is_lacking)

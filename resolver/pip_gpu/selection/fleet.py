@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
-from pip_gpu.cuda import Numbers, driver_at_least
 from pip_gpu.machines.model import Host, Target
 from pip_gpu.matrix.model import Matrix
+from pip_gpu.model.cuda import Numbers, driver_at_least
 from pip_gpu.selection.model import Choice
 from pip_gpu.selection.search import Selection, select
 
@@ -78,7 +78,7 @@ def holdback(selection: Selection) -> Holdback | None:
 
 def labels_of(choices: Sequence[Choice]) -> list[str]:
     """The name and the version of each choice."""
-    return [choice.build.label for choice in choices]
+    return [choice.candidate.label for choice in choices]
 
 
 def _smallest_cut(

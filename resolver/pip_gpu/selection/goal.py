@@ -10,15 +10,15 @@ from typing import NamedTuple
 from packaging.specifiers import SpecifierSet
 
 from pip_gpu.compat.profile import TargetProfile
-from pip_gpu.cuda import Numbers
 from pip_gpu.errors import NoFitError
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.inputs.request import Request
 from pip_gpu.machines.model import VENDORS, Target, vendor_of
 from pip_gpu.machines.target import by_problem
-from pip_gpu.matrix.libraries import SECOND_MAJOR, is_library, without_cuda_suffix
 from pip_gpu.matrix.model import Matrix
-from pip_gpu.matrix.rows import Build
+from pip_gpu.model.candidate import Candidate
+from pip_gpu.model.cuda import Numbers
+from pip_gpu.model.libraries import SECOND_MAJOR, is_library, without_cuda_suffix
 from pip_gpu.selection.model import SelectionInput
 from pip_gpu.selection.requirements import (
     FrameworkRequirement,
@@ -99,7 +99,7 @@ def read_goal(given: SelectionInput, joining: Sequence[RequirementLine] = ()) ->
     )
 
 
-def _builds(name: str, given: SelectionInput) -> list[Build]:
+def _builds(name: str, given: SelectionInput) -> list[Candidate]:
     return given.matrix.builds(given.matrix.frameworks[name], given.target.platform or "")
 
 
@@ -107,7 +107,7 @@ def _has_builds(name: str, asked: FrameworkRequirement, given: SelectionInput) -
     """An extension passes through, as any other package does, where none of the releases asked for has a row."""
     if not given.matrix.is_extension(name):
         return True
-    return any(not asked.mismatch(build) and (build.row.url or not asked.url) for build in _builds(name, given))
+    return any(not asked.mismatch(build) and (build.url or not asked.url) for build in _builds(name, given))
 
 
 def _brought_by(wanted: Mapping[str, FrameworkRequirement], given: SelectionInput) -> set[str]:
@@ -129,7 +129,7 @@ def _matters_without_cuda(name: str, given: SelectionInput) -> bool:
     framework = given.matrix.frameworks[name]
     if not framework.extension:
         return True
-    return not framework.is_optional and any(build.needs for build in _builds(name, given))
+    return not framework.is_optional and any(build.facts.tied_to for build in _builds(name, given))
 
 
 def _why_no_gpu(target: Target) -> str:

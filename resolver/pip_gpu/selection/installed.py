@@ -33,9 +33,9 @@ def _installed_build(dist: Distribution, request: Request, state: InstalledState
     stays = as_preferred and not upgraded and dist.name not in state.mislabelled
     build = next(iter(state.builds_of(dist)), None)
     if build and state.matrix.is_extension(dist.name):
-        return InstalledBuild(build.labelled_version, stays=stays, can_be_rebuilt=bool(dist.build_record))
-    libraries = state.wheels_cuda(state.cuda_major(build)) if build and build.cuda else ()
-    return InstalledBuild(build.labelled_version if build else dist.version, libraries, stays)
+        return InstalledBuild(build.version, stays=stays, can_be_rebuilt=bool(dist.build_record), origin=build.origin)
+    libraries = state.wheels_cuda(state.cuda_major(build)) if build and build.facts.cuda else ()
+    return InstalledBuild(build.version if build else dist.version, libraries, stays)
 
 
 def _pinned_builds(pins: Mapping[str, Version], matrix: Matrix) -> dict[str, InstalledBuild]:

@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 
 from packaging.version import Version
 
-from pip_gpu.compat.candidate import Candidate, library_wheels
 from pip_gpu.compat.incompatibility import Accepted, Evidence, Incompatibility
 from pip_gpu.compat.source import SourceBuild
 from pip_gpu.credentials import redact, strip_credentials
-from pip_gpu.cuda import Numbers, dotted
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.inputs.request import Request
 from pip_gpu.machines.compilers import Compilers
 from pip_gpu.machines.model import Target
 from pip_gpu.matrix.model import Matrix
-from pip_gpu.matrix.rows import Build, Rule
+from pip_gpu.matrix.rows import Rule
+from pip_gpu.model.candidate import Candidate, Key, Origin, library_wheels
+from pip_gpu.model.cuda import Numbers, dotted
 
 
 class InstalledBuild(NamedTuple):
@@ -29,10 +29,13 @@ class InstalledBuild(NamedTuple):
     stays: bool = True  # if it is valid; -U and a wrong label take that away
     on_disk: bool = True
     can_be_rebuilt: bool = False  # pip-gpu compiled it, so it follows torch and does not hold it back
+    origin: Origin = Origin.PUBLISHED
 
-    def is_build(self, build: Build) -> bool:
-        """A file's pin has no label where the wheel has none."""
-        return self.version == build.labelled_version or (not self.on_disk and str(self.version) == build.full_version)
+    def is_build(self, build: Candidate) -> bool:
+        """Tell whether it is that build. A file's pin has no label where the wheel has none."""
+        if self.on_disk:
+            return (self.version, self.origin) == (build.version, build.origin)
+        return self.version == build.version or str(self.version) == build.full_version
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,6 @@ class SelectionInput:
 class Choice(NamedTuple):
     """A build that runs on the target, with the CUDA libraries that it would run on."""
 
-    build: Build
     candidate: Candidate
     cuda: Numbers
     jit: bool = False  # some GPU is reached only through PTX
@@ -89,7 +91,7 @@ class Choice(NamedTuple):
         return self.jit or (bool(self.cuda) and self.candidate.compiles == "ptx")
 
     @property
-    def keys(self) -> tuple[tuple[str, Version], ...]:
+    def keys(self) -> tuple[Key, ...]:
         """The candidates that it puts into the environment: itself, and any library wheels."""
         if self.libraries == "wheels":
             return self.candidate.key, library_wheels(self.cuda).key
@@ -159,7 +161,7 @@ class Plan:
     @property
     def packages(self) -> tuple[Package, ...]:
         """The chosen builds."""
-        return tuple(Package(c.build.name, c.build.full_version, dotted(c.cuda) or None) for c in self.choices)
+        return tuple(Package(c.candidate.name, c.candidate.full_version, dotted(c.cuda) or None) for c in self.choices)
 
     @property
     def frameworks(self) -> list[Choice]:
@@ -183,14 +185,14 @@ class Plan:
             "packages": [
                 {
                     **package._asdict(),
-                    "framework": choice.build.framework,
-                    "backend": choice.build.backend or None,
+                    "framework": choice.candidate.family,
+                    "backend": choice.candidate.backend or None,
                     "libraries": choice.libraries,
                     "jit": choice.jit,
                     "kept": choice.kept,
                     "extension": choice.candidate.is_extension,
-                    "url": strip_credentials(choice.build.row.url) or None,
-                    "evidence": choice.build.evidence,
+                    "url": strip_credentials(choice.candidate.url) or None,
+                    "evidence": choice.candidate.evidence,
                 }
                 for package, choice in zip(self.packages, self.choices)
             ],

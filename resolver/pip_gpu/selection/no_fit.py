@@ -21,7 +21,7 @@ from pip_gpu.compat.incompatibility import (
 )
 from pip_gpu.errors import NoFitError
 from pip_gpu.machines.model import VENDORS
-from pip_gpu.matrix.rows import Build
+from pip_gpu.model.candidate import Candidate
 from pip_gpu.selection.advice import MAX_GPU_KINDS, Proposal, for_each_gpu, proposals
 from pip_gpu.selection.assumptions import lifted_by
 from pip_gpu.selection.fleet import hosts_by_kind, labels_of
@@ -44,7 +44,9 @@ class Remedy(NamedTuple):
 
     def to_json(self) -> dict[str, Any]:
         """Its entry among an error's `alternatives`."""
-        packages = [{"name": choice.build.name, "version": choice.build.full_version} for choice in self.choices]
+        packages = [
+            {"name": choice.candidate.name, "version": choice.candidate.full_version} for choice in self.choices
+        ]
         return {"change": self.change, "packages": packages, "checked": self.checked}
 
 
@@ -140,14 +142,14 @@ def _limit_of(name: str, selection: Selection, wanted: list[str]) -> str:
     if not asked:
         return _no_such_release(name, selection)
 
-    def distance(pair: tuple[Build, Evidence]) -> tuple[bool, int, bool, bool]:
+    def distance(pair: tuple[Candidate, Evidence]) -> tuple[bool, int, bool, bool]:
         """A build that the sources have, and that lacks something there, comes before any that they do not have."""
         build, evidence = pair
         place = wanted.index(build.label) if build.label in wanted else len(wanted)
         lacks_a_part = isinstance(evidence, MissingDependency) or (
             isinstance(evidence, Unavailable) and evidence.is_a_part
         )
-        return not lacks_a_part, place, not build.vendor, isinstance(evidence, WrongPython)
+        return not lacks_a_part, place, not build.facts.vendor, isinstance(evidence, WrongPython)
 
     closest = min(asked, key=distance)
     # A build that could run, were it not for its dependencies, is worth hearing of too.
@@ -170,7 +172,7 @@ def _no_such_release(name: str, selection: Selection) -> str:
 
 def _ties(chosen: Sequence[Choice], name: str) -> list[str]:
     """What each of the chosen extensions needs of a package."""
-    extensions = (choice.build for choice in chosen if choice.candidate.is_extension)
+    extensions = (choice.candidate for choice in chosen if choice.candidate.is_extension)
     needs = ((build, need) for build in extensions for need in build.partners if need.name == name and need.specifier)
     return [f"{build.label} needs {need}" for build, need in needs]
 
@@ -186,7 +188,9 @@ def _first_clash(selection: Selection) -> str:
             return ", and ".join(ties)
         if not fitting:
             reasons = selection.reasons(name, chosen)
-            return next(f"{build.label} {why}" for build, why in reasons if not choices or build is choices[0].build)
+            return next(
+                f"{build.label} {why}" for build, why in reasons if not choices or build.is_same(choices[0].candidate)
+            )
         chosen.append(fitting)
         in_play += [other for other in dict.fromkeys(selection.brought_by(fitting)) if other not in in_play]
     raise AssertionError("a set that fits was not found")

@@ -63,8 +63,8 @@ def _judge(one: Choice, other: Choice, matrix: Matrix) -> _Verdict:
         doubts.append(incompatibility)
     if doubts or one.candidate.is_extension or other.candidate.is_extension:
         return _Verdict(doubts=tuple(doubts))
-    is_companion = one.leader == other.build.framework or other.leader == one.build.framework
-    if is_companion and one.build.backend != other.build.backend:
+    is_companion = one.leader == other.candidate.family or other.leader == one.candidate.family
+    if is_companion and one.candidate.backend != other.candidate.backend:
         return _Verdict(OtherBackend(other.candidate))
     if one.cuda and other.cuda and not _share_libraries(one, other, matrix):
         return _Verdict(OtherCuda(one.cuda, other.candidate))

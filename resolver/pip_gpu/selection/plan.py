@@ -8,11 +8,11 @@ from itertools import combinations, takewhile
 
 from packaging.specifiers import SpecifierSet
 
-from pip_gpu.cuda import JETSONS, dotted, numbers
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.machines.model import Target
 from pip_gpu.machines.target import host_warnings, node_warnings
-from pip_gpu.matrix.rows import is_exact
+from pip_gpu.model.cuda import JETSONS, dotted, numbers
+from pip_gpu.model.versions import is_exact
 from pip_gpu.selection.additions import LibraryPins, added_requirements, from_rules, library_pins, loaders
 from pip_gpu.selection.assumptions import lifted_by
 from pip_gpu.selection.choices import warning_of
@@ -37,7 +37,9 @@ def make_plan(selection: Selection, libraries: LibraryPins | None = None) -> Pla
         pins=tuple(pin_of(choice, goal) for choice in choices),
         additions=tuple(dict.fromkeys([*libraries.requirements, *added, *front_end_extras(choices, goal)])),
         added_for=tuple(
-            (choice.build.name, text) for choice in choices for text in _additions_of(choice, goal, choices, libraries)
+            (choice.candidate.name, text)
+            for choice in choices
+            for text in _additions_of(choice, goal, choices, libraries)
         ),
         others=tuple(sorted(goal.others, key=str)),
         bounds=from_rules(choices, "constraints"),
@@ -66,10 +68,10 @@ def _additions_of(choice: Choice, goal: Goal, choices: Sequence[Choice], librari
 
 def _with_leaders_cuda(choices: Sequence[Choice]) -> list[Choice]:
     """A companion runs on its leader's CUDA, whatever it was built with. So does what is compiled against torch."""
-    cuda_of = {choice.build.framework: choice.cuda for choice in choices}
+    cuda_of = {choice.candidate.family: choice.cuda for choice in choices}
 
     def leader(choice: Choice) -> str:
-        return "torch" if choice.build.row.recipe and choice.build.needs and choice.cuda else choice.leader
+        return "torch" if choice.candidate.recipe and choice.candidate.facts.tied_to and choice.cuda else choice.leader
 
     return [choice._replace(cuda=cuda_of.get(leader(choice), choice.cuda)) for choice in choices]
 
@@ -80,14 +82,14 @@ def _helpers(choices: Sequence[Choice]) -> tuple[str, ...]:
 
 def pin_of(choice: Choice, goal: Goal) -> RequirementLine:
     """The requirement for exactly that build."""
-    build, asked = choice.build, goal.frameworks[choice.build.framework]
-    extras = () if goal.profile.matrix.frameworks[build.framework].front_end else asked.extras
-    return RequirementLine(build.name, extras, SpecifierSet(f"=={build.full_version}"), asked.url or build.row.url)
+    build, asked = choice.candidate, goal.frameworks[choice.candidate.family]
+    extras = () if goal.profile.matrix.frameworks[build.family].front_end else asked.extras
+    return RequirementLine(build.name, extras, SpecifierSet(f"=={build.full_version}"), asked.url or build.url)
 
 
 def front_end_extras(choices: Sequence[Choice], goal: Goal) -> list[str]:
     """Extras such as jax[k8s] belong to the front end, and not to the plugin that is pinned."""
-    names = sorted(choice.build.framework for choice in choices)
+    names = sorted(choice.candidate.family for choice in choices)
     front_ends = [name for name in names if goal.profile.matrix.frameworks[name].front_end]
     return [
         str(RequirementLine(name, goal.frameworks[name].extras)) for name in front_ends if goal.frameworks[name].extras
@@ -99,7 +101,7 @@ def _min_driver(choices: Sequence[Choice], goal: Goal) -> str | None:
     windows = target.all_windows_numbering
     needed = []
     for choice in (choice for choice in choices if choice.cuda):
-        toolkit = matrix.toolkit(max(choice.cuda, choice.build.cuda) if choice.jit else choice.cuda)
+        toolkit = matrix.toolkit(max(choice.cuda, choice.candidate.facts.cuda) if choice.jit else choice.cuda)
         needed.append((toolkit.driver if choice.needs_full_driver else toolkit.floor).pick(windows))
         needed += filter(None, (rule.min_driver for rule in choice.rules))
     if needed and goal.profile.gpus:  # and the least that any of the GPUs needs
@@ -109,11 +111,11 @@ def _min_driver(choices: Sequence[Choice], goal: Goal) -> str | None:
 
 def _passed_over(selection: Selection, choice: Choice) -> list[Rejection]:
     """The builds that would have come before the choice."""
-    reasons = selection.reasons(choice.build.framework, selection.choices or ())
+    reasons = selection.reasons(choice.candidate.family, selection.choices or ())
     return [
-        Rejection(build.name, build.shown_version, f"{evidence}{lifted_by(evidence, selection.given.target)}")
-        for build, evidence in takewhile(lambda pair: pair[0] is not choice.build, reasons)
-        if build.backend != "cpu" and build.label != choice.build.label
+        Rejection(build.name, str(build.version), f"{evidence}{lifted_by(evidence, selection.given.target)}")
+        for build, evidence in takewhile(lambda pair: not pair[0].is_same(choice.candidate), reasons)
+        if build.backend != "cpu" and build.label != choice.candidate.label
     ]
 
 
@@ -121,19 +123,21 @@ def _why_not_newest(
     choices: Sequence[Choice], passed_over: Sequence[list[Rejection]], given: SelectionInput
 ) -> Iterator[Rejection]:
     """A package that follows another, or that another has pinned, needs no line of its own."""
-    pinned = {need.name for choice in choices for need in choice.build.row.requires if is_exact(need.specifier)}
+    pinned = {need.name for choice in choices for need in choice.candidate.requires if is_exact(need.specifier)}
     named = {line.name for line in given.request.lines}
     exact = {line.name for line in given.request.lines if line.pin}
     has_extensions = any(choice.candidate.is_extension for choice in choices)
     for choice, rejections in zip(choices, passed_over):
-        if choice.leader or choice.build.name in pinned - named or not rejections:
+        if choice.leader or choice.candidate.name in pinned - named or not rejections:
             continue
-        release = choice.build.name, str(choice.build.version)
+        release = choice.candidate.name, str(choice.candidate.release)
         newer = [one for one in rejections if (one.name, _release_of(one)) != release]
         lines = newer[:1] if newer[:1] == rejections[:1] else []
         if lines and has_extensions:  # then the newest may be out for one reason, and the next newer for another
             lines.append(next(one for one in newer if _release_of(one) == _release_of(newer[-1])))
-        yield from _one_for_each_reason(lines, is_pinned=choice.candidate.is_extension and choice.build.name in exact)
+        yield from _one_for_each_reason(
+            lines, is_pinned=choice.candidate.is_extension and choice.candidate.name in exact
+        )
 
 
 def _release_of(rejection: Rejection) -> str:
@@ -158,7 +162,7 @@ def _warnings(selection: Selection) -> Iterator[str]:
     elif choices and not target.gpus:
         yield "No GPU is known, so the builds were not checked against one; set --gpu."
     for choice in choices:
-        yield from filter(None, (*choice.warnings, choice.build.unofficial, toolkit_advice(choice, target)))
+        yield from filter(None, (*choice.warnings, choice.candidate.unofficial, toolkit_advice(choice, target)))
     for one, other in combinations(choices, 2):
         yield from map(warning_of, selection.pairs.doubts(one, other))
     yield from _without_gpu_code(selection)
@@ -171,15 +175,15 @@ def _warnings(selection: Selection) -> Iterator[str]:
 def _without_gpu_code(selection: Selection) -> Iterator[str]:
     """An extension may have a CPU release between others, or be left with one on this target."""
     for choice in selection.choices or ():
-        build = choice.build
+        build = choice.candidate
         has_gpu_builds = not selection.goal.cpu and any(
-            one.vendor for one in selection.rankings[build.framework].builds
+            one.facts.vendor for one in selection.rankings[build.family].builds
         )
-        if build.row.recipe:
+        if build.recipe:
             continue
-        if build.row.source_only and not choice.kept and not build.cuda:
+        if build.source_only and not choice.kept and not build.facts.cuda:
             yield f"No prebuilt wheel of {build.name} fits, so it is built from source, and was not checked."
-        elif choice.candidate.is_extension and has_gpu_builds and not (build.vendor or build.row.sampled):
+        elif choice.candidate.is_extension and has_gpu_builds and not (build.facts.vendor or build.facts.sampled):
             yield f"{build.label} has no GPU code: what it computes itself runs on the CPU."
 
 
@@ -193,10 +197,10 @@ def _retargeting_notes(selection: Selection) -> Iterator[str]:
     retargeted = selection.given.request.retargeted
     if not retargeted:
         return
-    for build in (choice.build for choice in selection.choices or ()):
-        wanted = retargeted.versions.get(build.framework, build.version)
-        if wanted != build.version:
-            yield f"{build.framework} {wanted} does not fit, so it moves to {build.version}."
+    for build in (choice.candidate for choice in selection.choices or ()):
+        wanted = retargeted.versions.get(build.family, build.release)
+        if wanted != build.release:
+            yield f"{build.family} {wanted} does not fit, so it moves to {build.release}."
     if dropped := sorted({line.name for line in retargeted.dropped}):
         yield f"The pins of {', '.join(dropped)} belonged to the old builds; the new ones bring what they need."
 
@@ -220,6 +224,6 @@ def toolkit_advice(choice: Choice, target: Target) -> str:
     version = dotted(choice.cuda)
     conda = f"with `conda install -c conda-forge cudatoolkit={version}`, or " if (9, 2) <= choice.cuda < (12,) else ""
     return (
-        f"{choice.build.label} needs CUDA toolkit {version} on the system. Get it {conda}from "
+        f"{choice.candidate.label} needs CUDA toolkit {version} on the system. Get it {conda}from "
         "https://developer.nvidia.com/cuda-toolkit-archive, and put its lib64 folder on LD_LIBRARY_PATH."
     )

@@ -12,9 +12,10 @@ from packaging.version import InvalidVersion, Version
 from pip_gpu.errors import UsageError
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.matrix.framework import Framework
-from pip_gpu.matrix.libraries import is_library
 from pip_gpu.matrix.model import Matrix
-from pip_gpu.matrix.rows import ANY, Build
+from pip_gpu.model.candidate import Candidate
+from pip_gpu.model.libraries import is_library
+from pip_gpu.model.versions import ANY
 
 # The plan supplies what these extras would: they take any minor, and some cannot be met beside torch, or at all.
 _CUDA_EXTRA = re.compile(r"ctk|cudnn|(and|with)[-_]cuda|cuda|cu(da)?[0-9]{2}([-_](pip|local))?")
@@ -35,10 +36,10 @@ class Bound(NamedTuple):
         origin = f" ({line.origin})" if line.origin else ""
         return f"{'the constraint ' if self.is_constraint else ''}{line.name}{self.releases}{origin}"
 
-    def excludes(self, build: Build) -> bool:
+    def excludes(self, build: Candidate) -> bool:
         """A bound on one of a framework's distributions says nothing about the others."""
-        applies = self.line.name in (build.framework, build.name)
-        return applies and not self.releases.contains(build.version, prereleases=True)
+        applies = self.line.name in (build.family, build.name)
+        return applies and not self.releases.contains(build.release, prereleases=True)
 
 
 class FrameworkRequirement(NamedTuple):
@@ -62,7 +63,7 @@ class FrameworkRequirement(NamedTuple):
         """Whether it names one release."""
         return any(bound.line.pin for bound in self.bounds)
 
-    def mismatch(self, build: Build) -> str | None:
+    def mismatch(self, build: Candidate) -> str | None:
         """Why a build is not what was asked for."""
         if self.distribution not in ("", build.name):
             return f"is not {self.distribution}"
@@ -73,9 +74,9 @@ class FrameworkRequirement(NamedTuple):
             return f"is not the {self.backend or 'unlabelled'} build"
         return None
 
-    def _allows_backend(self, build: Build) -> bool:
+    def _allows_backend(self, build: Candidate) -> bool:
         if not build.needs_address:
-            return self.backend in (None, "" if build.row.unlabelled else build.backend)
+            return self.backend in (None, "" if build.unlabelled else build.backend)
         if self.url and not self.backend:
             return f"/{build.backend}/" in self.url
         return self.backend in (None, "", build.backend)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from pip_gpu.compat.candidate import Candidate, Runtime
-from pip_gpu.cuda import Numbers
 from pip_gpu.machines.model import Target
-from pip_gpu.matrix.rows import Toolkit, as_version, backend_cuda
+from pip_gpu.matrix.rows import Toolkit, backend_cuda
+from pip_gpu.model.candidate import Candidate, Runtime
+from pip_gpu.model.cuda import Numbers
+from pip_gpu.model.versions import as_version
 from pip_gpu.selection.goal import Goal
 
 

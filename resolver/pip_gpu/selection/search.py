@@ -9,7 +9,6 @@ from itertools import chain
 from operator import attrgetter
 
 from packaging.requirements import Requirement
-from packaging.version import Version
 
 from pip_gpu.compat.check import check_target
 from pip_gpu.compat.incompatibility import (
@@ -23,10 +22,10 @@ from pip_gpu.compat.incompatibility import (
     WrongPython,
     root_fault,
 )
-from pip_gpu.cuda import dotted
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.matrix.framework import Framework
-from pip_gpu.matrix.rows import Build
+from pip_gpu.model.candidate import Candidate, Key, Origin
+from pip_gpu.model.cuda import dotted
 from pip_gpu.selection.backtracking import Search
 from pip_gpu.selection.compilers import compiler_for, lacks_compiler
 from pip_gpu.selection.goal import Goal, read_goal
@@ -35,6 +34,7 @@ from pip_gpu.selection.pairs import Pairs, seen_from
 from pip_gpu.selection.ranking import Ranking, rank
 from pip_gpu.selection.requirements import FrameworkRequirement
 
+TO_BE_REPLACED = Unavailable("is what is installed, and is to be replaced")
 TORCH_INDEX_IS_OFF = Unavailable("is on PyTorch's index only, which is switched off")
 
 
@@ -63,7 +63,7 @@ class Selection:
             return None
         self._apply_preferences(search, has_kept)
         places = list(self.rankings)
-        return sorted(search.found, key=lambda choice: places.index(choice.build.framework))
+        return sorted(search.found, key=lambda choice: places.index(choice.candidate.family))
 
     def _loads_beside(self, choice: Choice, others: Iterable[Choice]) -> bool:
         """An installed extension whose library does not load with the installed torch has no claim to stay."""
@@ -79,7 +79,7 @@ class Selection:
         self._prefer_for_each(search, lambda choice: not lacks_compiler(choice, self.given, self.goal.profile))
         if not self.given.request.upgrade:
             self._keep_installed(search, [name for name in has_kept if self.has_claim(self.open_choices(name)[0])])
-        self._prefer_for_each(search, lambda choice: choice.kept or not choice.build.row.source_only)
+        self._prefer_for_each(search, lambda choice: choice.kept or not choice.candidate.source_only)
         for name in self.goal.named:
             search.prefer_undoubted([name])
             search.settle_release(name)
@@ -91,7 +91,7 @@ class Selection:
             for name in self.rankings:
                 search.prefer_undoubted([name])
         if search.prefer(is_native):
-            search.prefer(lambda choice: choice.kept or not choice.build.unofficial)
+            search.prefer(lambda choice: choice.kept or not choice.candidate.unofficial)
 
     def _prefer_for_each(self, search: Search, wanted: Callable[[Choice], bool]) -> None:
         """For all packages if that can be had, and else for as many as it can."""
@@ -127,7 +127,7 @@ class Selection:
 
     def _planned_needs(self, choice: Choice) -> Iterator[Requirement]:
         if choice.candidate.is_extension:
-            yield from filter(self._is_planned, choice.build.partners)
+            yield from filter(self._is_planned, choice.candidate.partners)
 
     def _is_planned(self, need: Requirement) -> bool:
         """A release of an extension that is from before its rows is left to the resolver."""
@@ -140,10 +140,10 @@ class Selection:
         is_measured = framework.measured and self.given.target.platform in framework.measured_on
         return bool(is_measured and pins and framework.measured.contains(pins[0], prereleases=False))
 
-    def _meeting(self, need: Requirement) -> Iterator[tuple[int, Build]]:
+    def _meeting(self, need: Requirement) -> Iterator[tuple[int, Candidate]]:
         """The builds that meet a requirement, best first, each with its place."""
         for place, build in enumerate(self.rankings[self.given.matrix.family(need.name)].builds):
-            if need.name in (build.name, build.framework) and need.specifier.contains(build.labelled_version, True):
+            if need.name in (build.name, build.family) and need.specifier.contains(build.version, True):
                 yield place, build
 
     def unfit_dependency(self, choice: Choice) -> Evidence | None:
@@ -168,7 +168,7 @@ class Selection:
             return Stated(f"needs {need}, of which no wheel for the target is known")
         if not faults:
             return Stated(f"needs {need}, which does not go with {' and '.join(map(str, asked.bounds)) or name}")
-        build, fault = min(faults, key=lambda pair: (not pair[0].vendor, isinstance(pair[1], WrongPython)))
+        build, fault = min(faults, key=lambda pair: (not pair[0].facts.vendor, isinstance(pair[1], WrongPython)))
         return UnfitDependency(need, build.label, fault)
 
     def _learned(self, choice: Choice, beside: Sequence[Choice]) -> Evidence | None:
@@ -177,41 +177,43 @@ class Selection:
         return next((one.evidence for one in about_it if all(c.key in present for c in one.candidates)), None)
 
     @cached_property
-    def _ruled_out(self) -> dict[tuple[str, Version], list[Incompatibility]]:
-        by_key: dict[tuple[str, Version], list[Incompatibility]] = {}
+    def _ruled_out(self) -> dict[Key, list[Incompatibility]]:
+        by_key: dict[Key, list[Incompatibility]] = {}
         for incompatibility in self.given.ruled_out:
             for candidate in incompatibility.candidates:
                 by_key.setdefault(candidate.key, []).append(incompatibility)
         return by_key
 
     def _unconfirmed(self, choice: Choice) -> Evidence | None:
-        if self.is_on_disk(choice) or self.goal.frameworks[choice.build.framework].url or choice.build.row.recipe:
+        if self.is_on_disk(choice) or self.goal.frameworks[choice.candidate.family].url or choice.candidate.recipe:
             return None
-        if choice.build.backend and not self.given.torch_index and not choice.build.row.url:
+        if choice.candidate.origin is Origin.INSTALLED:
+            return TO_BE_REPLACED
+        if choice.candidate.backend and not self.given.torch_index and not choice.candidate.url:
             return TORCH_INDEX_IS_OFF
-        if choice.build.evidence == "assumed" and not choice.kept:
+        if choice.candidate.evidence == "assumed" and not choice.kept:
             return Unavailable("is not confirmed to exist; an install asks its index")
         return None
 
-    def possible_torch_builds(self) -> list[Build]:
+    def possible_torch_builds(self) -> list[Candidate]:
         """The builds of torch that an extension might be chosen with, best first."""
         if "torch" in self.rankings:
-            return [choice.build for choice in self.open_choices("torch")]
+            return [choice.candidate for choice in self.open_choices("torch")]
         goal = self.goal._replace(frameworks={"torch": FrameworkRequirement()})
-        return [choice.build for choice in rank(self.given.matrix.frameworks["torch"], goal, self.given).choices]
+        return [choice.candidate for choice in rank(self.given.matrix.frameworks["torch"], goal, self.given).choices]
 
     def has_claim(self, choice: Choice) -> bool:
         """Tell whether a build outranks a named package's newest release. One that only a file pins does not."""
         named = (self.given.matrix.family(line.name) for line in self.given.request.lines)
-        return self.is_on_disk(choice) or (choice.kept and choice.build.framework in named)
+        return self.is_on_disk(choice) or (choice.kept and choice.candidate.family in named)
 
     def is_on_disk(self, choice: Choice) -> bool:
         """Whether a choice is the build that is installed, and so needs no source."""
-        return choice.kept and self.given.installed[choice.build.name].on_disk
+        return choice.kept and self.given.installed[choice.candidate.name].on_disk
 
-    def reasons(self, framework: str, chosen: Sequence[Choice] = ()) -> Iterator[tuple[Build, Evidence]]:
+    def reasons(self, framework: str, chosen: Sequence[Choice] = ()) -> Iterator[tuple[Candidate, Evidence]]:
         """A framework's builds, best first, each with why it is not among the `chosen`."""
-        others = [choice for choice in chosen if choice.build.framework != framework]
+        others = [choice for choice in chosen if choice.candidate.family != framework]
         for place, build in enumerate(self.rankings[framework].builds):
             yield build, self._why_not(framework, place, others, chosen)
 
@@ -219,7 +221,7 @@ class Selection:
         ranking = self.rankings[framework]
         if place in ranking.unfit:
             return ranking.unfit[place]()
-        ways = [choice for choice in ranking.choices if choice.build is ranking.builds[place]]
+        ways = [choice for choice in ranking.choices if choice.candidate.is_same(ranking.builds[place])]
         if ways and (lack := self._lack_of_compiler(ways[0], beside)):
             return lack
         is_named = framework in self.goal.named  # then the others follow it, and are no reason
@@ -235,14 +237,16 @@ class Selection:
     def _lack_of_compiler(self, way: Choice, beside: Sequence[Choice]) -> Evidence | None:
         """For a build of torch whose CUDA the sources beside it cannot be compiled with."""
         sources = [
-            one for one in beside if one.build.row.recipe and one.build.needs and one.cuda[:1] not in ((), way.cuda[:1])
+            one
+            for one in beside
+            if one.candidate.recipe and one.candidate.facts.tied_to and one.cuda[:1] not in ((), way.cuda[:1])
         ]
-        if not sources or way.build.framework != "torch" or not way.cuda:
+        if not sources or way.candidate.family != "torch" or not way.cuda:
             return None
         if not compiler_for(way.cuda, self.given, self.goal.profile).is_lacking:
             return None
         return Stated(
-            f"is for CUDA {way.cuda[0]}, and there is no nvcc of that major to compile {sources[0].build.name}"
+            f"is for CUDA {way.cuda[0]}, and there is no nvcc of that major to compile {sources[0].candidate.name}"
         )
 
     def _doubt(self, way: Choice, beside: Sequence[Choice]) -> Evidence | None:
@@ -251,11 +255,11 @@ class Selection:
         return doubt and root_fault(doubt)
 
     def _outranked(self, way: Choice, chosen: Sequence[Choice]) -> str:
-        framework = way.build.framework
-        if any(choice.kept and choice.build.framework == framework for choice in chosen):
+        framework = way.candidate.family
+        if any(choice.kept and choice.candidate.family == framework for choice in chosen):
             return "is not the build that is there already; -U upgrades"
-        if way.build.row.source_only and not any(
-            one.build.row.source_only for one in chosen if one.build.framework == framework
+        if way.candidate.source_only and not any(
+            one.candidate.source_only for one in chosen if one.candidate.family == framework
         ):
             return "would have to be built from source"
         if way.jit:
@@ -264,11 +268,15 @@ class Selection:
             return f"needs a system CUDA toolkit {dotted(way.cuda)}"
         if self.goal.frameworks[framework].preferred:
             return "is not the version that was pinned"
-        return "is an unofficial pairing" if way.build.unofficial else "has no build of the other frameworks to go with"
+        return (
+            "is an unofficial pairing"
+            if way.candidate.unofficial
+            else "has no build of the other frameworks to go with"
+        )
 
 
 def _is_wanted_or_other(wanted: Callable[[Choice], bool], name: str, choice: Choice) -> bool:
-    return wanted(choice) or choice.build.framework != name
+    return wanted(choice) or choice.candidate.family != name
 
 
 def select(given: SelectionInput) -> Selection:
@@ -322,10 +330,12 @@ def _joining_extensions(given: SelectionInput, goal: Goal) -> list[RequirementLi
     joining = []
     for extension in (one for one in _idle(given, goal) if one.extension):
         kept = _kept_choice(extension, given, goal)
-        ties = [need.specifier for need in kept.build.partners if need.name == "torch"] if kept else []
-        works = kept and kept.build.needs and all(tie.contains(torch.version, prereleases=True) for tie in ties)
-        if kept and works and not given.installed[kept.build.name].can_be_rebuilt:
-            joining.append(RequirementLine(kept.build.name))
+        ties = [need.specifier for need in kept.candidate.partners if need.name == "torch"] if kept else []
+        works = (
+            kept and kept.candidate.facts.tied_to and all(tie.contains(torch.version, prereleases=True) for tie in ties)
+        )
+        if kept and works and not given.installed[kept.candidate.name].can_be_rebuilt:
+            joining.append(RequirementLine(kept.candidate.name))
     return joining
 
 

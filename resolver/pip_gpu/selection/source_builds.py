@@ -14,10 +14,12 @@ from pip_gpu.compat.source import (
     how_to_get_nvcc,
     torch_arch_list,
 )
-from pip_gpu.cuda import Code, Numbers, dotted
 from pip_gpu.inputs.lines import RequirementLine
-from pip_gpu.matrix.libraries import TOOLKIT_PACKAGE
-from pip_gpu.matrix.rows import MADE_UP, Recipe, Rule
+from pip_gpu.matrix.rows import Rule
+from pip_gpu.model.candidate import Origin
+from pip_gpu.model.cuda import Code, Numbers, dotted
+from pip_gpu.model.facts import Recipe
+from pip_gpu.model.libraries import TOOLKIT_PACKAGE
 from pip_gpu.selection.additions import from_rules
 from pip_gpu.selection.compilers import compiler_for, toolkit_for
 from pip_gpu.selection.model import Choice
@@ -30,12 +32,12 @@ _ANY_GCC = range(100)
 def source_builds(selection: Selection) -> tuple[SourceBuild, ...]:
     """One for each choice that has a recipe."""
     choices = selection.choices or []
-    return tuple(_source_build(one, one.build.row.recipe, selection) for one in choices if one.build.row.recipe)
+    return tuple(_source_build(one, one.candidate.recipe, selection) for one in choices if one.candidate.recipe)
 
 
 def _source_build(choice: Choice, recipe: Recipe, selection: Selection) -> SourceBuild:
-    build, given, profile = choice.build, selection.given, selection.goal.profile
-    torch = _torch_among(selection.choices or ()) if build.needs else None
+    build, given, profile = choice.candidate, selection.given, selection.goal.profile
+    torch = _torch_among(selection.choices or ()) if build.facts.tied_to else None
     cuda = torch.cuda if torch else choice.cuda
     compiler = compiler_for(cuda, given, profile) if choice.cuda and cuda else None
     code = _code(compiler.cuda, torch, selection) if compiler else Code()
@@ -46,11 +48,11 @@ def _source_build(choice: Choice, recipe: Recipe, selection: Selection) -> Sourc
     for_the_build = from_rules([choice, torch] if torch else [choice], "build_requires")
     return SourceBuild(
         name=build.name,
-        version=build.version,
+        version=build.release,
         recipe=recipe,
         line=_line(choice, selection),
         why=_why_no_wheel(choice, selection),
-        torch=torch.build.shown_version if torch else "",
+        torch=str(torch.candidate.version) if torch else "",
         compiler=compiler,
         code=code,
         variables=_variables(choice, told, selection),
@@ -63,16 +65,16 @@ def _source_build(choice: Choice, recipe: Recipe, selection: Selection) -> Sourc
 
 
 def _torch_among(choices: Sequence[Choice]) -> Choice | None:
-    return next((choice for choice in choices if choice.build.framework == "torch"), None)
+    return next((choice for choice in choices if choice.candidate.family == "torch"), None)
 
 
 def _line(choice: Choice, selection: Selection) -> RequirementLine:
-    build = choice.build
+    build = choice.candidate
     lines = [line for line in selection.given.request.lines if line.name == build.name]
-    if build.row.url:
-        return next(line for line in lines if line.url == build.row.url)
+    if build.url:
+        return next(line for line in lines if line.url == build.url)
     settings = tuple(setting for line in lines for setting in line.config_settings)
-    return RequirementLine(build.name, specifier=SpecifierSet(f"=={build.version}"), config_settings=settings)
+    return RequirementLine(build.name, specifier=SpecifierSet(f"=={build.release}"), config_settings=settings)
 
 
 def _code(cuda: Numbers, torch: Choice | None, selection: Selection) -> Code:
@@ -81,7 +83,7 @@ def _code(cuda: Numbers, torch: Choice | None, selection: Selection) -> Code:
     targets = set(matrix.toolkit(cuda).targets)
     if torch:
         targets &= set(matrix.toolkit(torch.cuda).targets)
-        gpus = gpus or [arch.capability for arch in torch.build.code.sass]
+        gpus = gpus or [arch.capability for arch in torch.candidate.code.sass]
     return code_for(gpus or [min(targets).capability], targets, cuda)
 
 
@@ -110,13 +112,13 @@ def _compiler_wheels(compiler: Compiler | None, recipe: Recipe) -> list[str]:
 
 
 def _why_no_wheel(choice: Choice, selection: Selection) -> str:
-    if choice.build.row.url:
+    if choice.candidate.url:
         return "it was asked for as source"
-    asked = selection.goal.frameworks[choice.build.framework]
-    reasons = selection.reasons(choice.build.framework, selection.choices or ())
-    wheels = [(one, why) for one, why in reasons if one.backend not in MADE_UP and not asked.mismatch(one)]
+    asked = selection.goal.frameworks[choice.candidate.family]
+    reasons = selection.reasons(choice.candidate.family, selection.choices or ())
+    wheels = [(one, why) for one, why in reasons if one.origin is Origin.PUBLISHED and not asked.mismatch(one)]
     if wheels:
-        closest, why = min(wheels, key=lambda pair: not pair[0].vendor)
+        closest, why = min(wheels, key=lambda pair: not pair[0].facts.vendor)
         return f"no wheel fits: {closest.label} {why}"
     if selection.given.offline:
         return "the matrix knows no wheel of it; an install looks for one first"
@@ -127,7 +129,7 @@ def first_use_notices(selection: Selection) -> Iterator[str]:
     """For the packages that run nvcc when they are first used, unless this machine has the one that they need."""
     choices = selection.choices or []
     torch = _torch_among(choices)
-    names = [one.build.name for one in choices if _first_use_rules(one)]
+    names = [one.candidate.name for one in choices if _first_use_rules(one)]
     if names and torch and torch.cuda and not toolkit_for(torch.cuda, selection.given, selection.goal.profile):
         lack = "which this machine lacks" if selection.given.compilers else "on the machine that runs it"
         losses = [rule.without for one in choices for rule in _first_use_rules(one) if rule.without]

@@ -9,7 +9,6 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import urlencode, urlsplit
 
-from pip_gpu.cuda import Numbers, numbers
 from pip_gpu.errors import NetworkError, PipGpuError, UsageError
 from pip_gpu.machines import names, spellings
 from pip_gpu.machines.clusters.routes import find_tool, unreached
@@ -17,6 +16,7 @@ from pip_gpu.machines.model import CPU_NODE, Description, Gpu, Host, Problem
 from pip_gpu.machines.probes import DRIVER_VERSION
 from pip_gpu.machines.target import cuda_of_driver
 from pip_gpu.matrix.model import Matrix
+from pip_gpu.model.cuda import Numbers, numbers
 from pip_gpu.process import Child, Result, run
 from pip_gpu.shell import printable
 

@@ -11,8 +11,8 @@ from pip_gpu.errors import UsageError
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.inputs.projects.model import holds
 from pip_gpu.inputs.projects.pyproject import Pyproject, Section
-from pip_gpu.matrix.libraries import is_library
-from pip_gpu.matrix.rows import ANY
+from pip_gpu.model.libraries import is_library
+from pip_gpu.model.versions import ANY
 from pip_gpu.outputs.pins.edits import Edit, Keys, under
 from pip_gpu.outputs.pins.sets import PinSet
 from pip_gpu.outputs.pins.teammates import still_needed_elsewhere

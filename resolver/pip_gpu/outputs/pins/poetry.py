@@ -87,7 +87,7 @@ def _naming_elsewhere(pin: Pin, section: Section, one: PinSet, sets: Sequence[Pi
 def _is_a_dependencys(pin: Pin, one: PinSet) -> bool:
     """Tell whether a build is asked for on every platform, and only by other packages."""
     is_declared = any(one.declares(section, pin.name) for section in one.project.sections(one.wanted))
-    is_a_build = pin.name in (choice.build.name for choice in one.lock.plan.choices)
+    is_a_build = pin.name in (choice.candidate.name for choice in one.lock.plan.choices)
     return is_a_build and not is_declared and not one.extra and bool(asked_by_dependencies(pin.name, one))
 
 
@@ -148,7 +148,7 @@ def _entry(pin: Pin, one: PinSet, theirs: Entry, retarget: bool) -> Entry:
     dropped = (*_CONDITIONS, *(_ORIGINS if gives_way or pin.url else ()))
     entry = {key: value for key, value in theirs.items() if key not in dropped}
     ours = str(pin.requirement.specifier)
-    is_exact = pin.name in (choice.build.name for choice in one.lock.plan.choices)
+    is_exact = pin.name in (choice.candidate.name for choice in one.lock.plan.choices)
     bounds = [] if is_exact or entry.get("version", "*") == "*" else [entry["version"]]
     entry["version"] = ",".join(filter(None, [*bounds, ours])) or "*"
     if pin.url:

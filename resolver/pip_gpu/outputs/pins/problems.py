@@ -10,7 +10,7 @@ from packaging.version import Version
 from pip_gpu.files import read_text
 from pip_gpu.inputs.projects.kinds import read_project
 from pip_gpu.inputs.projects.model import Wanted
-from pip_gpu.matrix.libraries import is_library
+from pip_gpu.model.libraries import is_library
 from pip_gpu.outputs.pins.record import Record
 from pip_gpu.outputs.pins.sets import Pin, PinSet
 

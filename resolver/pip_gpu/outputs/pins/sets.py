@@ -12,7 +12,6 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from pip_gpu.credentials import strip_credentials
-from pip_gpu.cuda import dotted, numbers
 from pip_gpu.index.listings import Index
 from pip_gpu.index.tools import as_url
 from pip_gpu.inputs.projects.model import Markers, Wanted
@@ -21,6 +20,7 @@ from pip_gpu.locking.model import Lock, LockedPackage
 from pip_gpu.machines.model import Target
 from pip_gpu.machines.tags import markers
 from pip_gpu.matrix.model import Matrix
+from pip_gpu.model.cuda import dotted, numbers
 from pip_gpu.outputs.pins.record import RecordedSet
 from pip_gpu.selection.model import Choice
 from pip_gpu.selection.requirements import NUMBERED_AS_CUDA
@@ -76,7 +76,7 @@ class PinSet:
     def _oldest_python(self) -> int:
         """The minor from which on all of the chosen builds exist."""
         minors = [0]
-        for pythons in (choice.build.pythons for choice in self.lock.plan.choices):
+        for pythons in (choice.candidate.facts.pythons for choice in self.lock.plan.choices):
             if isinstance(pythons, SpecifierSet):
                 minors.append(oldest_python(pythons))
             else:
@@ -88,7 +88,9 @@ class PinSet:
         """A name for its extra, as PyTorch names its builds."""
         plan = self.lock.plan
         names = (
-            choice.build.backend or f"cu{dotted(choice.cuda)}" for choice in plan.frameworks if choice.build.vendor
+            choice.candidate.backend or f"cu{dotted(choice.cuda)}"
+            for choice in plan.frameworks
+            if choice.candidate.facts.vendor
         )
         of_any = (f"cu{dotted(choice.cuda)}" for choice in plan.choices if choice.cuda)
         return "cpu" if plan.cpu else next(names, next(of_any, "gpu")).replace(".", "")
@@ -101,7 +103,9 @@ class PinSet:
     def pins(self) -> list[Pin]:
         """The builds, what they need and do not declare, and their bounds on other packages."""
         plan, packages = self.lock.plan, {package.name: package for package in self.lock.packages}
-        chosen = {choice.build.name: choice for choice in plan.choices if not packages[choice.build.name].direct}
+        chosen = {
+            choice.candidate.name: choice for choice in plan.choices if not packages[choice.candidate.name].direct
+        }
         pins = [self._pin_of(packages[name], choice) for name, choice in chosen.items()]
         labelled = [pin for pin in pins if pin.backend]
         for package in (one for one in packages.values() if one.by_url and not one.direct and one.name not in chosen):
@@ -119,17 +123,17 @@ class PinSet:
         """Find the sections that lead to the builds for whose sake a plan has an addition or a constraint."""
         plan = self.lock.plan
         causes = [name for name, added in plan.added_for if added == text]
-        names = causes or [choice.build.name for choice in plan.choices]
+        names = causes or [choice.candidate.name for choice in plan.choices]
         return _fewest({section for name in names for section in self.sections_for(name)})
 
     def _pin_of(self, package: LockedPackage, choice: Choice) -> Pin:
-        requirement = Requirement(f"{package.name}=={choice.build.full_version}")
-        stands_for_another = package.name != choice.build.framework and not package.needed_by
+        requirement = Requirement(f"{package.name}=={choice.candidate.full_version}")
+        stands_for_another = package.name != choice.candidate.family and not package.needed_by
         pin = Pin(requirement, self.sections_for(package.name), package.by_url or stands_for_another)
         if not package.by_url:
             return pin
-        if choice.build.backend and not choice.candidate.is_extension:
-            return pin._replace(backend=choice.build.backend)
+        if choice.candidate.backend and not choice.candidate.is_extension:
+            return pin._replace(backend=choice.candidate.backend)
         return pin._replace(url=strip_credentials(package.files[0].url))
 
     def sections_for(self, name: str) -> tuple[Section, ...]:
@@ -152,7 +156,7 @@ class PinSet:
         """The names such as plain `cupy` that something asks for, and that a build of another name meets."""
         sections = self.project.sections(self.wanted)
         asked = {line.name for one in sections for line in self.project.lines(one, self.markers, self.wanted.extras)}
-        frameworks = filter(None, (self.matrix.owner(choice.build.name) for choice in self.lock.plan.choices))
+        frameworks = filter(None, (self.matrix.owner(choice.candidate.name) for choice in self.lock.plan.choices))
         met = {name for framework in frameworks for name in (framework.name, *framework.replaces)}
         return {*self.lock.aliases, *(asked & met)} - {package.name for package in self.lock.packages}
 
@@ -167,7 +171,7 @@ class PinSet:
     def recorded(self) -> RecordedSet:
         """In brief. The libraries that tell their CUDA release are among its versions."""
         plan = self.lock.plan
-        versions = [f"{pin.name}=={choice.build.full_version}" for pin, choice in zip(plan.pins, plan.choices)]
+        versions = [f"{pin.name}=={choice.candidate.full_version}" for pin, choice in zip(plan.pins, plan.choices)]
         if any(choice.libraries == "wheels" for choice in plan.choices):
             libraries = (
                 one for one in self.lock.packages if NUMBERED_AS_CUDA.fullmatch(one.name) and "nvrtc" in one.name

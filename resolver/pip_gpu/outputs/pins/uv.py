@@ -150,7 +150,7 @@ def _builds_of(one: PinSet) -> Iterator[tuple[str, list[Any], Mapping[str, str]]
         compiler = build.compiler.wheels if build.compiler else []  # uv could not tell a build where they are
         tools = [tool for tool in build.tools if tool not in compiler]
         yield build.name, [*([_MATCHING_TORCH] if build.torch else []), *tools], build.variables
-    torch = next((choice for choice in one.lock.plan.choices if choice.build.framework == "torch"), None)
+    torch = next((choice for choice in one.lock.plan.choices if choice.candidate.family == "torch"), None)
     if torch and one.project.name and (scripts := read_scripts(one.project.table.folder)).uses_torch:
         targets = one.matrix.toolkit(torch.cuda).targets if torch.cuda and scripts.uses_cuda else ()
         code = code_for(one.lock.plan.target.capabilities, targets, torch.cuda)

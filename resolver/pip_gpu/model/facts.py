@@ -7,10 +7,22 @@ from typing import NamedTuple
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from pip_gpu.cuda import Code, Library, Numbers, Support
-from pip_gpu.matrix.framework import Framework
-from pip_gpu.matrix.libraries import shared_library
-from pip_gpu.matrix.rows import ANY, Build, Recipe
+from pip_gpu.model.cuda import Code, Library, Numbers, Support
+from pip_gpu.model.libraries import shared_library
+from pip_gpu.model.versions import ANY
+
+
+class Recipe(NamedTuple):
+    """What it takes to compile a release."""
+
+    dependencies: tuple[str, ...] = ()  # all that it declares, with their markers
+    build_requires: tuple[str, ...] = ()
+    compiles: bool = True  # it needs a C++ compiler
+    uses_cuda: bool = True  # and for an NVIDIA GPU, nvcc
+    has_kernels: bool = True  # the result must then have GPU code
+    cxx_standard: int = 0  # that its sources force; 0 where they leave it to torch
+    cuda_libraries: tuple[str, ...] = ()  # those that it links, where no torch brings them
+    is_read: bool = False  # it comes from reading the build scripts, and no row vouches for it
 
 
 class BinaryFacts(NamedTuple):
@@ -51,26 +63,3 @@ class BinaryFacts(NamedTuple):
         sass = {arch for code in codes for arch in code.sass if all_native(arch.capability)}
         ptx = {arch for code in codes for arch in code.ptx if all_by_ptx(arch.capability)}
         return Code(tuple(sorted(sass)), tuple(sorted(ptx)))
-
-
-def facts_of_build(build: Build, framework: Framework) -> BinaryFacts:
-    """The facts in a row. A package that reaches the GPU through another framework is never a CPU build itself."""
-    row = build.row
-    is_cpu_build = build.backend == "cpu" if framework.extension else not build.vendor and not framework.needed
-    return BinaryFacts(
-        vendor=build.vendor,
-        cpu_only=is_cpu_build,
-        cuda=build.cuda,
-        libraries=(Library("", build.code),) if build.code else row.libraries,
-        gfx=build.gfx,
-        needs=row.loads,
-        tied_to=build.needs,
-        likely=build.likely,
-        links=row.links,
-        cxx11_abi=row.cxx11_abi,
-        brings=build.brings,
-        pythons=build.pythons,
-        glibc=build.glibc,
-        sampled=row.sampled,
-        recipe=row.recipe,
-    )

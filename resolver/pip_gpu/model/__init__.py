@@ -1,0 +1,1 @@
+"""What all parts speak of: CUDA, builds and their facts, and reasons."""
