@@ -7,13 +7,13 @@ import pytest
 from packaging.version import Version
 
 import pip_gpu
-from pip_gpu.compat.incompatibility import DependencyClash, Stated
 from pip_gpu.inputs.lines import parse_line
 from pip_gpu.locking.conflicts import Experiments
 from pip_gpu.locking.pinning import Part, Pinning
 from pip_gpu.locking.solvers import ResolvedPackage, Solution, SolverInput, Unsolved
 from pip_gpu.locking.stubs import Stub
 from pip_gpu.model.candidate import Candidate
+from pip_gpu.model.evidence import DependencyClash, Stated
 from pip_gpu.process import Result
 
 NO_SOURCES = SimpleNamespace(newest=lambda name, specifier: None)
@@ -42,8 +42,8 @@ def blame(names, solver, catalogue=NO_SOURCES, rest=(), prose="no solution"):
     return found
 
 
-def names_of(incompatibility):
-    return [candidate.name for candidate in incompatibility.candidates]
+def names_of(reason):
+    return [candidate.name for candidate in reason.candidates]
 
 
 def test_the_lowest_priority_gives_way_and_bystanders_are_not_blamed():

@@ -1,1 +1,1 @@
-"""Finding faults: smoke tests, the examination of an environment, and the causes in a log."""
+"""Reason faults: smoke tests, the examination of an environment, and the causes in a log."""

@@ -11,23 +11,24 @@ from pip_gpu.checks.candidates import installed_candidate
 from pip_gpu.checks.devices import Devices
 from pip_gpu.checks.report import Check
 from pip_gpu.compat.check import check
-from pip_gpu.compat.incompatibility import Incompatibility, OnlyPtx
 from pip_gpu.compat.profile import TargetProfile, on_target
 from pip_gpu.environment.distributions import Distribution
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.errors import UsageError
 from pip_gpu.model.candidate import Candidate
 from pip_gpu.model.cuda import dotted
+from pip_gpu.model.evidence import OnlyPtx
 from pip_gpu.model.facts import BinaryFacts
+from pip_gpu.model.reason import Reason
 
 _READING = threading.Lock()
 
 
 class StaticCheck(NamedTuple):
-    """A check, and the incompatibility that failed it."""
+    """A check, and the reason that failed it."""
 
     check: Check
-    incompatibility: Incompatibility | None = None
+    reason: Reason | None = None
 
 
 def check_architectures(dist: Distribution, state: InstalledState, profile: TargetProfile) -> Iterator[StaticCheck]:
@@ -36,8 +37,8 @@ def check_architectures(dist: Distribution, state: InstalledState, profile: Targ
     shows_code = framework.measured and not framework.thin and profile.vendor in ("", "nvidia")
     candidate = installed_candidate(dist, state, profile)
 
-    def outcome(status: str, detail: str, incompatibility: Incompatibility | None = None) -> StaticCheck:
-        return StaticCheck(Check(framework.name, None, "architectures", status, detail), incompatibility)
+    def outcome(status: str, detail: str, reason: Reason | None = None) -> StaticCheck:
+        return StaticCheck(Check(framework.name, None, "architectures", status, detail), reason)
 
     if shows_code and not profile.gpus:
         yield outcome("skipped", "no GPU is known; name one with --gpu")
@@ -48,22 +49,20 @@ def check_architectures(dist: Distribution, state: InstalledState, profile: Targ
         except UsageError as error:
             yield outcome("skipped", error.message)
             return
-    incompatibilities = check([candidate], profile) if candidate else []
-    if certain := next((one for one in incompatibilities if one.certain), None):
+    reasons = check([candidate], profile) if candidate else []
+    if certain := next((one for one in reasons if one.certain), None):
         yield outcome("failed", str(certain), certain)
     elif shows_code and candidate:
-        yield outcome(*_without_certain_fault(candidate, incompatibilities, profile))
+        yield outcome(*_without_certain_fault(candidate, reasons, profile))
 
 
 def check_extension(extension: Candidate, profile: TargetProfile, devices: Devices) -> Iterator[StaticCheck]:
     """Where the driver cannot be asked about an extension's code, its files are held against the target instead."""
     if devices.usable or not profile.gpus or not extension.facts.libraries:
         return
-    incompatibilities = check([extension], profile)
-    certain = next((one for one in incompatibilities if one.certain), None)
-    status, detail = (
-        ("failed", str(certain)) if certain else _without_certain_fault(extension, incompatibilities, profile)
-    )
+    reasons = check([extension], profile)
+    certain = next((one for one in reasons if one.certain), None)
+    status, detail = ("failed", str(certain)) if certain else _without_certain_fault(extension, reasons, profile)
     yield StaticCheck(Check(extension.name, None, "architectures", status, detail), certain)
 
 
@@ -84,12 +83,10 @@ def _facts_in_files(dist: Distribution, state: InstalledState) -> BinaryFacts:
         return state.facts_read[dist.name]
 
 
-def _without_certain_fault(
-    candidate: Candidate, uncertain: list[Incompatibility], profile: TargetProfile
-) -> tuple[str, str]:
+def _without_certain_fault(candidate: Candidate, uncertain: list[Reason], profile: TargetProfile) -> tuple[str, str]:
     if not candidate.facts.libraries:
         return "skipped", "no GPU code was found in its files"
-    for incompatibility in uncertain:
-        if not isinstance(incompatibility.evidence, OnlyPtx):
-            return "skipped", f"it may be that {incompatibility}"
+    for reason in uncertain:
+        if not isinstance(reason.evidence, OnlyPtx):
+            return "skipped", f"it may be that {reason}"
     return "passed", f"has code for {', '.join(map(dotted, profile.gpus))}"

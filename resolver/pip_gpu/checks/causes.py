@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from pip_gpu.files import read_data
+from pip_gpu.model.reason import Reason
 
 SIGNIFICANT = re.compile("[A-Za-z0-9+]")  # the plus is what tells c++ and +cpu from other words
 _INSIGNIFICANT = bytes(byte for byte in range(256) if not SIGNIFICANT.match(chr(byte)))
@@ -59,19 +60,6 @@ class Signature(NamedTuple):
     false_alarm: str
 
 
-class Finding(NamedTuple):
-    """A fault that was found in an environment."""
-
-    code: str
-    evidence: str
-    command: str = ""  # the one that mends it, where an install would not
-
-    def with_fix(self, install_command: str) -> Cause:
-        """As a cause, with the command to run."""
-        command = self.command or install_command
-        return Cause(self.code, self.evidence, f"Run: {command}", command=command)
-
-
 class Cause(NamedTuple):
     """Why something does not work, and what to do about it."""
 
@@ -80,6 +68,19 @@ class Cause(NamedTuple):
     fix: str
     question: str = ""  # the one fact that would decide, where the evidence does not
     command: str = ""
+    packages: tuple[str, ...] = ()  # those at fault, the one that the evidence is about first
+
+    @classmethod
+    def of(cls, reason: Reason, install: str = "") -> Cause:
+        """Put a reason into words. `install` is the command for one that has no fix of its own."""
+        command = reason.fix or install
+        names = tuple(candidate.name for candidate in reason.candidates)
+        return cls(reason.cause, f"{reason}.", f"Run: {command}", command=command, packages=names)
+
+    @classmethod
+    def mended_by(cls, command: str, code: str, evidence: str) -> Cause:
+        """Make one whose fix is a command."""
+        return cls(code, evidence, f"Run: {command}", command=command)
 
     @property
     def meaning(self) -> str:
@@ -88,7 +89,8 @@ class Cause(NamedTuple):
 
     def to_json(self) -> dict[str, Any]:
         """Its entry among a result's `causes`."""
-        return {**self._asdict(), "question": self.question or None, "command": self.command or None}
+        fields = {"code": self.code, "evidence": self.evidence, "fix": self.fix}
+        return {**fields, "question": self.question or None, "command": self.command or None}
 
 
 @cache

@@ -8,6 +8,15 @@ from pip_gpu.machines.model import Gpu, Host, Target
 from pip_gpu.machines.system import System
 
 _BROKEN_DRIVER = ("driver-mismatch", "driver-unresponsive")
+_WHY_NONE = {
+    "no-gpu": "no NVIDIA GPU was found",
+    "no-driver": "there is an NVIDIA GPU, but no working driver",
+    "no-gpu-access": "this container was given no GPU",
+    "gpus-hidden": "CUDA_VISIBLE_DEVICES hides every GPU of this machine",
+    "gpu-missing": "it lacks some of the GPUs that Slurm lists",
+    "driver-mismatch": "the loaded NVIDIA driver and its libraries differ in version",
+    "driver-unresponsive": "the NVIDIA driver does not answer",
+}
 
 
 class Devices(NamedTuple):
@@ -26,9 +35,8 @@ CPU_ONLY = Devices(why_none="CPU builds were asked for")
 def devices_for(target: Target, local: Host, system: System, is_target: bool) -> Devices:
     """The `local` machine's GPUs. Unless it `is_target` itself, only those that are like the target's count."""
     if problem := local.problem:
-        why = problem.message.split(". ")[0].rstrip(".")
         is_fault = bool(local.node) or problem.code in _BROKEN_DRIVER  # a node was named for its GPUs
-        return Devices((), why[0].lower() + why[1:], local, is_target and is_fault)
+        return Devices((), _WHY_NONE.get(problem.code, "its GPUs cannot be used"), local, is_target and is_fault)
     oldest = min((host.cuda[0] for host in target.hosts if host.cuda), default=0)
     if local.cuda and local.cuda[0] < oldest:
         return Devices(why_none="this machine's driver is older than the target's")

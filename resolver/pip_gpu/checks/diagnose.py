@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from packaging.utils import canonicalize_name
+
 from pip_gpu.checks.causes import Cause, Signature, squeeze, usual
 from pip_gpu.checks.culprits import Culprit, culprit_of, identify
 from pip_gpu.checks.doctor import Checkup
@@ -187,8 +189,9 @@ def _evidence(hit: Hit) -> str:
 
 def _found_here(code: str, hit: Hit, culprit: Culprit, findings: Sequence[Cause]) -> Cause | None:
     """Where the examination of this environment found the same, in the same package, its fix is the surer one."""
-    package = b"" if culprit.role in ("framework", "companion") else squeeze(culprit.name)
-    found = next((cause for cause in findings if cause.code == code and package in squeeze(cause.evidence)), None)
+    is_any = not culprit.name or culprit.role in ("framework", "companion")
+    alike = (cause for cause in findings if cause.code == code)
+    found = next((cause for cause in alike if is_any or canonicalize_name(culprit.name) in cause.packages), None)
     return found._replace(evidence=f"{_evidence(hit)}\nHere: {found.evidence}") if found else None
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from pip_gpu import shell
 from pip_gpu.checks import cupy, libraries, packages
 from pip_gpu.checks.candidates import installed_build, installed_candidate, installed_frameworks
-from pip_gpu.checks.causes import Cause, Finding
+from pip_gpu.checks.causes import Cause
 from pip_gpu.checks.extensions import (
     extension_candidate,
     installed_extensions,
@@ -19,12 +19,14 @@ from pip_gpu.checks.extensions import (
 from pip_gpu.checks.features import Availability, features_of, features_to_json, lack_of_build_tools
 from pip_gpu.checks.nodes import NodeOutcome, outcomes_to_json
 from pip_gpu.compat.check import check
-from pip_gpu.compat.incompatibility import NotLoaded
 from pip_gpu.compat.profile import TargetProfile
 from pip_gpu.environment.distributions import Distribution
 from pip_gpu.environment.interpreter import Environment
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.machines.model import Host
+from pip_gpu.model.candidate import Candidate
+from pip_gpu.model.evidence import NotLoaded, Stated
+from pip_gpu.model.reason import Reason
 
 _MACHINE = {  # for each problem, its cause and the command that helps
     "driver-mismatch": ("driver-library-mismatch", shell.reboot()),
@@ -75,26 +77,27 @@ class Checkup(NamedTuple):
 def examine(state: InstalledState, environment: Environment, target_flags: Sequence[str]) -> Checkup:
     """Examine an environment. `target_flags` name it and its target, for the command that mends it."""
     frameworks = {name: state.distributions.get(name, dist) for name, dist in installed_frameworks(state).items()}
-    findings = [*packages.overwritten_files(state), *_incompatibilities(state), *packages.mismatched_plugins(state)]
+    reasons = [*packages.overwritten_files(state), *_faults(state), *packages.mismatched_plugins(state)]
     for dist in state.frameworks:
-        findings += _about_one_build(dist, state)
-    findings += _missing_compiler(state, environment)
-    findings += libraries.shadows(state, environment.prefix)
+        reasons += _about_one_build(dist, state)
+    reasons += _missing_compiler(state, environment)
+    reasons += libraries.shadows(state, environment.prefix)
 
-    by_install = any(not finding.command for finding in findings)
+    reasons = list({str(reason): reason for reason in reasons}.values())
+
+    by_install = [reason for reason in reasons if not reason.fix]
+    blamed = {candidate.name for reason in by_install for candidate in reason.candidates}
     extensions = installed_extensions(state)
-    at_fault = [
-        dist for dist in extensions if any(f"{dist.name} " in one.evidence for one in findings if not one.command)
-    ]
+    at_fault = [dist for dist in extensions if dist.name in blamed]
     mended = {**frameworks, **{dist.name: dist for dist in at_fault}}
     repair = tuple(f"{name}=={dist.version.public}" for name, dist in mended.items()) if by_install else ()
     install = shell.join(["pip-gpu", "install", *repair, "--retarget", *target_flags])
-    causes = [finding.with_fix(install) for finding in sorted(dict.fromkeys(findings), key=lambda f: bool(f.command))]
+    causes = [Cause.of(reason, install) for reason in sorted(reasons, key=lambda reason: bool(reason.fix))]
     features = features_of(state, environment) if frameworks or extensions else {}
     return Checkup((*_machine_causes(state), *causes), frameworks, repair, tuple(extensions), features)
 
 
-def _incompatibilities(state: InstalledState) -> Iterator[Finding]:
+def _faults(state: InstalledState) -> Iterator[Reason]:
     profile = TargetProfile.of(state.target.without_assumed_drivers(), state.matrix)
     dists = dict.fromkeys([*state.frameworks, *installed_frameworks(state).values()])
     candidates = [candidate for dist in dists if (candidate := installed_candidate(dist, state, profile))]
@@ -102,21 +105,21 @@ def _incompatibilities(state: InstalledState) -> Iterator[Finding]:
     extensions = [one for one in extensions if not is_only_an_extra(one) and not is_pinned_and_optional(one, state)]
     if profile.vendor not in ("", "nvidia"):
         extensions = [extension for extension in extensions if extension.facts.links]
-    for incompatibility in check([*extensions, *candidates], profile):
-        if incompatibility.certain or isinstance(incompatibility.evidence, NotLoaded):
-            yield Finding(incompatibility.cause, f"{incompatibility}.")
+    for reason in check([*extensions, *candidates], profile):
+        if reason.certain or isinstance(reason.evidence, NotLoaded):
+            yield reason
     for extension in extensions:
         yield from missing_parts(extension, candidates, state)
 
 
-def _missing_compiler(state: InstalledState, environment: Environment) -> Iterator[Finding]:
+def _missing_compiler(state: InstalledState, environment: Environment) -> Iterator[Reason]:
     users = sorted(state.matrix.needs_compiler & state.distributions.keys())
     if users and (lack := lack_of_build_tools(environment, state.system)):
-        reason, _, command = lack.partition(" Run: ")
-        yield Finding("missing-compiler", f"{users[0]} runs Triton kernels. {reason}", command)
+        user = Candidate(users[0], state.distributions[users[0]].version)
+        yield lack._replace(candidates=(user,), evidence=Stated(f"runs Triton kernels. {lack}"))
 
 
-def _about_one_build(dist: Distribution, state: InstalledState) -> Iterator[Finding]:
+def _about_one_build(dist: Distribution, state: InstalledState) -> Iterator[Reason]:
     build = installed_build(dist, state)
     if build and build.facts.cuda and state.framework_of(dist).libraries:
         if missing := libraries.missing(dist, build, state):
@@ -142,4 +145,4 @@ def cause_of_problem(host: Host) -> Cause | None:
     code, command = _MACHINE[problem.code]
     if host.node:
         return Cause(code, problem.message, f"On that node, run: {command}")
-    return Finding(code, problem.message, command).with_fix("")
+    return Cause.mended_by(command, code, problem.message)

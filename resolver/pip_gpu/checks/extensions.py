@@ -9,7 +9,6 @@ from packaging.utils import canonicalize_name
 
 from pip_gpu.building.helpers import LOADER_PREFIX
 from pip_gpu.checks import libraries
-from pip_gpu.checks.causes import Finding
 from pip_gpu.compat.extensions import with_library_for
 from pip_gpu.compat.profile import TargetProfile, on_target
 from pip_gpu.environment.distributions import Distribution
@@ -18,6 +17,7 @@ from pip_gpu.matrix.labels import read_label
 from pip_gpu.model.candidate import Candidate
 from pip_gpu.model.facts import BinaryFacts
 from pip_gpu.model.libraries import NOT_IN_TORCH, is_library, shared_library
+from pip_gpu.model.reason import Reason
 from pip_gpu.model.versions import ANY, as_version, is_exact
 
 
@@ -95,12 +95,12 @@ def extension_candidate(dist: Distribution, state: InstalledState, profile: Targ
     return candidate
 
 
-def missing_parts(candidate: Candidate, others: Sequence[Candidate], state: InstalledState) -> Iterator[Finding]:
+def missing_parts(candidate: Candidate, others: Sequence[Candidate], state: InstalledState) -> Iterator[Reason]:
     """The torch, the CUDA libraries and the system's libraries that an extension needs and would not find."""
     assert candidate.framework
     torch = next((other for other in others if other.name == "torch"), None)
     if candidate.facts.links and not torch:
-        yield Finding("extension-abi", f"{candidate} links torch, which is not installed.")
+        yield Reason.about(candidate, "extension-abi", "links torch, which is not installed")
     is_linux = (state.target.platform or "").startswith("linux")
     if (
         is_linux
@@ -110,11 +110,13 @@ def missing_parts(candidate: Candidate, others: Sequence[Candidate], state: Inst
         yield from _missing_cuda_libraries(candidate, torch, state)
     for name in candidate.framework.system_libraries:
         if is_linux and not libraries.is_installed_on_system(name, state):
-            evidence = f"{candidate} needs {name} from the system, which is not installed."
-            yield Finding("system-library", evidence, f"apt-get install {state.matrix.system_package(name)}")
+            evidence = f"needs {name} from the system, which is not installed"
+            yield Reason.about(
+                candidate, "system-library", evidence, f"apt-get install {state.matrix.system_package(name)}"
+            )
 
 
-def _missing_cuda_libraries(candidate: Candidate, torch: Candidate | None, state: InstalledState) -> Iterator[Finding]:
+def _missing_cuda_libraries(candidate: Candidate, torch: Candidate | None, state: InstalledState) -> Iterator[Reason]:
     facts = candidate.facts
     by_torch = torch and facts.links and torch.cuda[:1] == candidate.cuda[:1]
     in_wheels = libraries.in_wheels(state)
@@ -128,10 +130,10 @@ def _missing_cuda_libraries(candidate: Candidate, torch: Candidate | None, state
         ):
             continue
         if name not in in_wheels:
-            yield Finding("missing-cuda-library", f"{candidate} needs {name}, which is not installed.")
+            yield Reason.about(candidate, "missing-cuda-library", f"needs {name}, which is not installed")
             return
         if library.name in facts.undeclared and not has_loader and not facts.links:
-            yield Finding(
-                "missing-cuda-library", f"{candidate} needs {name}, and does not look for it in {in_wheels[name][0]}."
+            yield Reason.about(
+                candidate, "missing-cuda-library", f"needs {name}, and does not look for it in {in_wheels[name][0]}"
             )
             return

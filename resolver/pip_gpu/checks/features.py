@@ -12,6 +12,7 @@ from pip_gpu.compat.profile import TargetProfile
 from pip_gpu.environment.interpreter import Environment
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.machines.system import System
+from pip_gpu.model.reason import Reason
 
 _WITHOUT_TORCH = ("bf16", "fp8")  # any framework can use these, where the GPU has them
 
@@ -66,19 +67,26 @@ def _lack_for_triton(state: InstalledState, environment: Environment) -> str:
     if not any("triton" in name.split("-") for name in state.distributions):
         package = "triton-windows" if environment.platform.startswith("windows") else "torch triton"
         return f"Triton is not installed. Run: pip-gpu install {package}"
-    return lack_of_build_tools(environment, state.system)
+    lack = lack_of_build_tools(environment, state.system)
+    return lack.with_fix if lack else ""
 
 
-def lack_of_build_tools(environment: Environment, system: System) -> str:
-    """Triton compiles a small C module when it first runs. Empty if it has what that takes; else what, and the fix."""
+def lack_of_build_tools(environment: Environment, system: System) -> Reason | None:
+    """Find what Triton lacks for the small C module that it compiles when it first runs."""
     if not environment.platform.startswith("linux"):
-        return ""
+        return None
     named = system.environ.get("CC")
     if named and not system.which(named):
-        return f"Triton needs a C compiler, and CC names {named}, which is not there. Run: unset CC"
+        return Reason.of_machine(
+            "missing-compiler", f"Triton needs a C compiler, and CC names {named}, which is not there", "unset CC"
+        )
     if not (named or system.which("gcc") or system.which("clang")):
-        return "Triton needs a C compiler, and there is none on PATH. Run: apt-get install gcc libc6-dev"
+        return Reason.of_machine(
+            "missing-compiler", "Triton needs a C compiler, and there is none on PATH", "apt-get install gcc libc6-dev"
+        )
     if not system.file(environment.headers / "Python.h"):
         version = str(environment.python)
-        return f"Triton needs Python's headers. Run: apt-get install python{version}-dev"
-    return ""
+        return Reason.of_machine(
+            "missing-compiler", "Triton needs Python's headers", f"apt-get install python{version}-dev"
+        )
+    return None

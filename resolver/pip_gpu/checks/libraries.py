@@ -10,7 +10,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from pip_gpu import shell
-from pip_gpu.checks.causes import Finding
 from pip_gpu.environment.distributions import Distribution
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.machines.model import Target
@@ -19,6 +18,7 @@ from pip_gpu.machines.toolkit import toolkit_files
 from pip_gpu.model.candidate import Candidate
 from pip_gpu.model.cuda import numbers
 from pip_gpu.model.libraries import is_library
+from pip_gpu.model.reason import Reason
 
 _NOT_LOADED = ("cudart", "cupti", "nvcc")  # linked statically; optional; a program
 _SHARED_LIBRARY = re.compile(r"nvidia/.*/(lib(?:cu|nv|nccl|npp)[\w-]*\.so\.[0-9.]+)$")
@@ -56,17 +56,17 @@ def is_installed_on_system(file_name: str, state: InstalledState) -> bool:
     return _is_loadable(file_name, state.system, conda)
 
 
-def missing(dist: Distribution, build: Candidate, state: InstalledState) -> Finding | None:
+def missing(dist: Distribution, build: Candidate, state: InstalledState) -> Reason | None:
     """The libraries that a framework needs from CUDA and would find nowhere."""
     major = state.cuda_major(build)
     needed = [name for name in state.framework_of(dist).libraries if name not in _NOT_LOADED]
     not_as_wheels = [name for name in needed if state.matrix.library_wheel(name, major) not in state.distributions]
     absent = ", ".join(name for name in not_as_wheels if not is_on_system(name, major, state))
-    evidence = f"{dist} needs the CUDA {major} libraries {absent}, and neither wheels nor a toolkit has them."
-    return Finding("missing-cuda-library", evidence) if absent else None
+    evidence = f"needs the CUDA {major} libraries {absent}, and neither wheels nor a toolkit has them"
+    return Reason.about(dist, "missing-cuda-library", evidence) if absent else None
 
 
-def shadows(state: InstalledState, prefix: Path) -> Iterator[Finding]:
+def shadows(state: InstalledState, prefix: Path) -> Iterator[Reason]:
     """Older copies of the wheels' libraries, in folders that the system's loader reads first."""
     system = state.system
     conda = [str(prefix / "lib")] if (prefix / "conda-meta").is_dir() else []
@@ -89,7 +89,7 @@ def in_wheels(state: InstalledState) -> dict[str, tuple[Distribution, Path]]:
     return {name: found[name] for name in sorted(found)}
 
 
-def _shadowing(folder: str, older: list[tuple[str, Distribution]], prefix: Path, system: System) -> Finding:
+def _shadowing(folder: str, older: list[tuple[str, Distribution]], prefix: Path, system: System) -> Reason:
     name, dist = older[0]
     if folder in _library_path(system):
         rest = ":".join(other for other in _library_path(system) if other != folder)
@@ -100,8 +100,8 @@ def _shadowing(folder: str, older: list[tuple[str, Distribution]], prefix: Path,
         command = shell.join(["conda", "remove", "-p", str(prefix), _conda_owner(prefix, name)])
     more = f", and {len(older) - 1} more" if len(older) > 1 else ""
     loaded = system.file(Path(folder, name))
-    evidence = f"{loaded.real_path if loaded else name} is loaded through {through} in place of {dist}{more}."
-    return Finding("library-conflict", evidence, command)
+    evidence = f"{loaded.real_path if loaded else name} is loaded through {through} in place of {dist}{more}"
+    return Reason.of_machine("library-conflict", evidence, command)
 
 
 def _is_older(path: Path, dist: Distribution, in_wheel: Path, system: System) -> bool:

@@ -1,4 +1,4 @@
-"""Finding signatures in a log of any size, a piece at a time."""
+"""Reason signatures in a log of any size, a piece at a time."""
 
 from __future__ import annotations
 

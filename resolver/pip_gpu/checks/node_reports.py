@@ -7,19 +7,18 @@ from dataclasses import replace
 
 from pip_gpu.checks.features import on_all
 from pip_gpu.checks.nodes import NO_ENVIRONMENT, NodeOutcome
-from pip_gpu.checks.report import BUSY, Check, Report
+from pip_gpu.checks.report import BUSY, KILLED, TOO_SLOW, Check, Report
 from pip_gpu.machines.model import LOST, Host
 
-_KILLED, _TOO_SLOW = "the process crashed (Killed)", "the process did not finish in time"
 _ADVICE = {
-    _KILLED: "A test was killed, as it is when its job runs out of memory. Ask for more: --srun-args '--mem=8G'.",
-    _TOO_SLOW: "A test ran out of time, as it may on a slow shared file system. Raise --verify-timeout.",
+    KILLED: "A test was killed, as it is when its job runs out of memory. Ask for more: --srun-args '--mem=8G'.",
+    TOO_SLOW: "A test ran out of time, as it may on a slow shared file system. Raise --verify-timeout.",
 }
 _AFTER_A_LOSS = "A test may have run out of memory or time. In Slurm, ask for more: --srun-args '--mem=8G --time=30'."
 
 
 def without_environment(reason: str) -> Report:
-    """That of a node on which nothing could be tested."""
+    """Return a failed report for a node that lacks the environment."""
     return Report((Check("environment", None, "shared", "failed", reason, cause=NO_ENVIRONMENT),))
 
 
@@ -31,7 +30,7 @@ def merged(tested: Sequence[tuple[Host, Report]], untested: Sequence[Host], requ
     absent = [NodeOutcome.unvisited(host, require_gpu) for host in untested]
     checks = [check._replace(machine=host.node) for host, report in tested for check in report.checks]
     checks += (Check("driver", None, "ptx-kernel", one.status, one.detail, machine=one.machine) for one in absent)
-    advice = [text for start, text in _ADVICE.items() if any(check.detail.startswith(start) for check in checks)]
+    advice = [text for how, text in _ADVICE.items() if any(check.cut_short == how for check in checks)]
     advice += (_AFTER_A_LOSS for one in absent if one.cause == LOST)
     advice += (text for host, report in tested if not host.problem for text in report.advice)
     return Report(
@@ -39,7 +38,7 @@ def merged(tested: Sequence[tuple[Host, Report]], untested: Sequence[Host], requ
         libraries=tuple(sorted({path for report in reports for path in report.libraries})),
         advice=tuple(dict.fromkeys(advice)),
         causes=tuple(dict.fromkeys(cause for report in reports for cause in report.causes)),
-        incompatibilities=tuple(one for report in reports for one in report.incompatibilities),
+        reasons=tuple(one for report in reports for one in report.reasons),
         features=on_all([report.features for report in reports]),
         machines=(*(_outcome(host, report) for host, report in tested), *absent),
         faulty_nodes=frozenset({*faulty, *(one.machine for one in absent if one.status == "failed")}),
@@ -53,7 +52,7 @@ def with_others(nodes: Report, others: Report) -> Report:
         checks=(*others.checks, *nodes.checks),
         advice=tuple(dict.fromkeys((*others.advice, *nodes.advice))),
         causes=tuple(dict.fromkeys((*others.causes, *nodes.causes))),
-        incompatibilities=(*others.incompatibilities, *nodes.incompatibilities),
+        reasons=(*others.reasons, *nodes.reasons),
         features=on_all([others.features, nodes.features]),
         lacks_toolkit=others.lacks_toolkit,
     )
@@ -61,7 +60,7 @@ def with_others(nodes: Report, others: Report) -> Report:
 
 def _is_nodes_fault(report: Report, passes_on_its_like: bool) -> bool:
     """Another build would not help a node that fails where one with the same GPUs and driver passes."""
-    is_cut_short = all(check.detail.startswith((_KILLED, _TOO_SLOW)) for check in report.blocking)
+    is_cut_short = all(check.cut_short for check in report.blocking)
     return not report.culprit or report.blocking[0].cause == NO_ENVIRONMENT or is_cut_short or passes_on_its_like
 
 

@@ -8,46 +8,51 @@ from itertools import combinations
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from pip_gpu.checks.causes import Finding
 from pip_gpu.environment.distributions import Distribution
 from pip_gpu.environment.state import InstalledState, overlap_key
 from pip_gpu.model.candidate import Candidate
+from pip_gpu.model.evidence import Stated
 from pip_gpu.model.libraries import TOOLKIT_PACKAGE, is_library
+from pip_gpu.model.reason import Reason
 
 
-def overwritten_files(state: InstalledState) -> Iterator[Finding]:
+def overwritten_files(state: InstalledState) -> Iterator[Reason]:
     """Packages that overwrite each other's files, and files that were deleted when one of them was uninstalled."""
     by_key: dict[str, list[Distribution]] = {}
     for dist in state.distributions.values():
         by_key.setdefault(overlap_key(dist.name, state.matrix), []).append(dist)
     for alike in by_key.values():
         pairs = (pair for pair in combinations(alike, 2) if not state.stand_apart(pair[0].name, pair[1].name))
-        if overlapping := sorted({str(dist) for pair in pairs for dist in pair}):
-            yield Finding("duplicate-packages", f"{' and '.join(overlapping)} overwrite each other's files.")
+        if overlapping := sorted({dist for pair in pairs for dist in pair}, key=str):
+            candidates = tuple(Candidate(dist.name, dist.version) for dist in overlapping)
+            others = " and ".join(map(str, overlapping[1:]))
+            yield Reason(candidates, "duplicate-packages", Stated(f"and {others} overwrite each other's files"))
     for name in sorted(state.damaged(state.distributions)):
         yield _lost_files(state.distributions[name])
 
 
-def _lost_files(dist: Distribution) -> Finding:
+def _lost_files(dist: Distribution) -> Reason:
     lost = dist.missing_files()
     more = f" and {len(lost) - 1} more files" if len(lost) > 1 else ""
-    evidence = f"{dist} has lost {lost[0]}{more}"
+    evidence = f"has lost {lost[0]}{more}"
     # An uninstall takes all the files that two packages shared. One or two of a library's went some other way.
     if is_library(dist.name) and ("nvrtc" in dist.name or len(lost) <= 2):
-        return Finding("missing-cuda-library", f"{evidence}.")
-    return Finding("duplicate-packages", f"{evidence}, as when another package that shared them is uninstalled.")
+        return Reason.about(dist, "missing-cuda-library", evidence)
+    return Reason.about(
+        dist, "duplicate-packages", f"{evidence}, as when another package that shared them is uninstalled"
+    )
 
 
-def mismatched_plugins(state: InstalledState) -> Iterator[Finding]:
+def mismatched_plugins(state: InstalledState) -> Iterator[Reason]:
     """A front end such as jax needs a plugin of its own version."""
     for plugin in state.frameworks:
         framework = state.framework_of(plugin)
         front = state.distributions.get(framework.name) if framework.front_end else None
         if front and front.version != plugin.version:
-            yield Finding("companion-mismatch", f"{front} needs a plugin of its own version, and has {plugin}.")
+            yield Reason.about(front, "companion-mismatch", f"needs a plugin of its own version, and has {plugin}")
 
 
-def unmet_requirements(dist: Distribution, build: Candidate | None, state: InstalledState) -> Iterator[Finding]:
+def unmet_requirements(dist: Distribution, build: Candidate | None, state: InstalledState) -> Iterator[Reason]:
     """NumPy and NVIDIA's libraries, against what a framework declares and against the bounds that the matrix adds."""
     declared = state.requirements_of(dist)
     for need in list(declared):
@@ -61,18 +66,18 @@ def unmet_requirements(dist: Distribution, build: Candidate | None, state: Insta
                 yield from _unmet(dist, Requirement(text), state, is_declared=False)
 
 
-def _unmet(dist: Distribution, need: Requirement, state: InstalledState, is_declared: bool) -> Iterator[Finding]:
+def _unmet(dist: Distribution, need: Requirement, state: InstalledState, is_declared: bool) -> Iterator[Reason]:
     name = canonicalize_name(need.name)
     have = state.distributions.get(name)
     is_nvidia_library = is_library(name) and name.startswith("nvidia-")
     if not have:
         if is_nvidia_library and is_declared:
-            yield Finding("missing-cuda-library", f"{dist} needs {name}, which is not installed.")
+            yield Reason.about(dist, "missing-cuda-library", f"needs {name}, which is not installed")
     elif need.specifier.contains(have.version, prereleases=True):
         return
     elif name == "numpy":
-        yield Finding("numpy-abi", f"{dist} needs numpy{need.specifier}, and {have} is installed.")
+        yield Reason.about(dist, "numpy-abi", f"needs numpy{need.specifier}, and {have} is installed")
     elif is_nvidia_library and is_declared:
-        yield Finding("library-conflict", f"{dist} needs {name}{need.specifier}, and {have} is installed.")
+        yield Reason.about(dist, "library-conflict", f"needs {name}{need.specifier}, and {have} is installed")
     elif is_nvidia_library:  # the matrix bounds a library only for the GPUs that its later releases drop
-        yield Finding("arch-too-old", f"{have} has no code for this GPU; {dist} needs {need} here.")
+        yield Reason.about(have, "arch-too-old", f"has no code for this GPU; {dist} needs {need} here")

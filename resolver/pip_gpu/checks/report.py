@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 from pip_gpu.checks.causes import Cause
 from pip_gpu.checks.features import Availability, features_to_json
 from pip_gpu.checks.nodes import NodeOutcome, outcomes_to_json
-from pip_gpu.compat.incompatibility import Incompatibility
 from pip_gpu.errors import VerificationError
+from pip_gpu.model.reason import Reason
 
 BUSY = "busy"  # the cause of a check that another job kept from running
+KILLED, TOO_SLOW = "killed", "too-slow"
 _NOT_OF_A_BUILD = ("system-library", "missing-compiler")
 
 
@@ -27,6 +28,7 @@ class Check(NamedTuple):
     log: str = ""  # the traceback of a failure
     cause: str = ""  # where the check itself knows it
     machine: str = ""  # the node that it ran on, unless it ran here
+    cut_short: str = ""  # KILLED or TOO_SLOW, where its process was
 
     def to_json(self) -> dict[str, Any]:
         """Return its entry among a report's `checks`."""
@@ -51,7 +53,7 @@ class Report:
     advice: tuple[str, ...] = ()
     lacks_toolkit: bool = False
     causes: tuple[Cause, ...] = ()
-    incompatibilities: tuple[Incompatibility, ...] = ()  # those that failed a check
+    reasons: tuple[Reason, ...] = ()  # those that failed a check
     features: dict[str, Availability] = field(default_factory=dict, hash=False)
     excused: frozenset[str] = frozenset()  # the packages whose failures are not this install's doing
     machines: tuple[NodeOutcome, ...] = ()  # with --on, one for each node

@@ -11,10 +11,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pip_gpu import payloads
-from pip_gpu.checks.report import Check
+from pip_gpu.checks.report import KILLED, TOO_SLOW, Check
 from pip_gpu.machines.system import Program, System
 from pip_gpu.model.cuda import Numbers
 from pip_gpu.process import Result
+
+_CUT_SHORT = {None: TOO_SLOW, -9: KILLED}  # by the status of the process
 
 
 class SmokeRequest(NamedTuple):
@@ -111,6 +113,7 @@ def _read_events(events: list[dict[str, Any]], request: SmokeRequest, result: Re
     stderr = result.stderr.strip()[-4000:]
     detail = ": ".join([f"the process {result.ending()}", *stderr.splitlines()[-1:]])
     death = {"status": "failed", "detail": detail, "log": f"{stderr}\nError: the process {result.ending()}"}
+    death["cut_short"] = _CUT_SHORT.get(result.returncode, "")
     if not events:
         return SmokeResult([Check(request.subject, request.device, "start", **death)], [])
     planned, outcomes = events[0]["planned"], [event for event in events if "status" in event]

@@ -92,7 +92,7 @@ def run_checks(tested: Subjects, state: InstalledState, trial: Trial) -> Report:
         libraries=tuple(sorted({path for result in results for path in result.libraries})),
         advice=tuple(_advice(checks, request, devices)),
         lacks_toolkit=bool(request.missing_toolkits),
-        incompatibilities=tuple(one.incompatibility for one in static if one.incompatibility),
+        reasons=tuple(one.reason for one in static if one.reason),
     )
 
 
@@ -188,7 +188,7 @@ def with_features(
         failed = next((check for check in proofs if check.status == "failed"), None)
         if features[name].available is False and "torch" in tested.frameworks:
             checks = [check for check in checks if check not in proofs]
-            cause = "missing-compiler" if features[name].reason == lack else "unsupported-feature"
+            cause = "missing-compiler" if name == "compile" and lack else "unsupported-feature"
             checks.append(Check("torch", None, name, "failed", features[name].reason, cause=cause))
         elif failed:
             features[name] = Availability(False, failed.summary)
@@ -197,5 +197,5 @@ def with_features(
     asked = [name for name in state.distributions if not tested.named or name in tested.named]
     if lack:
         users = (name for name in asked if name in state.matrix.needs_compiler)
-        checks += [Check(name, None, "compiler", "failed", lack, cause="missing-compiler") for name in users]
+        checks += [Check(name, None, "compiler", "failed", lack.with_fix, cause="missing-compiler") for name in users]
     return replace(report, checks=tuple(checks), features=features)

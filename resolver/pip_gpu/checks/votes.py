@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from pip_gpu.checks.log_facts import Facts, known_code
-from pip_gpu.compat.incompatibility import arch_cause
 from pip_gpu.matrix.model import Matrix
 from pip_gpu.model.cuda import JETSONS, Numbers, Support
+from pip_gpu.model.evidence import arch_cause
 
 _MAXWELL, _AMPERE, _BLACKWELL = (5, 0), (8, 0), (10, 0)
 

@@ -8,8 +8,8 @@ from dataclasses import replace
 from pip_gpu.commands.exporting import Contents, Exporter, Pins
 from pip_gpu.errors import NetworkError, UsageError
 from pip_gpu.inputs.options import Options
-from pip_gpu.locking.conflicts import UnobtainableRequirement
 from pip_gpu.locking.solvers import uses_uv
+from pip_gpu.locking.unsolved import UnobtainableRequirement
 from pip_gpu.machines import spellings
 from pip_gpu.machines.model import Target
 from pip_gpu.machines.target import single_target

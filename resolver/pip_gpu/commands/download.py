@@ -157,7 +157,7 @@ class _Filling:
         downloads = FolderDownloads(
             exporter.index.http, self.wheelhouse.folder, open_downloads(exporter.index, self.scratch)
         )
-        with exporter.reporter.step("Finding the files"):
+        with exporter.reporter.step("Reason the files"):
             files = downloads.sized([package.files[0] for package in packages])
         for file in files:
             if not downloads.is_here(file):

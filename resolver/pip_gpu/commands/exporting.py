@@ -28,10 +28,10 @@ from pip_gpu.inputs.options import Options
 from pip_gpu.inputs.request import Request
 from pip_gpu.inputs.requirements_files import WrittenRequest
 from pip_gpu.locking.catalogue import Catalogue
-from pip_gpu.locking.conflicts import UnobtainableRequirement
 from pip_gpu.locking.model import Lock
 from pip_gpu.locking.packages import with_addresses
 from pip_gpu.locking.solvers import uses_uv
+from pip_gpu.locking.unsolved import UnobtainableRequirement
 from pip_gpu.machines.compilers import find_compilers
 from pip_gpu.machines.model import Description, Target
 from pip_gpu.matrix.load import load_matrix

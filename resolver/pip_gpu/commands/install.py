@@ -22,7 +22,6 @@ from pip_gpu.commands.request import is_empty, request_for
 from pip_gpu.commands.routing import routed
 from pip_gpu.commands.sources import open_resolver, read_online, with_pip_constraints
 from pip_gpu.commands.verify import Proof
-from pip_gpu.compat.incompatibility import Incompatibility, Stated
 from pip_gpu.environment.extensions import with_extension_rows
 from pip_gpu.environment.interpreter import venv_python
 from pip_gpu.environment.journal import FileChanges
@@ -47,7 +46,9 @@ from pip_gpu.locking.settled import settled_lock
 from pip_gpu.locking.without_dependencies import holding_the_frameworks, without_dependencies
 from pip_gpu.machines.system import System
 from pip_gpu.matrix.load import load_matrix
+from pip_gpu.model.evidence import Stated
 from pip_gpu.model.libraries import is_library
+from pip_gpu.model.reason import Reason
 from pip_gpu.outputs.apply import Policy, applied
 from pip_gpu.outputs.changes import Change, Changes, changes_for, require_all_hashes, require_named_hashes
 from pip_gpu.outputs.orphans import ORPHANED
@@ -112,7 +113,7 @@ def _install(words: Sequence[str], options: Options, access: Access, scratch: Pa
     written = with_pip_constraints(written, sources)
     request = request_for(written, options, target, matrix, sources.hashes_required_by, may_override=True)
     if "compile" in request.needs and not options.on and (lack := lack_of_build_tools(environment, System())):
-        raise NoFitError(f"--need compile cannot be met on this machine.\n{lack}")
+        raise NoFitError(f"--need compile cannot be met on this machine.\n{lack.with_fix}")
     if not options.dry_run and (not environment.site or is_unfinished(environment.prefix)):
         access = _with_new_venv(access, options.venv or str(environment.prefix), Index(sources), scratch, reporter)
     state = with_extension_rows(
@@ -179,7 +180,7 @@ class _Attempts:
     def until_one_passes(self, resolver: Resolver) -> Installation:
         """When the smoke test blames a build, rule that out and lock again."""
         lock = resolver.lock(self.request)
-        failed: list[Incompatibility] = []
+        failed: list[Reason] = []
         while True:
             try:
                 return self.carry_out(lock, list(map(str, failed)))
@@ -288,12 +289,12 @@ def _gpu_stack(names: set[str], plan: Plan, state: InstalledState) -> set[str]:
     return {name for name in names if name in chosen | added or state.is_gpu_package(name) or is_helper(name)}
 
 
-def _blamed(report: Report, plan: Plan) -> Incompatibility | None:
+def _blamed(report: Report, plan: Plan) -> Reason | None:
     for choice in plan.choices:
         if report.culprit in (choice.candidate.family, choice.candidate.name):
             cause = report.causes[0].code if report.causes else "arch-mismatch"
             evidence = Stated(f"failed its smoke test: {report.blocking[0].summary}")
-            return Incompatibility((choice.candidate,), cause, evidence)
+            return Reason((choice.candidate,), cause, evidence)
     return None
 
 

@@ -30,7 +30,7 @@ def undo(options: Options, reporter: Reporter) -> Outcome:
         torch_index = open_torch_index(options, place.state.matrix, index, environment.executable, reporter)
         catalogue = Catalogue(index, torch_index, ExtensionSources((), False, index, reporter), place.state.target)
         restorer = Restorer(history.folder, last.folders, catalogue)
-        with reporter.step("Finding the files"):
+        with reporter.step("Reason the files"):
             files = list(map(restorer.file_for, last.before))
         outcome = place.outcome(returning, remove, ())
         with Fetcher(environment, index, place.scratch, reporter, options.installer) as fetcher:

@@ -10,7 +10,7 @@ from functools import partial
 from packaging.utils import canonicalize_name
 
 from pip_gpu import shell
-from pip_gpu.checks.causes import Cause, Finding, usual
+from pip_gpu.checks.causes import Cause, usual
 from pip_gpu.checks.devices import CPU_ONLY, Devices, devices_for
 from pip_gpu.checks.diagnose import LocalMachine, diagnose, read_symptoms
 from pip_gpu.checks.doctor import Checkup, cause_of_problem
@@ -141,8 +141,8 @@ def _causes(
     if devices.troubled and report.failures[0].package == "driver":
         yield from filter(None, [cause_of_problem(devices.troubled)])
     checkup = examine_environment(state, environment, options)
-    for incompatibility in report.incompatibilities:
-        code, evidence = incompatibility.cause, f"{incompatibility}."
+    for reason in report.reasons:
+        code, evidence = reason.cause, f"{reason}."
         found = next((cause for cause in checkup.causes if cause.code == code), None)
         # The examination has the surer fix, and the check the surer evidence: it read the files.
         yield found._replace(evidence=evidence) if found else Cause(code, evidence, usual(code, "fix"))
@@ -157,17 +157,14 @@ def _cause_of(check: Check, matrix: Matrix, environment: Environment, checkup: C
     """For a check that knows why it failed. Where the examination found the same, its fix is the surer."""
     evidence = f"{check.summary}."
     for cause in checkup.causes:
-        if (
-            cause.evidence.startswith(f"{check.package} ")
-            and cause.code.partition("-")[0] == check.cause.partition("-")[0]
-        ):
+        if cause.packages[:1] == (check.package,) and cause.code.partition("-")[0] == check.cause.partition("-")[0]:
             return cause._replace(evidence=evidence)
     if check.cause in ("missing-compiler", "unsupported-feature"):
         return Cause(check.cause, evidence, check.detail)
     missing = re.search(r"(\S+): cannot open shared object", check.detail)
     if check.cause != "system-library":
         command = shell.join(["pip-gpu", "install", check.package, *environment_flags(environment)])
-        return Finding(check.cause, evidence).with_fix(command)
+        return Cause.mended_by(command, check.cause, evidence)
     if missing and (package := matrix.system_package(missing[1])):
-        return Finding(check.cause, evidence, f"apt-get install {package}").with_fix("")
+        return Cause.mended_by(f"apt-get install {package}", check.cause, evidence)
     return Cause(check.cause, evidence, usual(check.cause, "fix"))

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from pip_gpu.compat import incompatibility as found
-from pip_gpu.compat.incompatibility import Incompatibility, arch_cause
 from pip_gpu.compat.profile import TargetProfile
 from pip_gpu.machines.model import Gpu
 from pip_gpu.matrix.model import Matrix
+from pip_gpu.model import evidence as found
 from pip_gpu.model.candidate import Candidate
 from pip_gpu.model.cuda import Code, Library, Numbers, Support, nvrtc_support
+from pip_gpu.model.evidence import arch_cause
+from pip_gpu.model.reason import Reason
 
 
-def check_compiled_code(candidate: Candidate, profile: TargetProfile) -> Iterator[Incompatibility]:
+def check_compiled_code(candidate: Candidate, profile: TargetProfile) -> Iterator[Reason]:
     """Each library must have code for each GPU: compiled, or PTX that the driver can read."""
     for gpu in profile.gpus.values():
         # A framework needs all of its libraries. Another package may carry one for each generation, and pick.
@@ -22,7 +23,7 @@ def check_compiled_code(candidate: Candidate, profile: TargetProfile) -> Iterato
 
 def check_libraries(
     libraries: Sequence[Library], gpu: Gpu, candidate: Candidate, profile: TargetProfile, needs_all: bool
-) -> Iterator[Incompatibility]:
+) -> Iterator[Reason]:
     """Some of a package's libraries on one GPU. Unless it `needs_all`, a fault is certain only where all have one."""
     facts, capability = candidate.facts, gpu.capability or ()
     by_support: dict[Support, list[Library]] = {support: [] for support in Support}
@@ -38,11 +39,11 @@ def check_libraries(
         is_typical = needs_all and not candidate.is_extension
         in_part = any(library.strays.support(capability, facts.cuda) for library in lacking)
         cause, evidence = arch_cause(capability, lacking[0].code), found.NoCode(gpu, tuple(lacking))
-        yield Incompatibility((candidate,), cause, evidence, is_typical or (certain and not in_part))
+        yield Reason((candidate,), cause, evidence, is_typical or (certain and not in_part))
     if old_driver:
-        yield Incompatibility((candidate,), "driver-too-old", old_driver, certain)
+        yield Reason((candidate,), "driver-too-old", old_driver, certain)
     elif by_ptx:
-        yield Incompatibility((candidate,), "arch-too-new", found.OnlyPtx(gpu), certain=False)
+        yield Reason((candidate,), "arch-too-new", found.OnlyPtx(gpu), certain=False)
 
 
 def _ptx_shortfall(
@@ -64,7 +65,7 @@ def _ptx_cuda(library: Library, built_with: Numbers, matrix: Matrix) -> Numbers:
     return next((toolkit.version for toolkit in matrix.toolkits if toolkit.ptx >= library.ptx_isa), next_major)
 
 
-def check_runtime(candidate: Candidate, profile: TargetProfile) -> Iterator[Incompatibility]:
+def check_runtime(candidate: Candidate, profile: TargetProfile) -> Iterator[Reason]:
     """The CUDA libraries that a package does not bring itself, NVRTC and cuBLAS among them, must know every GPU."""
     cuda, newest = candidate.runtime.cuda, profile.matrix.toolkits[-1]
     if not cuda:
@@ -76,21 +77,21 @@ def check_runtime(candidate: Candidate, profile: TargetProfile) -> Iterator[Inco
         else:
             support = Code(targets, targets).support(capability, cuda)
         if support is Support.NONE and cuda[0] >= newest.version[0] and capability > max(newest.targets).capability:
-            yield Incompatibility((candidate,), "arch-too-new", found.UnknownGpu(gpu), certain=False)
+            yield Reason((candidate,), "arch-too-new", found.UnknownGpu(gpu), certain=False)
             support = Support.JIT
         if support is Support.NONE:
-            yield Incompatibility((candidate,), arch_cause(capability, Code(targets)), found.CannotCompile(gpu, cuda))
+            yield Reason((candidate,), arch_cause(capability, Code(targets)), found.CannotCompile(gpu, cuda))
         elif support is Support.JIT:
             yield _through_ptx(candidate, gpu, capability, profile)
 
 
-def _through_ptx(candidate: Candidate, gpu: Gpu, capability: Numbers, profile: TargetProfile) -> Incompatibility:
+def _through_ptx(candidate: Candidate, gpu: Gpu, capability: Numbers, profile: TargetProfile) -> Reason:
     if shortfall := profile.shortfall(candidate.cuda, True, capability):
-        return Incompatibility((candidate,), "driver-too-old", found.OldDriver(*shortfall, candidate.cuda, ptx=True))
-    return Incompatibility((candidate,), "arch-too-new", found.OnlyPtx(gpu), certain=False)
+        return Reason((candidate,), "driver-too-old", found.OldDriver(*shortfall, candidate.cuda, ptx=True))
+    return Reason((candidate,), "arch-too-new", found.OnlyPtx(gpu), certain=False)
 
 
-def check_driver(candidate: Candidate, profile: TargetProfile) -> Iterator[Incompatibility]:
+def check_driver(candidate: Candidate, profile: TargetProfile) -> Iterator[Reason]:
     """Every driver must run the CUDA under a package, and meet any minimum that a rule states."""
     for rule in candidate.rules:
         old = next(
@@ -98,13 +99,13 @@ def check_driver(candidate: Candidate, profile: TargetProfile) -> Iterator[Incom
         )
         if old:
             certain = rule.evidence != "assumed"
-            yield Incompatibility((candidate,), "driver-too-old", found.OldDriver(old, rule.min_driver), certain)
+            yield Reason((candidate,), "driver-too-old", found.OldDriver(old, rule.min_driver), certain)
     cuda, emits_ptx = _oldest_possible_cuda(candidate), candidate.compiles == "ptx"
     if shortfall := profile.shortfall(cuda, full=emits_ptx):
         facts = candidate.facts
         may_do_without = candidate.is_extension and facts.sampled and not (facts.libraries or facts.links)
         evidence = found.OldDriver(*shortfall, cuda, emits_ptx)
-        yield Incompatibility((candidate,), "driver-too-old", evidence, certain=not may_do_without)
+        yield Reason((candidate,), "driver-too-old", evidence, certain=not may_do_without)
 
 
 def _oldest_possible_cuda(candidate: Candidate) -> Numbers:

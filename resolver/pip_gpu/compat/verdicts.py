@@ -9,13 +9,14 @@ from typing import NamedTuple
 from packaging.version import Version
 
 from pip_gpu.compat.check import check
-from pip_gpu.compat.incompatibility import Incompatibility, Lost, NoCode, NotLoaded, OldDriver, OnlyPtx, root_fault
 from pip_gpu.compat.profile import TargetProfile, on_target
 from pip_gpu.machines.model import Gpu, Target
 from pip_gpu.matrix.model import Matrix
 from pip_gpu.matrix.rows import matches
 from pip_gpu.model.candidate import Candidate
+from pip_gpu.model.evidence import Lost, NoCode, NotLoaded, OldDriver, OnlyPtx, root_fault
 from pip_gpu.model.facts import BinaryFacts
+from pip_gpu.model.reason import Reason
 
 _WORST_FIRST = ("none", "partial", "unknown", "jit", "native")
 
@@ -47,42 +48,40 @@ def worst(verdicts: Iterable[Verdict]) -> str:
     return min((one.verdict for one in verdicts), key=_WORST_FIRST.index, default="unknown")
 
 
-def _in_a_word(
-    incompatibilities: Sequence[Incompatibility], candidate: Candidate, gpu: Gpu
-) -> tuple[str, str, tuple[str, ...]]:
+def _in_a_word(reasons: Sequence[Reason], candidate: Candidate, gpu: Gpu) -> tuple[str, str, tuple[str, ...]]:
     """The verdict, its reason, and the libraries that cannot run."""
     facts = candidate.facts
     if not gpu.capability and not facts.cpu_only:
         return "unknown", "the GPU is not known", ()
-    for one in incompatibilities:
+    for one in reasons:
         if (one.certain or isinstance(one.evidence, NotLoaded)) and not _reasons_by_library([one]):
             return "none", f"it {one.evidence}" if one.candidates else str(one.evidence), ()
-    reasons = _reasons_by_library(incompatibilities)
-    if not reasons:
-        return (*_without_faults(incompatibilities, facts), ())
-    more = f" (and {len(reasons) - 1} more)" if len(reasons) > 1 else ""
-    reason = next(iter(reasons.values())) + more
-    is_essential = any(matches(name, rule.essential) for name in reasons for rule in candidate.rules)
-    is_all = len(reasons) == len(facts.libraries) and reasons.keys() >= set(facts.unread)
-    is_optional = any(isinstance(one.evidence, Lost) for one in incompatibilities)
-    return "none" if (is_essential or is_all) and not is_optional else "partial", reason, tuple(reasons)
+    by_library = _reasons_by_library(reasons)
+    if not by_library:
+        return (*_without_faults(reasons, facts), ())
+    more = f" (and {len(by_library) - 1} more)" if len(by_library) > 1 else ""
+    reason = next(iter(by_library.values())) + more
+    is_essential = any(matches(name, rule.essential) for name in by_library for rule in candidate.rules)
+    is_all = len(by_library) == len(facts.libraries) and by_library.keys() >= set(facts.unread)
+    is_optional = any(isinstance(one.evidence, Lost) for one in reasons)
+    return "none" if (is_essential or is_all) and not is_optional else "partial", reason, tuple(by_library)
 
 
-def _without_faults(incompatibilities: Sequence[Incompatibility], facts: BinaryFacts) -> tuple[str, str]:
+def _without_faults(reasons: Sequence[Reason], facts: BinaryFacts) -> tuple[str, str]:
     if not facts.libraries:
         why = " in the part that was read" if facts.sampled else "; it may compile at run time"
         return "unknown", f"no GPU code was found{why}"
     if facts.unread:
         return "unknown", f"the libraries that were read fit, but {len(facts.unread)} were not read to the end"
-    if any(isinstance(one.evidence, OnlyPtx) for one in incompatibilities):
+    if any(isinstance(one.evidence, OnlyPtx) for one in reasons):
         return "jit", "the driver compiles its PTX at first use"
     return "native", ""
 
 
-def _reasons_by_library(incompatibilities: Iterable[Incompatibility]) -> dict[str, str]:
+def _reasons_by_library(reasons: Iterable[Reason]) -> dict[str, str]:
     """A reason for each library that cannot run."""
-    reasons: dict[str, str] = {}
-    for one in incompatibilities:
+    by_library: dict[str, str] = {}
+    for one in reasons:
         evidence = one.evidence.fault if isinstance(one.evidence, Lost) else root_fault(one.evidence)
         if isinstance(evidence, NoCode):
             reason = "has no code for it"
@@ -90,5 +89,5 @@ def _reasons_by_library(incompatibilities: Iterable[Incompatibility]) -> dict[st
             reason = f"has only PTX for it, which needs driver {evidence.needed} or newer"
         else:
             continue
-        reasons |= {library.name: f"{library.file_name} {reason}" for library in evidence.libraries}
-    return reasons
+        by_library |= {library.name: f"{library.file_name} {reason}" for library in evidence.libraries}
+    return by_library

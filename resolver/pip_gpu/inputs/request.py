@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from pip_gpu.inputs.lines import RequirementLine
@@ -36,6 +37,7 @@ class Request:
     accepted: frozenset[str] = frozenset()  # the packages to take even where they cannot run
     needs: frozenset[str] = frozenset()  # the features that must be possible
     retargeted: Retargeted | None = None
+    nearest_to: Mapping[str, SpecifierSet] = field(default_factory=dict)  # by framework: bounds that may give way
     hashed: tuple[RequirementLine, ...] = field(default=(), repr=False)  # the lines and constraints that have hashes
     require_hashes: bool = False
     overrides: tuple[RequirementLine, ...] = ()  # a project's, and those for the URLs by which others ask for a source
@@ -73,15 +75,20 @@ class Request:
 
 
 def retarget(request: Request, matrix: Matrix) -> Request:
-    """Forget the builds and the CUDA libraries, and turn pinned versions into preferences."""
-    lines, versions = [], {}
+    """Forget the builds and the CUDA libraries. Turn pins, and a file's bounds on GPU packages, into preferences."""
+    lines, versions, nearest_to = [], {}, {}
     for line in _without_builds(request.lines, matrix):
+        family = matrix.owner(line.name)
         if version := _pinned_release(line):
             versions[line.name] = version
             line = replace(line, specifier=ANY, hashes=())
+            nearest_to[matrix.family(line.name)] = SpecifierSet(f"=={version}")
+        elif family and line.origin and line.specifier and not line.url:
+            nearest_to[family.name] = line.specifier & nearest_to.get(family.name, ANY)
+            line = replace(line, specifier=ANY)
         lines.append(line)
     dropped = tuple(line for line in request.lines if is_library(line.name))
-    return replace(request, lines=tuple(lines), retargeted=Retargeted(versions, dropped))
+    return replace(request, lines=tuple(lines), retargeted=Retargeted(versions, dropped), nearest_to=nearest_to)
 
 
 def _without_builds(lines: Iterable[RequirementLine], matrix: Matrix) -> Iterable[RequirementLine]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -11,9 +11,9 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
 from pip_gpu.binaries.cache import read_metadata
-from pip_gpu.binaries.measure import measure
+from pip_gpu.binaries.measure import installable_as, measure, on_platform
 from pip_gpu.binaries.metadata import Metadata
-from pip_gpu.compat.incompatibility import Incompatibility, Unavailable
+from pip_gpu.compat.check import is_for_python
 from pip_gpu.compat.source import NVCC_WHEEL
 from pip_gpu.errors import InstallerError, NetworkError, UsageError
 from pip_gpu.index.extension_sources import ExtensionSources
@@ -27,6 +27,8 @@ from pip_gpu.matrix.model import Matrix
 from pip_gpu.matrix.rows import Row
 from pip_gpu.model.candidate import Candidate, Origin, library_wheels
 from pip_gpu.model.cuda import Numbers, dotted
+from pip_gpu.model.evidence import Demand, Evidence, MissingDependency, OldGlibc, Stated, Unavailable, WrongPython
+from pip_gpu.model.reason import Reason
 from pip_gpu.model.versions import as_version
 from pip_gpu.selection.model import Choice
 from pip_gpu.selection.search import TO_BE_REPLACED, TORCH_INDEX_IS_OFF, Selection
@@ -108,6 +110,29 @@ class Catalogue:
                 if not barred and (not file.yanked or (is_pin and not file.tags)) and self.suits_python(file):
                     yield file
 
+    def why_no_wheel(self, files: Sequence[File]) -> Evidence:
+        """Tell why the target can install none of a release's files."""
+        target, wheels = self.target, on_platform(files, self.target.platform or "")
+        assert target.python
+        if not wheels:
+            return Stated(f"has no wheel for {target.platform}")
+        row = installable_as(Row("", ""), wheels)
+        if not is_for_python(row.python, target.python):
+            return WrongPython(target.python, row.python)
+        if row.glibc > (target.glibc or ()):
+            return OldGlibc(row.glibc, target.glibc)
+        return Stated(
+            "has no wheel for the target" if self.suits_python(files[0]) else f"needs Python {files[0].requires_python}"
+        )
+
+    def lack_of(self, demand: Demand) -> MissingDependency:
+        """Describe a demand that nothing meets, with the release that would on another system."""
+        version = max(demand.requirement.specifier.filter(self.index.versions(demand.name)), default=None)
+        files = self.index.files(demand.name, version) if version else []
+        if not version or not files:
+            return MissingDependency(demand)
+        return MissingDependency(demand, Candidate(demand.name, version), self.why_no_wheel(files))
+
     def has_nvcc_wheels(self, cuda: Numbers) -> bool:
         """Whether the sources have NVIDIA's compiler of a CUDA release, for the target."""
         return any(file.tags and file.version.release[:2] == cuda for file in self.usable(self.index.files(NVCC_WHEEL)))
@@ -149,7 +174,7 @@ class Catalogue:
         file = None if framework.extension else self.on_torch_index(build.name, version, build.unlabelled)
         return Location(file, outside=True) if file else None
 
-    def absent(self, selection: Selection) -> list[Incompatibility]:
+    def absent(self, selection: Selection) -> list[Reason]:
         """The first choice that the sources lack, with all else that is missing from the same pages."""
         for choice in selection.choices or ():
             needs_no_file = selection.is_on_disk(choice) or (choice.candidate.recipe and choice.candidate.url)
@@ -159,7 +184,7 @@ class Catalogue:
                 return missing
         return []
 
-    def _absent_builds(self, missing: Candidate, selection: Selection) -> Iterator[Incompatibility]:
+    def _absent_builds(self, missing: Candidate, selection: Selection) -> Iterator[Reason]:
         choices = selection.open_choices(missing.family)
         builds = {choice.candidate.key: choice.candidate for choice in choices if not selection.is_on_disk(choice)}
         for build in builds.values():
@@ -167,7 +192,7 @@ class Catalogue:
                 build.backend == missing.backend or not self.torch_index.in_use
             )
             if same_pages and not self.locate(build, selection):
-                yield Incompatibility((build,), "no-wheel", self._why(build))
+                yield Reason((build,), "no-wheel", self._why(build))
 
     def _why(self, build: Candidate) -> Unavailable:
         sources, is_on_index = self.index.sources, not build.backend
@@ -181,11 +206,10 @@ class Catalogue:
             return TORCH_INDEX_IS_OFF
         if not is_on_index and self.torch_index.warning:
             return Unavailable("is on PyTorch's index only, which did not answer")
-        return Unavailable(
-            "is not in the --find-links locations" if self.index.sources.no_index else "is not on the index"
-        )
+        place = "in the --find-links locations" if sources.no_index else "on the index"
+        return Unavailable(f"is not {place}", f"{build.name}=={build.version}")
 
-    def _absent_libraries(self, choice: Choice, selection: Selection) -> list[Incompatibility]:
+    def _absent_libraries(self, choice: Choice, selection: Selection) -> list[Reason]:
         """The releases of the choice's CUDA major that have no wheels here, if its own is one. NVRTC stands for all."""
         major, matrix, installed = choice.cuda[0], selection.given.matrix, selection.given.installed_libraries
         if choice.cuda in installed:
@@ -197,8 +221,10 @@ class Catalogue:
         return [_libraries_lacking(cuda, wheel) for cuda in lacking] if choice.cuda in lacking else []
 
 
-def _libraries_lacking(cuda: tuple[int, ...], wheel: str) -> Incompatibility:
+def _libraries_lacking(cuda: tuple[int, ...], wheel: str) -> Reason:
     evidence = Unavailable(
-        f"needs the CUDA {dotted(cuda)} library wheels, which the sources lack (first {wheel})", True
+        f"needs the CUDA {dotted(cuda)} library wheels, which the sources lack (first {wheel})",
+        f"{wheel}=={dotted(cuda)}.*",
+        True,
     )
-    return Incompatibility((library_wheels(cuda),), "missing-cuda-library", evidence)
+    return Reason((library_wheels(cuda),), "missing-cuda-library", evidence)

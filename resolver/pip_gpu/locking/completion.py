@@ -34,7 +34,7 @@ def lock_of(answer: Answer, finder: Finder, explain: Callable[[Exception], PipGp
     with reporter.step("Finding the files"):
         check_newer_are_readable(solution, catalogue)
         packages = _packages(answer, builds, finder)
-        not_newer = list(why_not_newer(plan, answer, catalogue))
+        plan = replace(plan, why_not_newest=(*plan.why_not_newest, *why_not_newer(plan, answer, catalogue)))
 
     stale = stale_builds(answer, finder.state)
     obstacles = {wish.dist: explain(error) for wish, error in known.denied.items() if isinstance(wish, Rebuild)}
@@ -49,7 +49,7 @@ def lock_of(answer: Answer, finder: Finder, explain: Callable[[Exception], PipGp
     plan = replace(
         with_addresses(plan, {package.name: package.files[0] for package in packages if package.files}),
         warnings=tuple(warnings),
-        departures=(*differences, *resolution.notes, *map(str, not_newer)),
+        departures=(*differences, *resolution.notes),
         requested=requested_versions(plan, solution),
         builds=builds,
     )

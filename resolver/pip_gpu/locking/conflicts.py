@@ -9,22 +9,18 @@ from dataclasses import replace
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from pip_gpu.compat.incompatibility import Evidence, Excluded, Incompatibility, MissingDependency, Stated
-from pip_gpu.errors import InstallerError
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.locking.catalogue import Catalogue
 from pip_gpu.locking.demands import demands_on, find_clash, trace
 from pip_gpu.locking.pinning import Part, Pinning, lines_of, release_stubs
 from pip_gpu.locking.solvers import Solution, Solver, SolverInput, Unsolved, uses_uv
 from pip_gpu.model.candidate import Candidate
+from pip_gpu.model.evidence import Evidence, Excluded, Stated
+from pip_gpu.model.reason import Reason
 from pip_gpu.selection.additions import filled_in
 from pip_gpu.selection.model import Choice
 
 _MAX_QUOTED = 600  # characters of the resolver's explanation in a reason
-
-
-class UnobtainableRequirement(InstallerError):
-    """One requirement cannot be found or built. That says nothing about whether the others go together."""
 
 
 class Experiments:
@@ -33,18 +29,18 @@ class Experiments:
     def __init__(self, pinning: Pinning, failure: Unsolved, solver: Solver, catalogue: Catalogue) -> None:
         self._pinning, self._failure, self._solver, self._catalogue = pinning, failure, solver, catalogue
 
-    def blame(self, parts: Sequence[Part]) -> list[Incompatibility]:
+    def blame(self, parts: Sequence[Part]) -> list[Reason]:
         """What to rule out, given that the parts do not resolve. If no pin is at fault, the failure is raised again."""
         core, without_last = self._smallest_failing(parts)
         if not without_last:
             raise self._failure
         *partners, suspect = core  # the lowest priority comes last, and is the one to give way
         others = tuple(part.candidate for part in partners)
-        found = [Incompatibility((suspect.candidate, *others), "library-conflict", self.why(suspect, without_last))]
+        found = [Reason((suspect.candidate, *others), "library-conflict", self.why(suspect, without_last))]
         if suspect.choice and uses_uv(self._failure.question.target):
             also = Stated(f"conflicts with the other requirements, as {suspect.candidate} does")
             for build in self._failing_too(suspect.choice, partners):
-                found.append(Incompatibility((build, *others), "library-conflict", also))
+                found.append(Reason((build, *others), "library-conflict", also))
         return found
 
     def _smallest_failing(self, parts: Sequence[Part]) -> tuple[list[Part], Solution | None]:
@@ -68,7 +64,7 @@ class Experiments:
     def _why_not_alone(self, suspect: Part) -> Evidence:
         found = trace(self._pinning.alone(suspect), self._catalogue)
         if found.missing:
-            return MissingDependency(found.missing[0])
+            return self._catalogue.lack_of(found.missing[0])
         if any(need.name == suspect.candidate.name for need in found.built_from_source):
             raise self._failure  # its build failed, and the next release's would too
         return _quoted(self._failure)
@@ -137,24 +133,3 @@ class Experiments:
 def _quoted(failure: Unsolved) -> Stated:
     words = textwrap.shorten(str(failure), _MAX_QUOTED, placeholder=" ...")
     return Stated(f"conflicts with the other requirements ({words})")
-
-
-def explain_failure(failure: Unsolved, hint: str, solver: Solver, catalogue: Catalogue) -> InstallerError:
-    """The error for requirements that fail whichever builds are chosen. Raises NetworkError for a bad source."""
-    question = failure.question
-    found = trace(question, catalogue)
-    unlisted = any(not catalogue.index.versions(demand.name) for demand in found.missing)
-    source_lines = [line for line in question.requirements if line.url and not line.pin]
-    source_lines += [RequirementLine(need.name, specifier=need.specifier) for need in found.built_from_source]
-    each_alone = (replace(question, requirements=(line,), constraints=()) for line in source_lines)
-    is_unobtainable = unlisted or failure.is_final or not all(_resolves(one, solver) for one in each_alone)
-    kind = UnobtainableRequirement if is_unobtainable else InstallerError
-    return kind(f"The requirements cannot be met.\n{failure}", hint, unlisted=unlisted)
-
-
-def _resolves(question: SolverInput, solver: Solver) -> bool:
-    try:
-        solver.solve(question)
-    except Unsolved:
-        return False
-    return True

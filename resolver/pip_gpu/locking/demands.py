@@ -10,12 +10,12 @@ from typing import NamedTuple
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from pip_gpu.compat.incompatibility import Demand, DependencyClash
 from pip_gpu.index.listings import File, file_at
 from pip_gpu.inputs.lines import RequirementLine, holding, parse_requirements, specifiers_by_name
 from pip_gpu.locking.catalogue import Catalogue
 from pip_gpu.locking.solvers import ResolvedPackage, Solution, SolverInput
 from pip_gpu.machines.tags import markers
+from pip_gpu.model.evidence import Demand, DependencyClash
 
 _MAX_TRACED = 300  # packages read in the search for what the sources lack
 
@@ -40,7 +40,9 @@ def demands_on(name: str, solution: Solution, catalogue: Catalogue) -> list[Dema
     needers = package.needed_by if package else ()
     for needer in filter(None, map(solution.find, needers)):
         requirements = _requirements_of(needer, catalogue)
-        demands += [Demand(str(needer), need) for need in requirements if canonicalize_name(need.name) == name]
+        demands += [
+            Demand(str(needer), need, needer.name) for need in requirements if canonicalize_name(need.name) == name
+        ]
     demands += [demand_of(line) for line in question.requirements if line.name == name]
     demands += [demand_of(line, "a constraint") for line in question.constraints if line.name == name]
     return [demand for demand in demands if demand.requirement.specifier]

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pip_gpu.compat.incompatibility import OtherCuda, Unavailable
+from pip_gpu.model.candidate import Key
 from pip_gpu.model.cuda import dotted
+from pip_gpu.model.evidence import OtherCuda, Unavailable
 from pip_gpu.selection.model import Choice, Plan
 from pip_gpu.selection.offline import select_offline
 from pip_gpu.selection.search import Selection
@@ -20,29 +21,22 @@ def departures(plan: Plan, selection: Selection, torch_index: bool) -> list[str]
     unlearned = replace(given, request=request, dependencies=(), installed_constraints=(), ruled_out=())
     planned = select_offline(unlearned, torch_index).choices or []
     in_play = selection.goal.required
-    labels = {
-        choice.candidate.label for choice in planned if not choice.leader and choice.candidate.family in in_play
-    } | _best_conflicting(plan, selection)
-    lines = [str(rejection) for rejection in plan.rejected if f"{rejection.name} {rejection.version}" in labels]
-    lines += [str(one) for one in plan.why_not_newest if given.matrix.is_extension(one.name) and str(one) not in lines]
-    return [
-        *lines,
-        *(
-            line
-            for choice in planned
-            if not choice.leader and not choice.candidate.is_extension
-            for line in _other_libraries(choice, selection)
-        ),
-    ]
+    leading = [choice for choice in planned if not choice.leader]
+    keys = {choice.candidate.key for choice in leading if choice.candidate.family in in_play}
+    keys |= _best_conflicting(plan, selection)
+    rejections = [one for one in plan.rejected if one.candidate.key in keys]
+    rejections += [one for one in plan.why_not_newest if not given.matrix.is_framework(one.name)]
+    frameworks = (choice for choice in leading if not choice.candidate.is_extension)
+    libraries = (line for choice in frameworks for line in _other_libraries(choice, selection))
+    return list(dict.fromkeys([*map(str, rejections), *libraries]))
 
 
-def _best_conflicting(plan: Plan, selection: Selection) -> set[str]:
+def _best_conflicting(plan: Plan, selection: Selection) -> set[Key]:
     conflicts = (one for one in selection.given.ruled_out if not isinstance(one.evidence, Unavailable))
-    conflicting = {str(candidate) for one in conflicts for candidate in one.candidates}
-    best: dict[str, str] = {}
-    for name, version, _ in plan.rejected:
-        if f"{name} {version}" in conflicting:
-            best.setdefault(selection.given.matrix.family(name), f"{name} {version}")
+    conflicting = {candidate.key for one in conflicts for candidate in one.candidates}
+    best = {
+        one.candidate.family: one.candidate.key for one in reversed(plan.rejected) if one.candidate.key in conflicting
+    }
     return set(best.values())
 
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from pip_gpu.compat.incompatibility import Incompatibility, Stated
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.inputs.lines import RequirementLine, parse_line
 from pip_gpu.locking.catalogue import Catalogue
@@ -21,11 +20,16 @@ from pip_gpu.locking.pinning import names_of, preferences, release_stubs
 from pip_gpu.locking.solvers import ResolvedPackage, Solution, Solver, SolverInput, Unsolved, as_constraints, uses_uv
 from pip_gpu.locking.stubs import Stub, installed_stubs, one_for_each_release, source_stubs
 from pip_gpu.matrix.model import Matrix
+from pip_gpu.model.evidence import Stated
 from pip_gpu.model.libraries import is_library
+from pip_gpu.model.reason import Reason
+from pip_gpu.model.versions import release_of
 from pip_gpu.selection.model import SelectionInput
 from pip_gpu.selection.no_fit import binding_limit
 from pip_gpu.selection.requirements import is_planned, releases_of
 from pip_gpu.selection.search import Selection
+
+UNFIT_DEPENDENCY = "unfit-dependency"  # the cause of a reason that holds only for this machine and this request
 
 
 def survey(known: Known, finder: Finder, solver: Solver) -> list[Finding]:
@@ -46,14 +50,61 @@ def survey(known: Known, finder: Finder, solver: Solver) -> list[Finding]:
     return _conclusions(solution, known, finder)
 
 
+def narrow_survey(known: Known, selection: Selection, finder: Finder, solver: Solver) -> list[Finding]:
+    """Ask again with only the releases that can run, if the newest packages need a framework that cannot.
+
+    Their older releases may bring in other extensions, and under other bounds.
+    """
+    first = known.survey
+    assert first
+    if first.is_narrowed or not first.solution:
+        return []
+    unmet = list(_unmet_demands(first.solution, selection, finder.catalogue))
+    if not unmet:
+        return []
+
+    question = first.solution.question
+    frameworks = filter(known.inputs.matrix.is_framework, selection.goal.required)
+    bounds = (_runnable_releases(name, selection) for name in sorted(frameworks) if selection.open_choices(name))
+    try:
+        solution = solver.solve(replace(question, constraints=(*question.constraints, *bounds)))
+    except Unsolved:  # so that no release of those packages does without what it asks for
+        return [first._replace(dependencies=(*first.dependencies, *unmet), is_narrowed=True)]
+    extensions = finder.extensions_in(solution, known.inputs)
+    lowered = _dependencies(replace(solution, question=question), known.plus(extensions).inputs, finder)
+    frameworks_before = (line for line in first.dependencies if known.inputs.matrix.is_framework(line.name))
+    still_needed = [line for line in frameworks_before if solution.find(line.name)]
+    others = (line for line in lowered if line.name not in {one.name for one in still_needed})
+    return [*extensions, first._replace(dependencies=(*still_needed, *others), is_narrowed=True)]
+
+
+def _unmet_demands(solution: Solution, selection: Selection, catalogue: Catalogue) -> Iterator[RequirementLine]:
+    """Find what the packages of a solution ask of a framework, and no build that can run would meet."""
+    for name in sorted(filter(selection.given.matrix.is_framework, selection.goal.required)):
+        package, runnable = solution.find(name), {choice.candidate.release for choice in selection.open_choices(name)}
+        if package and package.version and runnable and release_of(package.version) not in runnable:
+            for demand in demands_on(name, solution, catalogue):
+                bound = RequirementLine(name, specifier=demand.requirement.specifier, needed_by=demand.by)
+                if demand.package and not any(releases_of(bound).filter(runnable, prereleases=True)):
+                    yield bound
+
+
+def _runnable_releases(name: str, selection: Selection) -> RequirementLine:
+    runnable = {choice.candidate.release for choice in selection.open_choices(name)}
+    gaps = {build.release for build in selection.rankings[name].builds if build.release < max(runnable)} - runnable
+    clauses = [f"<={max(runnable)}", *(f"!={release}" for release in sorted(gaps))]
+    return RequirementLine(name, specifier=SpecifierSet(",".join(clauses)))
+
+
 def _conclusions(solution: Solution, known: Known, finder: Finder) -> list[Finding]:
     extensions = finder.extensions_in(solution, known.inputs)
-    given = known.plus(extensions).inputs
+    return [*extensions, Survey(solution, _dependencies(solution, known.plus(extensions).inputs, finder))]
+
+
+def _dependencies(solution: Solution, given: SelectionInput, finder: Finder) -> tuple[RequirementLine, ...]:
+    """List what a solution brings in, less what only extensions need, since their builds tell that."""
     only_for_extensions = [one.name for one in solution.packages if all(map(given.matrix.is_extension, one.needed_by))]
-    return [
-        *extensions,
-        Survey(solution, tuple(frameworks_needed(solution, given, finder.catalogue, only_for_extensions))),
-    ]
+    return tuple(frameworks_needed(solution, given, finder.catalogue, only_for_extensions))
 
 
 def _survey_elsewhere(failure: Unsolved, known: Known, finder: Finder, solver: Solver) -> list[Finding]:
@@ -110,7 +161,7 @@ def blame_needers(known: Known, selection: Selection) -> list[Finding]:
     for choice in (choice for choice in known.last_choices if choice.candidate.is_extension):
         if line := unfit.get(f"{choice.candidate.name} {choice.candidate.full_version}"):
             evidence = Stated(f"needs {line.name}, and {binding_limit(selection)}")
-            reasons.append(Incompatibility((choice.candidate,), "arch-mismatch", evidence))
+            reasons.append(Reason((choice.candidate,), UNFIT_DEPENDENCY, evidence))
     if not reasons:
         raise DeadEnd(selection)
     return [FailedSet(reasons)]
@@ -198,7 +249,7 @@ def _extension_bound(
     assert package.version
     demands = demands_on(package.name, solution, catalogue)
     pinned = {line.name for line in solution.question.requirements if line.pin}
-    binding = [demand for demand in demands if demand.by.partition(" ")[0] in pinned]
+    binding = [demand for demand in demands if demand.package in pinned]
     specifier = SpecifierSet(",".join(str(demand.requirement.specifier) for demand in binding))
     newest = catalogue.newest(package.name, specifier)
     for demand in demands:

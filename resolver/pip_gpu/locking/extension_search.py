@@ -7,7 +7,6 @@ from itertools import islice
 
 from packaging.version import Version
 
-from pip_gpu.compat.incompatibility import Evidence, NoCode, OldDriver, arch_cause, root_fault
 from pip_gpu.index.listings import File
 from pip_gpu.locking.catalogue import Catalogue
 from pip_gpu.locking.extension_offers import Offers, Page
@@ -18,9 +17,11 @@ from pip_gpu.locking.stepping import next_to_read
 from pip_gpu.matrix.labels import read_label
 from pip_gpu.matrix.rows import Row
 from pip_gpu.model.candidate import Candidate
+from pip_gpu.model.evidence import NoCode, OldDriver, arch_cause, root_fault
 from pip_gpu.selection.model import Choice
 from pip_gpu.selection.requirements import FrameworkRequirement
 from pip_gpu.selection.search import Selection
+from pip_gpu.selection.why_not import why_not
 
 _MAX_SOURCES = 4  # archives of an unknown extension that are read when nothing fits
 
@@ -181,8 +182,8 @@ def _is_fine(choice: Choice, selection: Selection) -> bool:
 
 def _kind_of_fault(build: Candidate, selection: Selection) -> Hashable:
     """Enough to tell a release that is too new from one that is too old."""
-    reasons = selection.reasons(build.family, selection.choices or ()) if build.family in selection.rankings else ()
-    fault: Evidence | None = next((root_fault(why) for one, why in reasons if one.is_same(build)), None)
+    ranked = selection.rankings[build.family].builds if build.family in selection.rankings else ()
+    fault = root_fault(why_not(selection, build, selection.choices or ())) if any(map(build.is_same, ranked)) else None
     if isinstance(fault, NoCode):
         return arch_cause(fault.gpu.capability or (), fault.libraries[0].code)
     torches = selection.possible_torch_builds()

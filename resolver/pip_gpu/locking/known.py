@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from pip_gpu.compat.incompatibility import Incompatibility
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.inputs.request import Request
 from pip_gpu.matrix.framework import unknown_extension
 from pip_gpu.matrix.rows import Row
+from pip_gpu.model.reason import Reason
 from pip_gpu.selection.model import Choice, InstalledBuild, SelectionInput
 
 if TYPE_CHECKING:
@@ -31,6 +31,7 @@ class Survey(NamedTuple):
     solution: Solution | None = None
     dependencies: tuple[RequirementLine, ...] = ()  # the frameworks and extensions in it, with their bounds
     failure: Unsolved | None = None
+    is_narrowed: bool = False  # its dependencies come from asking again, with only the releases that can run
 
     def added_to(self, known: Known) -> Known:
         """Bring those packages into the choice."""
@@ -115,7 +116,7 @@ class NewBuild(NamedTuple):
 class RuledOut(NamedTuple):
     """Some builds cannot be had."""
 
-    reasons: Sequence[Incompatibility]
+    reasons: Sequence[Reason]
 
     def added_to(self, known: Known) -> Known:
         """Keep the selection from them."""
@@ -125,7 +126,7 @@ class RuledOut(NamedTuple):
 class FailedSet(NamedTuple):
     """The chosen builds do not resolve, and these are to blame."""
 
-    reasons: Sequence[Incompatibility]
+    reasons: Sequence[Reason]
     choices: Sequence[Choice] = ()
 
     def added_to(self, known: Known) -> Known:

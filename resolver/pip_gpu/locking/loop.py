@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
+from packaging.version import Version
+
 from pip_gpu.building.workshop import Workshop
-from pip_gpu.compat.incompatibility import Incompatibility
 from pip_gpu.errors import PipGpuError
 from pip_gpu.inputs.request import Request
 from pip_gpu.locking.completion import build_jobs, lock_of
-from pip_gpu.locking.dependencies import blame_needers, further_dependencies, survey
+from pip_gpu.locking.dependencies import UNFIT_DEPENDENCY, blame_needers, further_dependencies, narrow_survey, survey
 from pip_gpu.locking.finder import Finder
 from pip_gpu.locking.known import FailedSet, Finding, Known, SourcesDown
 from pip_gpu.locking.model import Lock
@@ -22,11 +24,13 @@ from pip_gpu.locking.resolution import Conflict, Resolution, resolve
 from pip_gpu.locking.solvers import Solver, Unsolved
 from pip_gpu.locking.source_metadata import MetadataReader
 from pip_gpu.locking.wishes import Rebuild, WouldReplace, give_up_a_wish, wish_for_newer, wish_to_spare
+from pip_gpu.model.reason import Reason
 from pip_gpu.reporter import Reporter
 from pip_gpu.selection.fleet import labels_of
 from pip_gpu.selection.installed import selection_input
 from pip_gpu.selection.model import Choice, SelectionInput
 from pip_gpu.selection.search import Selection, select
+from pip_gpu.selection.slides import slide_warnings
 
 
 class Resolver:
@@ -36,18 +40,25 @@ class Resolver:
         self._finder, self._solver, self._workshop, self._reporter = finder, solver, workshop, reporter
         self._metadata = MetadataReader(finder, workshop, self._first_answer)
 
-    def lock(self, request: Request, ruled_out: Sequence[Incompatibility] = ()) -> Lock:
+    def lock(self, request: Request, ruled_out: Sequence[Reason] = ()) -> Lock:
         """Find the best set of builds whose requirements resolve, with the files of every package.
 
         Raises NoFitError with advice that has been through the same loop, or the error of the sources or the resolver.
         """
         finder = self._finder
-        inputs = replace(selection_input(request, finder.state, finder.pins), ruled_out=tuple(ruled_out))
+        inputs = replace(
+            selection_input(request, finder.state, finder.pins),
+            ruled_out=tuple(ruled_out),
+            has_only_folders=finder.catalogue.index.sources.no_index,
+        )
         try:
             finder.refuse_tampered_sources(request)
-            return lock_of(self._search(Known(inputs).as_a_start()), finder, self._explain, self._reporter)
+            answer = self._search(Known(inputs).as_a_start())
+            lock = lock_of(answer, finder, self._explain, self._reporter)
         except (DeadEnd, PipGpuError) as failure:
             raise with_failed_sources(self._explain(failure), finder) from None
+        slides = slide_warnings(lock.plan, answer.known.inputs, self._versions)
+        return replace(lock, plan=replace(lock.plan, warnings=(*lock.plan.warnings, *slides)))
 
     def _search(self, known: Known) -> Answer:
         """Go round until nothing new is learned."""
@@ -67,7 +78,7 @@ class Resolver:
             return findings
 
         selection = select(known.inputs)
-        if findings := finder.confirm(selection):
+        if findings := finder.confirm(selection) or narrow_survey(known, selection, finder, self._solver):
             return findings
         if selection.choices is None:
             return blame_needers(known, selection)
@@ -107,9 +118,9 @@ class Resolver:
                 raise DeadEnd(selection, failure) from None
             if not isinstance(result, Conflict):
                 return result
-            self._reporter.detail(str(result.incompatibilities[0]))
+            self._reporter.detail(str(result.reasons[0]))
             unbuildable = [] if result.is_explained else finder.unbuildable(question, known.inputs)
-            return unbuildable or [FailedSet(result.incompatibilities, selection.choices)]
+            return unbuildable or [FailedSet(result.reasons, selection.choices)]
 
     def _improve(self, answer: Answer) -> list[Finding]:
         """Look for what could be better about an answer, or untrue."""
@@ -140,13 +151,22 @@ class Resolver:
     def _first_answer(self, inputs: SelectionInput) -> Answer:
         return self._search(Known(inputs, is_trial=True))
 
+    def _try(self, inputs: SelectionInput) -> Answer | None:
+        """Find an answer for a changed request. Advice that cannot be checked is not given."""
+        lasting = tuple(reason for reason in inputs.ruled_out if reason.cause != UNFIT_DEPENDENCY)
+        known = Known(replace(inputs, dependencies=(), ruled_out=lasting), is_trial=True, has_named_sources=True)
+        with suppress(DeadEnd, PipGpuError):
+            return self._search(known)
+        return None
+
     def _trial(self, inputs: SelectionInput) -> list[Choice] | None:
-        """Find the builds for a changed request. Advice that cannot be checked is not given."""
-        try:
-            known = Known(replace(inputs, dependencies=()), is_trial=True, has_named_sources=True)
-            return self._search(known).selection.choices
-        except (DeadEnd, PipGpuError):
-            return None
+        answer = self._try(inputs)
+        return answer.selection.choices if answer else None
+
+    def _versions(self, inputs: SelectionInput) -> dict[str, Version]:
+        answer = self._try(inputs)
+        packages = answer.resolution.solution.packages if answer else []
+        return {inputs.matrix.family(package.name): package.version for package in packages if package.version}
 
     def _explain(self, failure: Exception) -> PipGpuError:
         if isinstance(failure, PipGpuError):

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from pip_gpu.errors import NoFitError, PipGpuError
-from pip_gpu.locking.conflicts import UnobtainableRequirement, explain_failure
 from pip_gpu.locking.finder import Finder
 from pip_gpu.locking.outcomes import DeadEnd
 from pip_gpu.locking.solvers import Solver
+from pip_gpu.locking.unsolved import UnobtainableRequirement, explain_unsolved
 from pip_gpu.selection.freeze import with_lines_explained
 from pip_gpu.selection.no_fit import Trial, no_fit_error
-from pip_gpu.selection.plan import notices
 
 MAX_FAILED_SETS = 60
 
@@ -19,7 +18,7 @@ def refusal(end: DeadEnd, trial: Trial, solver: Solver, finder: Finder) -> PipGp
     selection, index = end.selection, finder.catalogue.index
     if end.unsolved:
         try:
-            return explain_failure(end.unsolved, "\n".join(notices(selection.goal)), solver, finder.catalogue)
+            return explain_unsolved(end.unsolved, selection, trial, solver, finder.catalogue)
         except PipGpuError as error:  # a source or a wheel that cannot be read
             return error
     for name in sorted(selection.goal.required):
@@ -30,7 +29,7 @@ def refusal(end: DeadEnd, trial: Trial, solver: Solver, finder: Finder) -> PipGp
     if selection.choices is not None:
         message = f"The best {MAX_FAILED_SETS} sets of builds all conflict with the other requirements."
         return NoFitError(message, "".join(f"The last: {one}." for one in selection.given.ruled_out[-1:]))
-    return with_lines_explained(no_fit_error(selection, trial), selection)
+    return with_lines_explained(no_fit_error(selection, trial), selection, trial)
 
 
 def with_failed_sources(error: PipGpuError, finder: Finder) -> PipGpuError:

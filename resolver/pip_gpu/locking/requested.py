@@ -7,23 +7,20 @@ from collections.abc import Iterator
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from pip_gpu.binaries.measure import installable_as, on_platform
-from pip_gpu.compat.check import check_alone
-from pip_gpu.compat.incompatibility import Excluded
 from pip_gpu.index.listings import File
 from pip_gpu.inputs.lines import specifiers_by_name
 from pip_gpu.locking.catalogue import Catalogue
 from pip_gpu.locking.demands import demands_on
+from pip_gpu.locking.known import Known
 from pip_gpu.locking.outcomes import Answer, DeadEnd
 from pip_gpu.locking.solvers import Solution
 from pip_gpu.locking.wishes import NewerRelease, WouldReplace
-from pip_gpu.matrix.rows import Row
 from pip_gpu.model.candidate import Candidate
-from pip_gpu.model.facts import BinaryFacts
-from pip_gpu.selection.assumptions import lifted_by
+from pip_gpu.model.evidence import Evidence, Excluded, Stated
+from pip_gpu.selection.assumptions import rejection
 from pip_gpu.selection.model import Plan, Rejection
 from pip_gpu.selection.no_fit import binding_limit
-from pip_gpu.selection.search import Selection
+from pip_gpu.selection.why_not import ALREADY_THERE
 
 
 def requested_versions(plan: Plan, solution: Solution) -> tuple[tuple[str, str], ...]:
@@ -34,7 +31,7 @@ def requested_versions(plan: Plan, solution: Solution) -> tuple[tuple[str, str],
 
 def why_not_newer(plan: Plan, answer: Answer, catalogue: Catalogue) -> Iterator[Rejection]:
     """Explain each named package that the plan does not."""
-    selection, solution, given = answer.selection, answer.resolution.solution, answer.known.inputs
+    solution, given = answer.resolution.solution, answer.known.inputs
     explained = {given.matrix.family(rejection.name) for rejection in plan.why_not_newest}
     lines = {line.name: line for line in given.request.lines if not line.url and not line.pin}
     said = specifiers_by_name((*given.request.lines, *given.request.constraints))
@@ -44,18 +41,17 @@ def why_not_newer(plan: Plan, answer: Answer, catalogue: Catalogue) -> Iterator[
             continue
         newer = _newest_files(name, said[name], package.version, catalogue)
         if newer:
-            reason = _reason(newer, package.version, selection, solution, catalogue)
-            yield Rejection(
-                name, str(newer[0].version), reason or _why_denied(answer.known.denied.get(NewerRelease(name)))
-            )
+            evidence = _own_limit(newer, package.version, answer, catalogue) or _why_denied(name, answer.known)
+            yield rejection(Candidate(name, newer[0].version), evidence, given.target)
 
 
-def _why_denied(failure: Exception | None) -> str:
+def _why_denied(name: str, known: Known) -> Evidence:
+    failure = known.denied.get(NewerRelease(name))
     if isinstance(failure, WouldReplace):
-        return f"would replace {failure}, which is there already; -U upgrades"
+        return Stated(f"would replace {failure}, which is there already; -U upgrades")
     if isinstance(failure, DeadEnd) and failure.selection.choices is None:
-        return f"needs what does not fit: {binding_limit(failure.selection)}"
-    return "conflicts with the other requirements"
+        return Stated(f"needs what does not fit: {binding_limit(failure.selection)}")
+    return Stated("conflicts with the other requirements")
 
 
 def _newest_files(name: str, specifier: SpecifierSet, chosen: Version, catalogue: Catalogue) -> list[File]:
@@ -70,25 +66,14 @@ def _newest_files(name: str, specifier: SpecifierSet, chosen: Version, catalogue
     return []
 
 
-def _reason(files: list[File], chosen: Version, selection: Selection, solution: Solution, catalogue: Catalogue) -> str:
-    name, version = files[0].project, files[0].version
+def _own_limit(files: list[File], chosen: Version, answer: Answer, catalogue: Catalogue) -> Evidence | None:
+    """Find what rules out a release whichever builds are chosen."""
+    name, version, solution = files[0].project, files[0].version, answer.resolution.solution
     if solution.question.preferences.get(name) == chosen:
-        return "is not the version that is there already; -U upgrades"
+        return ALREADY_THERE
     if not catalogue.newest(name, SpecifierSet(f"=={version}")):
-        return _why_no_wheel(files, selection)
+        return catalogue.why_no_wheel(files)
     for demand in demands_on(name, solution, catalogue):
         if not demand.requirement.specifier.contains(version, prereleases=True):
-            return str(Excluded(demand))
-    return ""
-
-
-def _why_no_wheel(files: list[File], selection: Selection) -> str:
-    target = selection.given.target
-    wheels = on_platform(files, target.platform or "")
-    if not wheels:
-        return f"has no wheel for {target.platform}"
-    row = installable_as(Row("", ""), wheels)
-    candidate = Candidate(files[0].project, files[0].version, BinaryFacts(pythons=row.python, glibc=row.glibc))
-    for fault in check_alone(candidate, selection.goal.profile):
-        return f"{fault.evidence}{lifted_by(fault.evidence, target)}"
-    return f"needs Python {files[0].requires_python}" if files[0].requires_python else "has no wheel for the target"
+            return Excluded(demand)
+    return None

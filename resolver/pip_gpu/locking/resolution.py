@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from pip_gpu.compat.incompatibility import Incompatibility, Stated
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.locking.catalogue import Catalogue
 from pip_gpu.locking.conflicts import Experiments
 from pip_gpu.locking.pinning import Pinning, library_parts
 from pip_gpu.locking.solvers import Solution, Solver, Unsolved
+from pip_gpu.model.evidence import Stated
 from pip_gpu.model.libraries import TOOLKIT_PACKAGE
+from pip_gpu.model.reason import Reason
 from pip_gpu.selection.additions import LibraryPins, library_pins
 
 
@@ -25,12 +26,12 @@ class Resolution(NamedTuple):
 class Conflict(NamedTuple):
     """The set does not resolve, and this is what to rule out."""
 
-    incompatibilities: list[Incompatibility]
+    reasons: list[Reason]
 
     @property
     def is_explained(self) -> bool:
         """Whether the requirement at fault was found."""
-        return not isinstance(self.incompatibilities[0].evidence, Stated)
+        return not isinstance(self.reasons[0].evidence, Stated)
 
 
 def resolve(pinning: Pinning, state: InstalledState, solver: Solver, catalogue: Catalogue) -> Resolution | Conflict:

@@ -83,7 +83,8 @@ def unaddressed_notes(plan: Plan) -> list[str]:
     """For each build that the file should name by its URL, and cannot."""
     return [
         f"The {choice.candidate.backend} wheel of {pin.name} has the same version as the main index's CPU wheel, "
-        "and an installer may take either. Write this file again where PyTorch's index answers, to name it by its address."
+        "and an installer may take either. Write this file again where PyTorch's index answers, "
+        "to name it by its address."
         for pin, choice in zip(plan.pins, plan.choices)
         if choice.candidate.needs_address and not pin.url
     ]

@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 from pip_gpu.compat.check import check_target
-from pip_gpu.compat.incompatibility import Unavailable
 from pip_gpu.compat.profile import TargetProfile
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.machines.model import Host, Python, Target
 from pip_gpu.machines.target import with_named_driver
 from pip_gpu.model.cuda import dotted, numbers
+from pip_gpu.model.evidence import Unavailable
 from pip_gpu.model.versions import ANY
 from pip_gpu.selection.goal import Goal
 from pip_gpu.selection.model import SelectionInput
 from pip_gpu.selection.requirements import is_planned, pinned_cuda, releases_of
 
 MAX_GPU_KINDS = 8  # that get advice of their own
+_WITH_MOST_PYTHONS = ("torch", "cupy")
 _LATER_GLIBCS = ((2, 17), (2, 28), (2, 31), (2, 35))
 
 
@@ -33,8 +34,8 @@ def proposals(given: SelectionInput, goal: Goal) -> Iterator[Iterator[Proposal]]
     """For each kind of change, the proposals from the smallest up. Those that keep the user's versions come first."""
     yield _without_forcing(given, goal)
     yield _other_drivers(given, goal)
-    yield _other_pythons(given, goal)
-    yield _later_glibcs(given)
+    yield other_pythons(given)
+    yield later_glibcs(given)
     yield _other_sources(given)
     yield _other_builds(given)
     yield _without_needs(given)
@@ -78,21 +79,30 @@ def _other_drivers(given: SelectionInput, goal: Goal) -> Iterator[Proposal]:
     later = [branch for branch in branches if branch >= now]
     earlier = branches[: len(branches) - len(later)] if any(check_target(goal.profile)) else []
 
+    yield from _with_drivers(given, [*later, *reversed(earlier)])
+
+
+def _with_drivers(given: SelectionInput, branches: Iterable[int]) -> Iterator[Proposal]:
+    target, matrix = given.target, given.matrix
+    now = numbers(target.driver or "0")[0]
+
     def moved(host: Host, branch: int) -> Host:
         is_newer_already = numbers(host.driver or "0")[0] > branch >= now
-        return host if is_newer_already else with_named_driver(host, str(branch), windows, matrix)
+        return host if is_newer_already else with_named_driver(host, str(branch), target.all_windows_numbering, matrix)
 
-    for branch in [*later, *reversed(earlier)]:
+    for branch in branches:
         changed = replace(target, hosts=tuple(moved(host, branch) for host in target.hosts))
         if not any(check_target(TargetProfile.of(changed, matrix))):
             yield Proposal(f"with driver {branch}", replace(given, target=changed))
 
 
-def _other_pythons(given: SelectionInput, goal: Goal) -> Iterator[Proposal]:
-    """The Pythons that the frameworks have wheels for, nearest first."""
+def other_pythons(given: SelectionInput) -> Iterator[Proposal]:
+    """Propose the Pythons that GPU packages have wheels for, nearest first."""
     target = given.target
     assert target.python and target.platform
-    builds = (build for name in goal.frameworks for build in given.matrix.frameworks[name].own_builds(target.platform))
+    builds = (
+        build for name in _WITH_MOST_PYTHONS for build in given.matrix.frameworks[name].own_builds(target.platform)
+    )
     listed = {text for build in builds if isinstance(build.facts.pythons, tuple) for text in build.facts.pythons}
     versions = {numbers(text) for text in listed - {str(target.python)} if not text.endswith("t")}
     now = target.python.version[1] if target.python.version[0] == 3 else 4
@@ -101,7 +111,8 @@ def _other_pythons(given: SelectionInput, goal: Goal) -> Iterator[Proposal]:
         yield Proposal(f"with Python {python}", _on_other_system(given, replace(target, python=python)))
 
 
-def _later_glibcs(given: SelectionInput) -> Iterator[Proposal]:
+def later_glibcs(given: SelectionInput) -> Iterator[Proposal]:
+    """Propose those of later Linux distributions."""
     target = given.target
     if not (target.platform or "").startswith("linux"):
         return
@@ -111,18 +122,21 @@ def _later_glibcs(given: SelectionInput) -> Iterator[Proposal]:
 
 
 def _on_other_system(given: SelectionInput, target: Target) -> SelectionInput:
-    """Another system has nothing installed, and the sources may have other wheels for it."""
-    ruled_out = tuple(one for one in given.ruled_out if not isinstance(one.evidence, Unavailable))
-    return SelectionInput(
-        given.request,
-        target,
-        given.matrix,
-        dependencies=given.dependencies,
-        ruled_out=ruled_out,
-        compilers=given.compilers,
-        offline=given.offline,
-        torch_index=given.torch_index,
+    """Start afresh: another system has nothing installed, and the sources may have other wheels for it."""
+    return replace(
+        given, target=target, installed={}, installed_libraries=frozenset(), installed_constraints=(), ruled_out=()
     )
+
+
+def lifts_of_the_machine(given: SelectionInput) -> Iterator[Proposal]:
+    """Propose a later glibc than the assumed one, and then the first driver of each later CUDA major."""
+    target = given.target
+    if target.glibc_assumed and (target.glibc or ()) < _LATER_GLIBCS[-1]:
+        change = f"with --glibc {dotted(_LATER_GLIBCS[-1])}, if the machine has that"
+        yield Proposal(change, _on_other_system(given, replace(target, glibc=_LATER_GLIBCS[-1])))
+    if target.driver and target.capabilities:
+        floors = {numbers(floor.pick(target.all_windows_numbering))[0] for floor in given.matrix.floors}
+        yield from _with_drivers(given, sorted(branch for branch in floors if branch > numbers(target.driver)[0]))
 
 
 def _other_sources(given: SelectionInput) -> Iterator[Proposal]:
@@ -161,7 +175,11 @@ def _freed(given: SelectionInput, frameworks: Collection[str], keep_versions: bo
         return RequirementLine(name, extras, releases_of(line) if keep_versions else ANY)
 
     request = given.request
-    constraints = tuple(
-        line for line in request.constraints if keep_versions or given.matrix.family(line.name) not in frameworks
-    )
-    return replace(given, request=replace(request, lines=tuple(map(freed, request.lines)), constraints=constraints))
+    constraints, nearest_to = request.constraints, dict(request.nearest_to)
+    if not keep_versions:
+        constraints = tuple(line for line in constraints if given.matrix.family(line.name) not in frameworks)
+        for line in (*request.lines, *request.constraints):
+            if (name := given.matrix.family(line.name)) in frameworks and not line.bars_every_release:
+                nearest_to[name] = nearest_to.get(name, ANY) & releases_of(line)
+    lines = tuple(map(freed, request.lines))
+    return replace(given, request=replace(request, lines=lines, constraints=constraints, nearest_to=nearest_to))

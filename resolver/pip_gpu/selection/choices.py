@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, cached_property, partial
+from itertools import filterfalse
 
 from packaging.requirements import Requirement
 
 from pip_gpu.compat.check import check_alone
 from pip_gpu.compat.extensions import with_library_for
-from pip_gpu.compat.incompatibility import (
+from pip_gpu.compat.profile import on_target
+from pip_gpu.matrix.rows import backend_cuda
+from pip_gpu.model.candidate import AS_ASKED, Candidate, Runtime
+from pip_gpu.model.cuda import Numbers, dotted
+from pip_gpu.model.evidence import (
     Accepted,
     Evidence,
-    Incompatibility,
     Lost,
     NotLoaded,
     OldDriver,
@@ -21,13 +25,12 @@ from pip_gpu.compat.incompatibility import (
     Stated,
     UnknownGpu,
     UnlikelyPartner,
+    binding,
+    is_about_the_gpu,
 )
-from pip_gpu.compat.profile import on_target
-from pip_gpu.matrix.rows import backend_cuda
-from pip_gpu.model.candidate import AS_ASKED, Candidate, Runtime
-from pip_gpu.model.cuda import Numbers, dotted
 from pip_gpu.model.facts import Recipe
 from pip_gpu.model.libraries import OWN_FOLDER_FROM, file_name_of, is_library
+from pip_gpu.model.reason import Reason
 from pip_gpu.model.versions import as_version
 from pip_gpu.selection.additions import filled_in, undeclared_requirements
 from pip_gpu.selection.compilers import cuda_to_build_with
@@ -41,8 +44,27 @@ _ON_THE_CPU = "It will run on the CPU only"
 class Unfit(Exception):
     """A build cannot be chosen."""
 
-    def __init__(self, evidence: Evidence) -> None:
-        self.evidence = evidence
+    def __init__(self, first: Evidence, further: Iterable[Reason] = ()) -> None:
+        """The `further` reasons are looked for only if the evidence is asked for, which it seldom is."""
+        self._first, self._further = first, further
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        """What would have to be lifted."""
+        return binding([self._first, *(reason.evidence for reason in self._further if reason.certain)])
+
+
+class NoneFits(Unfit):
+    """A build is unfit on each set of libraries."""
+
+    def __init__(self, failures: Sequence[Unfit]) -> None:
+        self._failures = failures
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        """The first that could be lifted. The GPU is the limit only if it is for all."""
+        each = (failure.evidence for failure in self._failures)
+        return next(filterfalse(is_about_the_gpu, each), self._failures[0].evidence)
 
 
 def ways_to_run(candidate: Candidate, goal: Goal) -> list[Choice]:
@@ -107,7 +129,7 @@ def _of_source(candidate: Candidate, recipe: Recipe, goal: Goal) -> list[Choice]
 
 
 def _those_that_fit(attempts: Sequence[Callable[[], Choice]], without_any: str) -> list[Choice]:
-    """Raises the first attempt's Unfit if none does."""
+    """Make each attempt. Raises Unfit if all fail."""
     ways, failures = [], []
     for attempt in attempts:
         try:
@@ -115,7 +137,7 @@ def _those_that_fit(attempts: Sequence[Callable[[], Choice]], without_any: str) 
         except Unfit as failure:
             failures.append(failure)
     if not ways:
-        raise failures[0] if failures else Unfit(Stated(without_any))
+        raise NoneFits(failures or [Unfit(Stated(without_any))])
     return ways
 
 
@@ -131,9 +153,12 @@ def _beside_pinned_libraries(choice: Choice, goal: Goal) -> Choice:
 
 def _on_each_runtime(candidate: Candidate, goal: Goal) -> list[Choice]:
     """For a build whose libraries we supply. Which driver it needs depends on them, so that is left to the end."""
-    for incompatibility in check_alone(candidate.on(Runtime()), goal.profile):
-        if incompatibility.certain and not isinstance(incompatibility.evidence, OldDriver):
-            raise Unfit(incompatibility.evidence)
+    reasons = (
+        one for one in check_alone(candidate.on(Runtime()), goal.profile) if not isinstance(one.evidence, OldDriver)
+    )
+    for reason in reasons:
+        if reason.certain:
+            raise Unfit(reason.evidence, reasons)
 
     def on(runtime: Runtime) -> Choice:
         _refuse(_not_the_forced_cuda(runtime.cuda, goal))
@@ -151,10 +176,11 @@ def _refuse(reason: str | None) -> None:
 def _checked(candidate: Candidate, goal: Goal) -> Choice:
     """The choice, with a warning for all that is less than certain."""
     uncertain = []
-    for incompatibility in check_alone(candidate, goal.profile):
-        if incompatibility.certain:
-            raise Unfit(incompatibility.evidence)
-        uncertain.append(incompatibility)
+    reasons = check_alone(candidate, goal.profile)
+    for reason in reasons:
+        if reason.certain:
+            raise Unfit(reason.evidence, reasons)
+        uncertain.append(reason)
     warnings = [*(rule.warning for rule in candidate.rules if rule.warning), *map(warning_of, uncertain)]
     jit = any(isinstance(one.evidence, OnlyPtx) for one in uncertain)
     may_steer = candidate.is_extension or candidate.accepted  # a framework's assumed limit only warns
@@ -162,22 +188,22 @@ def _checked(candidate: Candidate, goal: Goal) -> Choice:
     return Choice(candidate, candidate.cuda, jit, warnings=tuple(warnings), doubts=doubts)
 
 
-def steers(incompatibility: Incompatibility) -> bool:
+def steers(reason: Reason) -> bool:
     """Whether something uncertain is a reason to choose otherwise. A newest release that works is never given up."""
-    return not isinstance(incompatibility.evidence, (OnlyPtx, UnknownGpu, Lost))
+    return not isinstance(reason.evidence, (OnlyPtx, UnknownGpu, Lost))
 
 
-def warning_of(incompatibility: Incompatibility) -> str:
+def warning_of(reason: Reason) -> str:
     """What to say of a choice that is taken in spite of it."""
-    evidence, framework = incompatibility.evidence, incompatibility.candidates[0].framework
+    evidence, framework = reason.evidence, reason.candidates[0].framework
     if isinstance(evidence, UnknownGpu) and framework:
-        return f"{incompatibility}. {framework.unknown_gpu_advice}".strip()
+        return f"{reason}. {framework.unknown_gpu_advice}".strip()
     if isinstance(evidence, SecondCuda):
-        return f"{incompatibility}. Their files do not overlap, so both are installed."
+        return f"{reason}. Their files do not overlap, so both are installed."
     if isinstance(evidence, (OnlyPtx, Lost, NotLoaded, Accepted, UnlikelyPartner)):
-        return f"{incompatibility}."
-    if incompatibility.candidates[0].is_extension:
-        return f"{incompatibility.candidates[0]} may not run: it {evidence}."
+        return f"{reason}."
+    if reason.candidates[0].is_extension:
+        return f"{reason.candidates[0]} may not run: it {evidence}."
     return f"It may be that the chosen build {evidence}."
 
 

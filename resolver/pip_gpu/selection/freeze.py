@@ -11,17 +11,18 @@ from pip_gpu.compat.check import check_alone
 from pip_gpu.compat.profile import TargetProfile
 from pip_gpu.errors import NoFitError
 from pip_gpu.inputs.lines import RequirementLine
+from pip_gpu.inputs.request import retarget
 from pip_gpu.model.candidate import library_wheels
 from pip_gpu.model.cuda import Code, Library, dotted
 from pip_gpu.model.facts import BinaryFacts
 from pip_gpu.model.versions import as_version
-from pip_gpu.selection.no_fit import binding_limit
+from pip_gpu.selection.no_fit import Trial, binding_limit
 from pip_gpu.selection.requirements import is_planned, pinned_cuda
 from pip_gpu.selection.search import Selection, select
 
 
-def with_lines_explained(error: NoFitError, selection: Selection) -> NoFitError:
-    """Where a requirements file stands in the way, the error goes through the file line by line."""
+def with_lines_explained(error: NoFitError, selection: Selection, trial: Trial) -> NoFitError:
+    """Go through a requirements file line by line, where that stands in the way."""
     request = selection.given.request
     lines = [line for line in request.lines if line.origin]
     reasons = [(line, reason) for line in lines for reason in _reasons(line, selection)]
@@ -34,7 +35,8 @@ def with_lines_explained(error: NoFitError, selection: Selection) -> NoFitError:
     for line, reason in reasons:
         message += f"\n  {line.origin}: {line.written}: {reason}"
         entries.append({"line": line.origin, "name": line.name, "reason": reason})
-    if not request.retargeted:
+    retargeted = replace(selection.given, request=retarget(request, selection.given.matrix), ruled_out=())
+    if not request.retargeted and trial(retargeted) is not None:
         hint = "--retarget keeps the versions where it can, and chooses the builds afresh."
     return NoFitError(message, hint, **error.details, lines=entries)
 

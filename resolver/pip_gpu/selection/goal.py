@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from pip_gpu.matrix.model import Matrix
 from pip_gpu.model.candidate import Candidate
 from pip_gpu.model.cuda import Numbers
 from pip_gpu.model.libraries import SECOND_MAJOR, is_library, without_cuda_suffix
+from pip_gpu.model.versions import ANY
 from pip_gpu.selection.model import SelectionInput
 from pip_gpu.selection.requirements import (
     FrameworkRequirement,
@@ -54,6 +55,17 @@ class Goal(NamedTuple):
         """Whether CPU builds are wanted."""
         return not self.profile.vendor
 
+    def terms_for(self, name: str) -> Hashable:
+        """Return all of it that bears on the builds of one package, but for the target."""
+        forced = (
+            self.backend,
+            self.toolkit,
+            tuple(self.cuda_pins.items()),
+            bool(self.cuda_pins) and self.pins_only_second_major,
+        )
+        asked = self.frameworks[name], name in self.named, name in self.accepted
+        return *forced, *asked, self.profile.vendor, self.profile.needs, self.allow_cpu
+
     @property
     def pins_only_second_major(self) -> bool:
         """Whether the requested CUDA libraries are all such as can stand beside those of another major."""
@@ -72,7 +84,7 @@ def read_goal(given: SelectionInput, joining: Sequence[RequirementLine] = ()) ->
     needs_gpu = any(map(matrix.is_framework, (*wanted, *brought)))
     vendor = _vendor(request, given.target, needs_gpu)
     frameworks = {
-        name: one._replace(preferred=request.preferred.get(name)) for name, one in {**brought, **wanted}.items()
+        name: one._replace(preferred=request.nearest_to.get(name, ANY)) for name, one in {**brought, **wanted}.items()
     }
     if not vendor:
         frameworks = _for_cpu(frameworks, lines, matrix)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from packaging.version import Version
 
-from pip_gpu.compat.incompatibility import Accepted, Evidence, Incompatibility
 from pip_gpu.compat.source import SourceBuild
 from pip_gpu.credentials import redact, strip_credentials
 from pip_gpu.inputs.lines import RequirementLine
@@ -19,6 +18,12 @@ from pip_gpu.matrix.model import Matrix
 from pip_gpu.matrix.rows import Rule
 from pip_gpu.model.candidate import Candidate, Key, Origin, library_wheels
 from pip_gpu.model.cuda import Numbers, dotted
+from pip_gpu.model.evidence import Accepted, Evidence
+from pip_gpu.model.reason import Reason
+
+if TYPE_CHECKING:
+    from pip_gpu.selection.pairs import Verdict
+    from pip_gpu.selection.ranking import Ranking
 
 
 class InstalledBuild(NamedTuple):
@@ -38,6 +43,14 @@ class InstalledBuild(NamedTuple):
         return self.version == build.version or str(self.version) == build.full_version
 
 
+@dataclass
+class Memo:
+    """The work that one selection can leave to the next, since a lock makes many from nearly the same input."""
+
+    rankings: dict[Hashable, tuple[Ranking, object]] = field(default_factory=dict)
+    pairs: dict[tuple[int, int], tuple[Verdict, Choice, Choice]] = field(default_factory=dict)
+
+
 @dataclass(frozen=True)
 class SelectionInput:
     """Everything that decides a plan. Locking adds to it what it learns, and selects again."""
@@ -49,10 +62,12 @@ class SelectionInput:
     installed_libraries: frozenset[Numbers] = frozenset()  # the CUDA releases whose library wheels are installed
     dependencies: tuple[RequirementLine, ...] = ()  # the builds that other packages bring in, with their bounds
     installed_constraints: tuple[RequirementLine, ...] = ()
-    ruled_out: tuple[Incompatibility, ...] = ()
+    ruled_out: tuple[Reason, ...] = ()
     compilers: Compilers | None = None  # None for a machine that is somewhere else
     offline: bool = False  # no source will be asked, so only what the matrix vouches for counts
     torch_index: bool = True  # offline: whether PyTorch's index is switched on
+    has_only_folders: bool = False  # --no-index leaves only the --find-links locations
+    memo: Memo = field(default_factory=Memo, compare=False, repr=False)
 
 
 class Choice(NamedTuple):
@@ -115,12 +130,31 @@ class Loader(NamedTuple):
 class Rejection(NamedTuple):
     """A build that was passed over, and why."""
 
-    name: str
-    version: str
-    reason: str
+    candidate: Candidate
+    evidence: Evidence
+    lift: str = ""  # the flag that would say otherwise, where the evidence rests on an assumption
 
     def __str__(self) -> str:
-        return f"{self.name} {self.version} {self.reason}"
+        return f"{self.candidate.label} {self.reason}"
+
+    @property
+    def name(self) -> str:
+        """That of the package."""
+        return self.candidate.name
+
+    @property
+    def version(self) -> str:
+        """That of the build, with its label."""
+        return str(self.candidate.version)
+
+    @property
+    def reason(self) -> str:
+        """The evidence in words."""
+        return f"{self.evidence}{self.lift}"
+
+    def to_json(self) -> dict[str, str]:
+        """Return its entry among a plan's `rejected`."""
+        return {"name": self.name, "version": self.version, "reason": self.reason}
 
 
 class Package(NamedTuple):
@@ -204,7 +238,7 @@ class Plan:
             "requested": [{"name": name, "version": version} for name, version in self.requested],
             "min_driver": self.min_driver,
             "warnings": list(self.warnings),
-            "rejected": [rejection._asdict() for rejection in self.rejected],
+            "rejected": [rejection.to_json() for rejection in self.rejected],
             "held_back_by": list(self.held_back_by),
             "departures": list(self.departures),
             "target": {key: value for key, value in self.target.to_json().items() if key != "schema"},

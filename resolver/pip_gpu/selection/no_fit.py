@@ -2,31 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, combinations
 from typing import Any, NamedTuple
 
 from pip_gpu.compat.check import check_target
-from pip_gpu.compat.incompatibility import (
+from pip_gpu.errors import NoFitError
+from pip_gpu.machines.model import VENDORS, Target
+from pip_gpu.model.candidate import Candidate
+from pip_gpu.model.evidence import (
     DependencyClash,
     Evidence,
     Excluded,
     MissingDependency,
-    NoCode,
     Unavailable,
     UnfitDependency,
-    WrongPython,
+    is_about_the_gpu,
+    is_for_other_python,
     root_fault,
 )
-from pip_gpu.errors import NoFitError
-from pip_gpu.machines.model import VENDORS
-from pip_gpu.model.candidate import Candidate
 from pip_gpu.selection.advice import MAX_GPU_KINDS, Proposal, for_each_gpu, proposals
-from pip_gpu.selection.assumptions import lifted_by
+from pip_gpu.selection.assumptions import rejection
+from pip_gpu.selection.backtracking import Search
 from pip_gpu.selection.fleet import hosts_by_kind, labels_of
 from pip_gpu.selection.model import Choice, SelectionInput
 from pip_gpu.selection.search import Selection, select
+from pip_gpu.selection.why_not import why_not
 
 Trial = Callable[[SelectionInput], "list[Choice] | None"]
 """Finds the builds for an input in the way that the failed command would; None if there are none."""
@@ -40,7 +42,7 @@ class Remedy(NamedTuple):
     checked: bool  # its requirements were resolved, as for an install; otherwise only the matrix vouches for it
 
     def __str__(self) -> str:
-        return f"{self.change}: {', '.join(labels_of(self.choices))}"
+        return f"{self.change}: {', '.join(labels_of(self.choices))}" if self.choices else self.change
 
     def to_json(self) -> dict[str, Any]:
         """Its entry among an error's `alternatives`."""
@@ -56,23 +58,65 @@ def by_the_matrix(given: SelectionInput) -> list[Choice] | None:
 
 
 def no_fit_error(selection: Selection, trial: Trial) -> NoFitError:
-    """The error for a selection that found no set. Each piece of advice in it has passed the `trial`."""
-    target = selection.given.target
+    """Make the error for a selection that found no set. Each piece of advice in it has passed the `trial`."""
     remedies = _remedies(selection, trial)
-    limit = binding_limit(selection, remedies)
+    frameworks = (selection.given.matrix.frameworks[name] for name in _required(selection))
+    platform = selection.given.target.platform or ""
+    hints = list(filter(None, (framework.advice.get(platform) for framework in frameworks)))
+    hints += _wheels_to_add(selection)[:1]
+    if not hints and not remedies:
+        hints.append("No single change of driver, Python or version helps.")
+    hints += filter(None, [_how_to_accept(selection, trial)])
+    headline = f"No build of {_asked(selection)} fits {describe(selection.given.target)}."
+    return error_with_remedies(headline, binding_limit(selection, remedies), remedies, hints, selection.given.offline)
+
+
+def describe(target: Target) -> str:
+    """Name a target's machines and its software."""
     hardware = target.hardware()
     machine = "; ".join(sorted(hardware)) if len(hardware) <= 3 else f"{len(target.hosts)} machines"
-    lines = [f"No build of {_asked(selection)} fits {machine} ({target.software()}).", f"The limit: {limit}."]
+    return f"{machine} ({target.software()})"
+
+
+def error_with_remedies(
+    headline: str, limit: str, remedies: Sequence[Remedy], hints: Sequence[str] = (), is_offline: bool = False
+) -> NoFitError:
+    """Lay out a refusal."""
+    lines = [headline, f"The limit: {limit}."]
     if remedies:
         lines.append("What would fit:")
     for remedy in remedies:
-        lines.append(f"  {remedy}" if remedy.checked or selection.given.offline else f"  {remedy} (not checked)")
-    frameworks = (selection.given.matrix.frameworks[name] for name in _required(selection))
-    hint = " ".join(filter(None, (framework.advice.get(target.platform or "") for framework in frameworks)))
-    if not hint and not remedies:
-        hint = "No single change of driver, Python or version helps."
-    hint = " ".join(filter(None, (hint, _how_to_accept(selection, trial))))
-    return NoFitError("\n".join(lines), hint, limit=limit, alternatives=[remedy.to_json() for remedy in remedies])
+        lines.append(f"  {remedy}" if remedy.checked or is_offline else f"  {remedy} (not checked)")
+    alternatives = [remedy.to_json() for remedy in remedies]
+    return NoFitError("\n".join(lines), " ".join(hints), limit=limit, alternatives=alternatives)
+
+
+def _wheels_to_add(selection: Selection) -> list[str]:
+    """Advise to fill the gaps in a folder of wheels, the one that stops the best build first."""
+    evidence = [reason.evidence for reason in selection.given.ruled_out]
+    lacking = [str(one.demand.requirement) for one in evidence if isinstance(one, MissingDependency)]
+    lacking += [one.lacking for one in evidence if isinstance(one, Unavailable) and one.is_a_part]
+    if not lacking:
+        closest = (_closest(name, selection, ()) for name in clashing(selection))
+        absent = (root_fault(pair[1]) for pair in closest if pair)
+        lacking = [one.lacking for one in absent if isinstance(one, Unavailable) and one.lacking]
+    return list(map(add_wheel, lacking)) if selection.given.has_only_folders else []
+
+
+def add_wheel(requirement: str) -> str:
+    """Advise to put a wheel among the others."""
+    return f"Add a wheel of {requirement} to the --find-links locations."
+
+
+def clashing(selection: Selection) -> list[str]:
+    """Find a smallest set of the required packages that has no builds to go together."""
+    core = _required(selection)
+    domains = {name: selection.open_choices(name) for name in selection.rankings}
+    for name in reversed(core) if not any(check_target(selection.goal.profile)) else ():
+        fewer = [other for other in core if other != name]
+        if Search(domains, fewer, selection).found is None:
+            core = fewer
+    return core
 
 
 def _required(selection: Selection) -> list[str]:
@@ -98,7 +142,7 @@ def _how_to_accept(selection: Selection, trial: Trial) -> str:
 
 def _asked(selection: Selection) -> str:
     names = []
-    for name in sorted(selection.goal.required):
+    for name in sorted(clashing(selection)):
         asked = selection.goal.frameworks[name]
         label = f"+{asked.backend}" if asked.backend else ""
         names.append(f"{asked.distribution or name}{asked.specifier(name)}{label}")
@@ -110,27 +154,30 @@ def _remedies(selection: Selection, trial: Trial) -> list[Remedy]:
     given = selection.given
     one_of_each_kind = tuple(hosts[0] for hosts in hosts_by_kind(given.target, given.matrix))
     given = replace(given, target=replace(given.target, hosts=one_of_each_kind))
-    general = [remedy for some in proposals(given, selection.goal) for remedy in _first_that_fits(some, trial)]
-    per_gpu = [remedy for one in for_each_gpu(given) for remedy in _first_that_fits([one], trial)]
+    general = [remedy for some in proposals(given, selection.goal) for remedy in first_that_fits(some, trial)]
+    per_gpu = [remedy for one in for_each_gpu(given) for remedy in first_that_fits([one], trial)]
     serves_all = len(per_gpu) >= min(len(given.target.capabilities), MAX_GPU_KINDS)
     return per_gpu + general if serves_all else general + per_gpu
 
 
-def _first_that_fits(some: Iterable[Proposal], trial: Trial) -> list[Remedy]:
+def first_that_fits(some: Iterable[Proposal], trial: Trial) -> list[Remedy]:
+    """Try some proposals in order, up to the first that works."""
     for change, given in some:
-        if choices := (by_the_matrix if given.offline else trial)(given):
+        choices = (by_the_matrix if given.offline else trial)(given)
+        if choices is not None:
             return [Remedy(change, choices, checked=not given.offline)]
     return []
 
 
 def binding_limit(selection: Selection, remedies: Sequence[Remedy] = ()) -> str:
     """What stops the build that came closest: the one that a remedy would use, or else the best that was asked for."""
-    for incompatibility in check_target(selection.goal.profile):
-        return str(incompatibility)
-    for name in _required(selection):
+    for reason in check_target(selection.goal.profile):
+        return str(reason)
+    core = clashing(selection)
+    for name in core:
         if all(map(selection.unmet_need, selection.open_choices(name))):
             return _limit_of(name, selection, [label for remedy in remedies for label in labels_of(remedy.choices)])
-    return f"each fits alone, but {_first_clash(selection)}"
+    return f"each fits alone, but {_first_clash(selection, core)}"
 
 
 def _limit_of(name: str, selection: Selection, wanted: list[str]) -> str:
@@ -138,29 +185,47 @@ def _limit_of(name: str, selection: Selection, wanted: list[str]) -> str:
     goal, platform = selection.goal, selection.given.target.platform
     if not selection.rankings[name].builds:
         return f"{name} has no build for {VENDORS[goal.profile.vendor or 'nvidia'].name} GPUs on {platform}"
-    asked = [pair for pair in selection.reasons(name) if not goal.frameworks[name].mismatch(pair[0])]
-    if not asked:
+    closest = _closest(name, selection, wanted)
+    if not closest:
         return _no_such_release(name, selection)
+    asked = list(_asked_builds(name, selection))
+    on_gpus = [pair for pair in asked if pair[0].facts.vendor and not pair[0].source_only]
+    if len({build.release for build, _ in on_gpus}) > 1 and all(is_about_the_gpu(why) for _, why in on_gpus):
+        others = f"{goal.frameworks[name].distribution or name}{goal.frameworks[name].specifier(name)}"
+        return f"{on_gpus[0][0].label} {on_gpus[0][1]}; no release of {others} has code for this GPU"
 
-    def distance(pair: tuple[Candidate, Evidence]) -> tuple[bool, int, bool, bool]:
-        """A build that the sources have, and that lacks something there, comes before any that they do not have."""
+    # A build that could run, were it not for its dependencies, is worth hearing of too.
+    conflicting = (pair for pair in asked if isinstance(pair[1], (DependencyClash, Excluded, MissingDependency)))
+    # So is a GPU that what an extension needs has no code for, since no release will then do.
+    by_the_gpu = (pair for pair in asked if isinstance(pair[1], UnfitDependency) and is_about_the_gpu(pair[1]))
+    pairs = [closest, next(chain(by_the_gpu, conflicting), closest)]
+    return "; ".join(dict.fromkeys(str(rejection(*pair, goal.profile.target)) for pair in pairs))
+
+
+def _asked_builds(name: str, selection: Selection) -> Iterator[tuple[Candidate, Evidence]]:
+    asked = selection.goal.frameworks[name]
+    builds = (build for build in selection.rankings[name].builds if not asked.mismatch(build))
+    return ((build, why_not(selection, build, ())) for build in builds)
+
+
+def _closest(name: str, selection: Selection, wanted: Sequence[str]) -> tuple[Candidate, Evidence] | None:
+    """Find the build that came closest. One that the sources have, and that lacks a part there, comes first."""
+
+    def distance(pair: tuple[Candidate, Evidence]) -> tuple[int, ...]:
         build, evidence = pair
         place = wanted.index(build.label) if build.label in wanted else len(wanted)
         lacks_a_part = isinstance(evidence, MissingDependency) or (
             isinstance(evidence, Unavailable) and evidence.is_a_part
         )
-        return not lacks_a_part, place, not build.facts.vendor, isinstance(evidence, WrongPython)
+        return (
+            not lacks_a_part,
+            place,
+            not build.facts.vendor,
+            is_about_the_gpu(evidence),
+            is_for_other_python(evidence),
+        )
 
-    closest = min(asked, key=distance)
-    # A build that could run, were it not for its dependencies, is worth hearing of too.
-    conflicting = (pair for pair in asked if isinstance(pair[1], (DependencyClash, Excluded, MissingDependency)))
-    # So is a GPU that what an extension needs has no code for, since no release will then do.
-    by_the_gpu = (
-        pair for pair in asked if isinstance(pair[1], UnfitDependency) and isinstance(root_fault(pair[1]), NoCode)
-    )
-    pairs = [closest, next(chain(by_the_gpu, conflicting), closest)]
-    limits = (f"{build.label} {evidence}{lifted_by(evidence, goal.profile.target)}" for build, evidence in pairs)
-    return "; ".join(dict.fromkeys(limits))
+    return min(_asked_builds(name, selection), key=distance, default=None)
 
 
 def _no_such_release(name: str, selection: Selection) -> str:
@@ -170,27 +235,29 @@ def _no_such_release(name: str, selection: Selection) -> str:
     return f"{limit}; it must match {' and '.join(map(str, bounds))}" if set_elsewhere else limit
 
 
-def _ties(chosen: Sequence[Choice], name: str) -> list[str]:
-    """What each of the chosen extensions needs of a package."""
+def _opposed_ties(chosen: Sequence[Choice], name: str) -> str:
+    """Find two of the chosen extensions that need releases of a package which exclude each other."""
     extensions = (choice.candidate for choice in chosen if choice.candidate.is_extension)
-    needs = ((build, need) for build in extensions for need in build.partners if need.name == name and need.specifier)
-    return [f"{build.label} needs {need}" for build, need in needs]
+    ties = [(build, need) for build in extensions for need in build.partners if need.name == name]
+    for (one, ours), (other, theirs) in combinations(ties, 2):
+        if (ours.specifier & theirs.specifier).is_unsatisfiable():
+            return f"{one.label} needs {ours}, and {other.label} needs {theirs}"
+    return ""
 
 
-def _first_clash(selection: Selection) -> str:
+def _first_clash(selection: Selection, core: Sequence[str]) -> str:
     """Take each package's best choice that goes with those before it, until one has none."""
     chosen: list[Choice] = []
-    in_play = _required(selection)
+    in_play = list(core)
     for name in in_play:  # which grows as extensions bring others in
         choices = [choice for choice in selection.open_choices(name) if not selection.unmet_need(choice)]
         fitting = next((choice for choice in choices if not selection.obstacle(choice, chosen)), None)
-        if not fitting and len(ties := _ties(chosen, name)) > 1:
-            return ", and ".join(ties)
-        if not fitting:
-            reasons = selection.reasons(name, chosen)
-            return next(
-                f"{build.label} {why}" for build, why in reasons if not choices or build.is_same(choices[0].candidate)
+        if not fitting and choices:
+            return (
+                _opposed_ties(chosen, name) or f"{choices[0].candidate.label} {selection.obstacle(choices[0], chosen)}"
             )
+        if not fitting:
+            return _limit_of(name, selection, [])
         chosen.append(fitting)
         in_play += [other for other in dict.fromkeys(selection.brought_by(fitting)) if other not in in_play]
     raise AssertionError("a set that fits was not found")

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from packaging.version import Version
+
 from pip_gpu.selection.model import Plan, SelectionInput
 from pip_gpu.selection.plan import make_plan
 from pip_gpu.selection.search import Selection, select
+from pip_gpu.selection.slides import slide_warnings
 
 
 def select_offline(given: SelectionInput, torch_index: bool) -> Selection:
@@ -21,5 +24,10 @@ def plan_offline(given: SelectionInput, torch_index: bool) -> Plan:
         from pip_gpu.selection.freeze import with_lines_explained
         from pip_gpu.selection.no_fit import by_the_matrix, no_fit_error
 
-        raise with_lines_explained(no_fit_error(selection, by_the_matrix), selection)
-    return make_plan(selection)
+        raise with_lines_explained(no_fit_error(selection, by_the_matrix), selection, by_the_matrix)
+    plan = make_plan(selection)
+    return replace(plan, warnings=(*plan.warnings, *slide_warnings(plan, selection.given, _versions)))
+
+
+def _versions(given: SelectionInput) -> dict[str, Version]:
+    return {choice.candidate.family: choice.candidate.release for choice in select(given).choices or ()}

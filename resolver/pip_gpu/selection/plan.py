@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from itertools import combinations, takewhile
 
@@ -12,15 +11,17 @@ from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.machines.model import Target
 from pip_gpu.machines.target import host_warnings, node_warnings
 from pip_gpu.model.cuda import JETSONS, dotted, numbers
-from pip_gpu.model.versions import is_exact
+from pip_gpu.model.evidence import Evidence, Stated, root_fault
+from pip_gpu.model.versions import ANY, is_exact
 from pip_gpu.selection.additions import LibraryPins, added_requirements, from_rules, library_pins, loaders
-from pip_gpu.selection.assumptions import lifted_by
+from pip_gpu.selection.assumptions import rejection
 from pip_gpu.selection.choices import warning_of
 from pip_gpu.selection.fleet import holdback
 from pip_gpu.selection.goal import Goal
 from pip_gpu.selection.model import Choice, Plan, Rejection, SelectionInput
 from pip_gpu.selection.search import Selection
 from pip_gpu.selection.source_builds import first_use_notices, source_builds
+from pip_gpu.selection.why_not import why_not
 
 
 def make_plan(selection: Selection, libraries: LibraryPins | None = None) -> Plan:
@@ -110,46 +111,40 @@ def _min_driver(choices: Sequence[Choice], goal: Goal) -> str | None:
 
 
 def _passed_over(selection: Selection, choice: Choice) -> list[Rejection]:
-    """The builds that would have come before the choice."""
-    reasons = selection.reasons(choice.candidate.family, selection.choices or ())
+    """List the builds that would have come before a choice, less those of a distribution that was not asked for."""
+    chosen = choice.candidate
+    distribution = selection.goal.frameworks[chosen.family].distribution
+    better = takewhile(lambda build: not build.is_same(chosen), selection.rankings[chosen.family].builds)
     return [
-        Rejection(build.name, str(build.version), f"{evidence}{lifted_by(evidence, selection.given.target)}")
-        for build, evidence in takewhile(lambda pair: not pair[0].is_same(choice.candidate), reasons)
-        if build.backend != "cpu" and build.label != choice.candidate.label
+        rejection(build, why_not(selection, build, selection.choices or ()), selection.given.target)
+        for build in better
+        if build.backend != "cpu" and build.label != chosen.label and distribution in ("", build.name)
     ]
 
 
 def _why_not_newest(
     choices: Sequence[Choice], passed_over: Sequence[list[Rejection]], given: SelectionInput
 ) -> Iterator[Rejection]:
-    """A package that follows another, or that another has pinned, needs no line of its own."""
-    pinned = {need.name for choice in choices for need in choice.candidate.requires if is_exact(need.specifier)}
+    """Pick the rejections to show. A package that follows another, or that something has pinned, needs none."""
     named = {line.name for line in given.request.lines}
-    exact = {line.name for line in given.request.lines if line.pin}
+    pinned = {need.name for choice in choices for need in choice.candidate.requires if is_exact(need.specifier)} - named
+    pinned |= {line.name for line in given.request.lines if line.pin and given.matrix.is_extension(line.name)}
     has_extensions = any(choice.candidate.is_extension for choice in choices)
     for choice, rejections in zip(choices, passed_over):
-        if choice.leader or choice.candidate.name in pinned - named or not rejections:
+        chosen = choice.candidate
+        newer = [one for one in rejections if (one.name, one.candidate.release) != (chosen.name, chosen.release)]
+        if choice.leader or chosen.name in pinned or not newer or newer[0] is not rejections[0]:
             continue
-        release = choice.candidate.name, str(choice.candidate.release)
-        newer = [one for one in rejections if (one.name, _release_of(one)) != release]
-        lines = newer[:1] if newer[:1] == rejections[:1] else []
-        if lines and has_extensions:  # then the newest may be out for one reason, and the next newer for another
-            lines.append(next(one for one in newer if _release_of(one) == _release_of(newer[-1])))
-        yield from _one_for_each_reason(
-            lines, is_pinned=choice.candidate.is_extension and choice.candidate.name in exact
-        )
+        yield newer[0]
+        # The newest may be out for one reason, and the next newer for another.
+        next_newer = next(one for one in newer if one.candidate.release == newer[-1].candidate.release)
+        if has_extensions and _kind(next_newer.evidence) != _kind(newer[0].evidence):
+            yield next_newer
 
 
-def _release_of(rejection: Rejection) -> str:
-    return rejection.version.partition("+")[0]
-
-
-def _one_for_each_reason(rejections: Sequence[Rejection], is_pinned: bool) -> list[Rejection]:
-    """Reasons that differ only in their numbers are one. The user's own pin of an extension needs none."""
-    by_reason = {re.sub("[0-9.]+", "", rejection.reason): rejection for rejection in reversed(rejections)}
-    return (
-        [] if is_pinned else [rejection for rejection in dict.fromkeys(rejections) if rejection in by_reason.values()]
-    )
+def _kind(evidence: Evidence) -> object:
+    """Tell reasons apart that differ in more than their numbers."""
+    return evidence if isinstance(evidence, Stated) else (type(evidence), type(root_fault(evidence)))
 
 
 def _warnings(selection: Selection) -> Iterator[str]:
@@ -198,9 +193,10 @@ def _retargeting_notes(selection: Selection) -> Iterator[str]:
     if not retargeted:
         return
     for build in (choice.candidate for choice in selection.choices or ()):
-        wanted = retargeted.versions.get(build.family, build.release)
-        if wanted != build.release:
-            yield f"{build.family} {wanted} does not fit, so it moves to {build.release}."
+        wanted = selection.given.request.nearest_to.get(build.family, ANY)
+        if not wanted.contains(build.release, prereleases=True):
+            asked = f" {retargeted.versions[build.family]}" if build.family in retargeted.versions else wanted
+            yield f"{build.family}{asked} does not fit, so it moves to {build.release}."
     if dropped := sorted({line.name for line in retargeted.dropped}):
         yield f"The pins of {', '.join(dropped)} belonged to the old builds; the new ones bring what they need."
 

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cached_property
 from typing import Any
 
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
 from pip_gpu.compat.check import is_for_python
-from pip_gpu.compat.incompatibility import Evidence, WrongVendor
 from pip_gpu.matrix.framework import Framework
-from pip_gpu.model.candidate import Candidate, Origin
+from pip_gpu.model.candidate import Candidate, Key, Origin
+from pip_gpu.model.evidence import Evidence, WrongVendor
 from pip_gpu.selection.choices import Unfit, ways_to_run, with_requirements
 from pip_gpu.selection.goal import Goal
 from pip_gpu.selection.model import Choice, InstalledBuild, SelectionInput
@@ -23,64 +27,97 @@ class Ranking:
 
     builds: Sequence[Candidate]  # best first, as if all of them could run
     choices: Sequence[Choice]  # the ways to run those that can, best first
-    unfit: Mapping[int, Callable[[], Evidence]]  # why the others cannot, by their place in `builds`
+    goal: Goal
+    without_gpu_code: Collection[Key]  # the builds that do not count, since others have some
+
+    def ways_of(self, build: Candidate) -> list[Choice]:
+        """List the ways to run one build."""
+        return [way for way in self._ways.get(build.key, ()) if way.candidate.is_same(build)]
+
+    @cached_property
+    def _ways(self) -> dict[Key, list[Choice]]:
+        ways: dict[Key, list[Choice]] = {}
+        for choice in self.choices:
+            ways.setdefault(choice.candidate.key, []).append(choice)
+        return ways
+
+    def why_unfit(self, build: Candidate) -> Evidence:
+        """Tell why a build has no way to run. Most have none, and few reasons are ever shown."""
+        if build.key in self.without_gpu_code:
+            return WrongVendor("", "")
+        try:
+            ways_to_run(build, self.goal)
+        except Unfit as failure:
+            return failure.evidence
+        raise AssertionError(f"{build.label} can run")
 
 
 def rank(framework: Framework, goal: Goal, given: SelectionInput) -> Ranking:
-    """Every build for the target's platform."""
+    """Rank every build for the target's platform, unless an earlier round has done so on the same terms."""
+    builds = given.matrix.builds(framework, given.target.platform or "")
+    foretell = len(goal.frameworks) > 1 and (given.offline or any(map(given.matrix.is_extension, goal.frameworks)))
+    installed = tuple(map(given.installed.get, framework.distributions))
+    terms = id(builds), id(given.target), foretell, installed, goal.terms_for(framework.name)
+    if terms not in given.memo.rankings:  # the entry keeps the builds and the target alive, and so their ids apart
+        given.memo.rankings[terms] = _ranked(builds, framework, goal, given, foretell), builds
+    return given.memo.rankings[terms][0]
+
+
+def _ranked(
+    on_platform: Sequence[Candidate], framework: Framework, goal: Goal, given: SelectionInput, foretell: bool
+) -> Ranking:
     # Another vendor's builds of a framework are not worth a rejection each.
     vendors = ("", "apple", "nvidia") if goal.cpu else ("", goal.profile.vendor)
-    on_platform = given.matrix.builds(framework, given.target.platform or "")
     builds = [build for build in on_platform if build.facts.vendor in vendors or framework.extension]
     builds.sort(key=lambda build: _merit(build, framework, goal), reverse=True)
-    before_gpus = _from_before_gpu_support(builds, framework, goal) | _compiled_without_kernels(builds, framework, goal)
-    foretell = len(goal.frameworks) > 1 and (given.offline or any(map(given.matrix.is_extension, goal.frameworks)))
+    without_code = _from_before_gpu_support(builds, framework, goal) | _compiled_without_kernels(
+        builds, framework, goal
+    )
+
     assert given.target.python
     choices: list[Choice] = []
-    unfit: dict[int, Callable[[], Evidence]] = {}
-    for place, build in enumerate(builds):
-        if place in before_gpus:
-            unfit[place] = partial(WrongVendor, "", "nvidia")
-        elif not is_for_python(build.facts.pythons, given.target.python) or not (ways := _ways(build, goal)):
-            unfit[place] = cache(partial(_why_unfit, build, goal))  # most builds are, and few reasons are ever shown
-        else:
-            ways = _as_installed(ways, given.installed.get(build.name))
-            choices += [with_requirements(way, goal, trust_row=foretell and not way.kept) for way in ways]
-    return Ranking(builds, sorted(choices, key=lambda choice: _demerits(choice, goal)), unfit)
+    for build in builds:
+        if build.key not in without_code and is_for_python(build.facts.pythons, given.target.python):
+            with suppress(Unfit):
+                ways = _as_installed(ways_to_run(build, goal), given.installed.get(build.name))
+                choices += [with_requirements(way, goal, trust_row=foretell and not way.kept) for way in ways]
+    distances = _distances(builds, goal.frameworks[framework.name].preferred)
+    choices.sort(key=lambda choice: _demerits(choice, goal, distances))
+    return Ranking(builds, choices, goal, without_code)
 
 
-def _ways(build: Candidate, goal: Goal) -> list[Choice]:
-    try:
-        return ways_to_run(build, goal)
-    except Unfit:
-        return []
+def _distances(builds: Sequence[Candidate], preferred: SpecifierSet) -> dict[Version, int]:
+    """Count the steps from the preferred releases to each other: one to a patch release, and one for each minor."""
+    releases = {build.release for build in builds} if preferred else set()
+    named = (Version(spec.version) for spec in preferred if spec.operator == "==" and "*" not in spec.version)
+    wanted = {*preferred.filter(releases, prereleases=True), *named}
+    minors = sorted({release.release[:2] for release in (*releases, *wanted)})
+    places = {minors.index(release.release[:2]) for release in wanted}
+
+    def distance(release: Version) -> int:
+        here = minors.index(release.release[:2])
+        return 1 + min((abs(here - place) for place in places), default=0)
+
+    return {release: distance(release) for release in releases - wanted}
 
 
-def _why_unfit(build: Candidate, goal: Goal) -> Evidence:
-    try:
-        ways_to_run(build, goal)
-    except Unfit as failure:
-        return failure.evidence
-    raise AssertionError(f"{build.label} can run")
-
-
-def _from_before_gpu_support(builds: Sequence[Candidate], framework: Framework, goal: Goal) -> set[int]:
-    """The places of an extension's releases that have no GPU code, where a later one that was asked for has."""
+def _from_before_gpu_support(builds: Sequence[Candidate], framework: Framework, goal: Goal) -> set[Key]:
+    """Find an extension's releases that have no GPU code, where a later one that was asked for has."""
     if not framework.extension or framework.runs_on_cpu or goal.cpu:
         return set()
     asked = (build for build in builds if not goal.frameworks[framework.name].mismatch(build))
     newest = next((build.release for build in asked if build.facts.vendor), None)
-    without = (place for place, build in enumerate(builds) if not build.facts.vendor and not build.source_only)
-    return {place for place in without if newest and builds[place].release < newest}
+    without = (build for build in builds if not build.facts.vendor and not build.source_only)
+    return {build.key for build in without if newest and build.release < newest}
 
 
-def _compiled_without_kernels(builds: Sequence[Candidate], framework: Framework, goal: Goal) -> set[int]:
-    """The place of a named package's installed build, where that has no GPU code and its recipe would give some."""
+def _compiled_without_kernels(builds: Sequence[Candidate], framework: Framework, goal: Goal) -> set[Key]:
+    """Find a named package's installed build, where that has no GPU code and its recipe would give some."""
     is_for_gpu = goal.profile.vendor == "nvidia" and framework.name in goal.named and not goal.allow_cpu
     recipes = (build.recipe for build in builds if build.recipe)
     if not is_for_gpu or framework.name in goal.accepted or not any(one.uses_cuda for one in recipes):
         return set()
-    return {place for place, build in enumerate(builds) if build.origin is Origin.INSTALLED and not build.facts.vendor}
+    return {build.key for build in builds if build.origin is Origin.INSTALLED and not build.facts.vendor}
 
 
 def _merit(build: Candidate, framework: Framework, goal: Goal) -> tuple[Any, ...]:
@@ -97,11 +134,11 @@ def _merit(build: Candidate, framework: Framework, goal: Goal) -> tuple[Any, ...
     )
 
 
-def _demerits(choice: Choice, goal: Goal) -> tuple[bool, ...]:
+def _demerits(choice: Choice, goal: Goal, distances: Mapping[Version, int]) -> tuple[int, ...]:
     """What outweighs the merit of a build; lower is better. PTX does not cost an extension its newest release."""
     system = goal.profile.target.toolkit
     lacks_toolkit = choice.libraries == "system" and choice.cuda not in (system and system.version, goal.toolkit)
-    moved = choice.candidate.release != goal.frameworks[choice.candidate.family].preferred
+    moved = distances.get(choice.candidate.release, 0)
     jit = choice.jit and not choice.candidate.is_extension
     return not choice.kept, jit, bool(choice.candidate.unofficial), choice.candidate.source_only, moved, lacks_toolkit
 

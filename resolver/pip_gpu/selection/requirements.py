@@ -51,7 +51,7 @@ class FrameworkRequirement(NamedTuple):
     extras: tuple[str, ...] = ()
     url: str = ""
     major: int = 0  # the CUDA that an extra names, as in jax[cuda12]
-    preferred: Version | None = None  # kept where possible
+    preferred: SpecifierSet = ANY  # where none of these fits, the nearest release is taken
 
     def specifier(self, framework: str) -> SpecifierSet:
         """The releases that the bounds allow together."""

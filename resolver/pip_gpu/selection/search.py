@@ -1,36 +1,29 @@
-"""Selecting: the best set of builds that go together, and the reason for each build that is passed over."""
+"""Selecting: the best set of builds that go together."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import chain
 from operator import attrgetter
 
 from packaging.requirements import Requirement
 
 from pip_gpu.compat.check import check_target
-from pip_gpu.compat.incompatibility import (
-    Evidence,
-    Incompatibility,
-    NotLoaded,
-    OtherCuda,
-    Stated,
-    Unavailable,
-    UnfitDependency,
-    WrongPython,
-    root_fault,
-)
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.matrix.framework import Framework
 from pip_gpu.model.candidate import Candidate, Key, Origin
-from pip_gpu.model.cuda import dotted
+from pip_gpu.model.evidence import (
+    Evidence,
+    NotLoaded,
+    Unavailable,
+)
+from pip_gpu.model.reason import Reason
 from pip_gpu.selection.backtracking import Search
-from pip_gpu.selection.compilers import compiler_for, lacks_compiler
+from pip_gpu.selection.compilers import lacks_compiler
 from pip_gpu.selection.goal import Goal, read_goal
 from pip_gpu.selection.model import Choice, SelectionInput
-from pip_gpu.selection.pairs import Pairs, seen_from
+from pip_gpu.selection.pairs import Pairs
 from pip_gpu.selection.ranking import Ranking, rank
 from pip_gpu.selection.requirements import FrameworkRequirement
 
@@ -134,22 +127,17 @@ class Selection:
         framework = self.given.matrix.owner(need.name)
         if not framework or framework.name not in self.rankings:
             return False
-        if not framework.extension or not framework.is_known or any(self._meeting(need)):
+        if not framework.extension or not framework.is_known or any(self.meeting(need)):
             return True
         pins = [spec.version for spec in need.specifier if spec.operator == "==" and "*" not in spec.version]
         is_measured = framework.measured and self.given.target.platform in framework.measured_on
         return bool(is_measured and pins and framework.measured.contains(pins[0], prereleases=False))
 
-    def _meeting(self, need: Requirement) -> Iterator[tuple[int, Candidate]]:
-        """The builds that meet a requirement, best first, each with its place."""
-        for place, build in enumerate(self.rankings[self.given.matrix.family(need.name)].builds):
-            if need.name in (build.name, build.family) and need.specifier.contains(build.version, True):
-                yield place, build
-
-    def unfit_dependency(self, choice: Choice) -> Evidence | None:
-        """Why nothing that an extension needs can be had for it, whatever else is chosen."""
-        need = self.unmet_need(choice)
-        return self._why_none_meets(need, choice) if need else None
+    def meeting(self, need: Requirement) -> Iterator[Candidate]:
+        """List the builds that meet a requirement, best first."""
+        for build in self.rankings[self.given.matrix.family(need.name)].builds:
+            if need.name in (build.name, build.family) and need.specifier.contains(build.version, prereleases=True):
+                yield build
 
     def unmet_need(self, choice: Choice) -> Requirement | None:
         """A need of an extension's that no choice meets; by preference one that none meets even in its version."""
@@ -160,28 +148,17 @@ class Selection:
                 unmet.append((any(need.specifier.contains(one.candidate.version, True) for one in others), need))
         return min(unmet, key=lambda pair: pair[0])[1] if unmet else None
 
-    def _why_none_meets(self, need: Requirement, choice: Choice) -> Evidence:
-        name = self.given.matrix.family(need.name)
-        asked, meeting = self.goal.frameworks[name], list(self._meeting(need))
-        faults = [(one, self._why_not(name, at, [choice], [])) for at, one in meeting if not asked.mismatch(one)]
-        if not meeting:
-            return Stated(f"needs {need}, of which no wheel for the target is known")
-        if not faults:
-            return Stated(f"needs {need}, which does not go with {' and '.join(map(str, asked.bounds)) or name}")
-        build, fault = min(faults, key=lambda pair: (not pair[0].facts.vendor, isinstance(pair[1], WrongPython)))
-        return UnfitDependency(need, build.label, fault)
-
     def _learned(self, choice: Choice, beside: Sequence[Choice]) -> Evidence | None:
         about_it = [one for key in choice.keys for one in self._ruled_out.get(key, ())]
         present = {key for one in (choice, *beside) for key in one.keys} if about_it else ()
         return next((one.evidence for one in about_it if all(c.key in present for c in one.candidates)), None)
 
     @cached_property
-    def _ruled_out(self) -> dict[Key, list[Incompatibility]]:
-        by_key: dict[Key, list[Incompatibility]] = {}
-        for incompatibility in self.given.ruled_out:
-            for candidate in incompatibility.candidates:
-                by_key.setdefault(candidate.key, []).append(incompatibility)
+    def _ruled_out(self) -> dict[Key, list[Reason]]:
+        by_key: dict[Key, list[Reason]] = {}
+        for reason in self.given.ruled_out:
+            for candidate in reason.candidates:
+                by_key.setdefault(candidate.key, []).append(reason)
         return by_key
 
     def _unconfirmed(self, choice: Choice) -> Evidence | None:
@@ -211,69 +188,6 @@ class Selection:
         """Whether a choice is the build that is installed, and so needs no source."""
         return choice.kept and self.given.installed[choice.candidate.name].on_disk
 
-    def reasons(self, framework: str, chosen: Sequence[Choice] = ()) -> Iterator[tuple[Candidate, Evidence]]:
-        """A framework's builds, best first, each with why it is not among the `chosen`."""
-        others = [choice for choice in chosen if choice.candidate.family != framework]
-        for place, build in enumerate(self.rankings[framework].builds):
-            yield build, self._why_not(framework, place, others, chosen)
-
-    def _why_not(self, framework: str, place: int, beside: Sequence[Choice], chosen: Sequence[Choice]) -> Evidence:
-        ranking = self.rankings[framework]
-        if place in ranking.unfit:
-            return ranking.unfit[place]()
-        ways = [choice for choice in ranking.choices if choice.candidate.is_same(ranking.builds[place])]
-        if ways and (lack := self._lack_of_compiler(ways[0], beside)):
-            return lack
-        is_named = framework in self.goal.named  # then the others follow it, and are no reason
-        obstacles = [
-            (is_named and (self.obstacle(way, ()) or self.unfit_dependency(way))) or self.obstacle(way, beside)
-            for way in ways
-        ]
-        for way, obstacle in zip(ways, obstacles):
-            if not obstacle:
-                return self.unfit_dependency(way) or self._doubt(way, beside) or Stated(self._outranked(way, chosen))
-        return _most_telling(obstacles)
-
-    def _lack_of_compiler(self, way: Choice, beside: Sequence[Choice]) -> Evidence | None:
-        """For a build of torch whose CUDA the sources beside it cannot be compiled with."""
-        sources = [
-            one
-            for one in beside
-            if one.candidate.recipe and one.candidate.facts.tied_to and one.cuda[:1] not in ((), way.cuda[:1])
-        ]
-        if not sources or way.candidate.family != "torch" or not way.cuda:
-            return None
-        if not compiler_for(way.cuda, self.given, self.goal.profile).is_lacking:
-            return None
-        return Stated(
-            f"is for CUDA {way.cuda[0]}, and there is no nvcc of that major to compile {sources[0].candidate.name}"
-        )
-
-    def _doubt(self, way: Choice, beside: Sequence[Choice]) -> Evidence | None:
-        about_pairs = (seen_from(way, doubt) for other in beside for doubt in self.pairs.doubts(way, other))
-        doubt = next(chain(way.doubts, about_pairs), None)
-        return doubt and root_fault(doubt)
-
-    def _outranked(self, way: Choice, chosen: Sequence[Choice]) -> str:
-        framework = way.candidate.family
-        if any(choice.kept and choice.candidate.family == framework for choice in chosen):
-            return "is not the build that is there already; -U upgrades"
-        if way.candidate.source_only and not any(
-            one.candidate.source_only for one in chosen if one.candidate.family == framework
-        ):
-            return "would have to be built from source"
-        if way.jit:
-            return "would run only through PTX, which the driver compiles"
-        if way.libraries == "system":
-            return f"needs a system CUDA toolkit {dotted(way.cuda)}"
-        if self.goal.frameworks[framework].preferred:
-            return "is not the version that was pinned"
-        return (
-            "is an unofficial pairing"
-            if way.candidate.unofficial
-            else "has no build of the other frameworks to go with"
-        )
-
 
 def _is_wanted_or_other(wanted: Callable[[Choice], bool], name: str, choice: Choice) -> bool:
     return wanted(choice) or choice.candidate.family != name
@@ -298,7 +212,7 @@ def _ranked(given: SelectionInput, goal: Goal) -> Selection:
     by_priority = sorted(map(given.matrix.frameworks.__getitem__, goal.frameworks), key=_priority)
     order = dict.fromkeys([*goal.named, *(framework.name for framework in by_priority)])
     rankings = {name: rank(given.matrix.frameworks[name], goal, given) for name in order}
-    return Selection(given, goal, rankings, Pairs(given.matrix))
+    return Selection(given, goal, rankings, Pairs(given.matrix, given.memo))
 
 
 def _priority(framework: Framework) -> tuple[bool, int, str]:
@@ -343,8 +257,3 @@ def _kept_choice(framework: Framework, given: SelectionInput, goal: Goal) -> Cho
     """A package's installed build, if that can run, whatever else was asked for."""
     alone = goal._replace(frameworks={framework.name: FrameworkRequirement()}, cuda_pins={}, backend="", toolkit=())
     return next((one for one in rank(framework, alone, replace(given, offline=False)).choices if one.kept), None)
-
-
-def _most_telling(obstacles: Sequence[Evidence | None]) -> Evidence:
-    """A build has an obstacle on each set of libraries. That a set is of another CUDA, or is absent, says least."""
-    return min(filter(None, obstacles), key=lambda one: (isinstance(one, OtherCuda), isinstance(one, Unavailable)))

@@ -24,6 +24,7 @@ from pip_gpu.selection.additions import from_rules
 from pip_gpu.selection.compilers import compiler_for, toolkit_for
 from pip_gpu.selection.model import Choice
 from pip_gpu.selection.search import Selection
+from pip_gpu.selection.why_not import why_not_each
 
 _JOB_MEMORY = 3  # gigabytes, unless a rule says more. One small file that includes torch's headers takes 1.4
 _ANY_GCC = range(100)
@@ -115,7 +116,7 @@ def _why_no_wheel(choice: Choice, selection: Selection) -> str:
     if choice.candidate.url:
         return "it was asked for as source"
     asked = selection.goal.frameworks[choice.candidate.family]
-    reasons = selection.reasons(choice.candidate.family, selection.choices or ())
+    reasons = why_not_each(selection, choice.candidate.family, selection.choices or ())
     wheels = [(one, why) for one, why in reasons if one.origin is Origin.PUBLISHED and not asked.mismatch(one)]
     if wheels:
         closest, why = min(wheels, key=lambda pair: not pair[0].facts.vendor)

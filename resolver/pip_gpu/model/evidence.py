@@ -1,4 +1,4 @@
-"""Why packages cannot run on a target, or cannot go together.
+"""The evidence in a reason.
 
 Evidence is data. It becomes words only when it is shown, and those words continue a sentence that starts with the
 package's name.
@@ -6,16 +6,19 @@ package's name.
 
 from __future__ import annotations
 
-from typing import NamedTuple, Union
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple, Union
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from pip_gpu.compat.profile import Driver
-from pip_gpu.machines.model import VENDORS, Gpu, Python
 from pip_gpu.model.candidate import Candidate
 from pip_gpu.model.cuda import Code, Library, Numbers, dotted
+
+if TYPE_CHECKING:
+    from pip_gpu.compat.profile import Driver
+    from pip_gpu.machines.model import Gpu, Python
 
 _JETSON_BUILDS = "https://docs.nvidia.com/deeplearning/frameworks/install-pytorch-jetson-platform/"
 
@@ -47,13 +50,13 @@ class OldGlibc(NamedTuple):
 class WrongVendor(NamedTuple):
     """It is built for another vendor's GPUs, or for none."""
 
-    built_for: str  # empty for a CPU build
+    built_for: str  # the vendor's name; empty for a CPU build
     wanted: str
 
     def __str__(self) -> str:
         if not self.built_for:
             return "is a CPU build"
-        return f"is a build for {VENDORS[self.built_for].name} GPUs, and the target's are {VENDORS[self.wanted].name}'s"
+        return f"is a build for {self.built_for} GPUs, and the target's are {self.wanted}'s"
 
 
 class NeedsJetPack(NamedTuple):
@@ -247,11 +250,51 @@ class UnfitDependency(NamedTuple):
         return f"needs {self.requirement}, and {self.closest} {self.fault}"
 
 
+class Unwanted(NamedTuple):
+    """Another package needs a different release of it."""
+
+    needed: Requirement
+    needer: Candidate
+
+    def __str__(self) -> str:
+        return f"is not the {self.needed} that {self.needer} needs"
+
+
+class Unsuited(NamedTuple):
+    """Another package has a fault beside it."""
+
+    other: Candidate
+    fault: Evidence
+
+    def __str__(self) -> str:
+        return f"does not suit {self.other}, which {self.fault}"
+
+
+class HeldBy(NamedTuple):
+    """An installed package that was not named stands in the way of an upgrade."""
+
+    fault: Evidence
+    holder: str
+
+    def __str__(self) -> str:
+        return f"{self.fault}; name {self.holder} too, and -U moves both"
+
+
+class Several(NamedTuple):
+    """It has faults of several kinds, all of which would have to be lifted."""
+
+    faults: tuple[Evidence, ...]
+
+    def __str__(self) -> str:
+        return "; and it ".join(map(str, self.faults))
+
+
 class Demand(NamedTuple):
     """One party's bound on a dependency."""
 
     by: str  # a package and its version, a file and line, or "the request"
     requirement: Requirement
+    package: str = ""  # the name of the party, if that is a package
 
     @property
     def name(self) -> str:
@@ -282,18 +325,28 @@ class Excluded(NamedTuple):
 
 
 class MissingDependency(NamedTuple):
-    """The sources have nothing that meets a demand."""
+    """The sources have nothing for the target that meets a demand."""
 
     demand: Demand
+    closest: Candidate | None = None  # a release that they do have, for other systems
+    fault: Evidence | None = None  # of that
 
     def __str__(self) -> str:
-        return f"cannot be installed: {self.demand}, which the sources lack"
+        return f"cannot be installed: {self.lack}"
+
+    @property
+    def lack(self) -> str:
+        """The demand and what is wrong with it, as a clause of its own."""
+        if self.closest:
+            return f"{self.demand}, and {self.closest} {self.fault}"
+        return f"{self.demand}, which the sources lack"
 
 
 class Unavailable(NamedTuple):
     """The sources that are in use do not have it."""
 
     reason: str
+    lacking: str = ""  # the wheel that they would have to have
     is_a_part: bool = False  # they have the build, and lack something that it needs
 
     def __str__(self) -> str:
@@ -312,27 +365,43 @@ class Stated(NamedTuple):
 Evidence = Union[
     WrongPython, OldGlibc, WrongVendor, NeedsJetPack, NoCode, NoAmdCode, OnlyPtx, CannotCompile, UnknownGpu, GpuLimit,
     OldDriver, WrongPartner, OtherBackend, OtherCuda, DependencyClash, Excluded, MissingDependency, Unavailable,
-    UnlikelyPartner, SecondCuda, SharedFiles, Lost, NotLoaded, Accepted, UnfitDependency, Stated,
+    UnlikelyPartner, SecondCuda, SharedFiles, Lost, NotLoaded, Accepted, UnfitDependency, Unwanted, Unsuited,
+    HeldBy, Several, Stated,
 ]  # fmt: skip
 
 
-class Incompatibility(NamedTuple):
-    """These candidates, taken together, will not run on the target; or may not, unless it is `certain`."""
-
-    candidates: tuple[Candidate, ...]  # the evidence is about the first. With none, it is about the target itself
-    cause: str  # one of the cause codes in docs/diagnose.md
-    evidence: Evidence
-    certain: bool = True
-
-    def __str__(self) -> str:
-        return f"{self.candidates[0]} {self.evidence}" if self.candidates else str(self.evidence)
-
-
 def root_fault(evidence: Evidence) -> Evidence:
-    """The evidence at the bottom of some that only passes it on."""
-    while isinstance(evidence, (UnfitDependency, NotLoaded, Accepted)):
+    """Find the evidence at the bottom of some that only passes it on. Of several faults, take the first."""
+    return faults_in(evidence)[0]
+
+
+def faults_in(evidence: Evidence) -> tuple[Evidence, ...]:
+    """List all the faults at the bottom of some evidence."""
+    while isinstance(evidence, (UnfitDependency, NotLoaded, Accepted, HeldBy)):
         evidence = evidence.fault
-    return evidence
+    return evidence.faults if isinstance(evidence, Several) else (evidence,)
+
+
+def is_about_the_gpu(evidence: Evidence) -> bool:
+    """Tell whether only another GPU would lift a fault."""
+    return isinstance(root_fault(evidence), (NoCode, NoAmdCode, CannotCompile, GpuLimit, NeedsJetPack))
+
+
+def is_for_other_python(evidence: Evidence) -> bool:
+    """Tell whether a build itself lacks a wheel for the target's Python."""
+    return not isinstance(evidence, UnfitDependency) and isinstance(root_fault(evidence), WrongPython)
+
+
+def binding(faults: Iterable[Evidence]) -> Evidence:
+    """Sum up all the faults of one build. One that no change of the software could lift makes the others idle."""
+    by_kind: dict[type, Evidence] = {}
+    for fault in faults:
+        by_kind.setdefault(type(fault), fault)
+    for fault in by_kind.values():
+        if not isinstance(fault, (WrongPython, OldGlibc, OldDriver)):
+            return fault
+    liftable = tuple(by_kind.values())
+    return Several(liftable) if len(liftable) > 1 else liftable[0]
 
 
 def arch_cause(gpu: Numbers, code: Code) -> str:
