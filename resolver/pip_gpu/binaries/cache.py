@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 import enum
-import hashlib
-import json
 import os
-from contextlib import suppress
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from pip_gpu.binaries.metadata import Metadata, metadata_of, open_wheel
 from pip_gpu.binaries.scan import SAMPLE_BUDGET, Linkage, Scan, scan
-from pip_gpu.files import cache_folder, read_if_present
+from pip_gpu.caches import JsonCache
 from pip_gpu.index.http import local_path
 from pip_gpu.index.listings import File, Index
 from pip_gpu.matrix.framework import Framework
@@ -59,41 +55,38 @@ def read_wheel(file: File, index: Index, framework: Framework | None, effort: Ef
     Only a sample or a whole read is worth a download, where the server cannot send a part of a file.
     """
     short_cuts = (framework.flags_in, framework.code_in) if framework and not framework.extension else None
-    path = None if index.sources.no_cache else _cache_path(file, (short_cuts, effort.name))
-    with suppress(ValueError, KeyError, TypeError, AttributeError):  # a damaged entry is a miss
-        return _decode(json.loads(read_if_present(path) if path else ""))
+    cache, key = JsonCache(_CACHE, index.sources.no_cache), _key(file, (short_cuts, effort.name))
+    if cached := cache.get(key, _decode):
+        return cached
     with open_wheel(file, index.http, may_download=effort in (Effort.SAMPLE, Effort.WHOLE)) as archive:
         reading = Reading(scan(archive, framework, effort.budget(archive.size)), archive.size, archive.bytes_read)
-    if path:
-        with suppress(OSError):
-            path.write_text(json.dumps(_encode(reading)), encoding="ascii")
+    cache.put(key, _encode(reading))
     return reading
 
 
 def read_metadata(file: File, index: Index) -> Metadata:
-    """A wheel's metadata, from the cache where it can be. A large wheel's list of files takes megabytes to read."""
-    path = None if index.sources.no_cache or local_path(file.url) else _cache_path(file, "metadata")
-    with suppress(ValueError, TypeError):
-        name, version, requires = json.loads(read_if_present(path) if path else "")
-        return Metadata(name, version, tuple(requires))
+    """Read a wheel's metadata, from the cache if it can. A large wheel's list of files takes megabytes to read."""
+    cache = JsonCache(_CACHE, index.sources.no_cache)
+    key = None if local_path(file.url) else _key(file, "metadata")
+    if cached := cache.get(key, _decode_metadata):
+        return cached
     metadata = metadata_of(file, index.http)
-    if path:
-        with suppress(OSError):
-            path.write_text(json.dumps(metadata), encoding="ascii")
+    cache.put(key, metadata)
     return metadata
 
 
-def _cache_path(file: File, how: object) -> Path | None:
-    """A local file is known by its place, size and time: hashing it would cost more than the scan."""
+def _key(file: File, how: object) -> object:
+    """Know a local file by its place, size and time: hashing it would cost more than the scan."""
     local = local_path(file.url)
-    identity: object = (file.sha256, file.filename)
     if local and os.path.isfile(local):
         status = os.stat(local)
-        identity = file.url, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-    elif not file.sha256:
-        return None
-    folder = cache_folder(_CACHE)
-    return folder and folder / f"{hashlib.sha256(repr((identity, how)).encode()).hexdigest()}.json"
+        return (file.url, status.st_size, status.st_mtime_ns, status.st_ctime_ns), how
+    return ((file.sha256, file.filename), how) if file.sha256 else None
+
+
+def _decode_metadata(stored: list[Any]) -> Metadata:
+    name, version, requires = stored
+    return Metadata(name, version, tuple(requires))
 
 
 def _encode(reading: Reading) -> dict[str, Any]:
@@ -109,7 +102,6 @@ def _encode(reading: Reading) -> dict[str, Any]:
 
 
 def _decode(stored: dict[str, Any]) -> Reading:
-    name, version, requires = stored["metadata"]
     libraries = tuple(
         Library(member, parse_arch_flags(code.split()), parse_arch_flags(strays.split()), tuple(isa))
         for member, code, strays, isa in stored["libraries"]
@@ -118,6 +110,6 @@ def _decode(stored: dict[str, Any]) -> Reading:
     linkages = tuple(
         Linkage(member, tuple(needs), torch, tuple(symbols)) for member, needs, torch, symbols in stored["linkages"]
     )
-    metadata = Metadata(name, version, tuple(requires))
+    metadata = _decode_metadata(stored["metadata"])
     found = Scan(metadata, BinaryFacts(libraries=libraries, **facts), linkages, tuple(stored["imports"]))
     return Reading(found, int(stored["size"]), 0, cached=True)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pip_gpu.building.trees import MAX_FILES, Folder, Tree, files_in, fingerprint_of, is_compiled
 from pip_gpu.building.watching import Reads, is_script
@@ -52,12 +52,9 @@ class Inputs(NamedTuple):
         return self == Inputs.now(**self.fingerprints)
 
     @classmethod
-    def read(cls, path: Path) -> Inputs | None:
-        """Read them from the cache, where a damaged entry is none."""
-        with suppress(ValueError, TypeError, KeyError):
-            [fingerprints] = json.loads(read_if_present(path))
-            return cls({kind: dict(fingerprints[kind]) for kind in _KINDS})
-        return None
+    def decode(cls, stored: list[Any]) -> Inputs:
+        """Make them from their entry in the cache."""
+        return cls({kind: dict(stored[0][kind]) for kind in _KINDS})
 
 
 def inputs_of(reads: Reads, tree: Tree, known: Sequence[Path], has_compiled: bool) -> Inputs | None:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator
 from pathlib import Path
 
 from pip_gpu.building.inputs import Inputs
-from pip_gpu.files import write_atomically
+from pip_gpu.caches import read_entry, write_entry
 
 _INPUTS = "inputs.json"
 
@@ -21,7 +20,7 @@ class Shelf:
     def current(self, key: str) -> Iterator[Path]:
         """List the entries for a key whose inputs are all as they were."""
         for entry in sorted(self._folder.glob(f"{key}-*")) if key else ():
-            inputs = Inputs.read(entry / _INPUTS)
+            inputs = read_entry(entry / _INPUTS, Inputs.decode)
             if inputs and inputs.are_unchanged():
                 yield entry
 
@@ -31,5 +30,5 @@ class Shelf:
             return None
         entry = self._folder / f"{key}-{inputs.digest}"
         entry.mkdir(exist_ok=True)
-        write_atomically(entry / _INPUTS, json.dumps(inputs))
+        write_entry(entry / _INPUTS, inputs)
         return entry

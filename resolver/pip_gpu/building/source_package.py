@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -14,9 +12,9 @@ from packaging.version import Version
 from pip_gpu.building.scripts import Scripts, read_scripts
 from pip_gpu.building.static_metadata import Declared, declared_by
 from pip_gpu.building.trees import Archive, Folder, Repository, Tree
+from pip_gpu.caches import JsonCache
 from pip_gpu.errors import PipGpuError
 from pip_gpu.fetching.downloading import open_downloads
-from pip_gpu.files import cache_folder, read_if_present, write_atomically
 from pip_gpu.index.downloads import Downloads
 from pip_gpu.index.http import local_path
 from pip_gpu.index.listings import File, Index, file_at
@@ -28,7 +26,7 @@ _CACHE = "sources-2"  # a new number for each change in what reading finds
 class SourcePackage:
     """What is read of an archive or a commit is cached, so that it need not be fetched again."""
 
-    def __init__(self, tree: Tree, cache: Path | None) -> None:
+    def __init__(self, tree: Tree, cache: JsonCache) -> None:
         self.tree, self._cache = tree, cache
 
     @property
@@ -50,21 +48,13 @@ class SourcePackage:
 
     @cached_property
     def _reading(self) -> tuple[Scripts, Declared]:
-        tree, path = self.tree, self._cache_path()
-        with suppress(ValueError, TypeError):  # a damaged entry is a miss
-            scripts, declared = json.loads(read_if_present(path) if path else "")
-            return Scripts(*scripts), Declared(*declared)
+        tree = self.tree
+        key = None if isinstance(tree, Folder) else (tree.identity(), tree.subdirectory)
+        if cached := self._cache.get(key, lambda stored: (Scripts(*stored[0]), Declared(*stored[1]))):
+            return cached
         reading = read_scripts(tree.project), declared_by(tree.project, is_release=isinstance(tree, Archive))
-        if path:
-            with suppress(OSError):
-                write_atomically(path, json.dumps(reading))
+        self._cache.put(key, reading)
         return reading
-
-    def _cache_path(self) -> Path | None:
-        if not self._cache or isinstance(self.tree, Folder):
-            return None
-        key = hashlib.sha256(f"{self.tree.identity()} {self.tree.subdirectory}".encode())
-        return self._cache / f"{key.hexdigest()}.json"
 
 
 class SourcePackages:
@@ -98,5 +88,5 @@ class SourcePackages:
         return self._open(f"@ {url}", Archive(file_at(url) or unnamed, self._downloads, self._scratch, url))
 
     def _open(self, key: str, tree: Tree) -> SourcePackage:
-        cache = None if self._index.sources.no_cache else cache_folder(_CACHE)
+        cache = JsonCache(_CACHE, self._index.sources.no_cache)
         return self._opened.setdefault(key, SourcePackage(tree, cache))

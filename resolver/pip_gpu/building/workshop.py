@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import json
 import os
 import tempfile
 import zipfile
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -18,12 +16,13 @@ from pip_gpu.building.shelf import Shelf
 from pip_gpu.building.source_package import SourcePackages
 from pip_gpu.building.static_metadata import Declared
 from pip_gpu.building.toolchain import Toolchain, check_toolchain
+from pip_gpu.caches import read_entry, write_entry
 from pip_gpu.credentials import strip_credentials
 from pip_gpu.environment.build_record import BuildRecord
 from pip_gpu.environment.interpreter import Environment
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.errors import InstallerError
-from pip_gpu.files import cache_folder, read_if_present, write_atomically
+from pip_gpu.files import cache_folder
 from pip_gpu.index.tools import uses_uv_cache
 from pip_gpu.index.working import WorkingSources
 from pip_gpu.reporter import Reporter
@@ -72,14 +71,14 @@ class Workshop:
     def metadata(self, job: BuildJob) -> Declared:
         """Ask the package's own code what it is and needs."""
         for entry in self._entries(job):
-            with suppress(ValueError, TypeError):  # a damaged entry is a miss
-                return Declared(*json.loads(read_if_present(entry / _METADATA)))
+            if cached := read_entry(entry / _METADATA, lambda stored: Declared(*stored)):
+                return cached
         self._reporter.note(f"Running the build script of {_as_asked(job)}, since its files do not state its metadata")
         declared, inputs = self.builder.metadata(self._spec(job))
         if not declared:
             return results.declared_in(self._compiled(job)[0])
         if new := self._shelf.new_entry(self._key(job), inputs):
-            write_atomically(new / _METADATA, json.dumps(declared))
+            write_entry(new / _METADATA, declared)
         return declared
 
     def wheel(self, job: BuildJob) -> Path:
@@ -128,7 +127,7 @@ class Workshop:
                 raise InstallerError(f"The build of {job.build.name} did not give a readable wheel.") from None
             os.replace(draft, folder / draft.name)
         if entry:
-            write_atomically(entry / _METADATA, json.dumps(results.declared_in(folder / draft.name)))
+            write_entry(entry / _METADATA, results.declared_in(folder / draft.name))
         return folder / draft.name
 
     def _key(self, job: BuildJob) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ from pip_gpu.index.extension_sources import ExtensionSources
 from pip_gpu.index.http import local_path
 from pip_gpu.index.listings import File, Index, best_wheel, file_at, usable
 from pip_gpu.index.torch_index import TorchIndex
+from pip_gpu.locking.listed_wheels import ListedWheels
 from pip_gpu.machines.model import Target
 from pip_gpu.machines.tags import tag_ranks
 from pip_gpu.matrix.framework import Framework
@@ -73,12 +74,10 @@ class Catalogue:
         """A release's files in the sources that the target can install, best first."""
         return self.usable(self.index.files(name, version))
 
-    def files_with(self, wheels: Mapping[tuple[str, Version], File], name: str, version: Version) -> list[File]:
-        """The same for a package of an answer. Where it is among the resolver's sole `wheels`, no page is read."""
-        listed = wheels.get((name, version))
-        if listed and self.usable([listed]) and self.index.is_on_main_only(name, version):
-            return [listed]
-        return self.files(name, version)
+    def files_with(self, wheels: ListedWheels, name: str, version: Version) -> list[File]:
+        """List them for a package of a solution. Where the resolver has listed its `wheels`, no page is read."""
+        listed = self.usable(wheels.get((name, version), []))
+        return listed if listed and self.index.is_on_main_only(name, version) else self.files(name, version)
 
     def on_torch_index(self, name: str, version: Version, unlabelled: bool = False) -> File | None:
         """The target's wheel on the page of the backend that `version` has as its label, which the wheel may lack."""

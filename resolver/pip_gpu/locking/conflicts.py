@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -20,7 +21,30 @@ from pip_gpu.model.reason import Reason
 from pip_gpu.selection.additions import filled_in
 from pip_gpu.selection.model import Choice
 
+T = TypeVar("T")
+
 _MAX_QUOTED = 600  # characters of the resolver's explanation in a reason
+
+
+def smallest_failing(items: Sequence[T], fails: Callable[[Sequence[T]], bool]) -> list[T]:
+    """Narrow some items that fail together down to a set, of one at least, that needs each of them to do so."""
+    core: list[T] = []
+    rest = list(items)
+    while rest and not (core and fails(core)):
+        length = _shortest_start(rest, core, fails)
+        core, rest = [rest[length - 1], *core], rest[: length - 1]
+    return core
+
+
+def _shortest_start(items: Sequence[T], core: Sequence[T], fails: Callable[[Sequence[T]], bool]) -> int:
+    """Count how many of the first items it takes to fail with the core. Few are likeliest, so the steps grow."""
+    low, high = 1, 1
+    while high < len(items) and not fails([*items[:high], *core]):
+        low, high = high + 1, min(2 * high, len(items))
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (low, middle) if fails([*items[:middle], *core]) else (middle + 1, high)
+    return low
 
 
 class Experiments:
@@ -31,10 +55,12 @@ class Experiments:
 
     def blame(self, parts: Sequence[Part]) -> list[Reason]:
         """What to rule out, given that the parts do not resolve. If no pin is at fault, the failure is raised again."""
-        core, without_last = self._smallest_failing(parts)
+        if not parts:
+            raise self._failure
+        *partners, suspect = smallest_failing(parts, lambda some: not self._attempt(some))  # the last gives way
+        without_last = self._attempt(partners)
         if not without_last:
             raise self._failure
-        *partners, suspect = core  # the lowest priority comes last, and is the one to give way
         others = tuple(part.candidate for part in partners)
         found = [Reason((suspect.candidate, *others), "library-conflict", self.why(suspect, without_last))]
         if suspect.choice and uses_uv(self._failure.question.target):
@@ -43,16 +69,8 @@ class Experiments:
                 found.append(Reason((build, *others), "library-conflict", also))
         return found
 
-    def _smallest_failing(self, parts: Sequence[Part]) -> tuple[list[Part], Solution | None]:
-        """The parts that fail together and need all of their number to do so, and the answer without the last."""
-        core, answer = list(parts), None
-        for part in parts:
-            fewer = [other for other in core if other is not part]
-            if solution := self._solver.attempt(self._pinning.question(fewer)):
-                answer = solution
-            else:
-                core = fewer
-        return core, answer
+    def _attempt(self, parts: Sequence[Part]) -> Solution | None:
+        return self._solver.attempt(self._pinning.question(parts))
 
     def why(self, suspect: Part, rest: Solution) -> Evidence:
         """Why a part does not go with the `rest`, which resolves without it."""
@@ -86,8 +104,10 @@ class Experiments:
         failed = choice.candidate
         builds = [other.candidate for other in self._pinning.selection.open_choices(failed.family)]
         earlier = list({build.label: build for build in builds if build.release <= failed.release}.values())
-        highest = self._highest_release(failed, partners)
-        if highest == failed.release and failed.is_on_main_index:
+        if failed.is_extension and all(one.is_on_main_index for one in earlier):
+            earlier = [one for one in earlier if one.name == failed.name]
+            highest = self._highest_build(choice, earlier, partners)
+        elif (highest := self._highest_release(failed, partners)) == failed.release and failed.is_on_main_index:
             # Its version is welcome, so the fault is in its requirements. Only the main index's can be tried in one go.
             alike = (one for one in earlier if one.name == failed.name and one.is_on_main_index)
             earlier = [one for one in alike if one.facts.cuda[:1] == failed.facts.cuda[:1]]

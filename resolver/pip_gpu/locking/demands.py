@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import lru_cache
 from itertools import chain
 from typing import NamedTuple
 
@@ -58,7 +59,15 @@ def _requirements_of(package: ResolvedPackage, catalogue: Catalogue) -> list[Req
 
 
 def _holding(requires: Iterable[str], extras: Iterable[str], catalogue: Catalogue) -> list[Requirement]:
-    return holding(parse_requirements(requires), markers(catalogue.target), extras)
+    return _holding_where(tuple(requires), tuple(extras), tuple(markers(catalogue.target).items()))
+
+
+@lru_cache(maxsize=512)
+def _holding_where(
+    requires: tuple[str, ...], extras: tuple[str, ...], environment: tuple[tuple[str, str], ...]
+) -> list[Requirement]:
+    """Parse a package's requirements once, since a large one has hundreds and is asked about each dependency."""
+    return holding(parse_requirements(requires), dict(environment), extras)
 
 
 def find_clash(one: Solution, other: Solution, catalogue: Catalogue) -> DependencyClash | None:

@@ -45,6 +45,11 @@ def _other_libraries(planned: Choice, selection: Selection) -> Iterator[str]:
     chosen = selection.choices or []
     if any(choice.candidate.label == planned.candidate.label and choice.cuda != planned.cuda for choice in chosen):
         others = [choice for choice in chosen if choice.candidate.family != planned.candidate.family]
-        obstacle = selection.obstacle(planned, others)
+        ways = (
+            way
+            for way in selection.rankings[planned.candidate.family].ways_of(planned.candidate)
+            if way.cuda == planned.cuda
+        )
+        obstacle = next(filter(None, (selection.obstacle(way, others) for way in ways)), None)
         if obstacle and not isinstance(obstacle, OtherCuda):  # then it follows another build, which has its own line
             yield f"{planned.candidate.label} on CUDA {dotted(planned.cuda)} {obstacle}"

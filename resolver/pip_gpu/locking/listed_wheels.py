@@ -1,6 +1,6 @@
 """The wheels of an answer, as uv lists them from the index pages that it has just read.
 
-Those pages come to tens of megabytes for a large stack. Where uv's list leaves no choice, ours need not be read.
+Those pages come to tens of megabytes for a large stack, and with this list ours need not be read.
 """
 
 from __future__ import annotations
@@ -15,17 +15,22 @@ from packaging.version import Version
 from pip_gpu.index.listings import File
 from pip_gpu.index.pages import entry_at
 
+ListedWheels = dict[tuple[str, Version], list[File]]
 
-def sole_wheels(pylock: str, index: str) -> dict[tuple[str, Version], File]:
-    """The releases of a pylock.toml that have one wheel for the target, with a hash. `index` is where they are."""
+
+def listed_wheels(pylock: str, index: str) -> ListedWheels:
+    """Read the wheels that a pylock.toml has for each release. `index` is where they are."""
+    listed: ListedWheels = {}
     with suppress(ValueError, LookupError, TypeError):
-        return {(file.project, file.version): file for file in _sole_wheels(tomli.loads(pylock)["packages"], index)}
-    return {}
+        for package in tomli.loads(pylock)["packages"]:
+            files = list(_files(package.get("wheels", ()), index))
+            if files and all(file.sha256 for file in files):
+                listed[files[0].project, files[0].version] = files
+    return listed
 
 
-def _sole_wheels(packages: list[dict[str, Any]], index: str) -> Iterator[File]:
-    for [wheel] in (package["wheels"] for package in packages if len(package.get("wheels", ())) == 1):
+def _files(wheels: list[dict[str, Any]], index: str) -> Iterator[File]:
+    for wheel in wheels:
         url, sha256 = wheel.get("url", ""), wheel.get("hashes", {}).get("sha256")
-        file = File.named(entry_at(url)["filename"], url, sha256=sha256, size=wheel.get("size"), index=index)
-        if file and sha256:
+        if file := File.named(entry_at(url)["filename"], url, sha256=sha256, size=wheel.get("size"), index=index):
             yield file

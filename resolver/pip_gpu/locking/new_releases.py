@@ -97,10 +97,16 @@ class NewReleases:
                 files = self._catalogue.torch_index.files(framework.name, backend)
                 yield [file for file in files if file.version.local == backend]
         elif asked.distribution:
-            yield self._catalogue.index.files(asked.distribution)
+            yield self._files_without_rows(asked.distribution, framework)
         else:
             for name in _live_distributions(framework, self._platform):
-                yield self._catalogue.index.files(name)
+                yield self._files_without_rows(name, framework)
+
+    def _files_without_rows(self, name: str, framework: Framework) -> list[File]:
+        index, builds = self._catalogue.index, framework.own_builds(self._platform)
+        known = {build.version for build in builds if build.name == name and build.is_on_main_index}
+        known -= {build.release for build in builds if build.needs_address}
+        return [file for version in index.versions(name) - known for file in index.files(name, version)]
 
     def _backends(self, leader: Framework, forced: str) -> list[str]:
         """The backends that may get new releases: the latest known, and any later ones on the index's front page."""

@@ -16,7 +16,7 @@ from pip_gpu.locking.outcomes import Answer, DeadEnd
 from pip_gpu.locking.solvers import Solution
 from pip_gpu.locking.wishes import NewerRelease, WouldReplace
 from pip_gpu.model.candidate import Candidate
-from pip_gpu.model.evidence import Evidence, Excluded, Stated
+from pip_gpu.model.evidence import Evidence, Excluded, Stated, UnfitStack
 from pip_gpu.selection.assumptions import rejection
 from pip_gpu.selection.model import Plan, Rejection
 from pip_gpu.selection.no_fit import binding_limit
@@ -50,7 +50,7 @@ def _why_denied(name: str, known: Known) -> Evidence:
     if isinstance(failure, WouldReplace):
         return Stated(f"would replace {failure}, which is there already; -U upgrades")
     if isinstance(failure, DeadEnd) and failure.selection.choices is None:
-        return Stated(f"needs what does not fit: {binding_limit(failure.selection)}")
+        return UnfitStack(binding_limit(failure.selection))
     return Stated("conflicts with the other requirements")
 
 

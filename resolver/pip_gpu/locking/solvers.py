@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import sys
 import tempfile
@@ -36,7 +37,7 @@ from pip_gpu.index.tools import (
 )
 from pip_gpu.index.working import WorkingSources
 from pip_gpu.inputs.lines import RequirementLine
-from pip_gpu.locking.listed_wheels import sole_wheels
+from pip_gpu.locking.listed_wheels import ListedWheels, listed_wheels
 from pip_gpu.locking.routes import meet_routes, stubs_for_contested
 from pip_gpu.locking.stubs import LABEL, Stub
 from pip_gpu.machines.model import Target
@@ -99,7 +100,7 @@ class Solution:
 
     question: SolverInput
     packages: list[ResolvedPackage]
-    wheels: Callable[[], Mapping[tuple[str, Version], File]] = dict  # those of which the resolver saw only one
+    wheels: Callable[[], ListedWheels] = dict  # as the resolver saw them
 
     def find(self, name: str) -> ResolvedPackage | None:
         """The package of that name, if it is in the answer."""
@@ -142,7 +143,8 @@ class Solver:
     def __init__(self, sources: WorkingSources, environment: Environment, scratch: Path, reporter: Reporter) -> None:
         """`environment` has the interpreter that builds source packages."""
         self._sources, self._environment, self._scratch, self._reporter = sources, environment, scratch, reporter
-        self._stub_wheels: dict[tuple[Stub, ...], list[Path]] = {}
+        self._stub_wheels: dict[Stub, Path] = {}
+        self._stub_folders: dict[tuple[Stub, ...], list[Path]] = {}
         self._outcomes: dict[object, list[Solution | Unsolved]] = {}  # by their setting
         self._routed: set[str] = set()
 
@@ -167,7 +169,9 @@ class Solver:
             packages = self._along_the_routes(question)
         except Unsolved as failure:
             return failure
-        return Solution(question, packages, _once(partial(self._sole_wheels, question, packages, self._sources.now())))
+        return Solution(
+            question, packages, _once(partial(self._listed_wheels, question, packages, self._sources.now()))
+        )
 
     def _along_the_routes(self, question: SolverInput) -> list[ResolvedPackage]:
         """Resolve until no answer rests on a stranger's package that has the name of a routed one."""
@@ -194,9 +198,9 @@ class Solver:
             packages.append(package._replace(version=stub.version, file=stub.file, stub=stub) if stub else package)
         return packages
 
-    def _sole_wheels(
+    def _listed_wheels(
         self, question: SolverInput, packages: Sequence[ResolvedPackage], sources: Sources
-    ) -> dict[tuple[str, Version], File]:
+    ) -> ListedWheels:
         """Ask uv again, from its cache. That is worth a process only where it spares several pages."""
         index = self._sources.index
         unread = [one for one in packages if one.version and not one.stub and not index.has_read(one.name)]
@@ -206,7 +210,7 @@ class Solver:
             return {}
         options = ["--offline", "--no-deps", "--no-build", "--format=pylock.toml", "--quiet", "--no-header"]
         command = uv_command(sources, "pip", "compile", "-", *options, *self._target_options(question.target))
-        return sole_wheels(command.run("".join(f"{one.name}==={one.version}\n" for one in unread)).stdout, index.main)
+        return listed_wheels(command.run("".join(f"{one.name}==={one.version}\n" for one in unread)).stdout, index.main)
 
     def attempt(self, question: SolverInput) -> Solution | None:
         """For an experiment: None if the question has no solution."""
@@ -221,11 +225,19 @@ class Solver:
         return Path(tempfile.mkdtemp(dir=self._scratch))
 
     def _written(self, stubs: tuple[Stub, ...]) -> list[Path]:
-        """The stubs as wheels, in a folder that holds no others."""
-        if stubs not in self._stub_wheels:
+        """Put the stubs as wheels into a folder that holds no others. Each is written once, and then linked."""
+        if stubs not in self._stub_folders:
             folder = self._new_folder()
-            self._stub_wheels[stubs] = [write_wheel(folder, s.name, str(s.wheel_version), s.requires) for s in stubs]
-        return self._stub_wheels[stubs]
+            self._stub_folders[stubs] = [self._placed(stub, folder) for stub in stubs]
+        return self._stub_folders[stubs]
+
+    def _placed(self, stub: Stub, folder: Path) -> Path:
+        if earlier := self._stub_wheels.get(stub):
+            with suppress(OSError):  # the disk has no links
+                os.link(earlier, folder / earlier.name)
+                return folder / earlier.name
+        self._stub_wheels[stub] = write_wheel(folder, stub.name, str(stub.wheel_version), stub.requires)
+        return self._stub_wheels[stub]
 
     def _with_uv(self, question: SolverInput, sources: Sources, folder: Path) -> list[ResolvedPackage]:
         output = write_lines(folder / "solved.txt", _preferences(question))  # uv keeps what its output file has

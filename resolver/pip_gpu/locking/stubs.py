@@ -22,6 +22,7 @@ from pip_gpu.machines.tags import markers
 from pip_gpu.matrix.framework import Framework
 from pip_gpu.matrix.model import Matrix
 from pip_gpu.model.candidate import Candidate
+from pip_gpu.model.versions import labelled
 from pip_gpu.selection.model import SelectionInput
 
 LABEL = "zstub"  # as a local label it sorts above every real one, so the resolver prefers the stub
@@ -40,7 +41,7 @@ class Stub(NamedTuple):
     @property
     def wheel_version(self) -> Version:
         """The stub's own version. Its label tells it from the real release, which build environments must get."""
-        return self.version if self.version.local else Version(f"{self.version}+{LABEL}")
+        return self.version if self.version.local else labelled(self.version, LABEL)
 
 
 def installed_stubs(state: InstalledState) -> tuple[Stub, ...]:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 from pip_gpu.errors import InstallerError, PipGpuError
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.locking.catalogue import Catalogue
+from pip_gpu.locking.conflicts import smallest_failing
 from pip_gpu.locking.demands import Trace, demand_of, find_clash, trace
 from pip_gpu.locking.solvers import Solution, Solver, SolverInput, Unsolved
 from pip_gpu.model.evidence import Demand, DependencyClash
@@ -17,8 +17,6 @@ from pip_gpu.selection.assumptions import lifted_by
 from pip_gpu.selection.no_fit import Trial, add_wheel, error_with_remedies, first_that_fits
 from pip_gpu.selection.plan import notices
 from pip_gpu.selection.search import Selection
-
-T = TypeVar("T")
 
 
 class UnobtainableRequirement(InstallerError):
@@ -46,19 +44,6 @@ def explain_unsolved(
         if error := _for_other_systems(demand, selection, trial, catalogue):
             return error
     return InstallerError(message, "\n".join(hints), unlisted=False)
-
-
-def smallest_failing(items: Sequence[T], fails: Callable[[Sequence[T]], bool]) -> list[T]:
-    """Narrow some items that fail together down to a set that needs each of its number to do so, by bisection."""
-    core: list[T] = []
-    rest = list(items)
-    while rest and not (core and fails(core)):
-        low, high = 1, len(rest)
-        while low < high:  # find the shortest start of the rest that fails with the core
-            middle = (low + high) // 2
-            low, high = (low, middle) if fails([*core, *rest[:middle]]) else (middle + 1, high)
-        core, rest = [rest[low - 1], *core], rest[: low - 1]
-    return core
 
 
 def _can_be_built(question: SolverInput, found: Trace, solver: Solver) -> bool:

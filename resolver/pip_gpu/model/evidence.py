@@ -250,6 +250,15 @@ class UnfitDependency(NamedTuple):
         return f"needs {self.requirement}, and {self.closest} {self.fault}"
 
 
+class UnfitStack(NamedTuple):
+    """No builds of the frameworks and extensions that it needs can run together."""
+
+    limit: str
+
+    def __str__(self) -> str:
+        return f"needs what does not fit: {self.limit}"
+
+
 class Unwanted(NamedTuple):
     """Another package needs a different release of it."""
 
@@ -366,7 +375,7 @@ Evidence = Union[
     WrongPython, OldGlibc, WrongVendor, NeedsJetPack, NoCode, NoAmdCode, OnlyPtx, CannotCompile, UnknownGpu, GpuLimit,
     OldDriver, WrongPartner, OtherBackend, OtherCuda, DependencyClash, Excluded, MissingDependency, Unavailable,
     UnlikelyPartner, SecondCuda, SharedFiles, Lost, NotLoaded, Accepted, UnfitDependency, Unwanted, Unsuited,
-    HeldBy, Several, Stated,
+    UnfitStack, HeldBy, Several, Stated,
 ]  # fmt: skip
 
 

@@ -128,12 +128,17 @@ def _on_other_system(given: SelectionInput, target: Target) -> SelectionInput:
     )
 
 
-def lifts_of_the_machine(given: SelectionInput) -> Iterator[Proposal]:
-    """Propose a later glibc than the assumed one, and then the first driver of each later CUDA major."""
+def unassumed_glibc(given: SelectionInput) -> Iterator[Proposal]:
+    """Propose a recent glibc, where an older one was only assumed."""
     target = given.target
     if target.glibc_assumed and (target.glibc or ()) < _LATER_GLIBCS[-1]:
         change = f"with --glibc {dotted(_LATER_GLIBCS[-1])}, if the machine has that"
         yield Proposal(change, _on_other_system(given, replace(target, glibc=_LATER_GLIBCS[-1])))
+
+
+def later_cuda_drivers(given: SelectionInput) -> Iterator[Proposal]:
+    """Propose the first driver of each later CUDA major."""
+    target = given.target
     if target.driver and target.capabilities:
         floors = {numbers(floor.pick(target.all_windows_numbering))[0] for floor in given.matrix.floors}
         yield from _with_drivers(given, sorted(branch for branch in floors if branch > numbers(target.driver)[0]))

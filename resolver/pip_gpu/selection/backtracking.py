@@ -20,6 +20,9 @@ class Judge(Protocol):
     def obstacle(self, choice: Choice, beside: Sequence[Choice]) -> object:
         """Something true if a choice cannot be taken beside some others."""
 
+    def clash(self, choice: Choice, newest: Choice, beside: Sequence[Choice]) -> object:
+        """Tell the same of a choice that is known to go with all of them but the `newest`."""
+
     def doubted(self, one: Choice, other: Choice) -> Collection[str]:
         """Those of the two that may not work beside the other."""
 
@@ -88,14 +91,22 @@ class Search:
     def _left_beside(self, chosen: list[Choice], pending: Domains, limits: _Limits) -> Domains | None:
         """The choices that the undecided packages have left; None if one has none."""
         decided = {choice.candidate.family for choice in chosen}
-        brought = {name: limits.domains[name] for name in self._judge.brought_by(chosen[-1])}
         rest = {}
-        for name, domain in {**brought, **pending}.items():
-            if name not in decided:
-                rest[name] = self._fitting(domain, chosen, limits)
-                if not rest[name]:
-                    return None
+        for name in dict.fromkeys([*self._judge.brought_by(chosen[-1]), *pending]):
+            if name in decided:
+                continue
+            if name in pending:
+                rest[name] = self._still_fitting(pending[name], chosen, limits)
+            else:
+                rest[name] = self._fitting(limits.domains[name], chosen, limits)
+            if not rest[name]:
+                return None
         return rest
+
+    def _still_fitting(self, domain: Sequence[Choice], chosen: list[Choice], limits: _Limits) -> list[Choice]:
+        """Narrow a domain that fits all that was chosen before the last."""
+        possible = (choice for choice in domain if not self._judge.clash(choice, chosen[-1], chosen))
+        return [choice for choice in possible if not self._is_doubted(choice, chosen[-1:], limits)]
 
     def _fitting(self, domain: Sequence[Choice], chosen: list[Choice], limits: _Limits) -> list[Choice]:
         possible = (choice for choice in domain if not self._judge.obstacle(choice, chosen))

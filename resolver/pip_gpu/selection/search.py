@@ -106,9 +106,16 @@ class Selection:
 
     def obstacle(self, choice: Choice, beside: Sequence[Choice]) -> Evidence | None:
         """Why a choice that can run cannot be taken, alone or beside some others."""
-        clashes = (self.pairs.clash(choice, other) for other in beside)
-        known = self._unconfirmed(choice) if self.given.offline else self._learned(choice, beside)
-        return known or next(filter(None, clashes), None)
+        if known := self._unconfirmed(choice) if self.given.offline else self._learned(choice, beside):
+            return known
+        for other in beside:
+            if clash := self.pairs.clash(choice, other):
+                return clash
+        return None
+
+    def clash(self, choice: Choice, newest: Choice, beside: Sequence[Choice]) -> Evidence | None:
+        """Tell the same of a choice that is known to go with all of them but the `newest`."""
+        return self.pairs.clash(choice, newest) or self._learned(choice, beside)
 
     def doubted(self, one: Choice, other: Choice) -> list[str]:
         """Those of the two that may not work beside the other."""
@@ -149,17 +156,21 @@ class Selection:
         return min(unmet, key=lambda pair: pair[0])[1] if unmet else None
 
     def _learned(self, choice: Choice, beside: Sequence[Choice]) -> Evidence | None:
-        about_it = [one for key in choice.keys for one in self._ruled_out.get(key, ())]
-        present = {key for one in (choice, *beside) for key in one.keys} if about_it else ()
+        about_it = self._ruled_out.get(id(choice))
+        if not about_it:
+            return None
+        present = {key for one in (choice, *beside) for key in one.keys}
         return next((one.evidence for one in about_it if all(c.key in present for c in one.candidates)), None)
 
     @cached_property
-    def _ruled_out(self) -> dict[Key, list[Reason]]:
+    def _ruled_out(self) -> dict[int, list[Reason]]:
+        """The reasons about each choice, by its id."""
         by_key: dict[Key, list[Reason]] = {}
-        for reason in self.given.ruled_out:
+        for reason in () if self.given.offline else self.given.ruled_out:
             for candidate in reason.candidates:
                 by_key.setdefault(candidate.key, []).append(reason)
-        return by_key
+        choices = (choice for ranking in self.rankings.values() for choice in ranking.choices) if by_key else ()
+        return {id(choice): [one for key in choice.keys for one in by_key.get(key, ())] for choice in choices}
 
     def _unconfirmed(self, choice: Choice) -> Evidence | None:
         if self.is_on_disk(choice) or self.goal.frameworks[choice.candidate.family].url or choice.candidate.recipe:

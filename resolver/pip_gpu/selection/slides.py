@@ -11,8 +11,8 @@ from packaging.version import Version
 from pip_gpu import shell
 from pip_gpu.inputs.lines import RequirementLine, specifiers_by_name
 from pip_gpu.model.candidate import Candidate
-from pip_gpu.model.evidence import Excluded, is_about_the_gpu
-from pip_gpu.selection.advice import lifts_of_the_machine
+from pip_gpu.model.evidence import Evidence, Excluded, UnfitStack, is_about_the_gpu
+from pip_gpu.selection.advice import Proposal, later_cuda_drivers, unassumed_glibc
 from pip_gpu.selection.model import Plan, Rejection, SelectionInput
 from pip_gpu.selection.why_not import ALREADY_THERE
 
@@ -48,8 +48,7 @@ def slide_warnings(plan: Plan, inputs: SelectionInput, versions_for: VersionsFor
             continue
         if inputs.matrix.is_framework(family) and (is_about_the_gpu(newest.evidence) or _follows(family, inputs)):
             continue
-        is_by_a_bound = isinstance(newest.evidence, Excluded)
-        lift = None if is_by_a_bound else _lift(line.name, chosen, inputs, versions_for)
+        lift = _lift(line.name, newest.evidence, chosen, inputs, versions_for)
         yield f"{line.name} {chosen[family]} is far behind {newest.candidate.release}. {lift or _pin(newest.candidate)}"
 
 
@@ -63,7 +62,9 @@ def _newest_allowed(name: str, specifier: SpecifierSet, plan: Plan) -> Rejection
     return max(allowed, key=lambda one: one.candidate.release, default=None)
 
 
-def _lift(name: str, chosen: Mapping[str, Version], inputs: SelectionInput, versions_for: VersionsFor) -> str | None:
+def _lift(
+    name: str, evidence: Evidence, chosen: Mapping[str, Version], inputs: SelectionInput, versions_for: VersionsFor
+) -> str | None:
     """Find what would have to be otherwise about the machine, if no other named package is to fall instead."""
     matrix, request = inputs.matrix, inputs.request
     family = matrix.family(name)
@@ -73,10 +74,18 @@ def _lift(name: str, chosen: Mapping[str, Version], inputs: SelectionInput, vers
         RequirementLine(one, specifier=SpecifierSet(f">={floor.public}")) for one, floor in floors.items() if floor
     )
     bounded = replace(inputs, request=replace(request, constraints=(*request.constraints, *bounds)))
-    for change, changed in lifts_of_the_machine(bounded):
+    for change, changed in _proposals(evidence, bounded):
         if lifted := versions_for(changed).get(family):
             return f"It would be {lifted.public} {change}."
     return None
+
+
+def _proposals(evidence: Evidence, inputs: SelectionInput) -> Iterator[Proposal]:
+    """Leave out what cannot matter, since each trial is a lock."""
+    if not isinstance(evidence, (Excluded, UnfitStack)):
+        yield from unassumed_glibc(inputs)
+    if not isinstance(evidence, Excluded):
+        yield from later_cuda_drivers(inputs)
 
 
 def _pin(newest: Candidate) -> str:
