@@ -82,7 +82,7 @@ class Builder(ExitStack):
         """Unless `uv_fetches`, the wheels to build against are downloads of our own, which the command then reuses."""
         super().__init__()
         self._environment, self._state, self._working = environment, state, working
-        self._scratch, self._reporter, self._uv_fetches = scratch, reporter, uv_fetches
+        self._scratch, self._reporter, self.uv_fetches = scratch, reporter, uv_fetches
         self.is_isolated = not working.index.sources.no_build_isolation
         self._environments: dict[object, ScratchEnvironment] = {}
         self._backups: dict[Path, Path] = {}
@@ -185,7 +185,7 @@ class Builder(ExitStack):
         scratch = ScratchEnvironment(folder, self._environment, self._working.now(), constraints)
         index, thorough = self._working.index, self._state.is_distrusted
         with Fetcher(
-            scratch.environment, index, self._scratch, self._reporter, "", self._uv_fetches, thorough
+            scratch.environment, index, self._scratch, self._reporter, "", self.uv_fetches, thorough
         ) as fetcher:
             scratch.take(fetcher.stage(spec.wheels, spec.hashes))
         replaced = {file.project for file in spec.wheels}

@@ -1,4 +1,4 @@
-"""Reason signatures in a log of any size, a piece at a time."""
+"""Finding signatures in a log of any size, a piece at a time."""
 
 from __future__ import annotations
 

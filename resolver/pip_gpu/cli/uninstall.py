@@ -7,8 +7,8 @@ import argparse
 
 from pip_gpu.cli import arguments
 from pip_gpu.cli.console import Console
+from pip_gpu.commands.locked_environment import Outcome
 from pip_gpu.commands.uninstall import uninstall
-from pip_gpu.commands.workplace import Outcome
 from pip_gpu.files import human_size
 from pip_gpu.inputs.options import Options
 

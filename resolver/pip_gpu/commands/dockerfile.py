@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pip_gpu.commands.exporting import Contents, Exporter, Pins
+from pip_gpu.commands.contents import Contents, frameworks_only, hashed_contents, short_contents
+from pip_gpu.commands.exporting import Exporter, Pins
 from pip_gpu.errors import NetworkError, UsageError
 from pip_gpu.inputs.options import Options
 from pip_gpu.locking.solvers import uses_uv
@@ -60,10 +61,10 @@ def _on_jetpack(options: Options, image: str) -> Options:
 def _contents(exporter: Exporter, target: Target, pins: Pins) -> Contents:
     """A hashed lock where one can be had; with --lock, nothing less."""
     if exporter.options.lock:
-        return exporter.hashed(target, pins)
+        return hashed_contents(exporter, target, pins)
     if not uses_uv(target):
-        return exporter.short(target, pins)
+        return short_contents(exporter, target, pins)
     try:
-        return exporter.hashed(target, pins)
+        return hashed_contents(exporter, target, pins)
     except (NetworkError, UnobtainableRequirement) as error:
-        return exporter.frameworks_only(target, pins, error)
+        return frameworks_only(exporter, target, pins, error)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from pip_gpu.building.builder import PlainBuild
 from pip_gpu.building.source_package import SourcePackage
-from pip_gpu.building.workshop import Workshop
+from pip_gpu.building.tools import BuildTools
 from pip_gpu.commands.exporting import Exporter, Pins
 from pip_gpu.commands.plan import groups_of
 from pip_gpu.credentials import strip_credentials
@@ -119,13 +119,13 @@ def download(words: Sequence[str], options: Options, wheelhouse: Wheelhouse, rep
         if not uses_uv(target):
             raise UsageError(f"A wheelhouse needs Python 3.6 or later, not {target.python}.")
         with scratch_folder() as scratch:
-            return _Filling(exporter, wheelhouse, target, scratch).run(pins)
+            return WheelhouseWriter(exporter, wheelhouse, target, scratch).run(pins)
     except NoFitError as error:
         raise with_groups(error, groups_of(machines, exporter.written, options, exporter.matrix)) from None
 
 
 @dataclass
-class _Filling:
+class WheelhouseWriter:
     """Puts one lock's files into the folder. A source package is built here where the result suits the target."""
 
     exporter: Exporter
@@ -133,23 +133,24 @@ class _Filling:
     target: Target
     scratch: Path
     fetched: int = 0
-    tools: list[LockedPackage] = field(default_factory=list)  # to build what stays a source archive
+    build_requirements: list[LockedPackage] = field(default_factory=list)  # to build what stays a source archive
     notes: list[str] = field(default_factory=list)
 
     def run(self, pins: Pins) -> Download:
+        """Lock, fetch or build every file, and write the lock. The `pins` stay where they can."""
         exporter, context = self.exporter, self.exporter.context("download", self.target)
         is_here = exporter.environment.serves(self.target)
-        with exporter.locking(self.target, pins, self.scratch, will_build=is_here) as (lock, workshop):
+        with exporter.locking(self.target, pins, self.scratch, will_build=is_here) as (lock, tools):
             exporter.reporter.plan(lock.plan)
-            self.notes += workshop.warnings(lock.jobs) if is_here else build_notes(lock.plan)
+            self.notes += tools.cuda.warnings(lock.jobs) if is_here else build_notes(lock.plan)
             self.wheelhouse.refuse_other_target(lock)
             prebuilt = [one for one in lock.packages if one.files and one.files[0].tags]
             packages = self._fetched(prebuilt)
-            packages += [self._from_source(one, lock, workshop) for one in lock.packages if one not in prebuilt]
+            packages += [self._from_source(one, lock, tools) for one in lock.packages if one not in prebuilt]
         packages += self.wheelhouse.add_our_own(lock, self.scratch, context)
         self.notes += filter(None, (toolkit_advice(choice, self.target) for choice in lock.plan.choices))
         self.wheelhouse.write_lock(lock, packages, context, self.notes)
-        files = list({one.files[0].filename: one.files[0] for one in (*packages, *self.tools)}.values())
+        files = list({one.files[0].filename: one.files[0] for one in (*packages, *self.build_requirements)}.values())
         return Download(lock.plan, self.wheelhouse, files, self.fetched, self.notes)
 
     def _fetched(self, packages: Sequence[LockedPackage]) -> list[LockedPackage]:
@@ -157,7 +158,7 @@ class _Filling:
         downloads = FolderDownloads(
             exporter.index.http, self.wheelhouse.folder, open_downloads(exporter.index, self.scratch)
         )
-        with exporter.reporter.step("Reason the files"):
+        with exporter.reporter.step("Finding the files"):
             files = downloads.sized([package.files[0] for package in packages])
         for file in files:
             if not downloads.is_here(file):
@@ -170,19 +171,17 @@ class _Filling:
             for file, package in zip(files, packages)
         ]
 
-    def _from_source(self, package: LockedPackage, lock: Lock, workshop: Workshop) -> LockedPackage:
+    def _from_source(self, package: LockedPackage, lock: Lock, tools: BuildTools) -> LockedPackage:
         job = next((job for job in lock.jobs if job.build.name == package.name), None)
         is_here = self.exporter.environment.serves(self.target)
         if job and is_here:
             as_a_wheel = job._replace(build=job.build._replace(line=replace(job.build.line, editable=False)))
-            return self._added(workshop.wheel(as_a_wheel), package)
-        source = (
-            workshop.packages.at(package.direct.url) if package.direct else workshop.packages.release(package.files[0])
-        )
+            return self._added(tools.cuda.wheel(as_a_wheel), package)
+        source = tools.packages.at(package.direct.url) if package.direct else tools.packages.release(package.files[0])
         if not source:
             raise UsageError(f"{package.name} is in a repository that is not git's.", "Build its wheel, and give that.")
         source.tree.make_ready(self.exporter.request(self.target).hashes_for(package.name, package.version))
-        if wheel := None if job else self._built(source, package, lock.plan, workshop):
+        if wheel := None if job else self._built(source, package, lock.plan, tools):
             return self._added(wheel, package)
         if not package.files:
             raise UsageError(
@@ -192,19 +191,21 @@ class _Filling:
             )
         requires = job.build.tools if job else source.scripts.requires
         for_the_build = replace(self.exporter, written=WrittenRequest(tuple(map(parse_line, requires))))
-        self.tools += self._fetched([one for one in for_the_build.lock(self.target, {}).packages if one.files])
+        self.build_requirements += self._fetched(
+            [one for one in for_the_build.lock(self.target, {}).packages if one.files]
+        )
         self.notes.append(
             f"{package.name} comes as source, with its build tools. The machine that installs it compiles it."
         )
         return self._fetched([package])[0]
 
-    def _built(self, source: SourcePackage, package: LockedPackage, plan: Plan, workshop: Workshop) -> Path | None:
+    def _built(self, source: SourcePackage, package: LockedPackage, plan: Plan, tools: BuildTools) -> Path | None:
         """None unless it gives a wheel for the target, as one with no compiled code does on any machine."""
         exporter = self.exporter
         named = (line for line in exporter.request(self.target).lines if line.name == package.name)
         line = replace(package.direct or next(named, RequirementLine(package.name)), editable=False)
         try:
-            wheel = workshop.builder.plain_wheel(PlainBuild(line, source, ()), plan.build_constraints)
+            wheel = tools.builder.plain_wheel(PlainBuild(line, source, ()), plan.build_constraints)
         except InstallerError:
             if exporter.environment.serves(self.target):
                 raise

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from pip_gpu.commands.contents import check_fit, hashed_contents, short_contents
 from pip_gpu.commands.exporting import Exporter
 from pip_gpu.commands.plan import groups_of
 from pip_gpu.errors import NoFitError, UsageError
@@ -48,7 +49,7 @@ def misfits(words: Sequence[str], options: Options, reporter: Reporter) -> list[
     exporter = Exporter.open(words, options, reporter)
     machines = exporter.machines()
     try:
-        exporter.check_fit(single_target(machines))
+        check_fit(exporter, single_target(machines))
     except NoFitError as error:
         return [with_groups(error, groups_of(machines, exporter.written, options, exporter.matrix)).message]
     return []
@@ -63,7 +64,7 @@ def _file_of(options: Options) -> RequirementsFile:
 def _render(exporter: Exporter, machines: Sequence[Description]) -> Export:
     file, target = _file_of(exporter.options), single_target(machines)
     pins = {} if exporter.options.upgrade else file.existing_pins()
-    contents = exporter.hashed(target, pins) if file.hashed else exporter.short(target, pins)
+    contents = hashed_contents(exporter, target, pins) if file.hashed else short_contents(exporter, target, pins)
     return file.render(contents.lock, exporter.context("requirements", target), contents.gaps)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from pip_gpu.building.workshop import Workshop
+from pip_gpu.building.tools import BuildTools
 from pip_gpu.commands.request import read_request, torch_index_root
 from pip_gpu.environment.interpreter import Environment
 from pip_gpu.environment.state import InstalledState
@@ -130,21 +130,21 @@ def _text_at(url: str, sources: Sources) -> str:
 
 def open_resolver(
     options: Options,
-    workshop: Workshop,
+    tools: BuildTools,
     state: InstalledState,
-    index: Index,
     working: WorkingSources,
     scratch: Path,
     reporter: Reporter,
     pins: Mapping[str, Version] | None = None,
 ) -> Resolver:
-    """`pins` are the versions in a file that is being regenerated."""
-    torch_index = open_torch_index(options, state.matrix, index, workshop.environment.executable, reporter)
-    solver = Solver(working, workshop.environment, scratch, reporter)
+    """Open the sources for a lock. `pins` are the versions in a file that is being regenerated."""
+    index = working.index
+    torch_index = open_torch_index(options, state.matrix, index, tools.cuda.environment.executable, reporter)
+    solver = Solver(working, tools.cuda.environment, scratch, reporter)
     # What switches PyTorch's index off does so for every source that the user did not name.
     asks_publishers = bool(torch_index_root(options, state.matrix, index.sources.no_index))
     extension_sources = ExtensionSources(options.extension_index, asks_publishers, index, reporter)
     catalogue = Catalogue(index, torch_index, extension_sources, state.target)
-    sources = SourceRows(workshop.packages, reporter)
+    sources = SourceRows(tools.packages, reporter)
     finder = Finder(catalogue, ExtensionWheels(index), sources, state, pins or {}, reporter)
-    return Resolver(finder, solver, workshop, reporter)
+    return Resolver(finder, solver, tools.cuda, reporter)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from packaging.version import Version
 
+from pip_gpu.commands.locked_environment import Outcome, locked_environment
 from pip_gpu.commands.sources import open_torch_index
-from pip_gpu.commands.workplace import Outcome, workplace
 from pip_gpu.environment.history import History, LastChange
 from pip_gpu.errors import UsageError
 from pip_gpu.fetching.fetcher import Fetcher
@@ -19,7 +19,7 @@ from pip_gpu.reporter import Reporter
 
 def undo(options: Options, reporter: Reporter) -> Outcome:
     """Go back to the packages from before pip-gpu's last change. That is a change too, so a second undo redoes it."""
-    with workplace(options, reporter) as place:
+    with locked_environment(options, reporter) as place:
         environment = place.access.environment
         history = History(environment)
         last = _last_change(history)
@@ -30,7 +30,7 @@ def undo(options: Options, reporter: Reporter) -> Outcome:
         torch_index = open_torch_index(options, place.state.matrix, index, environment.executable, reporter)
         catalogue = Catalogue(index, torch_index, ExtensionSources((), False, index, reporter), place.state.target)
         restorer = Restorer(history.folder, last.folders, catalogue)
-        with reporter.step("Reason the files"):
+        with reporter.step("Finding the files"):
             files = list(map(restorer.file_for, last.before))
         outcome = place.outcome(returning, remove, ())
         with Fetcher(environment, index, place.scratch, reporter, options.installer) as fetcher:

@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterator, Sequence
 from packaging.utils import canonicalize_name
 
 from pip_gpu.building.helpers import HELPERS, LOADER_PREFIX
+from pip_gpu.commands.locked_environment import Outcome, locked_environment
 from pip_gpu.commands.request import read_request
-from pip_gpu.commands.workplace import Outcome, workplace
 from pip_gpu.environment.extensions import with_extension_rows
 from pip_gpu.environment.library_use import libraries_for
 from pip_gpu.environment.requested import Requested
@@ -26,7 +26,7 @@ def uninstall(words: Sequence[str], options: Options, reporter: Reporter) -> Out
     written = read_request(words, options)
     if not words and not options.requirement:
         raise UsageError("Nothing to uninstall.", "Name a package, as in `pip-gpu uninstall cupy`.")
-    with workplace(options, reporter) as place:
+    with locked_environment(options, reporter) as place:
         state, environment = with_extension_rows(place.state), place.access.environment
         remove, warnings = {}, []
         for line in written.for_target(markers(state.target)).lines:

@@ -72,6 +72,8 @@ class Proof:
     reporter: Reporter
     cpu: bool = False
     needs_an_answer: bool = False  # it is an error if no node can be reached
+    known_to_fail: Sequence[str] = ()  # the packages that are treated as --accept would
+    proves_needs: bool = True
 
     def read_state(self, names: Sequence[str] = ()) -> InstalledState:
         """The environment as it is now."""
@@ -121,8 +123,8 @@ class Proof:
             options.verify_timeout,
             options.toolkit,
             require_gpu,
-            needed_features(options, self.matrix),
-            frozenset(map(canonicalize_name, options.accept)),
+            needed_features(options, self.matrix) if self.proves_needs else (),
+            frozenset(map(canonicalize_name, (*options.accept, *self.known_to_fail))),
             environment.root if environment.scheme == "target" else None,
         )
         report = with_features(run_checks(tested, state, trial), tested, state, environment, trial.needs)

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from packaging.version import Version
 
-from pip_gpu.building.workshop import Workshop
+from pip_gpu.building.cuda_builder import CudaBuilder
 from pip_gpu.errors import PipGpuError
 from pip_gpu.inputs.request import Request
 from pip_gpu.locking.completion import build_jobs, lock_of
@@ -36,9 +36,9 @@ from pip_gpu.selection.slides import slide_warnings
 class Resolver:
     """Makes locks for one environment, or for a machine that is somewhere else."""
 
-    def __init__(self, finder: Finder, solver: Solver, workshop: Workshop, reporter: Reporter) -> None:
-        self._finder, self._solver, self._workshop, self._reporter = finder, solver, workshop, reporter
-        self._metadata = MetadataReader(finder, workshop, self._first_answer)
+    def __init__(self, finder: Finder, solver: Solver, builder: CudaBuilder, reporter: Reporter) -> None:
+        self._finder, self._solver, self._builder, self._reporter = finder, solver, builder, reporter
+        self._metadata = MetadataReader(finder, builder, self._first_answer)
 
     def lock(self, request: Request, ruled_out: Sequence[Reason] = ()) -> Lock:
         """Find the best set of builds whose requirements resolve, with the files of every package.
@@ -57,8 +57,7 @@ class Resolver:
             lock = lock_of(answer, finder, self._explain, self._reporter)
         except (DeadEnd, PipGpuError) as failure:
             raise with_failed_sources(self._explain(failure), finder) from None
-        slides = slide_warnings(lock.plan, answer.known.inputs, self._versions)
-        return replace(lock, plan=replace(lock.plan, warnings=(*lock.plan.warnings, *slides)))
+        return lock.with_warnings(slide_warnings(lock.plan, answer.known.inputs, self._versions))
 
     def _search(self, known: Known) -> Answer:
         """Go round until nothing new is learned."""
@@ -131,7 +130,7 @@ class Resolver:
     def _wish_to_rebuild(self, answer: Answer) -> list[Finding]:
         known = answer.known
         if any(isinstance(wish, Rebuild) for wish, _ in known.wishes):
-            self._workshop.warnings(build_jobs(answer, self._finder))  # which fails if this machine cannot compile
+            self._builder.warnings(build_jobs(answer, self._finder))  # which fails if this machine cannot compile
         stale = stale_builds(answer, self._finder.state)
         wishes = (Rebuild(dist) for dist in stale if dist.name not in known.inputs.request.accepted)
         untried: list[Finding] = [wish for wish in wishes if not known.has_tried(wish)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -47,6 +47,10 @@ class Lock:
     def versions(self) -> dict[str, Version]:
         """The version of each package that has one."""
         return {package.name: package.version for package in self.packages if package.version}
+
+    def with_warnings(self, warnings: Iterable[str]) -> Lock:
+        """Add warnings to its plan."""
+        return replace(self, plan=replace(self.plan, warnings=(*self.plan.warnings, *warnings)))
 
     def with_jobs(self, jobs: Sequence[BuildJob]) -> Lock:
         """The lock for an environment that has the results of its other jobs already."""

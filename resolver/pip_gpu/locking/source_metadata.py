@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from pip_gpu.building.cuda_builder import CudaBuilder
 from pip_gpu.building.jobs import BuildJob
-from pip_gpu.building.workshop import Workshop
 from pip_gpu.errors import InstallerError
 from pip_gpu.locking.completion import build_jobs
 from pip_gpu.locking.finder import Finder
@@ -21,9 +21,9 @@ _MAX_RESTARTS = 5  # for one request. Each follows from what some package's code
 class MetadataReader:
     """Runs each source's build script once for each torch."""
 
-    def __init__(self, finder: Finder, workshop: Workshop, search: Callable[[SelectionInput], Answer]) -> None:
+    def __init__(self, finder: Finder, builder: CudaBuilder, search: Callable[[SelectionInput], Answer]) -> None:
         """`search` finds a torch for a smaller request."""
-        self._finder, self._workshop, self._search = finder, workshop, search
+        self._finder, self._builder, self._search = finder, builder, search
         self._asked: set[tuple[object, str]] = set()  # each package whose code has run, with the torch that it had
 
     def check(self, answer: Answer) -> list[Finding]:
@@ -58,11 +58,11 @@ class MetadataReader:
         """Ask each source whose files do not state its metadata. Tell whether any says otherwise than the guess."""
         jobs = [job for job in build_jobs(answer, self._finder) if self._must_ask(job, inputs)]
         self._asked |= {(job.package, job.build.torch) for job in jobs}
-        if jobs and not self._workshop.environment.serves(inputs.target):
+        if jobs and not self._builder.environment.serves(inputs.target):
             packages = [job.package for job in jobs]
             here = self._search(self._for_this_python(inputs, jobs))
             jobs = [job for job in build_jobs(here, self._finder) if job.package in packages]
-        changed = [self._finder.sources.learn(job.package, self._workshop.metadata(job)) for job in jobs]
+        changed = [self._finder.sources.learn(job.package, self._builder.metadata(job)) for job in jobs]
         return any(changed)
 
     def _must_ask(self, job: BuildJob, inputs: SelectionInput) -> bool:
@@ -75,7 +75,7 @@ class MetadataReader:
 
     def _for_this_python(self, inputs: SelectionInput, jobs: Sequence[BuildJob]) -> SelectionInput:
         """Ask for the sources with a torch that this Python can import, since their code can run only here."""
-        here, request = self._workshop.environment, inputs.request
+        here, request = self._builder.environment, inputs.request
         target = replace(inputs.target, platform=here.platform, python=here.python, glibc=here.glibc or None)
         torch = (line for line in request.lines if line.name == "torch" and not line.url)
         lines = (*(job.build.line for job in jobs), *torch)

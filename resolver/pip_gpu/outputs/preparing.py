@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from pip_gpu.building.builder import PlainBuild
+from pip_gpu.building.tools import BuildTools
 from pip_gpu.building.trees import Folder, Tree
-from pip_gpu.building.workshop import Workshop
 from pip_gpu.credentials import is_recorded_url, strip_credentials
 from pip_gpu.environment.comparing import is_from
 from pip_gpu.environment.distributions import Distribution
@@ -36,10 +36,10 @@ class Preparation:
         request: Request,
         state: InstalledState,
         fetcher: Fetcher,
-        workshop: Workshop,
+        tools: BuildTools,
     ) -> None:
         self._changes, self._lock, self._request, self._state = changes, lock, request, state
-        self._fetcher, self._workshop = fetcher, workshop
+        self._fetcher, self._tools = fetcher, tools
         compiled = {job.build.name for job in lock.jobs}
         others = [package for package in changes.install if package.name not in compiled]
         self._direct = [package for package in others if package.direct]
@@ -53,7 +53,7 @@ class Preparation:
     def stage(self, scratch: Path) -> Staged:
         """Stage all but those from a URL or a folder whose content is installed already."""
         staged = self._fetcher.stage([file for file in self._releases if file.tags], self._hashes)
-        wheels = [LocalWheel.read(self._workshop.wheel(job)) for job in self._lock.jobs]
+        wheels = [LocalWheel.read(self._tools.cuda.wheel(job)) for job in self._lock.jobs]
         wheels += self._built_releases()
         wheels += [LocalWheel.read(helper.write(scratch)) for helper in self._changes.helpers]
         for package in self._direct:
@@ -67,8 +67,8 @@ class Preparation:
         for file in archives:
             named = (line for line in self._request.lines if line.name == file.project and line.config_settings)
             line = next(named, RequirementLine(file.project))
-            build = PlainBuild(line, self._workshop.packages.release(file), self._hashes[file.project])
-            yield LocalWheel.read(self._workshop.builder.plain_wheel(build, self._lock.plan.build_constraints))
+            build = PlainBuild(line, self._tools.packages.release(file), self._hashes[file.project])
+            yield LocalWheel.read(self._tools.builder.plain_wheel(build, self._lock.plan.build_constraints))
 
     def _direct_wheel(self, package: LockedPackage) -> Iterator[LocalWheel]:
         """Make the wheel of a URL or a folder, unless the environment has its content already."""
@@ -81,13 +81,13 @@ class Preparation:
                 return
             wheel = self._downloaded(package.files[0], hashes)
         else:
-            source = self._workshop.packages.at(line.url)
+            source = self._tools.packages.at(line.url)
             if not source:
                 raise UsageError(f"{line.written} is neither a wheel, an archive, a folder nor a git repository.")
             if present and not line.config_settings and _is_from_the_same_source(present, source.tree):
                 return
             constraints = self._lock.plan.build_constraints
-            built = self._workshop.builder.plain_wheel(PlainBuild(line, source, hashes), constraints)
+            built = self._tools.builder.plain_wheel(PlainBuild(line, source, hashes), constraints)
             wheel = LocalWheel.read(built, source.tree.direct_url(line.editable))
         if self._state.is_distrusted or not _is_installed(wheel, self._state.distributions.get(wheel.name)):
             yield wheel

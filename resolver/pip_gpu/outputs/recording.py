@@ -15,15 +15,34 @@ from pip_gpu.building.helpers import is_helper
 from pip_gpu.environment.distributions import Distribution
 from pip_gpu.environment.history import History, LastChange, Snapshot, fingerprint
 from pip_gpu.environment.interpreter import Environment
+from pip_gpu.environment.library_use import libraries_for
 from pip_gpu.environment.paths import files_under
 from pip_gpu.environment.requested import Requested
+from pip_gpu.environment.state import InstalledState
 from pip_gpu.errors import UsageError
 from pip_gpu.index.fetched import FetchedWheels
 from pip_gpu.index.http import local_path
 from pip_gpu.index.sources import Sources
+from pip_gpu.inputs.request import Request
+from pip_gpu.locking.model import Lock
+from pip_gpu.model.libraries import is_library
 
+_NOT_IN_A_FREEZE = {"pip", "setuptools", "wheel"}
 MAX_KEPT = 50_000_000  # bytes of a package that is kept as a wheel
 _MAX_KEPT_RELEASES = 200_000_000  # bytes of those together that an index may well have
+
+
+def asked_for(lock: Lock, request: Request, state: InstalledState) -> set[str]:
+    """List the library wheels that the user named, and those that were here for their own sake and now serve one."""
+    installed = state.distributions
+    adopted = {package.name for package in lock.packages if is_library(package.name) and package.name in installed}
+    if adopted:
+        adopted -= libraries_for((dist for name, dist in installed.items() if not is_library(name)), state)
+    named = {line.name for line in request.lines}
+    # A freeze lists every package, but for those that the plan adds or that `pip freeze` leaves out.
+    unlisted = {one.name for one in lock.packages if one.needed_by and one.name not in named} - _NOT_IN_A_FREEZE
+    is_frozen = request.is_frozen and (not unlisted or bool(request.hashed))
+    return adopted if is_frozen else adopted | named
 
 
 class Records(NamedTuple):

@@ -13,7 +13,6 @@ from pip_gpu.building import results
 from pip_gpu.building.builder import Builder, BuildSpec, Built
 from pip_gpu.building.jobs import BuildJob
 from pip_gpu.building.shelf import Shelf
-from pip_gpu.building.source_package import SourcePackages
 from pip_gpu.building.static_metadata import Declared
 from pip_gpu.building.toolchain import Toolchain, check_toolchain
 from pip_gpu.caches import read_entry, write_entry
@@ -23,37 +22,27 @@ from pip_gpu.environment.interpreter import Environment
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.errors import InstallerError
 from pip_gpu.files import cache_folder
-from pip_gpu.index.tools import uses_uv_cache
-from pip_gpu.index.working import WorkingSources
+from pip_gpu.index.listings import Index
 from pip_gpu.reporter import Reporter
 from pip_gpu.scratch import scratch_folder
 
 _METADATA = "metadata.json"
 
 
-class Workshop:
+class CudaBuilder:
     """Compiles for one environment's GPUs, and keeps the results in the cache."""
 
     def __init__(
         self,
+        builder: Builder,
         environment: Environment,
         state: InstalledState,
-        working: WorkingSources,
+        index: Index,
         scratch: Path,
         reporter: Reporter,
-        will_build: bool,
-        uv_fetches: bool,
     ) -> None:
-        """Unless it `will_build`, only metadata is asked of it, which may well need no compiler.
-
-        If `uv_fetches` the command's wheels, it fetches those of the builds too, and torch is downloaded only once.
-        """
-        self.environment, self.packages = environment, SourcePackages(working.index, scratch)
-        self._state, self._index = state, working.index
-        self._scratch, self._reporter, self._will_build = scratch, reporter, will_build
-        # Without its cache, uv would download torch for each environment anew.
-        self.uv_fetches = uv_fetches and uses_uv_cache(working.index.sources)
-        self.builder = Builder(environment, state, working, scratch, reporter, self.uv_fetches)
+        self._builder, self.environment, self._state, self._index = builder, environment, state, index
+        self._scratch, self._reporter = scratch, reporter
         self._made: dict[object, tuple[Path, dict[str, str]]] = {}  # in this run, whether or not they can be cached
 
     def warnings(self, jobs: Sequence[BuildJob]) -> list[str]:
@@ -74,7 +63,7 @@ class Workshop:
             if cached := read_entry(entry / _METADATA, lambda stored: Declared(*stored)):
                 return cached
         self._reporter.note(f"Running the build script of {_as_asked(job)}, since its files do not state its metadata")
-        declared, inputs = self.builder.metadata(self._spec(job))
+        declared, inputs = self._builder.metadata(self._spec(job))
         if not declared:
             return results.declared_in(self._compiled(job)[0])
         if new := self._shelf.new_entry(self._key(job), inputs):
@@ -87,7 +76,7 @@ class Workshop:
         wheel, in_place = self._compiled(job)
         if build.must_have_gpu_code:
             facts = results.facts_of(wheel, self._index, in_place, self._state.matrix)
-            results.check_result(facts, build, self._state.target, self._state.matrix, self.builder.log(build.name))
+            results.check_result(facts, build, self._state.target, self._state.matrix, self._builder.log(build.name))
         return wheel
 
     def _compiled(self, job: BuildJob) -> tuple[Path, dict[str, str]]:
@@ -100,9 +89,9 @@ class Workshop:
                 job.package.tree.make_ready(hashes)
             self._reporter.note(f"Using the wheel of {job.build.name} that was built earlier")
             return cached, {}
-        log = self.builder.log(job.build.name)
+        log = self._builder.log(job.build.name)
         self._reporter.note(f"Building {job.build.name} from source, since {job.build.why}. Log: {log}")
-        built = self.builder.wheel(self._spec(job))
+        built = self._builder.wheel(self._spec(job))
         self._made[settings] = self._stored(built, job), built.in_place
         return self._made[settings]
 
@@ -131,7 +120,7 @@ class Workshop:
         return folder / draft.name
 
     def _key(self, job: BuildJob) -> str:
-        visible = () if self.builder.is_isolated else self._state.distributions.values()
+        visible = () if self._builder.is_isolated else self._state.distributions.values()
         return job.key(self.environment, self._index.sources, visible)
 
     @cached_property
@@ -150,7 +139,8 @@ class Workshop:
         return check_toolchain(job.build, self.environment, self._state.target, self._state.matrix)
 
     def _spec(self, job: BuildJob) -> BuildSpec:
-        toolchain = self._toolchain(job) if self._will_build else Toolchain({}, [])
+        # For a machine that is somewhere else only metadata is asked for, which may well need no compiler.
+        toolchain = self._toolchain(job) if self._state.compilers else Toolchain({}, [])
         users = {name: os.environ[name] for name in toolchain.variables if name in os.environ}
         return BuildSpec(
             name=job.build.name,

@@ -44,7 +44,7 @@ class Outcome(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Workplace:
+class LockedEnvironment:
     """An environment that is ours to change for now."""
 
     access: Access
@@ -82,7 +82,7 @@ def _about_shared_files(remove: Collection[str], incoming: Collection[str], stat
 
 
 @contextmanager
-def workplace(options: Options, reporter: Reporter) -> Iterator[Workplace]:
+def locked_environment(options: Options, reporter: Reporter) -> Iterator[LockedEnvironment]:
     """The environment that the options mean, which must exist."""
     environment = find_environment(options)
     require_whole(environment, options.venv, reporter)
@@ -91,4 +91,4 @@ def workplace(options: Options, reporter: Reporter) -> Iterator[Workplace]:
         check_changeable(environment, sources, options)
         target = Target((Host(),), environment.platform, environment.python, environment.glibc or None)
         state = read_installed_state(environment, target, load_matrix(options.matrix))
-        yield Workplace(access, state, sources, options, scratch, reporter)
+        yield LockedEnvironment(access, state, sources, options, scratch, reporter)
