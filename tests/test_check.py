@@ -5,13 +5,13 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 import pip_gpu
-from pip_gpu.compat.check import check
-from pip_gpu.compat.profile import TargetProfile, on_target
 from pip_gpu.matrix.load import load_matrix
 from pip_gpu.model import evidence as evidence
 from pip_gpu.model.candidate import Candidate
 from pip_gpu.model.cuda import Arch, Code, Library
 from pip_gpu.model.facts import BinaryFacts
+from pip_gpu.rules.check import check
+from pip_gpu.rules.profile import TargetProfile, on_target
 from support import wheels
 from support.running import cli, linux_only
 

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import pip_gpu
 from pip_gpu.errors import UsageError
+from pip_gpu.export.kubernetes_jobs import jobs_for
 from pip_gpu.machines import hostlists
 from pip_gpu.machines.clusters.kubernetes import KubernetesNode
 from pip_gpu.machines.clusters.sinfo import SlurmNode
@@ -16,7 +17,6 @@ from pip_gpu.machines.clusters.slurm import SlurmRoute
 from pip_gpu.machines.clusters.ssh import SshRoute
 from pip_gpu.machines.system import System
 from pip_gpu.matrix.load import load_matrix
-from pip_gpu.outputs.kubernetes_jobs import jobs_for
 from pip_gpu.process import Result
 from support.clusters import A100, gpu_labels, node_object
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from conftest import MODERN
-from pip_gpu.checks.causes import signatures, usual
+from pip_gpu.check.causes import signatures, usual
 from pip_gpu.commands.diagnose import diagnose
 from pip_gpu.inputs.options import Options
 from pip_gpu.reporter import Reporter

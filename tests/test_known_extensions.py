@@ -5,11 +5,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pip_gpu
-from pip_gpu.compat.check import check
-from pip_gpu.compat.profile import TargetProfile
 from pip_gpu.errors import NoFitError
 from pip_gpu.matrix.labels import Label, read_label
 from pip_gpu.matrix.load import load_matrix
+from pip_gpu.rules.check import check
+from pip_gpu.rules.profile import TargetProfile
 from support import wheels
 from support.running import cli
 

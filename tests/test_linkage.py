@@ -10,7 +10,7 @@ from pip_gpu.binaries.elf import ElfReader
 from pip_gpu.binaries.scan import Linkage
 from pip_gpu.binaries.torch_symbols import TORCH_NAME, SymbolTable, read_table
 from pip_gpu.binaries.torch_tie import tie_by_symbols
-from pip_gpu.locking.stepping import MAX_READS, next_to_read
+from pip_gpu.finder.stepping import MAX_READS, next_to_read
 from pip_gpu.model.libraries import shared_library
 from support import wheels
 from support.extensions import (

@@ -8,13 +8,12 @@ from packaging.version import Version
 
 import pip_gpu
 from pip_gpu.inputs.lines import parse_line
-from pip_gpu.locking.conflicts import Experiments
-from pip_gpu.locking.pinning import Part, Pinning
-from pip_gpu.locking.solvers import ResolvedPackage, Solution, SolverInput, Unsolved
-from pip_gpu.locking.stubs import Stub
 from pip_gpu.model.candidate import Candidate
 from pip_gpu.model.evidence import DependencyClash, Stated
 from pip_gpu.process import Result
+from pip_gpu.resolve.blame import Experiments
+from pip_gpu.resolve.pinning import Part, Pinning
+from pip_gpu.solver.model import ResolvedPackage, Solution, SolverInput, Stub, Unsolved
 
 NO_SOURCES = SimpleNamespace(newest=lambda name, specifier: None)
 

@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from packaging.markers import default_environment
 
+from pip_gpu.export.pins.edits import Edit
+from pip_gpu.export.pins.file import PinnedFile
+from pip_gpu.export.pins.record import Record
 from pip_gpu.inputs.requirements_files import read_requirements
-from pip_gpu.outputs.pins.edits import Edit
-from pip_gpu.outputs.pins.file import PinnedFile
-from pip_gpu.outputs.pins.record import Record
 from support import sources, wheels
 from support.managers import Manager
 from support.running import cli, linux_only

@@ -15,7 +15,7 @@ import tomli
 import pip_gpu
 from pip_gpu import errors
 from pip_gpu.environment.build_record import read_build_record
-from pip_gpu.outputs.pins.file import PinnedFile
+from pip_gpu.export.pins.file import PinnedFile
 from support import released, wheels
 from support.running import cli, linux_only, pip
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from pip_gpu import payloads
-from pip_gpu.checks.smoke_runs import SmokeRequest, running
+from pip_gpu.check.proof.smoke_runs import SmokeRequest, running
 from pip_gpu.machines.system import System
 
 GPU = 1

@@ -20,11 +20,11 @@ from pip_gpu.building.scripts import read_scripts
 from pip_gpu.building.static_metadata import declared_by
 from pip_gpu.building.trees import Folder
 from pip_gpu.building.unpacking import unpack
-from pip_gpu.compat.source import Compiler, cmake_architectures, code_for, torch_arch_list
 from pip_gpu.errors import InstallerError, NoFitError
 from pip_gpu.machines import compilers
 from pip_gpu.matrix.load import load_matrix
 from pip_gpu.model.cuda import Support
+from pip_gpu.rules.source import Compiler, cmake_architectures, code_for, torch_arch_list
 from support.running import linux_only
 from support.sources import write
 

@@ -13,7 +13,7 @@ import tomli
 
 import pip_gpu
 from pip_gpu import shell
-from pip_gpu.outputs.header import recorded_command
+from pip_gpu.export.header import recorded_command
 from support import wheels
 from support.running import PIP_GPU, ROOT, Venv, cli, pip
 

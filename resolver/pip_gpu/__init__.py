@@ -13,10 +13,10 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
     from typing import Any
 
-    from pip_gpu.checks.report import Report
+    from pip_gpu.check.proof.report import Report
     from pip_gpu.inputs.options import Options
+    from pip_gpu.installing.installer import Installation
     from pip_gpu.machines.model import Target
-    from pip_gpu.outputs.installer import Installation
     from pip_gpu.reporter import Reporter
     from pip_gpu.selection.model import Plan
 

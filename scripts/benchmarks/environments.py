@@ -14,7 +14,6 @@ from pathlib import Path
 from benchmarks.timing import US, UV, compare, timed
 from pip_gpu import payloads
 from pip_gpu.building.cuda_home import cuda_variables
-from pip_gpu.compat.source import Compiler
 from pip_gpu.environment.distributions import installed
 from pip_gpu.environment.interpreter import inspect_interpreter
 from pip_gpu.environment.journal import FileChanges
@@ -22,6 +21,7 @@ from pip_gpu.environment.ownership import Ownership
 from pip_gpu.environment.transaction import transaction
 from pip_gpu.model.cuda import numbers
 from pip_gpu.reporter import Reporter
+from pip_gpu.rules.source import Compiler
 
 
 def build(args: argparse.Namespace) -> None:

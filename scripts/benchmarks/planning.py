@@ -13,12 +13,12 @@ from pathlib import Path
 
 import pip_gpu
 from benchmarks.timing import PLAN, US, UV, Command, compare
-from pip_gpu.compat.profile import Driver
 from pip_gpu.errors import NoFitError
 from pip_gpu.machines.names import capability_of
 from pip_gpu.matrix.load import MEASURED, SHIPPED, load_matrix
 from pip_gpu.model.candidate import Candidate
 from pip_gpu.model.cuda import numbers
+from pip_gpu.rules.profile import Driver
 
 GPUS = ["K80", "GTX 980", "P100", "GTX 1080", "V100", "T4", "A100", "RTX 3090", "RTX 4090", "H100", "B200", "RTX 5090"]
 DRIVERS = ["450", "470", "525", "535", "550", "570", "580", "595"]

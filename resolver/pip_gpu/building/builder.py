@@ -19,7 +19,6 @@ from pip_gpu.building.scratch_env import ScratchEnvironment
 from pip_gpu.building.source_package import SourcePackage
 from pip_gpu.building.static_metadata import Declared
 from pip_gpu.building.watching import Watch
-from pip_gpu.compat.source import SourceBuild
 from pip_gpu.environment.distributions import Distribution
 from pip_gpu.environment.interpreter import Environment
 from pip_gpu.environment.state import InstalledState
@@ -30,6 +29,7 @@ from pip_gpu.index.tools import uv_cache_folder
 from pip_gpu.index.working import WorkingSources
 from pip_gpu.inputs.lines import RequirementLine, parse_requirements
 from pip_gpu.reporter import Reporter
+from pip_gpu.rules.source import SourceBuild
 from pip_gpu.scratch import scratch_folder
 
 if TYPE_CHECKING:

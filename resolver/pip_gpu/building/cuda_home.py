@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from pip_gpu.compat.source import Compiler
 from pip_gpu.model.libraries import ONE_PER_ENVIRONMENT
+from pip_gpu.rules.source import Compiler
 
 # A toolkit has these headers itself, and those of another minor would not go with its nvcc.
 _PARTS_OF_THE_COMPILER = ("cuda_runtime", "cuda_nvcc", "cuda_cccl")

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pip_gpu import shell
-from pip_gpu.compat.source import SourceBuild, how_to_get_nvcc
 from pip_gpu.errors import InstallerError
 from pip_gpu.inputs.lines import RequirementLine
+from pip_gpu.rules.source import SourceBuild, how_to_get_nvcc
 
 _MAX_QUOTED = 400  # characters of a line
 _FROM_A_TOOL = re.compile(

@@ -14,13 +14,13 @@ from packaging.utils import canonicalize_name
 from pip_gpu.building.inputs import WITHOUT_EFFECT
 from pip_gpu.building.source_package import SourcePackage
 from pip_gpu.building.trees import Folder
-from pip_gpu.compat.source import SourceBuild
 from pip_gpu.environment.distributions import Distribution
 from pip_gpu.environment.interpreter import Environment
 from pip_gpu.files import read_if_present
 from pip_gpu.index.listings import File
 from pip_gpu.index.sources import Sources
 from pip_gpu.inputs.lines import parse_requirements
+from pip_gpu.rules.source import SourceBuild
 
 # Any build may read these. Its scripts name the others that it does.
 _ALWAYS_READ = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "CUDAFLAGS", "CUDAHOSTCXX", "CMAKE_ARGS")

@@ -15,8 +15,6 @@ from pip_gpu.binaries.cache import Effort, read_wheel
 from pip_gpu.binaries.scan import gpu_code_in
 from pip_gpu.building.static_metadata import Declared, in_metadata_folder
 from pip_gpu.building.trees import MAX_FILES, files_in
-from pip_gpu.compat.source import SourceBuild
-from pip_gpu.compat.verdicts import judge
 from pip_gpu.environment import build_record
 from pip_gpu.environment.records import record_row, record_rows, record_text
 from pip_gpu.errors import InstallerError
@@ -24,6 +22,8 @@ from pip_gpu.index.listings import File, Index
 from pip_gpu.machines.model import Target
 from pip_gpu.matrix.model import Matrix
 from pip_gpu.model.facts import BinaryFacts
+from pip_gpu.rules.source import SourceBuild
+from pip_gpu.rules.verdicts import judge
 
 _LIBRARIES = (".so", ".pyd")
 

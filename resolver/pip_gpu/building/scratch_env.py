@@ -13,7 +13,6 @@ from packaging.utils import canonicalize_name
 
 from pip_gpu.building.cuda_home import cuda_variables
 from pip_gpu.building.watching import install_watcher
-from pip_gpu.compat.source import Compiler
 from pip_gpu.environment.distributions import Distribution, distributions_in
 from pip_gpu.environment.interpreter import Environment, inspect_interpreter, venv_python
 from pip_gpu.environment.paths import move
@@ -22,6 +21,7 @@ from pip_gpu.index.sources import Sources
 from pip_gpu.index.tools import binary_options, failure, uv_command, write_lines
 from pip_gpu.inputs.lines import parse_requirements
 from pip_gpu.model.libraries import is_library
+from pip_gpu.rules.source import Compiler
 
 # Without bytecode, each import of torch would be slow.
 _NOT_INHERITED = ("PYTHONHOME", "PYTHONPATH", "PYTHONDONTWRITEBYTECODE")

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pip_gpu import shell
-from pip_gpu.compat.source import SourceBuild, how_to_get_nvcc
 from pip_gpu.environment.interpreter import Environment
 from pip_gpu.errors import NoFitError
 from pip_gpu.machines.compilers import free_memory, processors
@@ -20,6 +19,7 @@ from pip_gpu.machines.model import Target
 from pip_gpu.matrix.model import Matrix
 from pip_gpu.model.cuda import Arch, Code, Support, dotted
 from pip_gpu.process import run
+from pip_gpu.rules.source import SourceBuild, how_to_get_nvcc
 
 _SECONDS = 20
 _NEWEST_GCC = 20  # that is looked for under a name of its own

@@ -6,8 +6,8 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from pip_gpu.checks.causes import Cause
-from pip_gpu.checks.logs import read_log
+from pip_gpu.check.causes import Cause
+from pip_gpu.check.diagnose.logs import read_log
 from pip_gpu.cli import arguments
 from pip_gpu.cli.console import Console
 from pip_gpu.commands.diagnose import diagnose

@@ -7,7 +7,7 @@ import argparse
 from typing import Any
 
 from pip_gpu import shell
-from pip_gpu.checks.doctor import Checkup
+from pip_gpu.check.doctor.examine import Checkup
 from pip_gpu.cli import arguments
 from pip_gpu.cli.console import Console
 from pip_gpu.cli.diagnose import show_causes
@@ -46,7 +46,7 @@ def run(args: argparse.Namespace, options: Options, console: Console) -> int:
 
 
 def _show_report(examination: Examination, console: Console) -> dict[str, Any]:
-    from pip_gpu.checks.bug_report import markdown
+    from pip_gpu.check.doctor.bug_report import markdown
 
     environment, state, checkup = examination
     report = markdown(checkup, state, environment.prefix)

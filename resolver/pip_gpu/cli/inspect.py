@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from pip_gpu.cli import arguments
 from pip_gpu.cli.console import Console
 from pip_gpu.commands.inspect import Inspection, inspect
-from pip_gpu.compat.verdicts import Verdict
 from pip_gpu.files import human_size
 from pip_gpu.inputs.options import Options
 from pip_gpu.model.cuda import Code, dotted
+from pip_gpu.rules.verdicts import Verdict
 
 USAGE = "WHEEL|URL|REQ [options]"
 EXAMPLES = """\

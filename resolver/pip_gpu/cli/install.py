@@ -6,16 +6,16 @@ from __future__ import annotations
 import argparse
 from collections.abc import Sequence
 
-from pip_gpu.checks.report import FailedChecks
+from pip_gpu.check.proof.report import FailedChecks
 from pip_gpu.cli import arguments
 from pip_gpu.cli.console import Console
 from pip_gpu.cli.verify import show_report
 from pip_gpu.commands.install import install
 from pip_gpu.files import human_size
 from pip_gpu.inputs.options import Options
-from pip_gpu.outputs.changes import Change
-from pip_gpu.outputs.installer import Installation
-from pip_gpu.outputs.orphans import ORPHANED
+from pip_gpu.installing.changes import Change
+from pip_gpu.installing.installer import Installation
+from pip_gpu.installing.orphans import ORPHANED
 
 USAGE = "REQ... [-r FILE] [options]"
 EXAMPLES = """\

@@ -13,7 +13,7 @@ from pip_gpu.machines.target import by_problem
 from pip_gpu.model.cuda import dotted, numbers
 
 if TYPE_CHECKING:
-    from pip_gpu.checks.nodes import NodeOutcome
+    from pip_gpu.check.nodes import NodeOutcome
 
 _ORDER = ("passed", "failed", "skipped")
 

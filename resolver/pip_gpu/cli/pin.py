@@ -8,8 +8,8 @@ import argparse
 from pip_gpu.cli import arguments
 from pip_gpu.cli.console import Console
 from pip_gpu.commands.pin import Pinned, pin, project_file
+from pip_gpu.export.pins.notes import command_for
 from pip_gpu.inputs.options import Options, load_options
-from pip_gpu.outputs.pins.notes import command_for
 
 USAGE = "[PROJECT] [options]"
 EXAMPLES = """\

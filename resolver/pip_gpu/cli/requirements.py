@@ -12,10 +12,10 @@ from pip_gpu.cli import arguments
 from pip_gpu.cli.console import Console
 from pip_gpu.commands.requirements import misfits, staleness, write_requirements
 from pip_gpu.errors import UsageError
+from pip_gpu.export.context import Export
+from pip_gpu.export.header import recorded_command
 from pip_gpu.files import read_text
 from pip_gpu.inputs.options import MACHINES, Options, load_options
-from pip_gpu.outputs.export import Export
-from pip_gpu.outputs.header import recorded_command
 
 USAGE = "REQ... [-r FILE] [-o FILE] [options]"
 EXAMPLES = """\

@@ -9,8 +9,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout
 
-from pip_gpu.checks.features import Availability
-from pip_gpu.checks.report import Check, Report
+from pip_gpu.check.features import Availability
+from pip_gpu.check.proof.report import Check, Report
 from pip_gpu.cli import arguments
 from pip_gpu.cli.console import Console
 from pip_gpu.cli.nodes import show_outcomes
@@ -51,7 +51,7 @@ def run(args: argparse.Namespace, options: Options, console: Console) -> int:
 
 def _show_jobs(report: Report, console: Console) -> None:
     """They alone go to standard output, so that kubectl can read it."""
-    from pip_gpu.outputs.kubernetes_jobs import as_yaml
+    from pip_gpu.export.kubernetes_jobs import as_yaml
 
     with redirect_stdout(sys.stderr):
         show_report(report, console)

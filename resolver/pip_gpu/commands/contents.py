@@ -11,18 +11,18 @@ from pip_gpu.commands.exporting import Exporter, Pins
 from pip_gpu.commands.request import offline_torch_index
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.errors import InstallerError, NetworkError, PipGpuError, UsageError
+from pip_gpu.export.context import with_hashes
+from pip_gpu.finder.catalogue import Catalogue
 from pip_gpu.index.extension_sources import ExtensionSources
 from pip_gpu.index.torch_index import TorchIndex
-from pip_gpu.locking.catalogue import Catalogue
-from pip_gpu.locking.model import Lock
-from pip_gpu.locking.packages import with_addresses
-from pip_gpu.locking.solvers import uses_uv
-from pip_gpu.locking.unsolved import UnobtainableRequirement
 from pip_gpu.machines.model import Target
-from pip_gpu.outputs.export import with_hashes
+from pip_gpu.resolve.lock import Lock
+from pip_gpu.resolve.packages import with_addresses
+from pip_gpu.resolve.unsolved import UnobtainableRequirement
 from pip_gpu.selection.goal import read_goal
 from pip_gpu.selection.installed import selection_input
 from pip_gpu.selection.offline import plan_offline
+from pip_gpu.solver.model import uses_uv
 
 
 class Contents(NamedTuple):

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from pip_gpu.checks import diagnose as causes
-from pip_gpu.checks.diagnose import Diagnosis, LocalMachine
-from pip_gpu.checks.fixes import FixPlanner
+from pip_gpu.check.diagnose import causes_of_log as causes
+from pip_gpu.check.diagnose.causes_of_log import Diagnosis, LocalMachine
+from pip_gpu.check.diagnose.fixes import FixPlanner
 from pip_gpu.commands.doctor import examine_environment
 from pip_gpu.commands.machines import find_environment, load_target, overrides_of
 from pip_gpu.commands.request import torch_index_root

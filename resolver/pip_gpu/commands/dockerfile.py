@@ -8,17 +8,17 @@ from dataclasses import replace
 from pip_gpu.commands.contents import Contents, frameworks_only, hashed_contents, short_contents
 from pip_gpu.commands.exporting import Exporter, Pins
 from pip_gpu.errors import NetworkError, UsageError
+from pip_gpu.export.context import Export
+from pip_gpu.export.dockerfile import Dockerfile
+from pip_gpu.export.images import check_serves_jetson, glibc_of_image, jetpack_image, python_of_image
+from pip_gpu.export.requirements import save
 from pip_gpu.inputs.options import Options
-from pip_gpu.locking.solvers import uses_uv
-from pip_gpu.locking.unsolved import UnobtainableRequirement
 from pip_gpu.machines import spellings
 from pip_gpu.machines.model import Target
 from pip_gpu.machines.target import single_target
-from pip_gpu.outputs.dockerfile import Dockerfile
-from pip_gpu.outputs.export import Export
-from pip_gpu.outputs.images import check_serves_jetson, glibc_of_image, jetpack_image, python_of_image
-from pip_gpu.outputs.requirements import save
 from pip_gpu.reporter import Reporter
+from pip_gpu.resolve.unsolved import UnobtainableRequirement
+from pip_gpu.solver.model import uses_uv
 
 
 def write_dockerfile(words: Sequence[str], options: Options, reporter: Reporter) -> Export:

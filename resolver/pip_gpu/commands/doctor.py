@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from pip_gpu.checks.doctor import Checkup, examine
-from pip_gpu.checks.nodes import NodeOutcome
+from pip_gpu.check.doctor.examine import Checkup, examine
+from pip_gpu.check.nodes import NodeOutcome
 from pip_gpu.commands.machines import describe_all_but, find_environment, load_target, ready_to_plan
 from pip_gpu.environment.distributions import Distribution
 from pip_gpu.environment.extensions import with_extension_rows

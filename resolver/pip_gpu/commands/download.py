@@ -18,26 +18,26 @@ from pip_gpu.credentials import strip_credentials
 from pip_gpu.environment.mutex import mutex
 from pip_gpu.environment.paths import prune
 from pip_gpu.errors import InstallerError, NoFitError, UsageError
+from pip_gpu.export.header import build_notes
+from pip_gpu.export.requirements import RequirementsFile
+from pip_gpu.export.wheelhouse import Wheelhouse
 from pip_gpu.fetching.downloading import download_size, fetch, open_downloads
 from pip_gpu.index.downloads import FolderDownloads
 from pip_gpu.index.listings import File, usable
 from pip_gpu.inputs.lines import RequirementLine, parse_line
 from pip_gpu.inputs.options import Options
 from pip_gpu.inputs.requirements_files import WrittenRequest
-from pip_gpu.locking.model import Lock, LockedPackage
-from pip_gpu.locking.solvers import uses_uv
 from pip_gpu.machines.model import Target
 from pip_gpu.machines.tags import tag_ranks
 from pip_gpu.machines.target import single_target
 from pip_gpu.model.cuda import dotted
-from pip_gpu.outputs.header import build_notes
-from pip_gpu.outputs.requirements import RequirementsFile
-from pip_gpu.outputs.wheelhouse import Wheelhouse
 from pip_gpu.reporter import Reporter
+from pip_gpu.resolve.lock import Lock, LockedPackage
 from pip_gpu.scratch import scratch_folder
 from pip_gpu.selection.groups import with_groups
 from pip_gpu.selection.model import Plan
 from pip_gpu.selection.plan import toolkit_advice
+from pip_gpu.solver.model import uses_uv
 
 _OF_A_REQUEST = ("requirement", "constraint", "editable", "group", "extra", "accept", "need")
 _OF_ITS_SOURCES = ("find_links", "extra_index_url", "trusted_host")

@@ -18,19 +18,19 @@ from pip_gpu.commands.sources import named_sources, open_resolver, projects_inde
 from pip_gpu.environment.interpreter import Environment
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.errors import UsageError
+from pip_gpu.export.context import ExportContext
+from pip_gpu.export.requirements import check_writable, refuse_foreign
 from pip_gpu.index.listings import Index
 from pip_gpu.index.working import WorkingSources
 from pip_gpu.inputs.options import Options
 from pip_gpu.inputs.request import Request
 from pip_gpu.inputs.requirements_files import WrittenRequest
-from pip_gpu.locking.model import Lock
 from pip_gpu.machines.compilers import find_compilers
 from pip_gpu.machines.model import Description, Target
 from pip_gpu.matrix.load import load_matrix
 from pip_gpu.matrix.model import Matrix
-from pip_gpu.outputs.export import ExportContext
-from pip_gpu.outputs.requirements import check_writable, refuse_foreign
 from pip_gpu.reporter import Reporter
+from pip_gpu.resolve.lock import Lock
 from pip_gpu.scratch import scratch_folder
 
 _NOT_EXPORTED = ("--require-hashes", "--no-require-hashes", "--use-feature")

@@ -18,7 +18,6 @@ from pip_gpu.binaries.scan import SAMPLE_BUDGET, scan_installed
 from pip_gpu.commands.machines import find_environment, load_target
 from pip_gpu.commands.request import request_for, torch_index_root
 from pip_gpu.commands.sources import read_online
-from pip_gpu.compat.verdicts import Verdict, judge, worst
 from pip_gpu.environment.distributions import Distribution, installed
 from pip_gpu.environment.interpreter import Environment
 from pip_gpu.environment.state import InstalledState
@@ -35,6 +34,7 @@ from pip_gpu.matrix.model import Matrix
 from pip_gpu.matrix.rows import Row, matches
 from pip_gpu.model.cuda import Code, Library, dotted
 from pip_gpu.reporter import Reporter
+from pip_gpu.rules.verdicts import Verdict, judge, worst
 from pip_gpu.selection.installed import selection_input
 from pip_gpu.selection.offline import plan_offline
 

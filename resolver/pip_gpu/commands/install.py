@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pip_gpu.building.tools import open_build_tools
-from pip_gpu.checks.report import FailedChecks
+from pip_gpu.check.proof.report import FailedChecks
 from pip_gpu.commands.install_proof import InstallProof, blamed_build
 from pip_gpu.commands.install_request import read_install_request
 from pip_gpu.commands.machines import find_environment
@@ -22,15 +22,15 @@ from pip_gpu.errors import InstallerError, NoFitError
 from pip_gpu.fetching.unpackers import uses_pip
 from pip_gpu.index.working import WorkingSources
 from pip_gpu.inputs.options import Options
-from pip_gpu.locking.loop import Resolver
-from pip_gpu.locking.settled import settled_lock
-from pip_gpu.locking.without_dependencies import holding_the_frameworks
+from pip_gpu.installing.changes import require_named_hashes
+from pip_gpu.installing.installer import Installation, Installer, Manner
+from pip_gpu.installing.new_venv import with_new_venv
 from pip_gpu.matrix.load import load_matrix
 from pip_gpu.model.reason import Reason
-from pip_gpu.outputs.changes import require_named_hashes
-from pip_gpu.outputs.installer import Installation, Installer, Manner
-from pip_gpu.outputs.new_venv import with_new_venv
 from pip_gpu.reporter import Reporter
+from pip_gpu.resolve.loop import Resolver
+from pip_gpu.resolve.settled import settled_lock
+from pip_gpu.resolve.without_dependencies import holding_the_frameworks
 from pip_gpu.scratch import scratch_folder
 
 MAX_BUILDS = 3  # tried in all, when the smoke test blames the build

@@ -6,14 +6,14 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import partial
 
-from pip_gpu.checks.extensions import installed_extensions
-from pip_gpu.checks.report import FailedChecks, Report, with_excuses
-from pip_gpu.checks.verify import Subjects, subjects
+from pip_gpu.check.extensions import installed_extensions
+from pip_gpu.check.proof.report import FailedChecks, Report, with_excuses
+from pip_gpu.check.proof.verify import Subjects, subjects
 from pip_gpu.commands.verify import Proof
 from pip_gpu.environment.state import InstalledState
-from pip_gpu.locking.model import Lock
 from pip_gpu.model.evidence import Stated
 from pip_gpu.model.reason import Reason
+from pip_gpu.resolve.lock import Lock
 from pip_gpu.selection.model import Plan
 
 

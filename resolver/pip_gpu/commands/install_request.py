@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pip_gpu.checks.features import lack_of_build_tools
+from pip_gpu.check.features import lack_of_build_tools
 from pip_gpu.commands.machines import load_target
 from pip_gpu.commands.refusals import check_changeable, check_serves, same_in_a_venv
 from pip_gpu.commands.request import is_empty, request_for
@@ -13,13 +13,13 @@ from pip_gpu.commands.routing import routed
 from pip_gpu.commands.sources import read_online, with_pip_constraints
 from pip_gpu.environment.interpreter import Environment
 from pip_gpu.errors import NoFitError, UsageError
+from pip_gpu.export.wheelhouse import locks_of_wheelhouses
 from pip_gpu.index.listings import Index
 from pip_gpu.inputs.options import Options
 from pip_gpu.inputs.request import Request
 from pip_gpu.machines.model import Target
 from pip_gpu.machines.system import System
 from pip_gpu.matrix.model import Matrix
-from pip_gpu.outputs.wheelhouse import locks_of_wheelhouses
 from pip_gpu.reporter import Reporter
 
 

@@ -19,11 +19,11 @@ from pip_gpu.environment.state import InstalledState, read_installed_state
 from pip_gpu.environment.venvs import Access, exclusive_access, require_whole
 from pip_gpu.index.sources import Sources
 from pip_gpu.inputs.options import Options
+from pip_gpu.installing.apply import Policy, applied
+from pip_gpu.installing.changes import Change, Changes, broken_needs
+from pip_gpu.installing.recording import Recorder
 from pip_gpu.machines.model import Host, Target
 from pip_gpu.matrix.load import load_matrix
-from pip_gpu.outputs.apply import Policy, applied
-from pip_gpu.outputs.changes import Change, Changes, broken_needs
-from pip_gpu.outputs.recording import Recorder
 from pip_gpu.reporter import Reporter
 from pip_gpu.scratch import scratch_folder
 

@@ -6,19 +6,19 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from pip_gpu.checks import node_reports
-from pip_gpu.checks.doctor import Checkup
-from pip_gpu.checks.features import on_all
-from pip_gpu.checks.nodes import NO_ENVIRONMENT, NOT_TESTED, NodeOutcome, lack_of_environment
-from pip_gpu.checks.report import Check, Report
+from pip_gpu.check.doctor.examine import Checkup
+from pip_gpu.check.features import on_all
+from pip_gpu.check.nodes import NO_ENVIRONMENT, NOT_TESTED, NodeOutcome, lack_of_environment
+from pip_gpu.check.proof import node_reports
+from pip_gpu.check.proof.report import Check, Report
 from pip_gpu.commands.nodes import SHORT_JOB, kubernetes_nodes, require_an_answer, work_on_nodes
 from pip_gpu.environment.interpreter import Environment
 from pip_gpu.environment.state import InstalledState
+from pip_gpu.export.kubernetes_jobs import PLACEHOLDER, jobs_for
 from pip_gpu.inputs.options import Options
 from pip_gpu.machines.clusters.node import Node
 from pip_gpu.machines.model import Description, Host
 from pip_gpu.matrix.model import Matrix
-from pip_gpu.outputs.kubernetes_jobs import PLACEHOLDER, jobs_for
 from pip_gpu.reporter import Reporter
 
 _TESTS_IN_A_ROW = 3  # that may take their whole time within one job's

@@ -18,6 +18,13 @@ from pip_gpu.commands.request import offline_torch_index
 from pip_gpu.commands.sources import configured_sources, with_sources_of
 from pip_gpu.credentials import redact_settings
 from pip_gpu.errors import NoFitError, UsageError
+from pip_gpu.export.pins.edits import Edit, digest, under
+from pip_gpu.export.pins.file import PinnedFile
+from pip_gpu.export.pins.notes import notes_on
+from pip_gpu.export.pins.problems import lock_problems, pin_problems
+from pip_gpu.export.pins.record import Record
+from pip_gpu.export.pins.sets import PinSet, machines_of, with_extras
+from pip_gpu.export.requirements import as_versions
 from pip_gpu.files import read_text
 from pip_gpu.index.listings import Index
 from pip_gpu.inputs.indexes import Indexes
@@ -31,13 +38,6 @@ from pip_gpu.machines.model import Target
 from pip_gpu.machines.tags import markers
 from pip_gpu.matrix.load import load_matrix
 from pip_gpu.matrix.model import Matrix
-from pip_gpu.outputs.pins.edits import Edit, digest, under
-from pip_gpu.outputs.pins.file import PinnedFile
-from pip_gpu.outputs.pins.notes import notes_on
-from pip_gpu.outputs.pins.problems import lock_problems, pin_problems
-from pip_gpu.outputs.pins.record import Record
-from pip_gpu.outputs.pins.sets import PinSet, machines_of, with_extras
-from pip_gpu.outputs.requirements import as_versions
 from pip_gpu.reporter import Reporter
 
 
@@ -119,11 +119,11 @@ def _lines(text: str) -> list[str]:
 
 def _edits(tool: Tool, sets: Sequence[PinSet], retarget: bool) -> Iterator[Edit]:
     if tool.name == "poetry":
-        from pip_gpu.outputs.pins.poetry import poetry_edits as edits_for
+        from pip_gpu.export.pins.poetry import poetry_edits as edits_for
     elif tool.name == "pdm":
-        from pip_gpu.outputs.pins.pdm import pdm_edits as edits_for
+        from pip_gpu.export.pins.pdm import pdm_edits as edits_for
     else:
-        from pip_gpu.outputs.pins.uv import uv_edits as edits_for
+        from pip_gpu.export.pins.uv import uv_edits as edits_for
     return edits_for(sets, retarget)
 
 

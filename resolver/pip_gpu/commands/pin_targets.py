@@ -17,18 +17,18 @@ from pip_gpu.commands.machines import describe_machines, find_environment, probe
 from pip_gpu.commands.plan import groups_of
 from pip_gpu.environment.interpreter import interpreter_in
 from pip_gpu.errors import NoFitError
+from pip_gpu.export.context import without_secrets
+from pip_gpu.export.pins.record import Record
+from pip_gpu.export.pins.sets import allows_python
 from pip_gpu.files import read_if_present
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.inputs.options import Options, load_options
 from pip_gpu.inputs.projects.pyproject import Pyproject
-from pip_gpu.locking.model import Lock
 from pip_gpu.machines.model import Description, Host, Target
 from pip_gpu.machines.target import single_target, with_defaults
 from pip_gpu.matrix.load import load_matrix
 from pip_gpu.model.cuda import dotted
-from pip_gpu.outputs.export import without_secrets
-from pip_gpu.outputs.pins.record import Record
-from pip_gpu.outputs.pins.sets import allows_python
+from pip_gpu.resolve.lock import Lock
 from pip_gpu.selection.groups import with_groups
 
 # The options that are noted in the project: those that go with its machines, and those that hold for any.

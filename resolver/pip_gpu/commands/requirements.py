@@ -11,11 +11,11 @@ from pip_gpu.commands.contents import check_fit, hashed_contents, short_contents
 from pip_gpu.commands.exporting import Exporter
 from pip_gpu.commands.plan import groups_of
 from pip_gpu.errors import NoFitError, UsageError
+from pip_gpu.export.context import Export
+from pip_gpu.export.requirements import FORMATS, RequirementsFile, save
 from pip_gpu.inputs.options import Options
 from pip_gpu.machines.model import Description
 from pip_gpu.machines.target import single_target
-from pip_gpu.outputs.export import Export
-from pip_gpu.outputs.requirements import FORMATS, RequirementsFile, save
 from pip_gpu.reporter import Reporter
 from pip_gpu.selection.groups import Group, with_groups
 

@@ -16,6 +16,10 @@ from pip_gpu.environment.interpreter import Environment
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.errors import UsageError
 from pip_gpu.files import MAX_TEXT_BYTES, decode
+from pip_gpu.finder.catalogue import Catalogue
+from pip_gpu.finder.extension_wheels import ExtensionWheels
+from pip_gpu.finder.finder import Finder
+from pip_gpu.finder.source_rows import SourceRows
 from pip_gpu.index.extension_sources import ExtensionSources
 from pip_gpu.index.http import Http, body
 from pip_gpu.index.keyrings import with_keyring_login, with_keyring_logins
@@ -28,14 +32,11 @@ from pip_gpu.index.working import WorkingSources
 from pip_gpu.inputs.indexes import Indexes
 from pip_gpu.inputs.options import Options
 from pip_gpu.inputs.requirements_files import WrittenRequest, read_requirements
-from pip_gpu.locking.catalogue import Catalogue
-from pip_gpu.locking.extension_wheels import ExtensionWheels
-from pip_gpu.locking.finder import Finder
-from pip_gpu.locking.loop import Resolver
-from pip_gpu.locking.solvers import Solver
-from pip_gpu.locking.source_rows import SourceRows
 from pip_gpu.matrix.model import Matrix
 from pip_gpu.reporter import Reporter
+from pip_gpu.resolve.loop import Resolver
+from pip_gpu.solver.programs import Programs
+from pip_gpu.solver.solver import Solver
 
 
 def named_sources(options: Options) -> list[tuple[str, str]]:
@@ -140,7 +141,7 @@ def open_resolver(
     """Open the sources for a lock. `pins` are the versions in a file that is being regenerated."""
     index = working.index
     torch_index = open_torch_index(options, state.matrix, index, tools.cuda.environment.executable, reporter)
-    solver = Solver(working, tools.cuda.environment, scratch, reporter)
+    solver = Solver(working, Programs(working, tools.cuda.environment, scratch), reporter)
     # What switches PyTorch's index off does so for every source that the user did not name.
     asks_publishers = bool(torch_index_root(options, state.matrix, index.sources.no_index))
     extension_sources = ExtensionSources(options.extension_index, asks_publishers, index, reporter)

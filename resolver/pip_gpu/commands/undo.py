@@ -9,11 +9,11 @@ from pip_gpu.commands.sources import open_torch_index
 from pip_gpu.environment.history import History, LastChange
 from pip_gpu.errors import UsageError
 from pip_gpu.fetching.fetcher import Fetcher
+from pip_gpu.finder.catalogue import Catalogue
 from pip_gpu.index.extension_sources import ExtensionSources
 from pip_gpu.index.listings import Index
 from pip_gpu.inputs.options import Options
-from pip_gpu.locking.catalogue import Catalogue
-from pip_gpu.outputs.restoring import Restorer
+from pip_gpu.installing.restoring import Restorer
 from pip_gpu.reporter import Reporter
 
 

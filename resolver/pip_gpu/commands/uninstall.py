@@ -16,8 +16,8 @@ from pip_gpu.environment.staged import Staged
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.errors import UsageError
 from pip_gpu.inputs.options import Options
+from pip_gpu.installing.orphans import ORPHANED, orphans_of
 from pip_gpu.machines.tags import markers
-from pip_gpu.outputs.orphans import ORPHANED, orphans_of
 from pip_gpu.reporter import Reporter
 
 

@@ -10,12 +10,12 @@ from functools import partial
 from packaging.utils import canonicalize_name
 
 from pip_gpu import shell
-from pip_gpu.checks.causes import Cause, usual
-from pip_gpu.checks.devices import CPU_ONLY, Devices, devices_for
-from pip_gpu.checks.diagnose import LocalMachine, diagnose, read_symptoms
-from pip_gpu.checks.doctor import Checkup, cause_of_problem
-from pip_gpu.checks.report import BUSY, Check, Report
-from pip_gpu.checks.verify import Subjects, Trial, run_checks, subjects, with_features
+from pip_gpu.check.causes import Cause, usual
+from pip_gpu.check.diagnose.causes_of_log import LocalMachine, diagnose, read_symptoms
+from pip_gpu.check.doctor.examine import Checkup, cause_of_problem
+from pip_gpu.check.proof.devices import CPU_ONLY, Devices, devices_for
+from pip_gpu.check.proof.report import BUSY, Check, Report
+from pip_gpu.check.proof.verify import Subjects, Trial, run_checks, subjects, with_features
 from pip_gpu.commands.diagnose import fix_planner
 from pip_gpu.commands.doctor import environment_flags, examine_environment
 from pip_gpu.commands.machines import describe_all_but, find_environment, probe_this_machine
@@ -86,7 +86,7 @@ class Proof:
         """The checks, the features, and the causes of any failures: on the nodes of --on, and else here."""
         if not self.options.on:
             return self._here(tested, state)
-        from pip_gpu.checks.node_reports import with_others
+        from pip_gpu.check.proof.node_reports import with_others
         from pip_gpu.commands import node_checks, nodes
 
         test = partial(self._on_node, tested)

@@ -17,8 +17,8 @@ from pip_gpu.model.candidate import Candidate
 from pip_gpu.model.cuda import Code, Library, Numbers, dotted
 
 if TYPE_CHECKING:
-    from pip_gpu.compat.profile import Driver
     from pip_gpu.machines.model import Gpu, Python
+    from pip_gpu.rules.profile import Driver
 
 _JETSON_BUILDS = "https://docs.nvidia.com/deeplearning/frameworks/install-pytorch-jetson-platform/"
 

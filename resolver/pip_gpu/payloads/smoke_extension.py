@@ -27,7 +27,7 @@ ONE_GENERATION = re.compile(r"sm_?[0-9]{2,3}|[0-9]{2,3}[af]\b|ampere|hopper|blac
 
 
 class Extension(object):
-    """One installed distribution. `about` is what pip-gpu knows of it; checks/extensions.py describes the fields."""
+    """One installed distribution. `about` is what pip-gpu knows of it; check/extensions.py describes the fields."""
 
     def __init__(self, about):
         # type: (Dict[str, Any]) -> None

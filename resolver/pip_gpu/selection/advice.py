@@ -6,14 +6,14 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from pip_gpu.compat.check import check_target
-from pip_gpu.compat.profile import TargetProfile
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.machines.model import Host, Python, Target
 from pip_gpu.machines.target import with_named_driver
 from pip_gpu.model.cuda import dotted, numbers
 from pip_gpu.model.evidence import Unavailable
 from pip_gpu.model.versions import ANY
+from pip_gpu.rules.check import check_target
+from pip_gpu.rules.profile import TargetProfile
 from pip_gpu.selection.goal import Goal
 from pip_gpu.selection.model import SelectionInput
 from pip_gpu.selection.requirements import is_planned, pinned_cuda, releases_of

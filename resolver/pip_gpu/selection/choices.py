@@ -8,9 +8,6 @@ from itertools import filterfalse
 
 from packaging.requirements import Requirement
 
-from pip_gpu.compat.check import check_alone
-from pip_gpu.compat.extensions import with_library_for
-from pip_gpu.compat.profile import on_target
 from pip_gpu.matrix.rows import backend_cuda
 from pip_gpu.model.candidate import AS_ASKED, Candidate, Runtime
 from pip_gpu.model.cuda import Numbers, dotted
@@ -32,6 +29,9 @@ from pip_gpu.model.facts import Recipe
 from pip_gpu.model.libraries import OWN_FOLDER_FROM, file_name_of, is_library
 from pip_gpu.model.reason import Reason
 from pip_gpu.model.versions import as_version
+from pip_gpu.rules.check import check_alone
+from pip_gpu.rules.extensions import with_library_for
+from pip_gpu.rules.profile import on_target
 from pip_gpu.selection.additions import filled_in, undeclared_requirements
 from pip_gpu.selection.compilers import cuda_to_build_with
 from pip_gpu.selection.goal import Goal

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from pip_gpu.compat.profile import TargetProfile
-from pip_gpu.compat.source import NVCC_WHEELS_FROM, Compiler
 from pip_gpu.machines.model import SystemToolkit
 from pip_gpu.model.cuda import Code, Numbers, Support
+from pip_gpu.rules.profile import TargetProfile
+from pip_gpu.rules.source import NVCC_WHEELS_FROM, Compiler
 from pip_gpu.selection.model import Choice, SelectionInput
 
 _OLDEST_MAJOR = 9  # that any torch is built for

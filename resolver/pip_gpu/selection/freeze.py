@@ -7,8 +7,6 @@ from dataclasses import replace
 
 from packaging.specifiers import SpecifierSet
 
-from pip_gpu.compat.check import check_alone
-from pip_gpu.compat.profile import TargetProfile
 from pip_gpu.errors import NoFitError
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.inputs.request import retarget
@@ -16,6 +14,8 @@ from pip_gpu.model.candidate import library_wheels
 from pip_gpu.model.cuda import Code, Library, dotted
 from pip_gpu.model.facts import BinaryFacts
 from pip_gpu.model.versions import as_version
+from pip_gpu.rules.check import check_alone
+from pip_gpu.rules.profile import TargetProfile
 from pip_gpu.selection.no_fit import Trial, binding_limit
 from pip_gpu.selection.requirements import is_planned, pinned_cuda
 from pip_gpu.selection.search import Selection, select

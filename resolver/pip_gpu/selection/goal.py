@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from packaging.specifiers import SpecifierSet
 
-from pip_gpu.compat.profile import TargetProfile
 from pip_gpu.errors import NoFitError
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.inputs.request import Request
@@ -20,6 +19,7 @@ from pip_gpu.model.candidate import Candidate
 from pip_gpu.model.cuda import Numbers
 from pip_gpu.model.libraries import SECOND_MAJOR, is_library, without_cuda_suffix
 from pip_gpu.model.versions import ANY
+from pip_gpu.rules.profile import TargetProfile
 from pip_gpu.selection.model import SelectionInput
 from pip_gpu.selection.requirements import (
     FrameworkRequirement,

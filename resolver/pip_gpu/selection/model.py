@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from packaging.version import Version
 
-from pip_gpu.compat.source import SourceBuild
 from pip_gpu.credentials import redact, strip_credentials
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.inputs.request import Request
@@ -20,6 +19,7 @@ from pip_gpu.model.candidate import Candidate, Key, Origin, library_wheels
 from pip_gpu.model.cuda import Numbers, dotted
 from pip_gpu.model.evidence import Accepted, Evidence
 from pip_gpu.model.reason import Reason
+from pip_gpu.rules.source import SourceBuild
 
 if TYPE_CHECKING:
     from pip_gpu.selection.pairs import Verdict

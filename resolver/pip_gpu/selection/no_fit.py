@@ -7,7 +7,6 @@ from dataclasses import replace
 from itertools import chain, combinations
 from typing import Any, NamedTuple
 
-from pip_gpu.compat.check import check_target
 from pip_gpu.errors import NoFitError
 from pip_gpu.machines.model import VENDORS, Target
 from pip_gpu.model.candidate import Candidate
@@ -22,6 +21,7 @@ from pip_gpu.model.evidence import (
     is_for_other_python,
     root_fault,
 )
+from pip_gpu.rules.check import check_target
 from pip_gpu.selection.advice import MAX_GPU_KINDS, Proposal, for_each_gpu, proposals
 from pip_gpu.selection.assumptions import rejection
 from pip_gpu.selection.backtracking import Search

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from pip_gpu.compat.check import check_pair
 from pip_gpu.matrix.model import Matrix
 from pip_gpu.model.evidence import (
     Evidence,
@@ -16,6 +15,7 @@ from pip_gpu.model.evidence import (
     root_fault,
 )
 from pip_gpu.model.reason import Reason
+from pip_gpu.rules.check import check_pair
 from pip_gpu.selection.model import Choice, Memo
 
 

@@ -12,10 +12,10 @@ from typing import Any
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from pip_gpu.compat.check import is_for_python
 from pip_gpu.matrix.framework import Framework
 from pip_gpu.model.candidate import Candidate, Key, Origin
 from pip_gpu.model.evidence import Evidence, WrongVendor
+from pip_gpu.rules.check import is_for_python
 from pip_gpu.selection.choices import Unfit, ways_to_run, with_requirements
 from pip_gpu.selection.goal import Goal
 from pip_gpu.selection.model import Choice, InstalledBuild, SelectionInput

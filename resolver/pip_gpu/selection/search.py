@@ -9,7 +9,6 @@ from operator import attrgetter
 
 from packaging.requirements import Requirement
 
-from pip_gpu.compat.check import check_target
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.matrix.framework import Framework
 from pip_gpu.model.candidate import Candidate, Key, Origin
@@ -19,6 +18,7 @@ from pip_gpu.model.evidence import (
     Unavailable,
 )
 from pip_gpu.model.reason import Reason
+from pip_gpu.rules.check import check_target
 from pip_gpu.selection.backtracking import Search
 from pip_gpu.selection.compilers import lacks_compiler
 from pip_gpu.selection.goal import Goal, read_goal

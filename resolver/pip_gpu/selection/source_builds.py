@@ -6,7 +6,13 @@ from collections.abc import Iterator, Sequence
 
 from packaging.specifiers import SpecifierSet
 
-from pip_gpu.compat.source import (
+from pip_gpu.inputs.lines import RequirementLine
+from pip_gpu.matrix.rows import Rule
+from pip_gpu.model.candidate import Origin
+from pip_gpu.model.cuda import Code, Numbers, dotted
+from pip_gpu.model.facts import Recipe
+from pip_gpu.model.libraries import TOOLKIT_PACKAGE
+from pip_gpu.rules.source import (
     Compiler,
     SourceBuild,
     cmake_architectures,
@@ -14,12 +20,6 @@ from pip_gpu.compat.source import (
     how_to_get_nvcc,
     torch_arch_list,
 )
-from pip_gpu.inputs.lines import RequirementLine
-from pip_gpu.matrix.rows import Rule
-from pip_gpu.model.candidate import Origin
-from pip_gpu.model.cuda import Code, Numbers, dotted
-from pip_gpu.model.facts import Recipe
-from pip_gpu.model.libraries import TOOLKIT_PACKAGE
 from pip_gpu.selection.additions import from_rules
 from pip_gpu.selection.compilers import compiler_for, toolkit_for
 from pip_gpu.selection.model import Choice

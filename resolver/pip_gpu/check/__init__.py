@@ -1,0 +1,1 @@
+"""Whether an environment works, and why not."""

@@ -1,0 +1,1 @@
+"""The cause of an error, from its log."""

@@ -1,0 +1,204 @@
+"""From the signatures in a log to its causes, likeliest first."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from packaging.utils import canonicalize_name
+
+from pip_gpu.check.causes import Cause, Signature, squeeze, usual
+from pip_gpu.check.diagnose.culprits import Culprit, culprit_of, identify
+from pip_gpu.check.diagnose.fixes import Fix, FixPlanner
+from pip_gpu.check.diagnose.log_facts import Facts, read_facts
+from pip_gpu.check.diagnose.logs import Hit, search
+from pip_gpu.check.diagnose.votes import likelier_side, stated_code_runs, votes_of_facts
+from pip_gpu.check.doctor.examine import Checkup
+from pip_gpu.credentials import redact
+from pip_gpu.machines.model import Target
+from pip_gpu.matrix.model import Matrix
+
+_MAX_CAUSES = 4
+_MAX_PLANNED = 2  # the later causes get no plan of their own
+_ARCH = ("arch-mismatch", "arch-too-new", "arch-too-old")
+_OF_INSTALLERS = ("source-build", "no-wheel", "missing-compiler")
+_NO_INSTALL_HELPS = (
+    "driver-not-loaded",
+    "driver-library-mismatch",
+    "unsupported-feature",
+    "system-library",
+    "wrong-device",
+    "not-install",
+)
+_HARMLESS = -2  # the weight of a message that needs no fix
+_CRASH = re.compile(r"Traceback|Error:|Fatal Python error|Segmentation fault|Aborted")
+
+
+class Diagnosis(NamedTuple):
+    """The likely causes of a log, if any are known."""
+
+    causes: tuple[Cause, ...] = ()
+
+    def to_json(self) -> dict[str, Any]:
+        """What `diagnose --json` prints."""
+        return {"schema": 1, "causes": [cause.to_json() for cause in self.causes]}
+
+
+class Symptoms(NamedTuple):
+    """What a log shows."""
+
+    hits: list[Hit]  # the weightiest first
+    facts: Facts
+
+
+class LocalMachine(NamedTuple):
+    """This machine and its environment, which may be the log's."""
+
+    target: Target
+    checkup: Checkup
+
+
+def read_symptoms(pieces: Iterable[str], matrix: Matrix) -> Symptoms | None:
+    """None for a log without any known message."""
+    hits, context = search(pieces)
+    squeezed = squeeze(context)
+    hits = [hit for hit in hits if _applies(hit, context, squeezed)]
+    if not hits:
+        return None
+    facts = read_facts(context, matrix)
+    hits = [hit._replace(signature=_as_meant_here(hit, facts, matrix)) for hit in hits]
+    if _CRASH.search(context):  # whatever failed, a harmless message does not explain it
+        hits = [hit for hit in hits if hit.signature.weight > _HARMLESS]
+    # A failure outranks a warning, unless it is vague; then a root cause outranks a symptom, and the later the earlier.
+    hits.sort(key=lambda hit: (hit.signature.weight - 1.5 * hit.warning, hit.position), reverse=True)
+    return Symptoms(hits, facts) if hits else None
+
+
+def _as_meant_here(hit: Hit, facts: Facts, matrix: Matrix) -> Signature:
+    """A message may be a false alarm, and what it means may depend on the package that it is about."""
+    signature = hit.signature
+    if signature.false_alarm and stated_code_runs(facts):
+        return signature._replace(causes=("not-install",), weight=_HARMLESS, fix=signature.false_alarm)
+    culprit = culprit_of(hit, matrix)
+    by_package = dict(signature.by_package)
+    meaning = by_package.get(culprit.name) or by_package.get(culprit.role)
+    if meaning in (None, signature.causes[0]):
+        return signature
+    return signature._replace(causes=(meaning,), fix="", ask="", final=False)
+
+
+def _applies(hit: Hit, context: str, squeezed: bytes) -> bool:
+    signature = hit.signature
+    supported = not signature.needs or any(phrase in squeezed for phrase in signature.needs)
+    return supported and not any(phrase.lower() in context.lower() for phrase in signature.unless)
+
+
+def diagnose(symptoms: Symptoms, planner: FixPlanner, local: LocalMachine | None) -> Diagnosis:
+    """The `local` machine helps to decide, where it could be the log's."""
+    hits, facts = symptoms
+    findings = local.checkup.causes if local and _could_be_the_logs(local, facts) else ()
+    if local and not facts.gpu:
+        facts = _with_gpu_of(local.target, facts)
+    votes = [*votes_of_facts(facts, planner.matrix), *(cause.code for cause in findings)]
+    causes: dict[str, Cause] = {}
+    for hit in _distinct(hits):
+        code, question = _decide(hit, hits, votes, facts)
+        if code == "arch-mismatch":
+            code = likelier_side(facts, planner.matrix)
+        if code in causes or (code in _ARCH and set(causes) & set(_ARCH)):
+            continue
+        culprit = _culprit(code, hit, facts, planner.matrix)
+        is_planned = len(causes) < _MAX_PLANNED and not hit.signature.final and code not in _NO_INSTALL_HELPS
+        fix = planner.fix_for(code, culprit, facts) if is_planned else Fix()
+        causes[code] = _found_here(code, hit, culprit, findings) or _cause(code, question, hit, culprit, fix)
+    return Diagnosis(tuple(_with_other_readings(causes, hits[0]))[:_MAX_CAUSES])
+
+
+def _distinct(hits: Sequence[Hit]) -> list[Hit]:
+    """The first, and the later ones that add something: not a last resort, nor a weaker reading of the same line."""
+    kept = [hits[0]]
+    for hit in hits[1:]:
+        is_repeat = any(hit.phrase.last_in(squeeze(earlier.evidence)) for earlier in kept)
+        if hit.signature.weight > 0 and not is_repeat:
+            kept.append(hit)
+    return kept
+
+
+def _culprit(code: str, hit: Hit, facts: Facts, matrix: Matrix) -> Culprit:
+    """An installer says what it was working on. Otherwise the message and its traceback tell."""
+    if code in _OF_INSTALLERS and facts.requested:
+        return identify(facts.requested, matrix)
+    return culprit_of(hit, matrix)
+
+
+def _with_other_readings(causes: dict[str, Cause], first: Hit) -> Iterator[Cause]:
+    """An undecided message keeps its other meanings, after all the rest."""
+    yield from causes.values()
+    if next(iter(causes.values())).question:
+        others = (code for code in first.signature.causes[1:] if code not in causes)
+        yield from (Cause(code, redact(first.evidence), usual(code, "fix")) for code in others)
+
+
+def _could_be_the_logs(local: LocalMachine, facts: Facts) -> bool:
+    """It must have the same GPU, and that framework installed."""
+    same_gpu = not facts.gpu or facts.gpu.capability in local.target.capabilities
+    installed = set(local.checkup.frameworks)
+    return same_gpu and bool(installed & set(facts.frameworks or installed))
+
+
+def _with_gpu_of(target: Target, facts: Facts) -> Facts:
+    host = target.without_assumed_drivers().hosts[0]
+    if len({gpu.capability for gpu in host.gpus}) != 1 or not host.gpus[0].capability:
+        return facts
+    return replace(
+        facts, gpu=host.gpus[0], driver=facts.driver or host.driver, driver_cuda=facts.driver_cuda or host.cuda
+    )
+
+
+def _decide(hit: Hit, hits: Sequence[Hit], votes: Sequence[str], facts: Facts) -> tuple[str, str]:
+    """Which of a message's meanings holds; and, where only their usual order says so, what would decide."""
+    signature = hit.signature
+    usual_meaning = signature.causes[0]
+    meanings = {*signature.causes, *(_ARCH if "arch-mismatch" in signature.causes else ())}
+    names_its_cause = signature.weight >= 3 and not signature.ask and usual_meaning != "arch-mismatch"
+    if not names_its_cause:
+        for vote in (*votes, *_votes_of_clearer_hits(hit, hits)):
+            if vote in meanings and vote != "arch-mismatch":
+                return vote, ""
+    return usual_meaning, "" if len(meanings) == 1 else _question(hit, facts)
+
+
+def _votes_of_clearer_hits(hit: Hit, hits: Sequence[Hit]) -> list[str]:
+    signatures = (other.signature for other in hits if other.signature.weight > 0)
+    return [other.causes[0] for other in signatures if other.weight > hit.signature.weight or len(other.causes) == 1]
+
+
+def _question(hit: Hit, facts: Facts) -> str:
+    code = hit.signature.causes[0]
+    if hit.signature.ask:
+        return hit.signature.ask
+    knows_gpu = code == "arch-mismatch" and facts.gpu
+    return "Which build is installed? Paste `pip list` with the log." if knows_gpu else usual(code, "ask")
+
+
+def _evidence(hit: Hit) -> str:
+    return redact(hit.evidence) + (" (a warning)" if hit.warning else "")
+
+
+def _found_here(code: str, hit: Hit, culprit: Culprit, findings: Sequence[Cause]) -> Cause | None:
+    """Where the examination of this environment found the same, in the same package, its fix is the surer one."""
+    is_any = not culprit.name or culprit.role in ("framework", "companion")
+    alike = (cause for cause in findings if cause.code == code)
+    found = next((cause for cause in alike if is_any or canonicalize_name(culprit.name) in cause.packages), None)
+    return found._replace(evidence=f"{_evidence(hit)}\nHere: {found.evidence}") if found else None
+
+
+def _cause(code: str, question: str, hit: Hit, culprit: Culprit, fix: Fix) -> Cause:
+    signature = hit.signature
+    as_written = code == signature.causes[0] or {code, signature.causes[0]} <= set(_ARCH)
+    advice = (signature.fix if as_written else "") or usual(code, "fix")
+    blame = culprit.name and usual(code, "blame").format(package=culprit.name)
+    lines = (f"{blame} {advice}".strip(), fix.outlook, fix.command and f"Run: {fix.command}")
+    return Cause(code, _evidence(hit), "\n".join(filter(None, lines)), question, fix.command)

@@ -1,0 +1,89 @@
+"""Which package an error message is about."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from packaging.utils import canonicalize_name
+
+from pip_gpu.check.causes import packages_by_module
+from pip_gpu.check.diagnose.logs import Hit
+from pip_gpu.matrix.model import Matrix
+
+_WORD = re.compile(r"""[^\s"'`(),]+""")
+_LIBRARY = re.compile(r"\.(?:so|pyd|dll)\b")
+_SOURCE_FILE = re.compile(r"\.pyx?\b")
+_LOAD_ERROR = re.compile(r"ImportError|OSError|FileNotFoundError|DLL load failed")
+# Files that only pass a call on, and so are in the traceback whoever is at fault.
+_PLUMBING = re.compile(r"importlib|ctypes|\btorch[\\/]+(?![\\/]|__init__|cuda)")
+# What torch's extensions usually call their compiled part.
+_EXTENSION_LIBRARY = re.compile(r"\b(?:_C|_ext|_ops|\w{1,40}_(?:cuda|kernels?|ops|ext))\b")
+_NVIDIA_WHEELS = "nvidia"  # the folder of the CUDA libraries, which belong to whatever loads them
+
+
+class Culprit(NamedTuple):
+    """The package at fault. data/signatures.toml describes the roles."""
+
+    name: str
+    role: str
+    installable: bool = False  # False where the name may be only a module's, or something else's on the main index
+
+
+def culprit_of(hit: Hit, matrix: Matrix) -> Culprit:
+    """The first package that the message, or else its traceback, points to. It has no name if there is none."""
+    module = next(filter(None, _suspects(hit, matrix)), "")
+    culprit = identify(module, matrix)
+    is_unlisted_extension = not culprit.role and _EXTENSION_LIBRARY.search(hit.message)
+    return culprit._replace(role="extension") if is_unlisted_extension else culprit
+
+
+def identify(module: str, matrix: Matrix) -> Culprit:
+    """The package of a module or of a distribution. One that nothing lists has no role."""
+    role, name = packages_by_module().get(module.lower(), ("", canonicalize_name(module)))
+    owner = matrix.owner(name)
+    if not owner:
+        return Culprit(name if role else module, role)
+    if owner.extension:
+        return Culprit(name, role or "extension", installable=True)
+    return Culprit(owner.name, "companion" if owner.follows == "torch" else "framework", installable=True)
+
+
+def _suspects(hit: Hit, matrix: Matrix) -> Iterator[str]:
+    """Module names, the surest first. Some may be empty."""
+    yield hit.signature.package
+    words = _WORD.findall(hit.message)
+    yield from (_installed_module(word) for word in words if _LIBRARY.search(word))
+    named = [module for word in words for module in _known_modules(word, matrix)]
+    yield from (module for module in named if identify(module, matrix).role != "framework")
+
+    files = [word for word in _WORD.findall(hit.traceback) if _SOURCE_FILE.search(word)]
+    innermost_first = [file for file in reversed(files) if not _PLUMBING.search(file)]
+    if innermost_first and _LOAD_ERROR.search(hit.message):
+        yield _installed_module(innermost_first[0])
+    for file in innermost_first:
+        yield from _known_modules(file, matrix)[:1]
+    yield from named
+
+
+def _installed_module(path: str) -> str:
+    """The top module of a file in site-packages: mmcv, for site-packages/mmcv/_ext.so."""
+    match = re.search(r"-packages[\\/]+(\w+)", path)
+    return match[1] if match and match[1] != _NVIDIA_WHEELS else ""
+
+
+def _known_modules(word: str, matrix: Matrix) -> list[str]:
+    """The known modules that a word or a path names. The folders above site-packages say nothing."""
+    names = re.findall(r"\w+", word.rpartition("-packages")[2].lower())
+    return list(filter(None, (_module_of(name, matrix) for name in names)))
+
+
+def _module_of(name: str, matrix: Matrix) -> str:
+    """The known module that a name starts with: torchcodec, for libtorchcodec_core7."""
+    parts = name.removeprefix("lib").strip("_").split("_")[:4]
+    for length in range(len(parts), 0, -1):
+        module = "_".join(parts[:length])
+        if module in packages_by_module() or matrix.owner(module.replace("_", "-")):
+            return module
+    return ""

@@ -1,0 +1,1 @@
+"""The smoke tests, which run real kernels."""

@@ -1,1 +1,0 @@
-"""Can this run? One answer, from `check`, for every command."""

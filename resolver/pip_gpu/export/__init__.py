@@ -1,0 +1,1 @@
+"""Files that are made from a lock: requirements, Dockerfiles, wheelhouses and project pins."""

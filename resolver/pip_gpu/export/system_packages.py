@@ -1,0 +1,56 @@
+"""The part of a Dockerfile that installs what no wheel brings: a C compiler for Triton, or FFmpeg."""
+
+from __future__ import annotations
+
+import re
+
+from pip_gpu.export.header import comment
+from pip_gpu.matrix.model import Matrix
+from pip_gpu.resolve.lock import Lock
+
+_COMPILER = ("gcc", "libc6-dev")
+_HAS_APT = re.compile(r"python:|ubuntu|debian|bookworm|bullseye|trixie|pytorch/pytorch|l4t-")
+
+
+def apt_lines(packages: list[str]) -> list[str]:
+    """The step that installs some of Debian's packages."""
+    install = f"apt-get install -y --no-install-recommends {' '.join(packages)}"
+    return ["# hadolint ignore=DL3008", f"RUN apt-get update \\\n && {install} \\\n && rm -rf /var/lib/apt/lists/*"]
+
+
+def compiler_block(gcc_suffix: str, with_git: bool, base: str) -> list[str]:
+    """The step that gives a build stage its C++ compiler, or else a comment that says what the image must have."""
+    packages = [
+        f"g++{gcc_suffix}",
+        *([] if _has_own_headers(base) else ["python3-dev"]),
+        *(["git"] if with_git else []),
+    ]
+    return apt_lines(packages) if _HAS_APT.search(base) or not base else _asking_for(packages)
+
+
+def _has_own_headers(base: str) -> bool:
+    return not base or "python:" in base or "pytorch/pytorch" in base
+
+
+def _asking_for(packages: list[str]) -> list[str]:
+    return comment(f"The image must have these, by their names in Debian: {' '.join(dict.fromkeys(packages))}.")
+
+
+def system_block(lock: Lock, matrix: Matrix, base: str, step: bool) -> list[str]:
+    """Where the image may have no apt, or a compiler is only likely to be wanted, a comment says what to add."""
+    plan = lock.plan
+    names = {*lock.versions, *(pin.name for pin in plan.pins), *(line.name for line in plan.others)}
+    compiler = [*_COMPILER, *([] if _has_own_headers(base) and not step else ["python3-dev"])]
+    needs_compiler = "compile" in plan.needs or bool(names & matrix.needs_compiler)
+    frameworks = (choice.candidate.framework for choice in plan.choices)
+    libraries = [library for one in frameworks if one for library in one.system_libraries]
+    packages = [*(compiler if needs_compiler else ()), *filter(None, map(matrix.system_package, libraries))]
+    lines = []
+    if "torch" in names and not needs_compiler and not plan.cpu:
+        how = f"Write this file with --need compile, or install {' '.join(compiler)}."
+        lines += comment(f"torch.compile and Triton need a C compiler, which is not installed here. {how}")
+    if packages and (_HAS_APT.search(base) or not (base or step)):
+        return lines + apt_lines(list(dict.fromkeys(packages)))
+    if packages:
+        lines += _asking_for(packages)
+    return lines

@@ -1,0 +1,1 @@
+"""All that a lock reads from outside, turned into findings."""

@@ -1,0 +1,1 @@
+"""Changing an environment to what a lock says, as one transaction."""

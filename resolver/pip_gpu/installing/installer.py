@@ -1,0 +1,148 @@
+"""Carrying out a lock: fetch and build, stage, move, and prove."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+from packaging.requirements import Requirement
+
+from pip_gpu.building.helpers import is_helper
+from pip_gpu.building.tools import BuildTools
+from pip_gpu.check.proof.report import FailedChecks, Report
+from pip_gpu.environment.interpreter import Environment
+from pip_gpu.environment.requested import Requested
+from pip_gpu.environment.staged import Staged
+from pip_gpu.environment.state import InstalledState
+from pip_gpu.fetching.fetcher import Fetcher
+from pip_gpu.index.listings import Index
+from pip_gpu.inputs.request import Request
+from pip_gpu.installing.apply import Policy, applied
+from pip_gpu.installing.changes import Change, Changes, changes_for, require_all_hashes
+from pip_gpu.installing.orphans import ORPHANED
+from pip_gpu.installing.places import about_the_place
+from pip_gpu.installing.preparing import Preparation
+from pip_gpu.installing.recording import Recorder, asked_for
+from pip_gpu.reporter import Reporter
+from pip_gpu.resolve.lock import Lock
+from pip_gpu.resolve.without_dependencies import without_dependencies
+from pip_gpu.selection.model import Plan
+
+
+@dataclass(frozen=True)
+class Installation:
+    """What an install did, or in a dry run would do."""
+
+    plan: Plan
+    python: Path  # the environment's interpreter
+    changes: tuple[Change, ...] = ()
+    download_size: int = 0
+    verification: Report | None = None
+    dry_run: bool = False
+
+    def to_json(self) -> dict[str, Any]:
+        """Return what `install --json` prints."""
+        return {
+            **self.plan.to_json(),
+            "ok": True,
+            "dry_run": self.dry_run,
+            "python": str(self.python),
+            "changes": [change._asdict() for change in self.changes],
+            "download_size": self.download_size,
+            "verification": self.verification.to_json() if self.verification else None,
+        }
+
+
+class Prover(Protocol):
+    """Tests an environment after a change."""
+
+    def before(self, lock: Lock, changing: Collection[str]) -> Callable[[], Report | None]:
+        """Look at the environment as it is, and return the test to run afterwards. That raises FailedChecks."""
+
+
+class Manner(NamedTuple):
+    """How the user wants an install made."""
+
+    installer: str
+    dry_run: bool
+    keep_failed: bool
+
+
+@dataclass(frozen=True)
+class Installer:
+    """Carries out locks for one request in one environment. One that fails leaves that as `state` has it."""
+
+    request: Request
+    environment: Environment
+    state: InstalledState
+    index: Index
+    tools: BuildTools
+    manner: Manner
+    reporter: Reporter
+
+    def changes_for(self, lock: Lock) -> Changes:
+        """Compare a lock with what is there. Under --no-deps every library stays, since any might be needed."""
+        installed = self.state.distributions.values()
+        requested = None if self.index.sources.no_deps else Requested(self.environment).among(installed)
+        return changes_for(lock, self.state, self.environment.libraries, requested)
+
+    def carry_out(self, lock: Lock, prover: Prover, scratch: Path) -> Installation:
+        """Install a lock. Raises FailedChecks if the result does not pass."""
+        lock, changes = self._announce(lock)
+        python = self.environment.executable
+        with self._fetcher(lock, scratch) as fetcher:
+            preparation = Preparation(changes, lock, self.request, self.state, fetcher, self.tools)
+            if self.manner.dry_run:
+                listed = changes.listed(changes.expected(), self.state)
+                return Installation(lock.plan, python, listed, preparation.download_size(), dry_run=True)
+            for name, reason in changes.remove.items():
+                if reason != ORPHANED:
+                    self.reporter.note(f"Will remove {self.state.distributions[name]}: {reason}.")
+            incoming = preparation.stage(scratch)
+            report = self._apply(incoming, changes.remove, lock, prover, fetcher.new_folder(), scratch)
+        if report and report.faulty_nodes:
+            raise FailedChecks(report, kept=True)
+        listed = changes.listed([(name, dist.version) for name, dist in incoming.packages.items()], self.state)
+        return Installation(lock.plan, python, listed, fetcher.downloaded, report)
+
+    def _announce(self, lock: Lock) -> tuple[Lock, Changes]:
+        """Leave out what need not be done, check the rest, and show it."""
+        if self.index.sources.no_deps:
+            lock = without_dependencies(lock, self.request, self.state)
+        lock = lock.with_jobs([job for job in lock.jobs if not self.tools.cuda.is_installed(job)])
+        changes = self.changes_for(lock)
+        require_all_hashes(self.request, lock.plan, changes.install)
+        about_builds = self.tools.cuda.warnings(lock.jobs)
+        lock = lock.with_warnings([*changes.warnings, *about_builds, *about_the_place(lock.plan, self.environment)])
+        self.reporter.plan(lock.plan)
+        return lock, changes
+
+    def _fetcher(self, lock: Lock, scratch: Path) -> Fetcher:
+        uv_fetches = not lock.jobs or self.tools.builder.uv_fetches  # or else our own downloads serve the builds too
+        thorough = self.state.is_distrusted or self.request.require_hashes
+        return Fetcher(
+            self.environment, self.index, scratch, self.reporter, self.manner.installer, uv_fetches, thorough
+        )
+
+    def _apply(
+        self, incoming: Staged, remove: Collection[str], lock: Lock, prover: Prover, folder: Path, scratch: Path
+    ) -> Report | None:
+        changing = {*remove, *incoming.packages}
+        prove = prover.before(lock, changing)
+        recorder = Recorder(self.environment, self.index.sources, scratch, asked_for(lock, self.request, self.state))
+        if not changing:
+            report = prove()
+            recorder.note_wishes()
+            return report
+        # A --target folder and the user's own bin hold much that is no package's. As in pip, -U replaces that.
+        may_overwrite = not self.environment.scheme or self.request.upgrade
+        policy = Policy(self._gpu_stack(changing, lock.plan), may_overwrite, self.manner.keep_failed)
+        with applied(self.environment, incoming, remove, recorder, policy, folder, self.reporter):
+            return prove()
+
+    def _gpu_stack(self, names: Collection[str], plan: Plan) -> set[str]:
+        """Pick those of the names that were chosen as a set: the builds, their libraries, and our helpers."""
+        planned = {choice.candidate.name for choice in plan.choices} | {Requirement(one).name for one in plan.additions}
+        return {name for name in names if name in planned or self.state.is_gpu_package(name) or is_helper(name)}

@@ -1,0 +1,110 @@
+"""What is noted of each change, for `undo` and for later removals of unused libraries.
+
+The notes are staged with the change, so that both are kept or neither.
+"""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from pip_gpu.building.helpers import is_helper
+from pip_gpu.environment.distributions import Distribution
+from pip_gpu.environment.history import History, LastChange, Snapshot, fingerprint
+from pip_gpu.environment.interpreter import Environment
+from pip_gpu.environment.library_use import libraries_for
+from pip_gpu.environment.paths import files_under
+from pip_gpu.environment.requested import Requested
+from pip_gpu.environment.state import InstalledState
+from pip_gpu.errors import UsageError
+from pip_gpu.index.fetched import FetchedWheels
+from pip_gpu.index.http import local_path
+from pip_gpu.index.sources import Sources
+from pip_gpu.inputs.request import Request
+from pip_gpu.model.libraries import is_library
+from pip_gpu.resolve.lock import Lock
+
+_NOT_IN_A_FREEZE = {"pip", "setuptools", "wheel"}
+MAX_KEPT = 50_000_000  # bytes of a package that is kept as a wheel
+_MAX_KEPT_RELEASES = 200_000_000  # bytes of those together that an index may well have
+
+
+def asked_for(lock: Lock, request: Request, state: InstalledState) -> set[str]:
+    """List the library wheels that the user named, and those that were here for their own sake and now serve one."""
+    installed = state.distributions
+    adopted = {package.name for package in lock.packages if is_library(package.name) and package.name in installed}
+    if adopted:
+        adopted -= libraries_for((dist for name, dist in installed.items() if not is_library(name)), state)
+    named = {line.name for line in request.lines}
+    # A freeze lists every package, but for those that the plan adds or that `pip freeze` leaves out.
+    unlisted = {one.name for one in lock.packages if one.needed_by and one.name not in named} - _NOT_IN_A_FREEZE
+    is_frozen = request.is_frozen and (not unlisted or bool(request.hashed))
+    return adopted if is_frozen else adopted | named
+
+
+class Records(NamedTuple):
+    """The files that take the place of the last change's."""
+
+    folder: Path
+    removed: list[str]
+    written: dict[Path, bytes]
+    wheels: list[Path]  # of outgoing packages, to be moved into `folder`
+
+
+class Recorder:
+    """Writes the notes for one environment."""
+
+    def __init__(self, environment: Environment, sources: Sources, scratch: Path, asked: Collection[str] = ()) -> None:
+        """`asked` are the names that count from now on as the user's own wish."""
+        self._environment, self._sources, self._scratch, self._asked = environment, sources, scratch, asked
+        self._history, self._requested = History(environment), Requested(environment)
+
+    def records(self, outgoing: Sequence[Distribution], incoming: Mapping[str, Distribution]) -> Records:
+        """Describe a change, while the outgoing packages are still there."""
+        before = {dist.name: dist for dist in outgoing}
+        change = LastChange(
+            before=list(map(Snapshot.of, before.values())),
+            after=list(map(Snapshot.of, incoming.values())),
+            folders=self._folders(),
+            requested=sorted(self._requested.among(outgoing)),
+        )
+        written = {self._history.path: change.to_bytes()}
+        added, removed = incoming.keys() - before.keys(), before.keys() - incoming.keys()
+        if requested := self._requested.updated(self._asked, added, removed):
+            written[self._requested.path] = requested
+        wheels = list(self._wheels_of(before.values()))
+        return Records(self._history.folder, list(files_under(str(self._history.folder))), written, wheels)
+
+    def note_wishes(self) -> None:
+        """Note what was asked for, where no package comes or goes. The last change stays the one to undo."""
+        self._requested.save(self._asked)
+
+    def _folders(self) -> list[str]:
+        """List the folders that were sources. A file in one is installed from there, and never enters the cache."""
+        paths = filter(None, map(local_path, self._sources.find_links))
+        folders = [str(path.expanduser().absolute()) for path in paths]
+        with suppress(UsageError):
+            folders += earlier.folders if (earlier := self._history.read()) else []
+        return [folder for folder in dict.fromkeys(folders) if Path(folder).is_dir()]
+
+    def _wheels_of(self, outgoing: Collection[Distribution]) -> Iterator[Path]:
+        from pip_gpu.building.repacking import repack
+
+        for dist in self._worth_keeping(outgoing):
+            with suppress(OSError):  # it is unreadable, and so no loss
+                yield repack(dist, self._environment, Path(tempfile.mkdtemp(dir=self._scratch)))
+
+    def _worth_keeping(self, outgoing: Collection[Distribution]) -> Iterator[Distribution]:
+        """Pick the small packages that no index has; and of the others, those whose file we do not know."""
+        notes, room = FetchedWheels(self._sources.no_cache), 0 if self._sources.no_cache else _MAX_KEPT_RELEASES
+        for dist in outgoing:
+            is_a_release = not (dist.origin or dist.build_record or dist.pointer or is_helper(dist.name))
+            if is_a_release and any(notes.find(dist.name, fingerprint(dist.record))):
+                continue
+            size = dist.size
+            if (dist.record or dist.pointer) and size <= (min(room, MAX_KEPT) if is_a_release else MAX_KEPT):
+                room -= size if is_a_release else 0
+                yield dist

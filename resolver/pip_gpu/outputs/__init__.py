@@ -1,1 +1,0 @@
-"""What a lock becomes: changes to an environment, a requirements file or a Dockerfile."""

@@ -1,0 +1,69 @@
+"""The lock of an environment that already is what a request asks for. Finding it takes no network."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from pip_gpu.credentials import is_recorded_url
+from pip_gpu.environment.state import InstalledState
+from pip_gpu.inputs.lines import RequirementLine
+from pip_gpu.inputs.request import Request
+from pip_gpu.model.libraries import TOOLKIT_PACKAGE, is_library
+from pip_gpu.resolve.lock import Lock, LockedPackage
+from pip_gpu.selection.additions import library_pins
+from pip_gpu.selection.installed import selection_input
+from pip_gpu.selection.model import Plan
+from pip_gpu.selection.plan import make_plan
+from pip_gpu.selection.search import select
+
+
+def settled_lock(request: Request, state: InstalledState) -> Lock | None:
+    """None if any package would have to be fetched."""
+    if request.upgrade or not state.distributions or not all(_has(line, state) for line in request.lines):
+        return None
+    plan = _plan_of_installed(request, state)
+    if not plan:
+        return None
+    names, met = state.closure(
+        [*(line.requirement() for line in (*plan.pins, *plan.others)), *map(Requirement, plan.additions)]
+    )
+    if not met or not _within_bounds(names, plan, request, state) or state.needing_repair(names):
+        return None
+    named = sorted({line.name for line in plan.others} & names)
+    plan = replace(plan, requested=tuple((name, str(state.distributions[name].version)) for name in named))
+    return Lock(plan, tuple(LockedPackage(name, state.distributions[name].version) for name in sorted(names)))
+
+
+def _has(line: RequirementLine, state: InstalledState) -> bool:
+    """For a URL: whether its wheel is what is installed. A folder or a branch may have changed, so never."""
+    if not line.url:
+        return True
+    dist = state.distributions.get(line.name)
+    if not dist or not line.pin:
+        return False
+    same_place = is_recorded_url(dist.origin or "", line.url.partition("#")[0])
+    return state.matrix.is_framework(line.name) or (same_place and not line.url.startswith("file:"))
+
+
+def _plan_of_installed(request: Request, state: InstalledState) -> Plan | None:
+    matrix = state.matrix
+    reached = [
+        RequirementLine(matrix.family(name))
+        for name in sorted(state.reached_by(request.lines))
+        if matrix.owner(name) and not is_library(name)
+    ]
+    selection = select(replace(selection_input(request, state), dependencies=tuple(reached)))
+    if selection.choices is None or not all(choice.kept for choice in selection.choices):
+        return None
+    return make_plan(selection, library_pins(selection.choices, selection.goal, TOOLKIT_PACKAGE in state.distributions))
+
+
+def _within_bounds(names: set[str], plan: Plan, request: Request, state: InstalledState) -> bool:
+    bounds = [*map(Requirement, plan.bounds), *(line.requirement() for line in request.constraints)]
+    bounds += [
+        Requirement(f"{name}=={version}") for name, version in request.preferred.items() if not state.matrix.owner(name)
+    ]
+    return state.closure(bound for bound in bounds if canonicalize_name(bound.name) in names)[1]

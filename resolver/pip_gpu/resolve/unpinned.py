@@ -1,0 +1,173 @@
+"""The solution with no build pinned, which tells what the request brings in before any is chosen."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from pip_gpu.environment.state import InstalledState
+from pip_gpu.finder.catalogue import Catalogue
+from pip_gpu.finder.demands import demands_on, preferring_wheels, trace
+from pip_gpu.finder.finder import Finder
+from pip_gpu.finder.findings import Finding
+from pip_gpu.finder.stubs import installed_stubs, one_for_each_release, source_stubs
+from pip_gpu.inputs.lines import RequirementLine
+from pip_gpu.matrix.model import Matrix
+from pip_gpu.model.versions import release_of
+from pip_gpu.resolve.dependencies import frameworks_needed
+from pip_gpu.resolve.known import Known, Survey
+from pip_gpu.resolve.pinning import names_of, preferences, release_stubs
+from pip_gpu.selection.model import SelectionInput
+from pip_gpu.selection.requirements import is_planned, releases_of
+from pip_gpu.selection.search import Selection
+from pip_gpu.solver.model import Solution, SolverInput, Stub, Unsolved, as_constraints, uses_uv
+from pip_gpu.solver.solver import Solver
+
+
+def survey(known: Known, finder: Finder, solver: Solver) -> list[Finding]:
+    """Ask which frameworks and extensions the other requirements bring in, before any build is chosen."""
+    given = known.inputs
+    if findings := finder.prebuilt([line.name for line in given.request.lines if not line.url], given):
+        return findings
+    if not uses_uv(given.target) or not surveyed_lines(given):
+        return [Survey()]
+    if findings := finder.named_archives(given):
+        return findings
+
+    question = preferring_wheels(survey_question(given, finder.state, finder.pins), finder.catalogue)
+    try:
+        solution = solver.solve(question)
+    except Unsolved as failure:
+        return finder.unbuildable(question, given) or _survey_elsewhere(failure, known, finder, solver)
+    return _conclusions(solution, known, finder)
+
+
+def narrow_survey(known: Known, selection: Selection, finder: Finder, solver: Solver) -> list[Finding]:
+    """Ask again with only the releases that can run, if the newest packages need a framework that cannot.
+
+    Their older releases may bring in other extensions, and under other bounds.
+    """
+    first = known.survey
+    assert first
+    if first.is_narrowed or not first.solution:
+        return []
+    unmet = list(_unmet_demands(first.solution, selection, finder.catalogue))
+    if not unmet:
+        return []
+
+    question = first.solution.question
+    frameworks = filter(known.inputs.matrix.is_framework, selection.goal.required)
+    bounds = (_runnable_releases(name, selection) for name in sorted(frameworks) if selection.open_choices(name))
+    try:
+        solution = solver.solve(replace(question, constraints=(*question.constraints, *bounds)))
+    except Unsolved:  # so that no release of those packages does without what it asks for
+        return [first._replace(dependencies=(*first.dependencies, *unmet), is_narrowed=True)]
+    extensions = finder.extensions_in(solution, known.inputs)
+    lowered = _dependencies(replace(solution, question=question), known.plus(extensions).inputs, finder)
+    frameworks_before = (line for line in first.dependencies if known.inputs.matrix.is_framework(line.name))
+    still_needed = [line for line in frameworks_before if solution.find(line.name)]
+    others = (line for line in lowered if line.name not in {one.name for one in still_needed})
+    return [*extensions, first._replace(dependencies=(*still_needed, *others), is_narrowed=True)]
+
+
+def _unmet_demands(solution: Solution, selection: Selection, catalogue: Catalogue) -> Iterator[RequirementLine]:
+    """Find what the packages of a solution ask of a framework, and no build that can run would meet."""
+    for name in sorted(filter(selection.given.matrix.is_framework, selection.goal.required)):
+        package, runnable = solution.find(name), {choice.candidate.release for choice in selection.open_choices(name)}
+        if package and package.version and runnable and release_of(package.version) not in runnable:
+            for demand in demands_on(name, solution, catalogue):
+                bound = RequirementLine(name, specifier=demand.requirement.specifier, needed_by=demand.by)
+                if demand.package and not any(releases_of(bound).filter(runnable, prereleases=True)):
+                    yield bound
+
+
+def _runnable_releases(name: str, selection: Selection) -> RequirementLine:
+    runnable = {choice.candidate.release for choice in selection.open_choices(name)}
+    gaps = {build.release for build in selection.rankings[name].builds if build.release < max(runnable)} - runnable
+    clauses = [f"<={max(runnable)}", *(f"!={release}" for release in sorted(gaps))]
+    return RequirementLine(name, specifier=SpecifierSet(",".join(clauses)))
+
+
+def _conclusions(solution: Solution, known: Known, finder: Finder) -> list[Finding]:
+    extensions = finder.extensions_in(solution, known.inputs)
+    return [*extensions, Survey(solution, _dependencies(solution, known.plus(extensions).inputs, finder))]
+
+
+def _dependencies(solution: Solution, given: SelectionInput, finder: Finder) -> tuple[RequirementLine, ...]:
+    """List what a solution brings in, less what only extensions need, since their builds tell that."""
+    only_for_extensions = [one.name for one in solution.packages if all(map(given.matrix.is_extension, one.needed_by))]
+    return tuple(frameworks_needed(solution, given, finder.catalogue, only_for_extensions))
+
+
+def _survey_elsewhere(failure: Unsolved, known: Known, finder: Finder, solver: Solver) -> list[Finding]:
+    """Ask again with stubs for the extensions whose wheels may be where the resolver does not look."""
+    catalogue, question = finder.catalogue, failure.question
+    if not catalogue.extension_sources.indexes and not catalogue.extension_sources.use_publishers:
+        return [Survey(failure=failure)]
+    found = trace(question, catalogue)
+    needs = [*(demand.requirement for demand in found.missing), *found.built_from_source]
+    lacking = sorted({canonicalize_name(need.name) for need in needs})
+    extensions = finder.prebuilt(lacking, known.inputs)
+    known = known.plus(extensions)
+    stubs = [stub for name in lacking for stub in _stubs_elsewhere(name, known.inputs.matrix, catalogue)]
+    try:
+        solution = solver.solve(replace(question, stubs=(*question.stubs, *stubs)))
+    except Unsolved as second_failure:
+        return [Survey(failure=second_failure)]
+    return [*extensions, *_conclusions(solution, known, finder)]
+
+
+def _stubs_elsewhere(name: str, matrix: Matrix, catalogue: Catalogue) -> list[Stub]:
+    if not matrix.is_extension(name):
+        return []
+    versions = {file.version for file in catalogue.extension_sources.on_named_indexes(name)}
+    if matrix.frameworks[matrix.family(name)].pages:
+        versions |= catalogue.index.versions(name)
+    return [Stub(name, Version(release)) for release in sorted({version.public for version in versions})]
+
+
+def survey_question(given: SelectionInput, state: InstalledState, pins: Mapping[str, Version]) -> SolverInput:
+    """The request with every release of every framework on offer, as if all of them could run.
+
+    The named extensions are left out, since their rows tell what they bring in.
+    """
+    matrix, request = given.matrix, given.request
+    others = surveyed_lines(given)
+    planned = [_any_build(line, matrix.family(line.name)) for line in request.lines if is_planned(line, matrix)]
+    frameworks = [line for line in planned if matrix.is_framework(line.name)]
+    limits = (*request.constraints, *given.installed_constraints)
+    constraints = [_any_build(line, line.name) if matrix.owner(line.name) else line for line in limits]
+    preferred = preferences(given, state, pins)
+    releases, direct = source_stubs(given, direct=False), source_stubs(given, direct=True)
+    frameworks_with_wheels = (name for name, framework in matrix.proper_frameworks.items() if framework.measured)
+    any_release = release_stubs(given, matrix.proper_frameworks)
+    return SolverInput(
+        target=given.target,
+        requirements=(*others, *frameworks),
+        constraints=as_constraints([*constraints, *planned]),
+        only_binary=(*frameworks_with_wheels, *names_of((*releases, *direct))),
+        overrides=request.overrides,
+        preferences={name: version for name, version in preferred.items() if not matrix.is_framework(name)},
+        stubs=one_for_each_release([*releases, *installed_stubs(state), *direct, *any_release]),
+    )
+
+
+def surveyed_lines(given: SelectionInput) -> list[RequirementLine]:
+    """Those whose dependencies no row of the matrix tells. A source by its URL is asked for by its stub."""
+    lines = []
+    for line in given.request.lines:
+        if given.matrix.is_source(line.name, line.url):
+            lines.append(RequirementLine(line.name, line.extras, line.specifier))
+        elif not is_planned(line, given.matrix):
+            lines.append(line)
+    return lines
+
+
+def _any_build(line: RequirementLine, name: str) -> RequirementLine:
+    """Its bounds on the release alone. `<0` only keeps plain installers from a source build."""
+    releases = SpecifierSet() if line.bars_every_release else releases_of(line)
+    return RequirementLine(name, specifier=releases, origin=line.origin, needed_by=line.needed_by)

@@ -1,0 +1,152 @@
+"""What a lock tries for, and can do without. A wish is a finding that is taken back if it leads to a failure."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Union
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from pip_gpu.environment.distributions import Distribution
+from pip_gpu.environment.state import InstalledState
+from pip_gpu.finder.findings import Finding
+from pip_gpu.inputs.lines import RequirementLine
+from pip_gpu.resolve.known import Known
+from pip_gpu.resolve.outcomes import Answer, DeadEnd
+from pip_gpu.resolve.pinning import preferences
+from pip_gpu.resolve.rebuilds import with_rebuild
+from pip_gpu.solver.model import Solution, uses_uv
+
+
+@dataclass(frozen=True)
+class SpareInstalled:
+    """Leave the other installed packages what they need, and a retargeted file its versions."""
+
+    bounds: tuple[RequirementLine, ...] = field(compare=False)
+
+    def added_to(self, known: Known) -> Known:
+        """Add the bounds."""
+        return _in_force(self, known, known.with_inputs(installed_constraints=self.bounds))
+
+    def gives_way_to(self, failure: Exception) -> bool:
+        """Tell whether the lock might succeed without it."""
+        return isinstance(failure, DeadEnd) and not (failure.unsolved and failure.unsolved.is_final)
+
+
+@dataclass(frozen=True)
+class NewerRelease:
+    """Give a named package a newer release than the resolver, which lowers it to suit the pinned builds."""
+
+    name: str
+    bounds: tuple[RequirementLine, ...] = field(default=(), compare=False)
+    kept: frozenset[str] = field(default=frozenset(), compare=False)  # the builds that must not go for it
+
+    def added_to(self, known: Known) -> Known:
+        """Add the bounds. What was learned holds under them too."""
+        bounds = (*known.inputs.installed_constraints, *self.bounds)
+        bounded = known.with_inputs(installed_constraints=bounds, dependencies=())
+        return _in_force(self, known, replace(bounded, survey=None, failed_sets=0, dropped=frozenset()))
+
+    def gives_way_to(self, failure: Exception) -> bool:
+        """Tell whether the lock succeeds without it."""
+        return isinstance(failure, (DeadEnd, WouldReplace))
+
+
+@dataclass(frozen=True)
+class Rebuild:
+    """Compile again what was built against the torch that goes."""
+
+    dist: Distribution
+
+    def added_to(self, known: Known) -> Known:
+        """Begin again, with it in the request."""
+        assert known.start
+        start = replace(known.start, inputs=with_rebuild(known.start.inputs, self.dist))
+        denied: dict[Wish, Exception] = {wish: why for wish, why in known.denied.items() if isinstance(wish, Rebuild)}
+        return replace(start, wishes=(*start.wishes, (self, known)), denied=denied).as_a_start()
+
+    def gives_way_to(self, failure: Exception) -> bool:
+        """Give way to any failure, which then becomes a warning."""
+        return True
+
+
+Wish = Union[SpareInstalled, NewerRelease, Rebuild]
+
+
+class WouldReplace(Exception):
+    """A newer release resolves, but only in place of a build that is there already. The argument names that."""
+
+
+class Denied(NamedTuple):
+    """A wish has led to a failure."""
+
+    wish: Wish
+    before: Known
+    failure: Exception
+
+    def added_to(self, known: Known) -> Known:
+        """Go back to what was known before it."""
+        return replace(self.before, denied={**self.before.denied, self.wish: self.failure})
+
+
+def _in_force(wish: Wish, before: Known, after: Known) -> Known:
+    return replace(after, wishes=(*before.wishes, (wish, before)))
+
+
+def give_up_a_wish(failure: Exception, known: Known) -> list[Finding]:
+    """Deny the latest wish that may be the cause of a failure."""
+    for wish, before in reversed(known.wishes):
+        if wish.gives_way_to(failure):
+            return [Denied(wish, before, failure)]
+    return []
+
+
+def wish_to_spare(known: Known, state: InstalledState, pins: Mapping[str, Version]) -> list[Finding]:
+    """Wish, once, to disturb nothing that is there."""
+    inputs = known.inputs
+    if known.is_trial or known.survey or known.has_tried(SpareInstalled(())):
+        return []
+    # An old pip knows no preferences, so for it they are constraints too.
+    versions = inputs.request.preferred if uses_uv(inputs.target) else preferences(inputs, state, pins)
+    bounds = state.installed_constraints(inputs.request.lines)
+    for name, version in versions.items():
+        if not inputs.matrix.owner(name):
+            bounds.append(RequirementLine(name, specifier=SpecifierSet(f"=={version}")))
+    return [SpareInstalled(tuple(bounds))] if bounds else []
+
+
+def wish_for_newer(answer: Answer) -> list[Finding]:
+    """Wish for a newer release of the first named package that has been lowered. Those before it keep theirs."""
+    known, kept = answer.known, _kept(answer)
+    for wish, _ in known.wishes:
+        if isinstance(wish, NewerRelease) and not wish.kept <= kept:
+            raise WouldReplace(min(wish.kept - kept))
+
+    assert known.survey
+    settled: list[RequirementLine] = []
+    for name in dict.fromkeys(line.name for line in answer.selection.goal.others if line.name and not line.url):
+        now, best = _release(name, answer.resolution.solution), _release(name, known.survey.solution)
+        if now and best and now < best and NewerRelease(name) not in known.denied:
+            return [NewerRelease(name, (*settled, _bound(name, f">{now}")), kept)]
+        if now:
+            settled.append(_bound(name, f">={now}"))
+    return []
+
+
+def _kept(answer: Answer) -> frozenset[str]:
+    """Name the builds that outrank a newer release of a named package."""
+    selection = answer.selection
+    if selection.given.request.upgrade:
+        return frozenset()
+    return frozenset(choice.candidate.label for choice in selection.choices or () if selection.has_claim(choice))
+
+
+def _release(name: str, solution: Solution | None) -> Version | None:
+    package = solution.find(name) if solution else None
+    return Version(package.version.public) if package and package.version else None
+
+
+def _bound(name: str, specifier: str) -> RequirementLine:
+    return RequirementLine(name, specifier=SpecifierSet(specifier), needed_by="the newest release that works")

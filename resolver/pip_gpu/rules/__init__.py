@@ -1,0 +1,1 @@
+"""The hard rules, by which every command judges a candidate."""

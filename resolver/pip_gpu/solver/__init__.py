@@ -1,0 +1,1 @@
+"""Asking uv, or an old pip, to resolve ordinary requirements."""

@@ -1,0 +1,187 @@
+"""Running uv for any target, or a Python's own pip where that Python is too old for uv."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from pip_gpu.building.tiny_wheels import write_wheel
+from pip_gpu.environment.interpreter import Environment
+from pip_gpu.errors import UsageError
+from pip_gpu.index.listings import File
+from pip_gpu.index.sources import Sources
+from pip_gpu.index.tools import (
+    UV_OLDEST_PYTHON,
+    Invocation,
+    binary_options,
+    isolation_options,
+    pip_command,
+    uv_build_constraints,
+    uv_command,
+    uv_prerelease_options,
+    write_lines,
+)
+from pip_gpu.index.working import WorkingSources
+from pip_gpu.inputs.lines import RequirementLine
+from pip_gpu.machines.model import Target
+from pip_gpu.model.cuda import dotted
+from pip_gpu.solver.listed_wheels import ListedWheels, listed_wheels
+from pip_gpu.solver.model import ResolvedPackage, SolverInput, Stub, Unsolved, can_compile_for, uses_uv
+
+_UV_GLIBCS = (17, 28, *range(31, 41))
+_WORTH_LISTING = 6  # packages
+
+
+class Programs:
+    """Runs them with the user's sources, in a scratch folder."""
+
+    def __init__(self, sources: WorkingSources, environment: Environment, scratch: Path) -> None:
+        """`environment` has the interpreter that builds source packages."""
+        self._sources, self._environment, self._scratch = sources, environment, scratch
+        self._stub_wheels: dict[Stub, Path] = {}
+        self._stub_folders: dict[tuple[Stub, ...], list[Path]] = {}
+
+    def resolve(self, question: SolverInput) -> list[ResolvedPackage]:
+        """Run the one that serves the target. Raises Unsolved."""
+        resolve = self._with_uv if uses_uv(question.target) else self._with_pip
+        stubs = {(stub.name, stub.wheel_version): stub for stub in question.stubs}
+        packages = []
+        sources = self._sources.now(next((line.name for line in question.requirements), ""))
+        for package in resolve(question, sources, self._new_folder()):
+            stub = stubs.get((package.name, package.version)) if package.version else None
+            packages.append(package._replace(version=stub.version, file=stub.file, stub=stub) if stub else package)
+        return packages
+
+    def list_wheels(self, question: SolverInput, packages: Sequence[ResolvedPackage], sources: Sources) -> ListedWheels:
+        """Ask uv again, from its cache. That is worth a process only where it spares several pages."""
+        index = self._sources.index
+        unread = [one for one in packages if one.version and not one.stub and not index.has_read(one.name)]
+        if len(unread) < _WORTH_LISTING or not uses_uv(question.target) or sources.no_index or sources.cutoff:
+            return {}
+        if question.target.glibc and question.target.glibc[1] not in _UV_GLIBCS:  # uv would see fewer wheels than fit
+            return {}
+        options = ["--offline", "--no-deps", "--no-build", "--format=pylock.toml", "--quiet", "--no-header"]
+        command = uv_command(sources, "pip", "compile", "-", *options, *self._target_options(question.target))
+        return listed_wheels(command.run("".join(f"{one.name}==={one.version}\n" for one in unread)).stdout, index.main)
+
+    def _new_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self._scratch))
+
+    def _written(self, stubs: tuple[Stub, ...]) -> list[Path]:
+        """Put the stubs as wheels into a folder that holds no others. Each is written once, and then linked."""
+        if stubs not in self._stub_folders:
+            folder = self._new_folder()
+            self._stub_folders[stubs] = [self._placed(stub, folder) for stub in stubs]
+        return self._stub_folders[stubs]
+
+    def _placed(self, stub: Stub, folder: Path) -> Path:
+        if earlier := self._stub_wheels.get(stub):
+            with suppress(OSError):  # the disk has no links
+                os.link(earlier, folder / earlier.name)
+                return folder / earlier.name
+        self._stub_wheels[stub] = write_wheel(folder, stub.name, str(stub.wheel_version), stub.requires)
+        return self._stub_wheels[stub]
+
+    def _with_uv(self, question: SolverInput, sources: Sources, folder: Path) -> list[ResolvedPackage]:
+        output = write_lines(folder / "solved.txt", _preferences(question))  # uv keeps what its output file has
+        # uv offers the stubs' folder to build environments too, where an empty torch would do harm.
+        no_stubs = [f"{stub.name}!={stub.wheel_version}" for stub in question.stubs]
+        # What needs torch to build must get the locked one. Failing here is how such a dependency is found.
+        no_torch = ["torch<0"] if can_compile_for(question.target) else []
+        arguments: list[str | Path] = ["pip", "compile", "-", "-o", output, "--quiet", "--no-header", "--no-sources"]
+        arguments += ["--annotation-style=line", "--no-strip-extras", *self._target_options(question.target)]
+        no_strangers = self._sources.exclusions()
+        arguments += ["-c", write_lines(folder / "constraints.txt", [*question.constraints, *no_strangers])]
+        for_builds = write_lines(
+            folder / "build.txt", [*question.build_constraints, *no_stubs, *no_torch, *no_strangers]
+        )
+        arguments += [*uv_build_constraints(sources, for_builds), *isolation_options(sources)]
+        if question.overrides:
+            arguments += ["--overrides", write_lines(folder / "overrides.txt", question.overrides)]
+        arguments += [*binary_options(sources, question.only_binary), *uv_prerelease_options(sources)]
+        if sources.no_index:
+            arguments.append("--no-index")
+        if sources.no_deps:
+            arguments.append("--no-deps")
+        folders = [wheel.parent for wheel in self._written(question.stubs)[:1]]
+        result = uv_command(sources, *arguments, folders=folders).run("\n".join(map(str, question.requirements)))
+        if not result.ok:
+            raise Unsolved(question, result)
+        return [_read_pin(line) for line in output.read_text(encoding="utf-8").splitlines() if line.strip()]
+
+    def _target_options(self, target: Target) -> list[str | Path]:
+        assert target.python
+        environment = self._environment
+        interpreter = environment.executable if environment.python.version >= UV_OLDEST_PYTHON else sys.executable
+        if environment.serves(target) and target.glibc == (environment.glibc or None):
+            return ["--python", interpreter]
+        version, platform = dotted(target.python.version), _uv_platform(target)
+        return ["--python", interpreter, "--python-version", version, "--python-platform", platform]
+
+    def _with_pip(self, question: SolverInput, sources: Sources, folder: Path) -> list[ResolvedPackage]:
+        """Such a pip cannot resolve without downloading, so it builds the whole set of wheels."""
+        self._check_pip_can_resolve(question, sources)
+        # Stubs are named by their paths, since pip would offer a folder of them to build environments too.
+        stubs = {stub.name: path for stub, path in zip(question.stubs, self._written(question.stubs))}
+        extras = {line.name: line.extras for line in question.requirements}
+        requirements = [RequirementLine(extras=extras.get(name, ()), url=path.as_uri()) for name, path in stubs.items()]
+        requirements += [line for line in question.requirements if line.name not in stubs]
+        constraints = [line for line in question.constraints if line.name not in stubs]
+        arguments: list[str | Path] = ["wheel", "-w", folder / "wheels", "--prefer-binary", "--use-pep517"]
+        arguments += ["-r", write_lines(folder / "requirements.txt", requirements)]
+        arguments += ["-c", write_lines(folder / "constraints.txt", [*constraints, *self._sources.exclusions()])]
+        arguments += [*binary_options(sources, question.only_binary), *isolation_options(sources)]
+        arguments += ["--no-deps"] if sources.no_deps else []
+        command, env = pip_command(sources, self._environment.pip(), *arguments)
+        result = Invocation(command, {**env, "PIP_NO_PYTHON_VERSION_WARNING": "1"}).run()
+        if not result.ok:
+            raise Unsolved(question, result)
+        return _wheels_in(folder / "wheels")
+
+    def _check_pip_can_resolve(self, question: SolverInput, sources: Sources) -> None:
+        python = question.target.python
+        if sources.cutoff:
+            raise UsageError(f"{sources.cutoff.setting} cannot be honoured by the pip of Python {python}.")
+        if not self._environment.serves(question.target) or not self._environment.site:
+            raise UsageError(f"Resolving for Python {python} takes that Python's own pip.", "Name it with --python.")
+        if any(line.editable for line in question.requirements):
+            message = f"An editable install into Python {python} could not be rolled back."
+            raise UsageError(message, "Install it without -e.")
+
+
+def _preferences(question: SolverInput) -> list[str]:
+    stubs = {(stub.name, stub.version): stub.wheel_version for stub in question.stubs}
+    return [f"{name}=={stubs.get((name, version), version)}" for name, version in question.preferences.items()]
+
+
+def _uv_platform(target: Target) -> str:
+    system, _, machine = (target.platform or "").partition("-")
+    if system != "linux":
+        return "x86_64-pc-windows-msvc" if system == "windows" else "aarch64-apple-darwin"
+    if not target.glibc:
+        return f"{machine}-unknown-linux-musl"
+    return f"{machine}-manylinux_2_{max((n for n in _UV_GLIBCS if n <= target.glibc[1]), default=17)}"
+
+
+def _read_pin(line: str) -> ResolvedPackage:
+    """A line of the file that uv writes: `name[extras]==version  # via one, other`, or a URL or a folder."""
+    requirement, _, via = (part.strip() for part in line.partition(" # via "))
+    needed_by = tuple(name for name in via.split(", ") if re.fullmatch(r"\w[\w.-]*", name))  # and not `-c FILE`
+    if pinned := re.fullmatch(r"([\w.-]+)(\[.*\])?==(\S+)", requirement):
+        extras = tuple(re.findall(r"[\w.-]+", pinned[2] or ""))
+        return ResolvedPackage(canonicalize_name(pinned[1]), Version(pinned[3]), extras=extras, needed_by=needed_by)
+    named = re.match(r"([\w.-]+)(\[.*\])? @ ", requirement)
+    return ResolvedPackage(canonicalize_name(named[1]) if named else "", direct=requirement, needed_by=needed_by)
+
+
+def _wheels_in(folder: Path) -> list[ResolvedPackage]:
+    files = [File.named(path.name, path.as_uri(), size=path.stat().st_size) for path in sorted(folder.glob("*.whl"))]
+    return [ResolvedPackage(file.project, file.version, file=file) for file in files if file]
