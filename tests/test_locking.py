@@ -27,16 +27,16 @@ class SetSolver:
     def fails(self, names):
         return any(clash <= set(names) for clash in self.forbidden)
 
-    def attempt(self, question):
-        return None if self.fails([line.name for line in question.requirements]) else Solution(question, [])
+    def attempt(self, solver_input):
+        return None if self.fails([line.name for line in solver_input.requirements]) else Solution(solver_input, [])
 
 
 def blame(names, solver, catalogue=NO_SOURCES, rest=(), prose="no solution"):
     parts = tuple(Part(Candidate(name, Version("1")), (parse_line(name),)) for name in names)
-    given = SimpleNamespace(matrix=None, target=SimpleNamespace(platform="linux-x86_64"))
-    selection = SimpleNamespace(given=given, rankings={})
-    pinning = Pinning(selection, SolverInput(given.target, tuple(map(parse_line, rest))), parts)
-    failure = Unsolved(pinning.question(parts), Result(1, "", prose))
+    inputs = SimpleNamespace(matrix=None, target=SimpleNamespace(platform="linux-x86_64"))
+    selection = SimpleNamespace(inputs=inputs, rankings={})
+    pinning = Pinning(selection, SolverInput(inputs.target, tuple(map(parse_line, rest))), parts)
+    failure = Unsolved(pinning.solver_input(parts), Result(1, "", prose))
     [found] = Experiments(pinning, failure, solver, catalogue).blame(parts)
     return found
 
@@ -78,15 +78,15 @@ def test_a_clash_names_the_dependency_and_who_set_each_bound():
     needs = {"a": ("cudnn<9", "8"), "b": ("cudnn>=9", "9")}
 
     class WithDependencies(SetSolver):
-        def attempt(self, question):
-            if not super().attempt(question):
+        def attempt(self, solver_input):
+            if not super().attempt(solver_input):
                 return None
             packages = []
-            for line in question.requirements:
+            for line in solver_input.requirements:
                 need, version = needs[line.name]
                 packages.append(ResolvedPackage(line.name, Version("1"), stub=Stub(line.name, Version("1"), (need,))))
                 packages.append(ResolvedPackage("cudnn", Version(version), needed_by=(line.name,)))
-            return Solution(question, packages)
+            return Solution(solver_input, packages)
 
     target = pip_gpu.detect(gpu="t4", platform="linux", python_version="3.12")
     found = blame("ab", WithDependencies("ab"), SimpleNamespace(newest=NO_SOURCES.newest, target=target))

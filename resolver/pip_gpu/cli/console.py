@@ -140,7 +140,7 @@ class Console(Reporter):
 
     def plan_notes(self, plan: Plan) -> None:
         """A plan's departures and warnings, for when stdout is kept for something else."""
-        for departure in plan.departures:
+        for departure in plan.differences_from_plan:
             self.note(f"note: {departure}")
         for warning in plan.warnings:
             self.note(f"warning: {warning}")

@@ -76,7 +76,7 @@ def show_plan(plan: Plan, console: Console, explain: bool = False) -> None:
     if plan.min_driver:
         console.field("Needs", f"driver {plan.min_driver} or newer")
     label, rejections = ("Rejected", plan.rejected) if explain else ("Not newer", plan.why_not_newest)
-    if reasons := dict.fromkeys([*map(str, rejections), *plan.departures]):
+    if reasons := dict.fromkeys([*map(str, rejections), *plan.differences_from_plan]):
         console.field(label, "\n".join(reasons))
     for warning in plan.warnings:
         console.field("Warning", warning)

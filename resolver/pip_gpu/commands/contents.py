@@ -45,8 +45,8 @@ def short_contents(exporter: Exporter, target: Target, pins: Pins) -> Contents:
     """From the matrix alone, unless sources are named, or other packages may bring frameworks in."""
     options = exporter.options
     names_sources = options.index_url or options.find_links or options.no_index or exporter.written.settings
-    given = selection_input(exporter.request(target), InstalledState(target, exporter.matrix))
-    goal = read_goal(given)
+    inputs = selection_input(exporter.request(target), InstalledState(target, exporter.matrix))
+    goal = read_goal(inputs)
     if not _has_routes(exporter, target) and (not uses_uv(target) or not (names_sources or goal.others or goal.named)):
         return Contents(_with_addresses(exporter, _offline(exporter, target, pins)))
     try:
@@ -72,10 +72,10 @@ def _with_addresses(exporter: Exporter, lock: Lock) -> Lock:
 def check_fit(exporter: Exporter, target: Target) -> None:
     """Raises NoFitError where nothing fits. The sources are asked only about what the matrix does not know."""
     _offline(exporter, target, {})
-    given = selection_input(exporter.request(target), InstalledState(target, exporter.matrix))
+    inputs = selection_input(exporter.request(target), InstalledState(target, exporter.matrix))
     if uses_uv(target) and any(
         exporter.matrix.may_be_extension(line.name) or exporter.matrix.is_extension(line.name)
-        for line in read_goal(given).others
+        for line in read_goal(inputs).others
     ):
         with suppress(NetworkError, InstallerError):
             exporter.lock(target, {})
@@ -83,8 +83,8 @@ def check_fit(exporter: Exporter, target: Target) -> None:
 
 def _offline(exporter: Exporter, target: Target, pins: Pins) -> Lock:
     """The plan alone, as `plan` would give it for a machine with nothing installed."""
-    given = selection_input(exporter.request(target), InstalledState(target, exporter.matrix), pins)
-    return Lock(plan_offline(given, bool(offline_torch_index(exporter.written, exporter.options, exporter.matrix))))
+    inputs = selection_input(exporter.request(target), InstalledState(target, exporter.matrix), pins)
+    return Lock(plan_offline(inputs, bool(offline_torch_index(exporter.written, exporter.options, exporter.matrix))))
 
 
 def frameworks_only(exporter: Exporter, target: Target, pins: Pins, error: PipGpuError) -> Contents:

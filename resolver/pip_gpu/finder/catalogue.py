@@ -67,11 +67,11 @@ class Catalogue:
         return self.measured[file.url]
 
     def usable(self, files: list[File]) -> list[File]:
-        """Those that the target can install, best first."""
+        """List the files that the target can install, best first."""
         return usable(files, self._ranks)
 
     def files(self, name: str, version: Version) -> list[File]:
-        """A release's files in the sources that the target can install, best first."""
+        """List a release's files in the sources that the target can install, best first."""
         return self.usable(self.index.files(name, version))
 
     def files_with(self, wheels: ListedWheels, name: str, version: Version) -> list[File]:
@@ -88,19 +88,22 @@ class Catalogue:
         return None
 
     def newest_on_torch_index(self, name: str, specifier: SpecifierSet, backend: str) -> File | None:
-        """The target's newest wheel of one of torch's own dependencies, such as its Triton for ROCm."""
+        """Return the target's newest wheel of one of torch's own dependencies, such as its Triton for ROCm."""
         wheels = [file for file in self.usable(self.torch_index.files(name, backend)) if file.tags]
         matching = (file for file in wheels if specifier.contains(file.version, prereleases=True))
         return max(matching, key=lambda file: file.version, default=None)
 
     def newest(self, name: str, specifier: SpecifierSet) -> File | None:
-        """The file that a resolver would try first for a requirement."""
+        """Return the file that a resolver would try first for a requirement."""
         sources = self.index.sources
         wheels = (file for file in self.on_offer(name, specifier) if file.tags and sources.prefer_binary)
         return next(chain(wheels, self.on_offer(name, specifier)), None)
 
     def on_offer(self, name: str, specifier: SpecifierSet) -> Iterator[File]:
-        """The files that could meet a requirement, from the newest release on. Only a pin takes a yanked source."""
+        """Return the files that could meet a requirement, from the newest release on.
+
+        Only a pin takes a yanked source.
+        """
         sources = self.index.sources
         is_pin = any(spec.operator in ("==", "===") and "*" not in spec.version for spec in specifier)
         for version in sorted(specifier.filter(self.index.versions(name), sources.prereleases(name)), reverse=True):
@@ -133,11 +136,11 @@ class Catalogue:
         return MissingDependency(demand, Candidate(demand.name, version), self.why_no_wheel(files))
 
     def has_nvcc_wheels(self, cuda: Numbers) -> bool:
-        """Whether the sources have NVIDIA's compiler of a CUDA release, for the target."""
+        """Tell whether the sources have NVIDIA's compiler of a CUDA release, for the target."""
         return any(file.tags and file.version.release[:2] == cuda for file in self.usable(self.index.files(NVCC_WHEEL)))
 
     def suits_python(self, file: File) -> bool:
-        """Whether the target's Python is one that a file asks for."""
+        """Tell whether the target's Python is one that a file asks for."""
         assert self.target.python
         try:
             return as_version(self.target.python.version) in SpecifierSet(file.requires_python or "")
@@ -145,7 +148,7 @@ class Catalogue:
             return True
 
     def read_metadata(self, file: File) -> Metadata:
-        """A wheel that the sources list and that cannot be read is their fault, and says nothing about its release."""
+        """Read a wheel's metadata. One that cannot be read is the source's fault, and says nothing of its release."""
         if file.url not in self._metadata:
             try:
                 self._metadata[file.url] = read_metadata(file, self.index)
@@ -155,7 +158,7 @@ class Catalogue:
         return self._metadata[file.url]
 
     def locate(self, build: Candidate, selection: Selection) -> Location | None:
-        """The file of a framework's build, if there is one."""
+        """Return the file of a framework's build, if there is one."""
         asked = selection.goal.frameworks[build.family]
         if build.origin is Origin.INSTALLED:
             return None
@@ -163,7 +166,7 @@ class Catalogue:
             file = file_at(url)
             return Location(file, outside=True) if file else None
         version, sources = build.version, self.index.sources
-        framework = selection.given.matrix.frameworks[build.family]
+        framework = selection.inputs.matrix.frameworks[build.family]
         has_wheels = not build.source_only if framework.extension else framework.measured
         may_build = not has_wheels and not sources.refuses_source(build.name)
         takes_wheels = not build.recipe and not (framework.extension and sources.builds_from_source(build.name))
@@ -174,7 +177,7 @@ class Catalogue:
         return Location(file, outside=True) if file else None
 
     def absent(self, selection: Selection) -> list[Reason]:
-        """The first choice that the sources lack, with all else that is missing from the same pages."""
+        """Rule out the first choice that the sources lack, with all else that is missing from the same pages."""
         for choice in selection.choices or ():
             needs_no_file = selection.is_on_disk(choice) or (choice.candidate.recipe and choice.candidate.url)
             if not needs_no_file and not self.locate(choice.candidate, selection):
@@ -209,8 +212,8 @@ class Catalogue:
         return Unavailable(f"is not {place}", f"{build.name}=={build.version}")
 
     def _absent_libraries(self, choice: Choice, selection: Selection) -> list[Reason]:
-        """The releases of the choice's CUDA major that have no wheels here, if its own is one. NVRTC stands for all."""
-        major, matrix, installed = choice.cuda[0], selection.given.matrix, selection.given.installed_libraries
+        """Rule out the CUDA releases that have no library wheels here, if a choice's is one. NVRTC stands for all."""
+        major, matrix, installed = choice.cuda[0], selection.inputs.matrix, selection.inputs.installed_libraries
         if choice.cuda in installed:
             return []
         wheel = matrix.library_wheel("nvrtc", major)

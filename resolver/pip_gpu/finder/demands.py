@@ -30,13 +30,13 @@ class Trace(NamedTuple):
 
 
 def demand_of(line: RequirementLine, otherwise: str = "the request") -> Demand:
-    """A line as a demand, by whoever wrote it."""
+    """Turn a line into a demand, by whoever wrote it."""
     return Demand(line.needed_by or line.origin or otherwise, line.requirement())
 
 
 def demands_on(name: str, solution: Solution, catalogue: Catalogue) -> list[Demand]:
-    """The bounds on a package in an answer: from the packages that need it, and from the question itself."""
-    package, question = solution.find(name), solution.question
+    """List the bounds on a package in a solution: from the packages that need it, and from the input itself."""
+    package, solver_input = solution.find(name), solution.solver_input
     demands = []
     needers = package.needed_by if package else ()
     for needer in filter(None, map(solution.find, needers)):
@@ -44,13 +44,13 @@ def demands_on(name: str, solution: Solution, catalogue: Catalogue) -> list[Dema
         demands += [
             Demand(str(needer), need, needer.name) for need in requirements if canonicalize_name(need.name) == name
         ]
-    demands += [demand_of(line) for line in question.requirements if line.name == name]
-    demands += [demand_of(line, "a constraint") for line in question.constraints if line.name == name]
+    demands += [demand_of(line) for line in solver_input.requirements if line.name == name]
+    demands += [demand_of(line, "a constraint") for line in solver_input.constraints if line.name == name]
     return [demand for demand in demands if demand.requirement.specifier]
 
 
 def _requirements_of(package: ResolvedPackage, catalogue: Catalogue) -> list[Requirement]:
-    """Empty for a source package, which tells only when it is built."""
+    """List what a package needs; nothing for a source, which tells only when it is built."""
     if package.stub:
         return _holding(package.stub.requires, package.extras, catalogue)
     files = catalogue.files(package.name, package.version) if package.version else []
@@ -71,7 +71,7 @@ def _holding_where(
 
 
 def find_clash(one: Solution, other: Solution, catalogue: Catalogue) -> DependencyClash | None:
-    """Two sets each resolve, and together do not. Find a dependency that no version can give to both.
+    """Find a dependency that no version can give to both of two sets, which each resolve alone.
 
     If the sources list such a version after all, it is read, so that a wheel that cannot be read is not taken for a
     conflict.
@@ -86,7 +86,7 @@ def find_clash(one: Solution, other: Solution, catalogue: Catalogue) -> Dependen
 
 
 def _opposed_demands(one: Solution, other: Solution, catalogue: Catalogue) -> Iterator[tuple[Demand, Demand]]:
-    """Pairs of demands on a package, of which the second shuts out the version that the first set got."""
+    """List pairs of demands on a package, of which the second shuts out the version that the first set got."""
     their_versions = {package.name: package.version for package in other.packages}
     for package in one.packages:
         if not package.version or their_versions.get(package.name) == package.version:
@@ -94,20 +94,20 @@ def _opposed_demands(one: Solution, other: Solution, catalogue: Catalogue) -> It
         for theirs in demands_on(package.name, other, catalogue):
             if not theirs.requirement.specifier.contains(package.version, prereleases=True):
                 yield from ((ours, theirs) for ours in demands_on(package.name, one, catalogue))
-    for line in one.question.constraints:  # these bind even where the first set does not need the package
+    for line in one.solver_input.constraints:  # these bind even where the first set does not need the package
         if line.name in their_versions and not one.find(line.name):
             yield from ((demand_of(line), theirs) for theirs in demands_on(line.name, other, catalogue))
 
 
-def trace(question: SolverInput, catalogue: Catalogue) -> Trace:
+def trace(solver_input: SolverInput, catalogue: Catalogue) -> Trace:
     """Follow the requirements through the sources, taking the newest match of each.
 
     A resolver takes a page or a wheel that it cannot read for a missing release. Here that raises NetworkError.
     """
     found = Trace([], [], [])
     seen: set[str] = set()
-    pending = [demand_of(line) for line in question.requirements if not line.url]
-    for line in question.requirements:
+    pending = [demand_of(line) for line in solver_input.requirements if not line.url]
+    for line in solver_input.requirements:
         wheel = file_at(line.url) if line.url else None
         if wheel and wheel.tags:
             pending += _demands_of_wheel(wheel, line.extras, catalogue)
@@ -115,7 +115,7 @@ def trace(question: SolverInput, catalogue: Catalogue) -> Trace:
         level = list({_key(demand): demand for demand in pending if _key(demand) not in seen}.values())
         seen.update(map(_key, level))
         nearer = len(found.missing)
-        followed = catalogue.index.map(lambda demand: _follow(demand, question, catalogue, found), level)
+        followed = catalogue.index.map(lambda demand: _follow(demand, solver_input, catalogue, found), level)
         pending = list(chain.from_iterable(followed))
         found.missing[nearer:] = sorted(found.missing[nearer:], key=str)
     return found
@@ -125,10 +125,13 @@ def _key(demand: Demand) -> str:
     return f"{demand.name}{sorted(demand.requirement.extras)}{demand.requirement.specifier}"
 
 
-def _follow(demand: Demand, question: SolverInput, catalogue: Catalogue, found: Trace) -> list[Demand]:
-    """The demands of the package that would meet this one. Where they cannot be known, that is noted in `found`."""
+def _follow(demand: Demand, solver_input: SolverInput, catalogue: Catalogue, found: Trace) -> list[Demand]:
+    """Return the demands of the package that would meet this one.
+
+    Where they cannot be known, that is noted in `found`.
+    """
     need, name = demand.requirement, demand.name
-    for stub in question.stubs:
+    for stub in solver_input.stubs:
         if stub.name == name and need.specifier.contains(stub.wheel_version, prereleases=True):
             return [Demand(f"{name} {stub.version}", one) for one in _holding(stub.requires, need.extras, catalogue)]
     if need.url:
@@ -150,24 +153,24 @@ def _demands_of_wheel(wheel: File, extras: Iterable[str], catalogue: Catalogue) 
 
 
 def check_newer_are_readable(solution: Solution, catalogue: Catalogue) -> None:
-    """uv passes over a wheel that it cannot read without a word. Where the question names it, that is an error."""
-    question = solution.question
-    bounds = specifiers_by_name((*question.requirements, *question.constraints))
+    """Raise for a named package's newer wheel that cannot be read, which uv passes over without a word."""
+    solver_input = solution.solver_input
+    bounds = specifiers_by_name((*solver_input.requirements, *solver_input.constraints))
 
     def read_newest(line: RequirementLine) -> None:
         package = solution.find(line.name)
-        if not package or not package.version or question.preferences.get(line.name) == package.version:
+        if not package or not package.version or solver_input.preferences.get(line.name) == package.version:
             return
         newest = catalogue.newest(line.name, bounds[line.name])
         if newest and newest.tags and newest.version > package.version:
             catalogue.read_metadata(newest)
 
-    named = (line for line in question.requirements if not (line.url or line.pin))
+    named = (line for line in solver_input.requirements if not (line.url or line.pin))
     catalogue.index.map(read_newest, named)
 
 
-def preferring_wheels(question: SolverInput, catalogue: Catalogue) -> SolverInput:
-    """Under --prefer-binary, which uv lacks: the question with the packages named that a wheel can serve."""
+def preferring_wheels(solver_input: SolverInput, catalogue: Catalogue) -> SolverInput:
+    """Name the packages that a wheel can serve, under --prefer-binary, which uv lacks."""
     if not catalogue.index.sources.prefer_binary:
-        return question
-    return replace(question, prefer_binary=tuple(sorted(set(trace(question, catalogue).met_by_wheels))))
+        return solver_input
+    return replace(solver_input, prefer_binary=tuple(sorted(set(trace(solver_input, catalogue).met_by_wheels))))

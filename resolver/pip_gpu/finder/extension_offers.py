@@ -39,7 +39,7 @@ class Offers:
         self._may_have_sources = not asked.url and len(self._names) == 1
 
     def at_hand(self) -> list[Offer]:
-        """Those in the sources that the user named, newest first."""
+        """List the wheels in the sources that the user named, newest first."""
         if self._asked.url:
             return [Offer(file, outside=True) for file in [file_at(self._asked.url)] if file]
         catalogue, offers = self._catalogue, []
@@ -50,24 +50,24 @@ class Offers:
         return sorted(offers, key=lambda offer: offer.release, reverse=True)
 
     def source_of(self, version: Version | None = None) -> File | None:
-        """The source archive of a release, or else of the newest, if an installer would build that."""
+        """Return the source archive of a release, or else of the newest, if an installer would build that."""
         specifier = self._asked.specifier(self._extension.name) & SpecifierSet(f"=={version}" if version else "")
         file = self._catalogue.newest(self._names[0], specifier) if self._may_have_sources else None
         return file if file and not file.tags else None
 
     def sources(self) -> Iterator[File]:
-        """Every source archive, newest first, whether or not it has wheels beside it."""
+        """List every source archive, newest first, whether or not it has wheels beside it."""
         files = self._catalogue.on_offer(self._names[0], self._asked.specifier(self._extension.name))
         return (file for file in (files if self._may_have_sources else ()) if not file.tags)
 
     def on_torch_index(self, torch_builds: Sequence[Candidate]) -> list[Offer]:
-        """Those for the backends of the best builds of torch."""
+        """List the wheels on PyTorch's index, for the backends of the best builds of torch."""
         backends = list(dict.fromkeys(map(_backend_of, torch_builds)))[:_MAX_BACKENDS]
         listings = ((backend, self._catalogue.torch_index.files(self._names[0], backend)) for backend in backends)
         return [Offer(file, True, backend) for backend, files in listings for file in self._best(files)]
 
     def pages(self, torch_builds: Sequence[Candidate]) -> list[Page]:
-        """Its publisher's pages, most promising first: one for each of its releases, or for each build of torch."""
+        """List the publisher's pages, most promising first: one for each release, or for each build of torch."""
         pages: list[Page] = []
         for template in self._extension.pages if self._catalogue.extension_sources.use_publishers else ():
             if "{version}" in template:
@@ -77,7 +77,7 @@ class Offers:
         return [] if self._asked.url else pages
 
     def on_page(self, page: Page) -> list[Offer]:
-        """Those on one of them. An unlabelled release asset is the main index's wheel again."""
+        """List the wheels on a publisher's page. An unlabelled release asset is the main index's wheel again."""
         files = self._best(self._catalogue.extension_sources.on_page(page.url, self._names[0]))
         return [Offer(file, True, page.label) for file in files if page.label or file.version.local]
 
@@ -86,7 +86,7 @@ class Offers:
         return sorted(self._allowed(listed), reverse=True)[:_MAX_RELEASE_PAGES]
 
     def _best(self, files: Sequence[File]) -> list[File]:
-        """The wheel that an installer would take of each version."""
+        """Return the wheel that an installer would take of each version."""
         sources, best = self._catalogue.index.sources, {}
         wanted = [file for file in files if file.tags and not sources.builds_from_source(file.project)]
         allowed = self._allowed({file.version for file in files})
@@ -97,7 +97,7 @@ class Offers:
         return list(best.values())
 
     def _allowed(self, versions: Iterable[Version]) -> set[Version]:
-        """As for an installer, pre-releases count where they are asked for, or nothing else matches."""
+        """Filter versions as an installer does: pre-releases count where they are asked for, or are all there is."""
         specifier = self._asked.specifier(self._extension.name)
         return set(
             specifier.filter(versions, prereleases=self._catalogue.index.sources.prereleases(self._extension.name))
@@ -105,7 +105,7 @@ class Offers:
 
 
 def _backend_of(torch: Candidate) -> str:
-    """The main index's build is also that of a backend."""
+    """Name the backend of a torch. The main index's build is also that of a backend."""
     return torch.backend or (f"cu{torch.facts.cuda[0]}{torch.facts.cuda[1]}" if torch.facts.cuda else "cpu")
 
 

@@ -40,7 +40,7 @@ class ExtensionSearch:
     ) -> None:
         self._name, self._wheels, self._sources = name, wheels, sources
         self._platform = catalogue.target.platform or ""
-        self._extension = selection.given.matrix.frameworks[name]
+        self._extension = selection.inputs.matrix.frameworks[name]
         self._offers = Offers(self._extension, asked, catalogue)
         at_hand = self._offers.at_hand()
         self._labelled = [offer for offer in at_hand if read_label(offer.backend).names_a_build]
@@ -49,7 +49,10 @@ class ExtensionSearch:
         self._tried_torch_index = not self._extension.on_torch_index
 
     def _without_rows(self, offers: list[Offer], asked: FrameworkRequirement) -> list[Offer]:
-        """Of a known extension, the releases before its rows count only where nothing else was asked for."""
+        """Pick the wheels to read.
+
+        A known extension's releases before its rows count only where they were asked for.
+        """
         builds = self._extension.own_builds(self._platform)
         shipped = [build.release for build in builds if build.is_on_main_index and not asked.mismatch(build)]
         if not self._extension.is_known or not shipped:
@@ -57,7 +60,7 @@ class ExtensionSearch:
         return [one for one in offers if one.release > max(shipped) or one.outside or one.backend or one.is_self_built]
 
     def step(self, selection: Selection) -> list[NewBuild]:
-        """The cheapest steps come first."""
+        """Take the cheapest step that finds a further build."""
         chosen = next((one for one in selection.choices or () if one.candidate.family == self._name), None)
         if chosen and selection.is_on_disk(chosen) and _is_fine(chosen, selection):
             return []
@@ -65,7 +68,7 @@ class ExtensionSearch:
         return next(filter(None, (step(selection, chosen) for step in steps)), [])
 
     def _read_plain(self, selection: Selection, chosen: Choice | None) -> list[NewBuild]:
-        """A wheel whose label says nothing has to be read."""
+        """Read the next of the wheels whose labels say nothing."""
         builds = [self._build_of(offer, selection) for offer in self._plain]
         if pinned := self._pinned_and_unread(builds, selection):
             return self._read(pinned, selection)
@@ -80,11 +83,11 @@ class ExtensionSearch:
         return [] if place is None else self._read(self._plain[place], selection)
 
     def _pinned_and_unread(self, builds: Sequence[Candidate | None], selection: Selection) -> Offer | None:
-        """The release that a regenerated file or a retargeted one has, which stays if it works."""
-        given = selection.given
+        """Return the release that a regenerated file or a retargeted one has, which stays if it works."""
+        inputs = selection.inputs
         for offer, build in zip(self._plain, builds):
-            pinned = given.installed.get(offer.file.project)
-            wanted = (pinned and pinned.stays and pinned.version, given.request.preferred.get(offer.file.project))
+            pinned = inputs.installed.get(offer.file.project)
+            wanted = (pinned and pinned.stays and pinned.version, inputs.request.preferred.get(offer.file.project))
             if not build and offer.file.version in wanted:
                 return offer
         return None
@@ -112,10 +115,10 @@ class ExtensionSearch:
         return [read, *(self._by_label(one, measured) for one in unread)]
 
     def _from_source(self, selection: Selection, chosen: Choice | None) -> list[NewBuild]:
-        """What an installer would have built stays possible, as the last resort. So does a release that was pinned."""
-        given = selection.given
-        pinned = given.installed.get(self._name)
-        wanted = (pinned.version if pinned and not pinned.on_disk else None, given.request.preferred.get(self._name))
+        """Read the source that an installer would have built, as the last resort; and that of a pinned release."""
+        inputs = selection.inputs
+        pinned = inputs.installed.get(self._name)
+        wanted = (pinned.version if pinned and not pinned.on_disk else None, inputs.request.preferred.get(self._name))
         files = [*(self._offers.source_of(version) for version in wanted if version), self._offers.source_of()]
         for file in filter(None, files):
             if rows := self._source_rows(file, selection, or_unchecked=True):
@@ -127,11 +130,11 @@ class ExtensionSearch:
         return []
 
     def _source_rows(self, file: File, selection: Selection, or_unchecked: bool) -> list[NewBuild]:
-        """None for a release that has its row. A source that shows no GPU code may be left to the installer."""
+        """Read a source that has no row yet. One that shows no GPU code may be left to the installer."""
         builds = self._builds(selection)
         if any(build.release == file.version and build.source_only for build in builds):
             return []
-        if row := self._sources.of_release(file, selection.given):
+        if row := self._sources.of_release(file, selection.inputs):
             return [NewBuild(file.project, row)]
         has_wheels = any(build.release >= file.version and build.is_on_main_index for build in builds)
         unchecked = Row("documented", "index", (file.version,), source_only=True)
@@ -154,13 +157,13 @@ class ExtensionSearch:
         return rows
 
     def _read(self, offer: Offer, selection: Selection) -> list[NewBuild]:
-        return [NewBuild(offer.file.project, self._wheels.row(offer, self._platform, selection.given.matrix))]
+        return [NewBuild(offer.file.project, self._wheels.row(offer, self._platform, selection.inputs.matrix))]
 
     def _builds(self, selection: Selection) -> list[Candidate]:
-        return selection.given.matrix.frameworks[self._name].own_builds(self._platform)
+        return selection.inputs.matrix.frameworks[self._name].own_builds(self._platform)
 
     def _build_of(self, offer: Offer, selection: Selection) -> Candidate | None:
-        """The build that has a row of this very wheel, as `placed` makes it."""
+        """Return the build that has a row of this very wheel, as `placed` makes it."""
         wanted = offer.placed(Row("", ""), self._platform)
         for build in self._builds(selection):
             is_it = (build.name, build.release, build.backend) == (offer.file.project, offer.release, offer.backend)
@@ -175,9 +178,11 @@ class ExtensionSearch:
 def _is_fine(choice: Choice, selection: Selection) -> bool:
     """Whether it is a wheel, nothing speaks against it, and nothing that is installed has to go for it."""
     others = [other for other in selection.choices or () if other is not choice]
-    is_doubted = choice.doubts or any(choice.candidate.family in selection.doubted(choice, other) for other in others)
+    is_doubted = choice.uncertain_reasons or any(
+        choice.candidate.family in selection.doubted(choice, other) for other in others
+    )
     replacing = (selection.open_choices(other.candidate.family)[0].kept for other in others if not other.kept)
-    return not (choice.candidate.source_only or is_doubted or (any(replacing) and not selection.given.request.upgrade))
+    return not (choice.candidate.source_only or is_doubted or (any(replacing) and not selection.inputs.request.upgrade))
 
 
 def _kind_of_fault(build: Candidate, selection: Selection) -> Hashable:

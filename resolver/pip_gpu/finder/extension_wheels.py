@@ -45,7 +45,7 @@ class Offer(NamedTuple):
         return any(tag.platform.startswith("linux_") for tag in self.file.tags)
 
     def placed(self, row: Row, platform: str) -> Row:
-        """A row, as that of this very wheel."""
+        """Tie a row to this very wheel."""
         fragment = f"#sha256={self.file.sha256}" if self.file.sha256 else ""
         return row._replace(
             versions=(self.release,),
@@ -65,14 +65,14 @@ class ExtensionWheels:
         self._scans: dict[tuple[str, Effort], Scan | None] = {}
 
     def is_extension(self, file: File, is_suspect: bool) -> bool:
-        """Whether a wheel touches CUDA or torch. Where nothing suggests so, a glance has to do."""
+        """Tell whether a wheel touches CUDA or torch. Where nothing suggests so, a glance has to do."""
         found = self._scan(file, Effort.SPARING if is_suspect else Effort.GLANCE)
         if found and is_suspect and found.facts.unread and not touches_gpu_stack(found):
             self._unread[file.filename] = "It is too large to read before the download, and a sample shows no GPU code."
         return bool(found and touches_gpu_stack(found))
 
     def row(self, offer: Offer, platform: str, matrix: Matrix) -> Row:
-        """What its files show; for a wheel that cannot be read, what its label does."""
+        """Make a row from what a wheel's files show; or, if it cannot be read, from its label."""
         found = self._scan(offer.file, Effort.SPARING)
         if not found:
             return row_by_label(offer, platform)._replace(evidence="documented", sampled=True)
@@ -83,7 +83,7 @@ class ExtensionWheels:
         return offer.placed(row_of(found, version, platform, extension, matrix), platform)
 
     def warnings(self, filenames: Iterable[str]) -> list[str]:
-        """For those of a lock's files that could not be read, one for each reason."""
+        """Warn of those among a lock's files that could not be read, once for each reason."""
         by_reason: dict[str, list[str]] = {}
         for filename in filter(self._unread.__contains__, filenames):
             by_reason.setdefault(self._unread[filename], []).append(filename)

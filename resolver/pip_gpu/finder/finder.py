@@ -80,15 +80,15 @@ class Finder:
         named = (line for line in inputs.request.lines if not line.url and not inputs.matrix.owner(line.name))
         return self._extensions.sources_for([line.requirement() for line in named if line.name not in present], inputs)
 
-    def unbuildable(self, question: SolverInput, inputs: SelectionInput) -> list[Finding]:
+    def unbuildable(self, solver_input: SolverInput, inputs: SelectionInput) -> list[Finding]:
         """Read the sources that the resolver could not have built without torch."""
-        return self._extensions.sources_for(trace(question, self.catalogue).built_from_source, inputs)
+        return self._extensions.sources_for(trace(solver_input, self.catalogue).built_from_source, inputs)
 
     def confirm(self, selection: Selection) -> list[Finding]:
         """Check that the sources have the chosen builds, and read any wheel that could better them."""
         if absent := self.catalogue.absent(selection):
             return [RuledOut(absent)]
-        if selection.given.compilers and self._lacks_nvcc_wheels(selection):
+        if selection.inputs.compilers and self._lacks_nvcc_wheels(selection):
             return [NoCompilerWheels()]
         with self._reporter.step("Reading wheels"):
             return self._extensions.further_builds(selection) or self._new_releases.further_builds(selection)

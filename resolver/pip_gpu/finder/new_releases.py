@@ -47,8 +47,11 @@ class NewReleases:
         return findings
 
     def _confirm(self, build: Candidate, selection: Selection) -> Row:
-        """The row of an assumed build. If its wheel shows no code, it exists, and what it holds is still assumed."""
-        location, matrix = self._catalogue.locate(build, selection), selection.given.matrix
+        """Return the row of an assumed build.
+
+        If its wheel shows no code, it exists, and what it holds is still assumed.
+        """
+        location, matrix = self._catalogue.locate(build, selection), selection.inputs.matrix
         assert location
         row = self._measure(location.file, matrix.frameworks[build.family], matrix)
         if row and (row.sass or row.ptx):
@@ -67,7 +70,7 @@ class NewReleases:
         )
 
     def _explore(self, selection: Selection, on_torch_index: bool) -> Iterator[Finding]:
-        matrix, goal = selection.given.matrix, selection.goal
+        matrix, goal = selection.inputs.matrix, selection.goal
         in_play = {*goal.required, "torch", *(choice.candidate.family for choice in selection.choices or ())}
         for name in goal.frameworks if goal.profile.vendor in ("", "nvidia") else ():
             framework = matrix.frameworks[name]
@@ -77,7 +80,7 @@ class NewReleases:
                 yield from (build for build in rows if build not in framework.rows)
 
     def _new_builds(self, framework: Framework, selection: Selection, on_torch_index: bool) -> list[NewBuild]:
-        asked, matrix = selection.goal.frameworks[framework.name], selection.given.matrix
+        asked, matrix = selection.goal.frameworks[framework.name], selection.inputs.matrix
         key = framework.name, asked, on_torch_index
         if key not in self._found:
             listings = self._listings(framework, selection, on_torch_index)
@@ -87,8 +90,8 @@ class NewReleases:
         return self._found[key]
 
     def _listings(self, framework: Framework, selection: Selection, on_torch_index: bool) -> Iterator[list[File]]:
-        """The files of each distribution, or of each backend, that may have new releases."""
-        asked, matrix = selection.goal.frameworks[framework.name], selection.given.matrix
+        """Return the files of each distribution, or of each backend, that may have new releases."""
+        asked, matrix = selection.goal.frameworks[framework.name], selection.inputs.matrix
         if asked.url:
             yield [file for file in [file_at(asked.url)] if file and not on_torch_index]
         elif on_torch_index:
@@ -122,7 +125,7 @@ class NewReleases:
     ) -> list[list[File]]:
         """The wheels of the latest releases that could be chosen and have no row, each with the one to read first."""
         asked = selection.goal.frameworks[framework.name]
-        builds = selection.given.matrix.builds(framework, self._platform)
+        builds = selection.inputs.matrix.builds(framework, self._platform)
         known = {(build.name, build.full_version) for build in builds}
         alike: set[str] = set()
         if self._catalogue.index.sources.no_index or (asked.url and not re.search(r"/cu[0-9]+/", asked.url)):
@@ -141,7 +144,7 @@ class NewReleases:
         return list(filter(None, releases))[-_MAX_NEW:]
 
     def _readable(self, files: list[File], framework: Framework, asked: FrameworkRequirement) -> list[File]:
-        """A pinned release is read even if its wheels are for other Pythons, so that the advice can name one."""
+        """Pick a release's wheels to read. A pinned one is read even for other Pythons, so that advice can name one."""
         prereleases = self._catalogue.index.sources.prereleases(framework.name) or asked.pinned
         if not asked.specifier(framework.name).contains(files[0].version.public, prereleases=prereleases):
             return []

@@ -45,54 +45,54 @@ class SourceRows:
         self._learned: dict[SourcePackage, Declared] = {}
         self._found_lines: list[RequirementLine] = []  # by which the projects in an answer have asked for sources
 
-    def of_release(self, file: File, given: SelectionInput) -> Row | None:
-        """For a source archive from an index. None for one that an installer can build as it does any other."""
+    def of_release(self, file: File, inputs: SelectionInput) -> Row | None:
+        """Make the row of an index's source archive; none for one that an installer can build as it does any other."""
         package = self.packages.release(file)
-        if not self._must_be_compiled(package, file.project, given):
+        if not self._must_be_compiled(package, file.project, inputs):
             return None
-        return self._row(package, file.project, file.version, (), given)
+        return self._row(package, file.project, file.version, (), inputs)
 
     def with_extras(self, row: Row, file: File) -> Row:
-        """A row of the matrix, for one of its releases and with all that its archive declares."""
+        """Return a row of the matrix, for one of its releases and with all that its archive declares."""
         assert row.recipe
         if row.recipe.is_read:
             return row
         dependencies = _without_urls(self.packages.release(file).declared.requires)
         return row._replace(versions=(file.version,), recipe=row.recipe._replace(dependencies=dependencies))
 
-    def of_request(self, given: SelectionInput) -> tuple[Request, list[NewBuild]]:
-        """The request with a name and a version on each line that names such a source by its URL, and their rows.
+    def of_request(self, inputs: SelectionInput) -> tuple[Request, list[NewBuild]]:
+        """Give a name and a version to each line that names such a source by its URL, and make their rows.
 
         What those depend on by URL joins the request, since a stub cannot. So does such a source under another project.
         """
-        pending, lines, rows, overridden = [*given.request.lines, *self._found_lines], [], [], set()
+        pending, lines, rows, overridden = [*inputs.request.lines, *self._found_lines], [], [], set()
         for line in pending:  # which grows
-            package = self._package_at(line, given)
-            if package and self._must_be_compiled(package, line.name, given):
+            package = self._package_at(line, inputs)
+            if package and self._must_be_compiled(package, line.name, inputs):
                 line = self._as_release(line, package)
-                row = self._row(package, line.name, Version(line.pin or ""), line.extras, given)
+                row = self._row(package, line.name, Version(line.pin or ""), line.extras, inputs)
                 rows.append(NewBuild(line.name, row._replace(url=line.url)))
-                pending += _not_among(pending, _by_url(self._declared(package), line, given))
+                pending += _not_among(pending, _by_url(self._declared(package), line, inputs))
             elif package:
-                sources = [one for one in _by_url(package.declared, line, given) if self.is_source(one, given)]
+                sources = [one for one in _by_url(package.declared, line, inputs) if self.is_source(one, inputs)]
                 pending += _not_among(pending, sources)
                 overridden |= {one.name for one in sources}
             lines.append(line)
         overridden |= {line.name for line in self._found_lines}
-        projects = (one for one in given.request.overrides if one.name not in overridden)
+        projects = (one for one in inputs.request.overrides if one.name not in overridden)
         overrides = (
             RequirementLine(one.name, one.extras, one.specifier) for one in lines if one.name in overridden and one.url
         )
-        return replace(given.request, lines=tuple(lines), overrides=(*projects, *overrides)), rows
+        return replace(inputs.request, lines=tuple(lines), overrides=(*projects, *overrides)), rows
 
-    def is_source(self, line: RequirementLine, given: SelectionInput) -> bool:
-        """Whether a line names, by its URL, a source that has to be compiled."""
-        package = self._package_at(line, given)
-        return bool(package and self._must_be_compiled(package, line.name, given))
+    def is_source(self, line: RequirementLine, inputs: SelectionInput) -> bool:
+        """Tell whether a line names, by its URL, a source that has to be compiled."""
+        package = self._package_at(line, inputs)
+        return bool(package and self._must_be_compiled(package, line.name, inputs))
 
-    def add_found(self, lines: Iterable[RequirementLine], given: SelectionInput) -> bool:
+    def add_found(self, lines: Iterable[RequirementLine], inputs: SelectionInput) -> bool:
         """Take note of those among an answer's URLs that have to be compiled. False if there are none."""
-        new = [line for line in lines if line not in self._found_lines and self.is_source(line, given)]
+        new = [line for line in lines if line not in self._found_lines and self.is_source(line, inputs)]
         self._found_lines += new
         return bool(new)
 
@@ -101,17 +101,17 @@ class SourceRows:
         before, self._learned[package] = self._declared(package), declared
         return _substance(before) != _substance(declared)
 
-    def is_unread(self, line: RequirementLine, given: SelectionInput) -> bool:
-        """Whether a line names a source whose metadata is still a guess."""
-        package = self._package_at(line, given)
-        return bool(package and self.is_source(line, given) and not self._declared(package).is_final)
+    def is_unread(self, line: RequirementLine, inputs: SelectionInput) -> bool:
+        """Tell whether a line names a source whose metadata is still a guess."""
+        package = self._package_at(line, inputs)
+        return bool(package and self.is_source(line, inputs) and not self._declared(package).is_final)
 
     def _declared(self, package: SourcePackage) -> Declared:
         return self._learned.get(package) or package.declared
 
-    def _package_at(self, line: RequirementLine, given: SelectionInput) -> SourcePackage | None:
-        """None also for one that cannot be read. The resolver meets the same fault, and says what it is."""
-        package = self.packages.at(line.url) if line.url and can_compile_for(given.target) else None
+    def _package_at(self, line: RequirementLine, inputs: SelectionInput) -> SourcePackage | None:
+        """Open the source that a line names. If it cannot be read, the resolver meets the same fault and reports it."""
+        package = self.packages.at(line.url) if line.url and can_compile_for(inputs.target) else None
         if line.editable and not line.url.startswith("file:"):
             return None
         return package if package and self._is_readable(package) else None
@@ -120,20 +120,23 @@ class SourceRows:
         with self._reporter.step("Reading the source packages"):
             return package.is_readable
 
-    def _must_be_compiled(self, package: SourcePackage, name: str, given: SelectionInput) -> bool:
-        """A framework that is built from source passes through, unless it is a companion of torch."""
-        if not can_compile_for(given.target) or not self._is_readable(package):
+    def _must_be_compiled(self, package: SourcePackage, name: str, inputs: SelectionInput) -> bool:
+        """Tell whether a source takes torch or CUDA.
+
+        A framework's passes through, unless it is a companion of torch.
+        """
+        if not can_compile_for(inputs.target) or not self._is_readable(package):
             return False
-        owner = given.matrix.owner(name or package.declared.name)
+        owner = inputs.matrix.owner(name or package.declared.name)
         if owner and not owner.extension and not owner.follows:
             return False
         scripts, is_thin = _with_known_needs(package.scripts, owner), bool(owner and owner.thin)
-        return scripts.uses_torch or (scripts.uses_cuda and is_for_nvidia(given) and not is_thin)
+        return scripts.uses_torch or (scripts.uses_cuda and is_for_nvidia(inputs) and not is_thin)
 
     def _row(
-        self, package: SourcePackage, name: str, version: Version, extras: Iterable[str], given: SelectionInput
+        self, package: SourcePackage, name: str, version: Version, extras: Iterable[str], inputs: SelectionInput
     ) -> Row:
-        owner = given.matrix.owner(name)
+        owner = inputs.matrix.owner(name)
         scripts, declared = _with_known_needs(package.scripts, owner), self._declared(package)
         is_thin = bool(owner and owner.thin)  # its kernels are compiled when they are first used
         tools = [*(_FOR_TORCH if scripts.uses_torch else ()), *filter(None, map(_TOOLS.get, scripts.imports))]
@@ -147,7 +150,7 @@ class SourceRows:
             cuda_libraries=() if scripts.uses_torch else tuple(scripts.cuda_libraries),
             is_read=True,
         )
-        for_the_build = _planned(scripts.requires, (), given)
+        for_the_build = _planned(scripts.requires, (), inputs)
         row = Row(
             evidence="documented",
             source="sdist",
@@ -155,13 +158,13 @@ class SourceRows:
             python=_pythons(declared),
             needs=Requirement("torch") if scripts.uses_torch else None,
             likely=next((need.specifier for need in for_the_build if need.name == "torch"), ANY),
-            requires=tuple(need for need in _planned(recipe.dependencies, extras, given) if need.name != name),
+            requires=tuple(need for need in _planned(recipe.dependencies, extras, inputs) if need.name != name),
             imports=tuple(scripts.packages or [name.replace("-", "_")]),
         )
         return row.compiled_by(recipe)
 
     def _as_release(self, line: RequirementLine, package: SourcePackage) -> RequirementLine:
-        """Until its code has told them, a name and a version are made up."""
+        """Pin a line to its source's name and version, which are made up until its code has told them."""
         declared, version = self._declared(package), "0"
         with suppress(InvalidVersion):
             version = Version(declared.version).public
@@ -174,8 +177,8 @@ def _substance(declared: Declared) -> object:
     return declared.name, declared.version, set(parse_requirements(declared.requires)), declared.python
 
 
-def _by_url(declared: Declared, line: RequirementLine, given: SelectionInput) -> Iterator[RequirementLine]:
-    for need in holding(parse_requirements(declared.requires), markers(given.target), line.extras):
+def _by_url(declared: Declared, line: RequirementLine, inputs: SelectionInput) -> Iterator[RequirementLine]:
+    for need in holding(parse_requirements(declared.requires), markers(inputs.target), line.extras):
         if need.url:
             need.marker = None
             yield parse_line(str(need))
@@ -212,11 +215,11 @@ def _with_known_needs(scripts: Scripts, owner: Framework | None) -> Scripts:
     return scripts._replace(compiles=True, uses_cuda=True, has_kernels=True, cuda_libraries=libraries)
 
 
-def _planned(requires: Iterable[str], extras: Iterable[str], given: SelectionInput) -> Iterator[Requirement]:
+def _planned(requires: Iterable[str], extras: Iterable[str], inputs: SelectionInput) -> Iterator[Requirement]:
     """The requirements on the packages whose builds are chosen too."""
-    for need in holding(parse_requirements(requires), markers(given.target), extras):
+    for need in holding(parse_requirements(requires), markers(inputs.target), extras):
         name = canonicalize_name(need.name)
-        if given.matrix.owner(name) and not is_library(name):
+        if inputs.matrix.owner(name) and not is_library(name):
             yield Requirement(f"{name}{need.specifier}")
 
 

@@ -9,7 +9,7 @@ _READS_BEFORE_REFUSING = 8  # where all that were read fail alike
 
 
 def next_to_read(count: int, faults: Mapping[int, Hashable], chosen: int | None) -> int | None:
-    """The place of a release among `count`, newest first; None when no unread one is likely to be better.
+    """Pick a release among `count`, newest first; none when no unread one is likely to be better.
 
     `faults` has the kind of fault of each release that was read and not chosen, and `chosen` the place of the one that
     was. The steps back double in length. Releases between two that fail alike are taken to fail too, and any other gap

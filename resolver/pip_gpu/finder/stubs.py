@@ -27,42 +27,42 @@ _ONLY_ON_TORCH_INDEX = re.compile(r"(pytorch-)?triton-(rocm|xpu)")
 
 
 def installed_stubs(state: InstalledState) -> tuple[Stub, ...]:
-    """One for each installed package, except for the frameworks' builds, which the plan decides on."""
+    """Make one for each installed package, except for the frameworks' builds, which the plan decides on."""
     others = (dist for name, dist in state.distributions.items() if dist not in state.frameworks)
     return tuple(Stub(dist.name, dist.version, tuple(map(str, dist.requires))) for dist in others)
 
 
-def source_stubs(given: SelectionInput, direct: bool) -> tuple[Stub, ...]:
-    """One for each release that has a recipe: those that were asked for by URL, or else the others."""
-    rows = ((name, row) for extension in given.matrix.frameworks.values() for name, row in extension.rows)
+def source_stubs(inputs: SelectionInput, direct: bool) -> tuple[Stub, ...]:
+    """Make a stub for each release that has a recipe: those that were asked for by URL, or else the others."""
+    rows = ((name, row) for extension in inputs.matrix.frameworks.values() for name, row in extension.rows)
     return tuple(
         Stub(name, version, row.recipe.dependencies)
         for name, row in rows
-        if row.recipe and bool(row.url) == direct and (row.needs or is_for_nvidia(given))
+        if row.recipe and bool(row.url) == direct and (row.needs or is_for_nvidia(inputs))
         for version in row.versions
     )
 
 
-def is_for_nvidia(given: SelectionInput) -> bool:
-    """Whether CUDA code is wanted of a source that is not built against torch."""
-    return given.target.vendor == "nvidia" and given.request.backend != "cpu"
+def is_for_nvidia(inputs: SelectionInput) -> bool:
+    """Tell whether CUDA code is wanted of a source that is not built against torch."""
+    return inputs.target.vendor == "nvidia" and inputs.request.backend != "cpu"
 
 
 def any_release_stubs(framework: Framework, matrix: Matrix, platform: str) -> tuple[Stub, ...]:
-    """One for every release and every labelled build of a framework, with no requirements."""
+    """Make one for every release and every labelled build of a framework, with no requirements."""
     builds = matrix.builds(framework, platform)
     versions = {build.release for build in builds} | {build.version for build in builds}
     return tuple(Stub(framework.name, version) for version in sorted(versions))
 
 
 def alias_stubs(build: Candidate, framework: Framework) -> list[Stub]:
-    """One for each other name that a build meets a need for: plain `cupy`, or the CPU's `onnxruntime`."""
+    """Make one for each other name that a build meets a need for: plain `cupy`, or the CPU's `onnxruntime`."""
     names = {*framework.replaces, *([] if framework.front_end else [framework.name])} - {build.name}
     return [Stub(name, build.release, is_alias=True) for name in sorted(names)]
 
 
 def file_stubs(file: File, backend: str, catalogue: Catalogue) -> Iterator[Stub]:
-    """One for a wheel outside the sources, and for each of its dependencies that only PyTorch's index has."""
+    """Make a stub for a wheel outside the sources, and for each dependency that only PyTorch's index has."""
     requires = catalogue.read_metadata(file).requires
     yield Stub(file.project, file.version, requires, file)
     for need in holding(parse_requirements(requires), markers(catalogue.target), ()) if backend else ():
@@ -76,5 +76,5 @@ def file_stubs(file: File, backend: str, catalogue: Catalogue) -> Iterator[Stub]
 
 
 def one_for_each_release(stubs: Iterable[Stub]) -> tuple[Stub, ...]:
-    """A later stub replaces an earlier one of the same name and version."""
+    """Keep the last stub of each name and version."""
     return tuple({(stub.name, stub.version): stub for stub in stubs}.values())

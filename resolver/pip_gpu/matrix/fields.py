@@ -18,7 +18,7 @@ Converter = Callable[[Any], Any]
 
 
 def of_type(kind: type[T]) -> Callable[[Any], T]:
-    """A converter that accepts only values of exactly that type."""
+    """Make a converter that accepts only values of exactly that type."""
 
     def convert(value: Any) -> T:
         if type(value) is not kind:
@@ -29,7 +29,7 @@ def of_type(kind: type[T]) -> Callable[[Any], T]:
 
 
 def text(value: Any) -> str:
-    """A string that is safe to print."""
+    """Accept a string that is safe to print."""
     if not of_type(str)(value).isprintable():
         raise ValueError(f"{value!r} has a control character")
     return str(value)
@@ -42,17 +42,17 @@ def parsed(parse: Callable[[str], T]) -> Callable[[Any], T]:
 
 
 def words(parse: Callable[[str], T]) -> Callable[[Any], tuple[T, ...]]:
-    """A converter for a string of words, each parsed on its own."""
+    """Make a converter for a string of words, each parsed on its own."""
     return parsed(lambda value: tuple(map(parse, value.split())))
 
 
 def listed(convert: Callable[[Any], T]) -> Callable[[Any], tuple[T, ...]]:
-    """A converter for a list."""
+    """Make a converter for a list."""
     return lambda value: tuple(map(convert, of_type(list)(value)))
 
 
 def matching(pattern: str, example: str) -> Callable[[Any], str]:
-    """A converter for a string that matches a pattern. `example` goes into the error."""
+    """Make a converter for a string that matches a pattern. `example` goes into the error."""
 
     def convert(value: Any) -> str:
         if not re.fullmatch(pattern, text(value)):
@@ -63,7 +63,7 @@ def matching(pattern: str, example: str) -> Callable[[Any], str]:
 
 
 def one_of(*choices: str) -> Callable[[Any], str]:
-    """A converter for a string that is one of some choices."""
+    """Make a converter for a string that is one of some choices."""
     return matching("|".join(map(re.escape, choices)), " or ".join(choices))
 
 
@@ -74,7 +74,7 @@ requirement = parsed(Requirement)
 
 
 def pair(value: Any) -> cuda.Numbers:
-    """A version of two parts, such as a CUDA release or a compute capability."""
+    """Parse a version of two parts, such as a CUDA release or a compute capability."""
     if len(numbers(value)) != 2:
         raise ValueError(f"{value!r} is not like 12.6")
     return numbers(value)

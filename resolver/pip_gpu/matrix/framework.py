@@ -68,11 +68,14 @@ class Framework:
         return any(rule.optional for rule in self.rules) and not any(rule.essential for rule in self.rules)
 
     def with_rows(self, distribution: str, rows: Iterable[Row]) -> Framework:
-        """A copy with more rows for one of its distributions."""
+        """Return a copy with more rows for one of its distributions."""
         return replace(self, rows=(*self.rows, *((distribution, row) for row in rows)))
 
     def rules_for(self, version: Version, platform: str, vendor: str, cuda: Numbers) -> list[Rule]:
-        """Those about one release. Advice asks again for each change that it tries, so the answers are kept."""
+        """List the rules about one release.
+
+        Advice asks again for each change that it tries, so the answers are kept.
+        """
         release = version.release, platform, vendor, cuda
         if release not in self._rules:
             self._rules[release] = [r for r in self.rules if r.selects_release(version, platform, vendor, cuda)]
@@ -83,7 +86,7 @@ class Framework:
         return {}
 
     def own_builds(self, platform: str) -> list[Candidate]:
-        """The builds in its rows. A later row replaces an earlier one, which is how overlays work."""
+        """Return the builds in its rows. A later row replaces an earlier one, which is how overlays work."""
         if platform not in self._builds:
             self._builds[platform] = self._expand_rows(platform)
         return self._builds[platform]
@@ -93,7 +96,7 @@ class Framework:
         return {}
 
     def _expand_rows(self, platform: str) -> list[Candidate]:
-        """The main index's builds come first, since other rows are derived from them."""
+        """Expand the main index's rows first, since others are derived from them."""
         rows = [(name, row) for name, row in (*self.measured_rows(platform), *self.rows) if platform in row.platforms]
         main = []
         for name, row in rows:
@@ -154,7 +157,7 @@ class Framework:
         return [rule for rule in self.rules if rule.unlabelled]
 
     def stated_tie(self, version: Version, platform: str) -> Requirement | None:
-        """An extension's torch, where its publisher says more than its symbols do."""
+        """Return an extension's torch, where its publisher says more than its symbols do."""
         rules = self.rules_for(version, platform, "nvidia", ()) if self.extension else ()
         return next((rule.needs for rule in reversed(rules) if rule.needs), None)
 

@@ -25,7 +25,7 @@ MEASURED = "measured"  # the folder beside it, with a generated file for each fr
 
 
 def load_matrix(overlay: str | Path = "") -> Matrix:
-    """The shipped matrix, with a user's file laid over it if one is named."""
+    """Return the shipped matrix, with a user's file laid over it if one is named."""
     return read_matrix(overlay, _shipped()) if overlay else _shipped()
 
 
@@ -36,7 +36,7 @@ def read_matrix(path: str | Path, base: Matrix | None = None) -> Matrix:
 
 @cache
 def _shipped() -> Matrix:
-    """A command needs the measured rows of few frameworks, so each one's file is read when it is first asked for."""
+    """Load the shipped matrix. A command needs few frameworks, so each one's file is read when first asked for."""
     matrix = _matrix(read_data(SHIPPED.name), str(SHIPPED), None)
     frameworks = dict(matrix.frameworks)
     for name, framework in matrix.frameworks.items():
@@ -96,7 +96,7 @@ def _matrix(document: dict[str, Any], path: str, base: Matrix | None) -> Matrix:
 
 
 def _rows(rows: Any, where: str) -> Iterator[tuple[Any, str]]:
-    """Each row of a list, with its place for use in errors."""
+    """List each row of a list, with its place for use in errors."""
     if not isinstance(rows, list):
         raise UsageError(f"{where} must be a list of rows.")
     return ((row, f"{where}, row {number}") for number, row in enumerate(rows, 1))
@@ -146,7 +146,7 @@ def _recipe_row(table: Any, where: str) -> Row:
 
 
 def _frameworks(top: Mapping[str, Any], path: str, base: Mapping[str, Framework]) -> dict[str, Framework]:
-    """The frameworks of `base`, with the file's fields replacing theirs and its rules added."""
+    """Return the frameworks of `base`, with the file's fields replacing theirs and its rules added."""
     frameworks = dict(base)
     tables = [(section, name) for section in ("frameworks", "extensions") for name in top.get(section, {})]
     for section, name in tables:
@@ -162,7 +162,7 @@ def _frameworks(top: Mapping[str, Any], path: str, base: Mapping[str, Framework]
 
 
 def _with_builds(frameworks: Mapping[str, Framework], top: Mapping[str, Any], path: str) -> dict[str, Framework]:
-    """The frameworks with the rows of the file's [measured], [builds] and [recipes] tables added."""
+    """Return the frameworks with the rows of the file's [measured], [builds] and [recipes] tables added."""
     frameworks = dict(frameworks)
     owners = {name: framework.name for framework in frameworks.values() for name in framework.distributions}
     for section, read_row in (("measured", _row), ("builds", _row), ("recipes", _recipe_row)):

@@ -38,13 +38,13 @@ class Matrix:
         return {name: f for f in self.frameworks.values() for name in (f.name, *f.distributions)}
 
     def with_rows(self, name: str, *rows: Row) -> Matrix:
-        """A copy with more rows for a distribution."""
+        """Return a copy with more rows for a distribution."""
         owner = self._owners[name]
         grown = owner.with_rows(name, rows)
         return replace(self, frameworks={**self.frameworks, owner.name: grown})
 
     def with_extension(self, extension: Framework) -> Matrix:
-        """A copy that knows of one more package."""
+        """Return a copy that knows of one more package."""
         return replace(self, frameworks={**self.frameworks, extension.name: extension})
 
     @property
@@ -53,25 +53,25 @@ class Matrix:
         return {name: framework for name, framework in self.frameworks.items() if not framework.extension}
 
     def is_extension(self, distribution: str) -> bool:
-        """Whether a canonical name is that of a known extension."""
+        """Tell whether a canonical name is that of a known extension."""
         owner = self._owners.get(distribution)
         return bool(owner and owner.extension)
 
     def is_framework(self, distribution: str) -> bool:
-        """Whether it is that of a framework, or of one of its builds."""
+        """Tell whether it is that of a framework, or of one of its builds."""
         return distribution in self._owners and not self.is_extension(distribution)
 
     def is_source(self, name: str, url: str) -> bool:
-        """Whether a requirement names, by its URL, a source that has a recipe."""
+        """Tell whether a requirement names, by its URL, a source that has a recipe."""
         owner = self._owners.get(name)
         return bool(url and owner and any(row.recipe and row.url == url for _, row in owner.rows))
 
     def may_be_extension(self, name: str) -> bool:
-        """Whether only its files can tell if a package has a say in the choice."""
+        """Tell whether only its files can tell if a package has a say in the choice."""
         return bool(name) and not (name in self._owners or name in self.unrelated or is_library(name))
 
     def unknown_under(self, roots: Iterable[str], needs_of: Callable[[str], Iterable[str]]) -> dict[str, bool]:
-        """The packages that may be extensions, among some and their dependencies, each with whether it is optional.
+        """Find the possible extensions among some packages and their dependencies, each with whether it is optional.
 
         What a framework needs belongs to its build. The rows of a known extension name all that it cannot do without,
         so any other package that is reached only through one is optional.
@@ -88,27 +88,27 @@ class Matrix:
         return {name: optional for name, optional in reached.items() if self.may_be_extension(name)}
 
     def builds(self, framework: Framework, platform: str) -> list[Candidate]:
-        """Every build for a platform. A companion has the backends of the releases that it goes with."""
+        """List every build for a platform. A companion has the backends of the releases that it goes with."""
         if not framework.follows:
             return framework.own_builds(platform)
         return framework.builds_following(self.frameworks[framework.follows], platform)
 
     def owner(self, distribution: str) -> Framework | None:
-        """The framework that a canonical name stands for, or is a build of."""
+        """Return the framework that a canonical name stands for, or is a build of."""
         return self._owners.get(distribution)
 
     def family(self, distribution: str) -> str:
-        """The name of the framework that a distribution belongs to, or else its own."""
+        """Return the name of the framework that a distribution belongs to, or else its own."""
         owner = self._owners.get(distribution)
         return owner.name if owner else distribution
 
     def is_build(self, distribution: str) -> bool:
-        """Whether a distribution is one that plans choose. `jax` has an owner, but its plugins are the builds."""
+        """Tell whether a distribution is one that plans choose. `jax` has an owner, but its plugins are the builds."""
         owner = self._owners.get(distribution)
         return bool(owner and not (owner.front_end and owner.name == distribution))
 
     def toolkit(self, version: Numbers) -> Toolkit:
-        """The row for a CUDA version. One that is not listed takes after the listed one before it."""
+        """Return the row for a CUDA version. One that is not listed takes after the listed one before it."""
         if version in self._toolkits:
             return self._toolkits[version]
         row = next((t for t in reversed(self.toolkits) if t.version <= version), self.toolkits[0])
@@ -124,34 +124,34 @@ class Matrix:
         return frozenset(toolkit.floor for toolkit in self.toolkits if toolkit.floor != toolkit.driver)
 
     def cuda_of_driver(self, driver: str, windows: bool) -> Numbers | None:
-        """The newest CUDA that a driver fully supports."""
+        """Return the newest CUDA that a driver fully supports."""
         versions = (t.version for t in reversed(self.toolkits) if driver_at_least(driver, t.driver.pick(windows)))
         return next(versions, None)
 
     def toolkits_for(self, capability: Numbers) -> list[Toolkit]:
-        """The CUDA releases that can compile for a GPU, oldest first."""
+        """Return the CUDA releases that can compile for a GPU, oldest first."""
         return [toolkit for toolkit in self.toolkits if any(arch.capability == capability for arch in toolkit.targets)]
 
     def driver_range(self, capability: Numbers, windows: bool) -> tuple[str, LastDriver | None]:
-        """The first driver branch that knows a GPU, and the last where its support has ended."""
+        """Return the first driver branch that knows a GPU, and the last where its support has ended."""
         knowing = self.toolkits_for(capability)
         first = (knowing[0] if knowing else self.toolkits[-1]).driver.pick(windows).split(".")[0]
         return first, next((row for row in self.last_drivers if capability < row.below), None)
 
     def last_toolkit(self, last: LastDriver) -> Toolkit:
-        """The toolkit that came with a last driver. It stands for the branch in both numberings."""
+        """Return the toolkit that came with a last driver. It stands for the branch in both numberings."""
         return self.toolkit(self.cuda_of_driver(last.branch, False) or ())
 
     def released_between(self, older: Numbers, newer: Numbers) -> bool:
-        """Whether a toolkit came out after `older`, up to `newer`. R565 reports a CUDA 12.7 that never did."""
+        """Tell whether a toolkit came out after `older`, up to `newer`. R565 reports a CUDA 12.7 that never did."""
         return any(older < toolkit.version <= newer for toolkit in self.toolkits)
 
     def system_package(self, library: str) -> str:
-        """The Debian package that has a library; empty if that is not known."""
+        """Return the Debian package that has a library; empty if that is not known."""
         return next((package for start, package in self.system_packages.items() if library.startswith(start)), "")
 
     def library_wheel(self, library: str, major: int) -> str:
-        """The distribution that has a library for a CUDA major: nvidia-cublas-cu12, for cublas and 12."""
+        """Return the distribution that has a library for a CUDA major: nvidia-cublas-cu12, for cublas and 12."""
         if library in ONE_PER_ENVIRONMENT:
             return f"{self.library_names[library]}-cu{major}"
         return self.library_names[library] + self.library_suffixes.get(str(major), "")

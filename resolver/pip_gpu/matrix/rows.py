@@ -26,7 +26,7 @@ class Drivers(NamedTuple):
     windows: str
 
     def pick(self, windows: bool) -> str:
-        """The version in the numbering that a machine uses."""
+        """Return the version in the numbering that a machine uses."""
         return self.windows if windows else self.linux
 
 
@@ -135,20 +135,20 @@ class Rule(NamedTuple):
     nvcc_at_first_use: bool = False  # it compiles its kernels on the machine that runs it
 
     def concerns(self, capabilities: Collection[Numbers]) -> bool:
-        """Whether it is about a target with these GPUs."""
+        """Tell whether it is about a target with these GPUs."""
         below = not self.below_capability or any(capability < self.below_capability for capability in capabilities)
         return below and (not self.for_capability or self.for_capability in capabilities)
 
     def serves(self, capability: Numbers) -> bool:
-        """Whether a GPU is within its limits."""
+        """Tell whether a GPU is within its limits."""
         return self.min_capability <= capability <= (self.max_capability or capability)
 
     def selects(self, build: Candidate) -> bool:
-        """Whether it is about this build. The other conditions are about the target."""
+        """Tell whether it is about this build. The other conditions are about the target."""
         return self.selects_release(build.release, build.platform, build.facts.vendor, build.facts.cuda)
 
     def selects_release(self, version: Version, platform: str, vendor: str, cuda: Numbers) -> bool:
-        """The same, for a release that may have no row."""
+        """Tell the same, for a release that may have no row."""
         if self.vendor not in ("", vendor) or platform not in self.platforms:
             return False
         if self.cuda and not (cuda and as_version(cuda) in self.cuda):
@@ -156,19 +156,19 @@ class Rule(NamedTuple):
         return not self.releases or as_version(version.release) in self.releases
 
     def holds_on(self, libraries: str, cuda: Numbers) -> bool:
-        """Whether it holds for a build that takes its CUDA libraries from there, in that version."""
+        """Tell whether it holds for a build that takes its CUDA libraries from there, in that version."""
         if self.runtime and not (cuda and as_version(cuda) in self.runtime):
             return False
         return self.libraries in ("", libraries)
 
 
 def matches(member: str, patterns: Iterable[str]) -> bool:
-    """Whether the path of a file in a wheel matches any of a rule's patterns."""
+    """Tell whether the path of a file in a wheel matches any of a rule's patterns."""
     return any(fnmatchcase(member, pattern) for pattern in patterns)
 
 
 def backend_cuda(backend: str) -> Numbers:
-    """The CUDA version in a label: cu126 is 12.6."""
+    """Return the CUDA version in a label: cu126 is 12.6."""
     return divmod(int(backend[2:]), 10) if re.fullmatch(r"cu([0-9]{3,}|[2-9][0-9])", backend) else ()
 
 

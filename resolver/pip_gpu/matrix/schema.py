@@ -14,20 +14,20 @@ from pip_gpu.model.cuda import Library, parse_arch_flags
 
 
 def _pythons(value: str) -> tuple[str, ...] | SpecifierSet:
-    """A list such as `3.12 3.13t`, or a specifier."""
+    """Parse a list such as `3.12 3.13t`, or a specifier."""
     if not value[:1].isdigit():
         return SpecifierSet(value)
     return tuple(map(f.matching(r"[23]\.[0-9]+t?", "3.12 or 3.13t"), value.split()))
 
 
 def _template(value: Any) -> str:
-    """A requirement in which {version} and {major} are filled in later."""
+    """Parse a requirement in which {version} and {major} are filled in later."""
     f.requirement(f.text(value).replace("{version}", "1").replace("{major}", "12"))
     return str(value)
 
 
 def _libraries(value: str) -> tuple[Library, ...]:
-    """`NAME sm_80 compute_80 8.7; NAME ...`: each file with its targets, and the version of any PTX."""
+    """Parse `NAME sm_80 compute_80 8.7; NAME ...`: each file with its targets, and the version of any PTX."""
     libraries = []
     for name, *words in (entry.split() or [""] for entry in value.split(";")):
         isa = f.pair(words.pop()) if words and words[-1][0].isdigit() else ()

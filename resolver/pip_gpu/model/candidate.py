@@ -172,5 +172,5 @@ class Candidate(NamedTuple):
 
 @cache
 def library_wheels(cuda: Numbers) -> Candidate:
-    """The library wheels of one CUDA release, taken together."""
+    """Return the library wheels of one CUDA release, taken together."""
     return Candidate(TOOLKIT_PACKAGE, Version(dotted(cuda)))

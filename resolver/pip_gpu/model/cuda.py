@@ -18,7 +18,7 @@ JETSONS = {*_EMBEDDED, _THOR}
 
 
 def needs_jetson_builds(gpu: Numbers, driver_cuda: Numbers) -> bool:
-    """Whether ordinary aarch64 CUDA libraries cannot run. They can on Thor, and on Orin from CUDA 13.2."""
+    """Tell whether ordinary aarch64 CUDA libraries cannot run. They can on Thor, and on Orin from CUDA 13.2."""
     return gpu in _EMBEDDED and not (gpu == _ORIN and driver_cuda >= _ORIN_JOINS_AMPERE)
 
 
@@ -94,7 +94,7 @@ class Code(NamedTuple):
         return " ".join([*(f"sm_{arch}" for arch in self.sass), *(f"compute_{arch}" for arch in self.ptx)])
 
     def support(self, gpu: Numbers, cuda: Numbers = ()) -> Support:
-        """How this code, built with CUDA `cuda`, runs on a GPU. JIT also needs a driver as new as that CUDA."""
+        """Tell how this code, built with CUDA `cuda`, runs on a GPU. JIT also needs a driver as new as that CUDA."""
         if any(_cubin_runs(arch, gpu, cuda) for arch in self.sass):
             return Support.NATIVE
         if any(_ptx_runs(arch, gpu) for arch in self.ptx):
@@ -139,7 +139,7 @@ def _ptx_runs(arch: Arch, gpu: Numbers) -> bool:
 
 @cache
 def nvrtc_support(known: tuple[Arch, ...], gpu: Numbers, emits_cubin: bool) -> Support:
-    """How kernels compiled at run time reach a GPU. A GPU above NVRTC's range gets code for the top of the range."""
+    """Tell how kernels compiled at run time reach a GPU. One above NVRTC's range gets code for the top of that."""
     capabilities = {_canonical(arch.capability) for arch in known}
     gpu, top = _canonical(gpu), max(capabilities)
     if gpu in capabilities:

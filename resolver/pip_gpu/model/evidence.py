@@ -414,6 +414,6 @@ def binding(faults: Iterable[Evidence]) -> Evidence:
 
 
 def arch_cause(gpu: Numbers, code: Code) -> str:
-    """The cause code for a GPU that some code does not serve."""
+    """Return the cause code for a GPU that some code does not serve."""
     lowest = min(arch.capability for arch in (*code.sass, *code.ptx))
     return "arch-too-old" if gpu < lowest else "arch-too-new"

@@ -51,7 +51,7 @@ class BinaryFacts(NamedTuple):
         return {library.name for library in map(shared_library, self.needs) if library} - set(self.brings)
 
     def common_code(self) -> Code:
-        """The targets that every library serves. A union would let one library vouch for the others."""
+        """Return the targets that every library serves. A union would let one library vouch for the others."""
         codes = [library.code for library in self.libraries]
 
         def all_native(gpu: Numbers) -> bool:

@@ -35,21 +35,21 @@ class SharedLibrary(NamedTuple):
 
 
 def shared_library(file_name: str) -> SharedLibrary | None:
-    """The library that a file such as libcublasLt.so.12 or cudnn_ops64_9.dll belongs to."""
+    """Return the library that a file such as libcublasLt.so.12 or cudnn_ops64_9.dll belongs to."""
     match = _SHARED_LIBRARY.match(file_name)
     return SharedLibrary(match[1].lower(), int(match[2])) if match else None
 
 
 def file_name_of(library: str, cuda_major: int) -> str:
-    """The other way round, for Linux. Some libraries have majors of their own, which matter from CUDA 13 on."""
+    """Name a library's file on Linux. Some libraries have majors of their own, which matter from CUDA 13 on."""
     return f"lib{library}.so.{_OWN_MAJORS.get(library, cuda_major) if cuda_major >= OWN_FOLDER_FROM else cuda_major}"
 
 
 def is_library(name: str) -> bool:
-    """Whether a canonical name is that of a CUDA library wheel, or of Triton."""
+    """Tell whether a canonical name is that of a CUDA library wheel, or of Triton."""
     return bool(_LIBRARY.fullmatch(name))
 
 
 def without_cuda_suffix(name: str) -> str:
-    """nvidia-cudnn, for nvidia-cudnn-cu12."""
+    """Drop the suffix: nvidia-cudnn, for nvidia-cudnn-cu12."""
     return re.sub(r"-cu[0-9]+$", "", name)

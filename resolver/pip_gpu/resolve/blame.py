@@ -55,7 +55,10 @@ class Experiments:
         self._pinning, self._failure, self._solver, self._catalogue = pinning, failure, solver, catalogue
 
     def blame(self, parts: Sequence[Part]) -> list[Reason]:
-        """What to rule out, given that the parts do not resolve. If no pin is at fault, the failure is raised again."""
+        """Find what to rule out, given that the parts do not resolve.
+
+        If no pin is at fault, the failure is raised again.
+        """
         if not parts:
             raise self._failure
         *partners, suspect = smallest_failing(parts, lambda some: not self._attempt(some))  # the last gives way
@@ -64,17 +67,17 @@ class Experiments:
             raise self._failure
         others = tuple(part.candidate for part in partners)
         found = [Reason((suspect.candidate, *others), "library-conflict", self.why(suspect, without_last))]
-        if suspect.choice and uses_uv(self._failure.question.target):
+        if suspect.choice and uses_uv(self._failure.solver_input.target):
             also = Stated(f"conflicts with the other requirements, as {suspect.candidate} does")
             for build in self._failing_too(suspect.choice, partners):
                 found.append(Reason((build, *others), "library-conflict", also))
         return found
 
     def _attempt(self, parts: Sequence[Part]) -> Solution | None:
-        return self._solver.attempt(self._pinning.question(parts))
+        return self._solver.attempt(self._pinning.solver_input(parts))
 
     def why(self, suspect: Part, rest: Solution) -> Evidence:
-        """Why a part does not go with the `rest`, which resolves without it."""
+        """Tell why a part does not go with the `rest`, which resolves without it."""
         alone = self._solver.attempt(self._pinning.alone(suspect))
         if not alone:
             return self._why_not_alone(suspect)
@@ -89,7 +92,7 @@ class Experiments:
         return _quoted(self._failure)
 
     def _excluded(self, suspect: Part, rest: Solution) -> Evidence | None:
-        """A demand that shuts out the build itself, under any name that it answers to."""
+        """Find a demand that shuts out the build itself, under any name that it answers to."""
         if not suspect.choice:
             return None
         candidate = suspect.candidate
@@ -118,18 +121,18 @@ class Experiments:
                 yield build
 
     def _highest_release(self, failed: Candidate, partners: Sequence[Part]) -> Version | None:
-        """The latest release up to the failed one whose version alone suits the other requirements."""
+        """Return the latest release up to the failed one whose version alone suits the other requirements."""
         line = RequirementLine(failed.family, specifier=SpecifierSet(f"<={failed.release}"))
-        question = self._pinning.question(partners)
-        return self._resolved_version(replace(question, requirements=(line, *question.requirements)), line.name)
+        solver_input = self._pinning.solver_input(partners)
+        return self._resolved_version(replace(solver_input, requirements=(line, *solver_input.requirements)), line.name)
 
     def _highest_build(self, choice: Choice, builds: Sequence[Candidate], partners: Sequence[Part]) -> Version | None:
-        """The latest of some real wheels that suits them, with the rules that hold for all of those wheels."""
+        """Return the latest of some real wheels that suits them, with the rules that hold for all of those wheels."""
         name, releases = (
             choice.candidate.name,
             f">={min(build.release for build in builds)},<={choice.candidate.release}",
         )
-        framework = self._pinning.selection.given.matrix.frameworks[choice.candidate.family]
+        framework = self._pinning.selection.inputs.matrix.frameworks[choice.candidate.family]
         rules = [rule for rule in choice.rules if all(map(rule.selects, builds))]
 
         def widened(effect: str) -> list[str]:
@@ -139,14 +142,16 @@ class Experiments:
         requirements = lines_of(choice.candidate, [f"{name}{releases}", *widened("requires")])
         # Where the builds have names of their own, a need for the framework's name is still met by a stub.
         has_alias = name != framework.name and not framework.front_end
-        stubs = release_stubs(self._pinning.selection.given, [framework.name] if has_alias else [])
+        stubs = release_stubs(self._pinning.selection.inputs, [framework.name] if has_alias else [])
         part = Part(choice.candidate, requirements, lines_of(choice.candidate, widened("constraints")), stubs, choice)
-        question = self._pinning.question([part, *partners])
+        solver_input = self._pinning.solver_input([part, *partners])
         wheels_only = (name,) if framework.measured else ()
-        return self._resolved_version(replace(question, only_binary=(*question.only_binary, *wheels_only)), name)
+        return self._resolved_version(
+            replace(solver_input, only_binary=(*solver_input.only_binary, *wheels_only)), name
+        )
 
-    def _resolved_version(self, question: SolverInput, name: str) -> Version | None:
-        solution = self._solver.attempt(question)
+    def _resolved_version(self, solver_input: SolverInput, name: str) -> Version | None:
+        solution = self._solver.attempt(solver_input)
         package = solution.find(name) if solution else None
         return Version(package.version.public) if package and package.version else None
 

@@ -19,7 +19,7 @@ from pip_gpu.rules.source import SourceBuild
 
 
 def as_the_sources_allow(build: SourceBuild, index: Index) -> SourceBuild:
-    """Without the tools that they lack, as a folder of wheels may lack ninja. What it declares is still asked for."""
+    """Leave out the build tools that the sources lack, as a folder of wheels may lack ninja."""
     needs = (
         need for need in parse_requirements(build.requires) if need.url or index.versions(canonicalize_name(need.name))
     )
@@ -34,7 +34,7 @@ def build_job(
     state: InstalledState,
     sources: SourcePackages,
 ) -> BuildJob:
-    """A source that has a row in the matrix is not fetched for this."""
+    """Make the job for a build. A source that has a row in the matrix is not fetched for this."""
     own = next(one for one in locked if one.name == build.name)
     package = sources.at(build.line.url) if build.line.url else sources.release(own.files[0])
     assert package
@@ -57,7 +57,7 @@ def build_job(
 
 
 def _closure(names: Collection[str], locked: Sequence[LockedPackage]) -> list[LockedPackage]:
-    """Some packages of a lock, with all that they depend on."""
+    """List some packages of a lock, with all that they depend on."""
     reached = set(names)
     while more := {one.name for one in locked if reached.intersection(one.needed_by)} - reached:
         reached |= more
@@ -65,7 +65,7 @@ def _closure(names: Collection[str], locked: Sequence[LockedPackage]) -> list[Lo
 
 
 def _own_torch(needed: Sequence[LockedPackage], state: InstalledState) -> str:
-    """Where a torch is that has no label and that no index would take, so that its version does not tell its build."""
+    """Name the place of a torch that no index would take, and whose version therefore does not tell its build."""
     torch = next(one for one in needed if one.name == "torch")
     if not torch.version or torch.version.local:
         return ""

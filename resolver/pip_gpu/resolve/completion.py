@@ -12,7 +12,7 @@ from pip_gpu.finder.finder import Finder
 from pip_gpu.model.candidate import Candidate
 from pip_gpu.reporter import Reporter
 from pip_gpu.resolve.build_jobs import as_the_sources_allow, build_job
-from pip_gpu.resolve.differences import departures
+from pip_gpu.resolve.differences import differences_from_plan
 from pip_gpu.resolve.lock import Lock, LockedPackage
 from pip_gpu.resolve.not_newer import requested_versions, why_not_newer
 from pip_gpu.resolve.outcomes import Answer
@@ -45,11 +45,11 @@ def lock_of(answer: Answer, finder: Finder, explain: Callable[[Exception], PipGp
         *_idle_acceptances(selection, packages, finder),
         *(stale_warning(dist, obstacles.get(dist)) for dist in stale),
     ]
-    differences = departures(plan, selection, bool(catalogue.torch_index.root))
+    differences = differences_from_plan(plan, selection, bool(catalogue.torch_index.root))
     plan = replace(
         with_addresses(plan, {package.name: package.files[0] for package in packages if package.files}),
         warnings=tuple(warnings),
-        departures=(*differences, *resolution.notes),
+        differences_from_plan=(*differences, *resolution.notes),
         requested=requested_versions(plan, solution),
         builds=builds,
     )
@@ -73,7 +73,7 @@ def _builds(answer: Answer, finder: Finder) -> tuple[SourceBuild, ...]:
 def _packages(answer: Answer, builds: Sequence[SourceBuild], finder: Finder) -> tuple[LockedPackage, ...]:
     selection, solution = answer.selection, answer.resolution.solution
     replaced = [choice.candidate.name for choice in selection.choices or () if _replaces_another(choice, selection)]
-    return locked_packages(solution, selection.given.request, finder.state, finder.catalogue, replaced, builds)
+    return locked_packages(solution, selection.inputs.request, finder.state, finder.catalogue, replaced, builds)
 
 
 def _jobs(
@@ -84,7 +84,7 @@ def _jobs(
 
 
 def _idle_acceptances(selection: Selection, packages: Sequence[LockedPackage], finder: Finder) -> Iterator[str]:
-    inputs = selection.given
+    inputs = selection.inputs
     locked = {name for one in packages for name in (one.name, inputs.matrix.family(one.name))}
     for name in sorted(inputs.request.accepted - locked - finder.state.distributions.keys()):
         yield f"--accept {name} names no package of this install."
@@ -94,7 +94,7 @@ def _replaces_another(choice: Choice, selection: Selection) -> bool:
     """Tell whether another build of a chosen package is installed, perhaps under the very same version."""
     if not choice.candidate.is_extension:
         return choice.candidate.needs_address and not selection.is_on_disk(choice)
-    installed = selection.given.installed.get(choice.candidate.name)
+    installed = selection.inputs.installed.get(choice.candidate.name)
     if installed and installed.can_be_rebuilt and not choice.kept:
         return True
     builds = selection.rankings[choice.candidate.family].builds

@@ -31,14 +31,14 @@ def further_dependencies(answer: Answer, finder: Finder) -> list[Finding]:
     """Compare the frameworks and extensions in a solution with those that were chosen."""
     known, solution, choices = answer.known, answer.resolution.solution, answer.selection.choices or []
     extensions = finder.extensions_in(solution, known.inputs)
-    given = known.plus(extensions).inputs
+    inputs = known.plus(extensions).inputs
     planned = {name for choice in choices for name in (choice.candidate.name, choice.candidate.family)}
-    planned.update(line.name for line in given.dependencies)
-    unplanned = frameworks_needed(solution, given, finder.catalogue, planned)
+    planned.update(line.name for line in inputs.dependencies)
+    unplanned = frameworks_needed(solution, inputs, finder.catalogue, planned)
     if extensions or unplanned:
         return [*extensions, Needed(unplanned, choices)]
 
-    brought = (solution.find(line.name) for line in given.dependencies if given.matrix.is_extension(line.name))
+    brought = (solution.find(line.name) for line in inputs.dependencies if inputs.matrix.is_extension(line.name))
     unneeded = frozenset(package.name for package in brought if package and not package.needed_by) - known.dropped
     return [Unneeded(unneeded)] if unneeded else []
 
@@ -61,24 +61,24 @@ def blame_needers(known: Known, selection: Selection) -> list[Finding]:
 
 
 def frameworks_needed(
-    solution: Solution, given: SelectionInput, catalogue: Catalogue, known: Collection[str] = ()
+    solution: Solution, inputs: SelectionInput, catalogue: Catalogue, known: Collection[str] = ()
 ) -> list[RequirementLine]:
-    """The frameworks that packages in an answer depend on, less those `known`, each with the bound that it implies."""
-    needed = (package for package in solution.packages if package.needed_by and given.matrix.owner(package.name))
+    """List the frameworks that a solution's packages depend on, less those `known`, each with its bound."""
+    needed = (package for package in solution.packages if package.needed_by and inputs.matrix.owner(package.name))
     new = (package for package in needed if package.name not in known and not is_library(package.name))
-    lines = [_as_bound(package, solution, given, catalogue) for package in new]
-    return [line for line in lines if is_planned(line, given.matrix)]
+    lines = [_as_bound(package, solution, inputs, catalogue) for package in new]
+    return [line for line in lines if is_planned(line, inputs.matrix)]
 
 
 def _as_bound(
-    package: ResolvedPackage, solution: Solution, given: SelectionInput, catalogue: Catalogue
+    package: ResolvedPackage, solution: Solution, inputs: SelectionInput, catalogue: Catalogue
 ) -> RequirementLine:
     needer = str(solution.find(package.needed_by[0]) or package.needed_by[0])
     if not package.version:
         return replace(parse_line(package.direct), needed_by=needer)
-    if given.matrix.is_extension(package.name):
+    if inputs.matrix.is_extension(package.name):
         return _extension_bound(package, needer, solution, catalogue)
-    release, ceiling = Version(package.version.public), _ceiling(package.name, solution.question, given)
+    release, ceiling = Version(package.version.public), _ceiling(package.name, solution.solver_input, inputs)
     if package.version.local and release <= ceiling:  # only a pin makes the resolver prefer a labelled build
         specifier = SpecifierSet(f"=={package.version}")
     elif release < ceiling:
@@ -95,10 +95,10 @@ def _as_bound(
 def _extension_bound(
     package: ResolvedPackage, needer: str, solution: Solution, catalogue: Catalogue
 ) -> RequirementLine:
-    """Its needers may give way to an older release, unless they are pinned. None that they accept is newer."""
+    """Bound an extension by its needers. They may give way to an older release, unless they are pinned."""
     assert package.version
     demands = demands_on(package.name, solution, catalogue)
-    pinned = {line.name for line in solution.question.requirements if line.pin}
+    pinned = {line.name for line in solution.solver_input.requirements if line.pin}
     binding = [demand for demand in demands if demand.package in pinned]
     specifier = SpecifierSet(",".join(str(demand.requirement.specifier) for demand in binding))
     newest = catalogue.newest(package.name, specifier)
@@ -110,12 +110,12 @@ def _extension_bound(
     return RequirementLine(package.name, specifier=specifier, needed_by=binding[0].by if binding else needer)
 
 
-def _ceiling(name: str, question: SolverInput, given: SelectionInput) -> Version:
-    """The newest release that the question itself allows. An answer below it was lowered by some package."""
-    framework = given.matrix.frameworks[given.matrix.family(name)]
-    builds = given.matrix.builds(framework, given.target.platform or "")
+def _ceiling(name: str, solver_input: SolverInput, inputs: SelectionInput) -> Version:
+    """Find the newest release that the input itself allows. A solution below it was lowered by some package."""
+    framework = inputs.matrix.frameworks[inputs.matrix.family(name)]
+    builds = inputs.matrix.builds(framework, inputs.target.platform or "")
     versions = {build.release for build in builds if name in (build.name, framework.name)}
-    for line in (*question.requirements, *question.constraints):
+    for line in (*solver_input.requirements, *solver_input.constraints):
         if line.name == name:
             versions = set(line.specifier.filter(versions, prereleases=True))
     return max(versions, default=Version("0"))

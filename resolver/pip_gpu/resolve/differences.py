@@ -13,26 +13,26 @@ from pip_gpu.selection.offline import select_offline
 from pip_gpu.selection.search import Selection
 
 
-def departures(plan: Plan, selection: Selection, torch_index: bool) -> list[str]:
-    """A line for each build that `plan` would have chosen and the lock has not, and for the best that conflicted."""
-    given = selection.given
+def differences_from_plan(plan: Plan, selection: Selection, torch_index: bool) -> list[str]:
+    """Write a line for each build of the plan that the lock lacks, and for the best that has conflicted."""
+    inputs = selection.inputs
     # `plan` knows neither the other packages' needs nor the constraints in pip's configuration.
-    request = replace(given.request, constraints=())
-    unlearned = replace(given, request=request, dependencies=(), installed_constraints=(), ruled_out=())
+    request = replace(inputs.request, constraints=())
+    unlearned = replace(inputs, request=request, dependencies=(), installed_constraints=(), ruled_out=())
     planned = select_offline(unlearned, torch_index).choices or []
     in_play = selection.goal.required
     leading = [choice for choice in planned if not choice.leader]
     keys = {choice.candidate.key for choice in leading if choice.candidate.family in in_play}
     keys |= _best_conflicting(plan, selection)
     rejections = [one for one in plan.rejected if one.candidate.key in keys]
-    rejections += [one for one in plan.why_not_newest if not given.matrix.is_framework(one.name)]
+    rejections += [one for one in plan.why_not_newest if not inputs.matrix.is_framework(one.name)]
     frameworks = (choice for choice in leading if not choice.candidate.is_extension)
     libraries = (line for choice in frameworks for line in _other_libraries(choice, selection))
     return list(dict.fromkeys([*map(str, rejections), *libraries]))
 
 
 def _best_conflicting(plan: Plan, selection: Selection) -> set[Key]:
-    conflicts = (one for one in selection.given.ruled_out if not isinstance(one.evidence, Unavailable))
+    conflicts = (one for one in selection.inputs.ruled_out if not isinstance(one.evidence, Unavailable))
     conflicting = {candidate.key for one in conflicts for candidate in one.candidates}
     best = {
         one.candidate.family: one.candidate.key for one in reversed(plan.rejected) if one.candidate.key in conflicting
@@ -41,7 +41,7 @@ def _best_conflicting(plan: Plan, selection: Selection) -> set[Key]:
 
 
 def _other_libraries(planned: Choice, selection: Selection) -> Iterator[str]:
-    """Where the build is the planned one, and the CUDA under it is not."""
+    """Explain a build that is the planned one, on another CUDA than was planned."""
     chosen = selection.choices or []
     if any(choice.candidate.label == planned.candidate.label and choice.cuda != planned.cuda for choice in chosen):
         others = [choice for choice in chosen if choice.candidate.family != planned.candidate.family]

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from pip_gpu.solver.model import Solution, Unsolved
 
 
-class Survey(NamedTuple):
+class UnpinnedSolution(NamedTuple):
     """What the request brings in if every build of every framework could run. A finding."""
 
     solution: Solution | None = None
@@ -26,7 +26,7 @@ class Survey(NamedTuple):
 
     def added_to(self, known: Known) -> Known:
         """Bring those packages into the choice."""
-        return replace(known.with_inputs(dependencies=self.dependencies), survey=self)
+        return replace(known.with_inputs(dependencies=self.dependencies), unpinned=self)
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Known:
     inputs: SelectionInput
     is_trial: bool = False  # it is only asked whether any set resolves
     has_named_sources: bool = False
-    survey: Survey | None = None
+    unpinned: UnpinnedSolution | None = None
     last_choices: Sequence[Choice] = ()
     failed_sets: int = 0
     dropped: frozenset[str] = frozenset()  # the extensions that were needed once, and then no longer
@@ -74,8 +74,8 @@ class FailedSet(NamedTuple):
 
     def added_to(self, known: Known) -> Known:
         """Rule them out. What they have brought in goes with them."""
-        assert known.survey
-        known = known.plus([RuledOut(self.reasons), known.survey])
+        assert known.unpinned
+        known = known.plus([RuledOut(self.reasons), known.unpinned])
         return replace(known, last_choices=self.choices, failed_sets=known.failed_sets + 1)
 
 

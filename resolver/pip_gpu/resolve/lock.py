@@ -53,7 +53,7 @@ class Lock:
         return replace(self, plan=replace(self.plan, warnings=(*self.plan.warnings, *warnings)))
 
     def with_jobs(self, jobs: Sequence[BuildJob]) -> Lock:
-        """The lock for an environment that has the results of its other jobs already."""
+        """Return the lock for an environment that has the results of its other jobs already."""
         done = {job.build.name for job in self.jobs} - {job.build.name for job in jobs}
         packages = (one._replace(files=(), direct=None) if one.name in done else one for one in self.packages)
         plan = replace(self.plan, builds=tuple(job.build for job in jobs))

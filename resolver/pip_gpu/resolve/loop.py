@@ -25,7 +25,7 @@ from pip_gpu.resolve.rebuilds import stale_builds
 from pip_gpu.resolve.refusal import MAX_FAILED_SETS, refusal, with_failed_sources
 from pip_gpu.resolve.resolution import Conflict, Resolution, resolve
 from pip_gpu.resolve.source_metadata import MetadataReader
-from pip_gpu.resolve.unpinned import narrow_survey, survey
+from pip_gpu.resolve.unpinned import narrow_unpinned, solve_unpinned
 from pip_gpu.resolve.wishes import Rebuild, WouldReplace, give_up_a_wish, wish_for_newer, wish_to_spare
 from pip_gpu.selection.fleet import labels_of
 from pip_gpu.selection.installed import selection_input
@@ -80,7 +80,7 @@ class Resolver:
             return findings
 
         selection = select(known.inputs)
-        if findings := finder.confirm(selection) or narrow_survey(known, selection, finder, self._solver):
+        if findings := finder.confirm(selection) or narrow_unpinned(known, selection, finder, self._solver):
             return findings
         if selection.choices is None:
             return blame_needers(known, selection)
@@ -96,32 +96,32 @@ class Resolver:
         """Find out which packages have builds to choose from."""
         if not known.has_named_sources:
             return finder.name_sources(known.inputs)
-        if known.survey:
+        if known.unpinned:
             return []
         with self._reporter.step("Reading the requirements"):
-            return wish_to_spare(known, finder.state, finder.pins) or survey(known, finder, self._solver)
+            return wish_to_spare(known, finder.state, finder.pins) or solve_unpinned(known, finder, self._solver)
 
     def _solve(self, known: Known, selection: Selection, finder: Finder) -> Resolution | list[Finding]:
         """Resolve the other requirements around the chosen builds, or find what stands in the way."""
-        assert known.survey and selection.choices is not None
-        if known.survey.failure or known.failed_sets >= MAX_FAILED_SETS:
-            raise DeadEnd(selection, known.survey.failure)
+        assert known.unpinned and selection.choices is not None
+        if known.unpinned.failure or known.failed_sets >= MAX_FAILED_SETS:
+            raise DeadEnd(selection, known.unpinned.failure)
 
         pinning = pin(selection, finder.state, finder.pins, finder.catalogue)
-        question = pinning.question(pinning.builds)
+        solver_input = pinning.solver_input(pinning.builds)
         with self._reporter.step("Resolving dependencies"):
             if known.failed_sets or known.is_trial:
                 self._reporter.status(f"trying {', '.join(labels_of(selection.choices))}")
             try:
                 result = resolve(pinning, finder.state, self._solver, finder.catalogue)
             except Unsolved as failure:
-                if findings := finder.unbuildable(question, known.inputs):
+                if findings := finder.unbuildable(solver_input, known.inputs):
                     return findings
                 raise DeadEnd(selection, failure) from None
             if not isinstance(result, Conflict):
                 return result
             self._reporter.detail(str(result.reasons[0]))
-            unbuildable = [] if result.is_explained else finder.unbuildable(question, known.inputs)
+            unbuildable = [] if result.is_explained else finder.unbuildable(solver_input, known.inputs)
             return unbuildable or [FailedSet(result.reasons, selection.choices)]
 
     def _improve(self, answer: Answer) -> list[Finding]:

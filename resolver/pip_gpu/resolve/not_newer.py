@@ -24,25 +24,25 @@ from pip_gpu.solver.model import Solution
 
 
 def requested_versions(plan: Plan, solution: Solution) -> tuple[tuple[str, str], ...]:
-    """The named packages that are not among the plan's choices."""
+    """Return the named packages that are not among the plan's choices."""
     packages = filter(None, map(solution.find, dict.fromkeys(line.name for line in plan.others if line.name)))
     return tuple((package.name, str(package.version)) for package in packages if package.version)
 
 
 def why_not_newer(plan: Plan, answer: Answer, catalogue: Catalogue) -> Iterator[Rejection]:
     """Explain each named package that the plan does not."""
-    solution, given = answer.resolution.solution, answer.known.inputs
-    explained = {given.matrix.family(rejection.name) for rejection in plan.why_not_newest}
-    lines = {line.name: line for line in given.request.lines if not line.url and not line.pin}
-    said = specifiers_by_name((*given.request.lines, *given.request.constraints))
+    solution, inputs = answer.resolution.solution, answer.known.inputs
+    explained = {inputs.matrix.family(rejection.name) for rejection in plan.why_not_newest}
+    lines = {line.name: line for line in inputs.request.lines if not line.url and not line.pin}
+    said = specifiers_by_name((*inputs.request.lines, *inputs.request.constraints))
     for name in lines:
         package = solution.find(name)
-        if not package or not package.version or given.matrix.is_framework(name) or name in explained:
+        if not package or not package.version or inputs.matrix.is_framework(name) or name in explained:
             continue
         newer = _newest_files(name, said[name], package.version, catalogue)
         if newer:
             evidence = _own_limit(newer, package.version, answer, catalogue) or _why_denied(name, answer.known)
-            yield rejection(Candidate(name, newer[0].version), evidence, given.target)
+            yield rejection(Candidate(name, newer[0].version), evidence, inputs.target)
 
 
 def _why_denied(name: str, known: Known) -> Evidence:
@@ -55,7 +55,7 @@ def _why_denied(name: str, known: Known) -> Evidence:
 
 
 def _newest_files(name: str, specifier: SpecifierSet, chosen: Version, catalogue: Catalogue) -> list[File]:
-    """Those of the newest release that the user allows, for any system; none if it is the chosen one."""
+    """List the files of the newest release that the user allows, for any system; none if it is the chosen one."""
     later = [version for version in catalogue.index.versions(name) if Version(version.public) > Version(chosen.public)]
     allowed = (
         one for one in later if specifier.contains(one, prereleases=bool(catalogue.index.sources.prereleases(name)))
@@ -69,7 +69,7 @@ def _newest_files(name: str, specifier: SpecifierSet, chosen: Version, catalogue
 def _own_limit(files: list[File], chosen: Version, answer: Answer, catalogue: Catalogue) -> Evidence | None:
     """Find what rules out a release whichever builds are chosen."""
     name, version, solution = files[0].project, files[0].version, answer.resolution.solution
-    if solution.question.preferences.get(name) == chosen:
+    if solution.solver_input.preferences.get(name) == chosen:
         return ALREADY_THERE
     if not catalogue.newest(name, SpecifierSet(f"=={version}")):
         return catalogue.why_no_wheel(files)

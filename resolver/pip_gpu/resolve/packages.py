@@ -30,7 +30,7 @@ def locked_packages(
     rebuilt: Collection[str],
     builds: Sequence[SourceBuild],
 ) -> tuple[LockedPackage, ...]:
-    """Every package of the answer that is more than an alias, by name.
+    """List every package of the answer that is more than an alias, by name.
 
     Of the `rebuilt` ones, the installed version may be the right one and is still the wrong build.
     """
@@ -99,7 +99,7 @@ def _has_own_index(name: str, files: Sequence[File], index: Index) -> bool:
 
 
 def _preferred(files: list[File], hashes: tuple[str, ...], from_source: bool) -> tuple[File, ...]:
-    """Those that the user's hashes may allow; of them the unyanked; and of those the wheels, but for --no-binary.
+    """Narrow files down to those that the hashes allow, then to the unyanked, and then to the wheels.
 
     A step that would leave none is passed over.
     """
@@ -112,7 +112,7 @@ def _preferred(files: list[File], hashes: tuple[str, ...], from_source: bool) ->
 
 
 def _direct(package: ResolvedPackage, request: Request) -> LockedPackage:
-    """The resolver drops credentials and settings from what it prints, so the user's own line is better."""
+    """Lock a URL or a folder. The resolver drops credentials and settings, so the user's own line is taken."""
     printed = parse_line(package.direct.removeprefix("-e "), editable=package.direct.startswith("-e "))
     same = (line for line in request.lines if line.url and _is_same(line, package.name, printed))
     line = replace(next(same, printed), name=package.name, extras=())
@@ -130,7 +130,7 @@ def _is_same(line: RequirementLine, name: str, printed: RequirementLine) -> bool
 
 
 def with_addresses(plan: Plan, files: Mapping[str, File]) -> Plan:
-    """The plan with the URL of each build that a version alone would not tell from the main index's."""
+    """Return the plan with the URL of each build that a version alone would not tell from the main index's."""
     pins, choices = list(plan.pins), list(plan.choices)
     for place, choice in enumerate(choices):
         build = choice.candidate

@@ -47,80 +47,82 @@ class Pinning:
     rest: SolverInput
     builds: tuple[Part, ...]
 
-    def question(self, parts: Sequence[Part]) -> SolverInput:
-        """The rest of the request with some parts. A framework that is left out may then have any release."""
-        given = self.selection.given
+    def solver_input(self, parts: Sequence[Part]) -> SolverInput:
+        """Return the rest of the request with some parts. A framework that is left out may then have any release."""
+        inputs = self.selection.inputs
         present = {part.choice.candidate.family for part in parts if part.choice}
         planned = [part.choice.candidate.family for part in self.builds if part.choice]
-        relaxed = [name for name in planned if name not in present and uses_uv(given.target)]
-        question = with_parts(self.rest, parts)
-        return replace(question, stubs=(*question.stubs, *release_stubs(given, relaxed)))
+        relaxed = [name for name in planned if name not in present and uses_uv(inputs.target)]
+        solver_input = with_parts(self.rest, parts)
+        return replace(solver_input, stubs=(*solver_input.stubs, *release_stubs(inputs, relaxed)))
 
     def alone(self, part: Part) -> SolverInput:
-        """One part with nothing that the user asked for beside it."""
-        return replace(self, rest=replace(self.rest, requirements=(), constraints=())).question([part])
+        """Make the input for one part, with nothing that the user asked for beside it."""
+        return replace(self, rest=replace(self.rest, requirements=(), constraints=())).solver_input([part])
 
 
-def with_parts(question: SolverInput, parts: Sequence[Part]) -> SolverInput:
-    """The parts' requirements go first, since the resolver favours those that it meets first."""
+def with_parts(solver_input: SolverInput, parts: Sequence[Part]) -> SolverInput:
+    """Add parts to an input. Their requirements go first, since the resolver favours what it meets first."""
     stubs = [stub for part in parts for stub in part.stubs]
     return replace(
-        question,
-        requirements=(*(line for part in parts for line in part.requirements), *question.requirements),
-        constraints=(*question.constraints, *(line for part in parts for line in part.constraints)),
-        stubs=one_for_each_release([*question.stubs, *stubs]),
+        solver_input,
+        requirements=(*(line for part in parts for line in part.requirements), *solver_input.requirements),
+        constraints=(*solver_input.constraints, *(line for part in parts for line in part.constraints)),
+        stubs=one_for_each_release([*solver_input.stubs, *stubs]),
     )
 
 
-def release_stubs(given: SelectionInput, frameworks: Iterable[str]) -> tuple[Stub, ...]:
-    """Stubs for every release of some frameworks."""
-    matrix, platform = given.matrix, given.target.platform or ""
+def release_stubs(inputs: SelectionInput, frameworks: Iterable[str]) -> tuple[Stub, ...]:
+    """Make stubs for every release of some frameworks."""
+    matrix, platform = inputs.matrix, inputs.target.platform or ""
     return tuple(stub for name in frameworks for stub in any_release_stubs(matrix.frameworks[name], matrix, platform))
 
 
-def preferences(given: SelectionInput, state: InstalledState, pins: Mapping[str, Version]) -> dict[str, Version]:
-    """The versions that the resolver should keep where it can: a regenerated file's, the installed, the retargeted."""
-    upgraded = given.request.upgraded
+def preferences(inputs: SelectionInput, state: InstalledState, pins: Mapping[str, Version]) -> dict[str, Version]:
+    """Collect the versions that the resolver should keep where it can: pinned, installed or retargeted."""
+    upgraded = inputs.request.upgraded
     installed = {name: dist.version for name, dist in state.distributions.items() if name not in upgraded}
-    return {**pins, **installed, **given.request.preferred}
+    return {**pins, **installed, **inputs.request.preferred}
 
 
 def pin(selection: Selection, state: InstalledState, pins: Mapping[str, Version], catalogue: Catalogue) -> Pinning:
     """Turn the chosen builds into requirements. `pins` are the versions in a file that is being regenerated."""
-    given, choices = selection.given, selection.choices or []
+    inputs, choices = selection.inputs, selection.choices or []
     builds = tuple(_build_part(choice, selection, state, catalogue) for choice in choices)
     chosen = {choice.candidate.name for choice in choices}
-    sources = (*source_stubs(given, direct=False), *source_stubs(given, direct=True)) if uses_uv(given.target) else ()
+    sources = (
+        (*source_stubs(inputs, direct=False), *source_stubs(inputs, direct=True)) if uses_uv(inputs.target) else ()
+    )
     # A release with no recipe is the resolver's to build, even if others of its package must not be.
     plain = {one.candidate.name for one in choices if one.candidate.source_only and not one.candidate.recipe}
     rest = SolverInput(
-        target=given.target,
+        target=inputs.target,
         requirements=tuple(sorted(selection.goal.others, key=str)),
-        constraints=as_constraints(_open_constraints(given, builds)),
+        constraints=as_constraints(_open_constraints(inputs, builds)),
         build_constraints=from_rules(choices, "build_constraints"),
         only_binary=(*from_rules(choices, "only_binary"), *(name for name in names_of(sources) if name not in plain)),
-        overrides=given.request.overrides,
-        preferences={name: version for name, version in preferences(given, state, pins).items() if name not in chosen},
-        stubs=one_for_each_release([*sources, *installed_stubs(state)]) if uses_uv(given.target) else (),
+        overrides=inputs.request.overrides,
+        preferences={name: version for name, version in preferences(inputs, state, pins).items() if name not in chosen},
+        stubs=one_for_each_release([*sources, *installed_stubs(state)]) if uses_uv(inputs.target) else (),
     )
     preferred = preferring_wheels(with_parts(rest, builds), catalogue).prefer_binary
     return Pinning(selection, replace(rest, prefer_binary=preferred), builds)
 
 
 def names_of(stubs: Iterable[Stub]) -> tuple[str, ...]:
-    """Each once."""
+    """List the names of some stubs, each once."""
     return tuple(dict.fromkeys(stub.name for stub in stubs))
 
 
-def _open_constraints(given: SelectionInput, builds: Sequence[Part]) -> list[RequirementLine]:
-    """The constraints that are left for the resolver. The selection has met those on builds."""
+def _open_constraints(inputs: SelectionInput, builds: Sequence[Part]) -> list[RequirementLine]:
+    """Return the constraints that are left for the resolver. The selection has met those on builds."""
     aliases = {stub.name for part in builds for stub in part.stubs if stub.is_alias}
     pinned = {part.candidate.name for part in builds}
     constraints = []
-    for line in (*given.request.constraints, *given.installed_constraints):
+    for line in (*inputs.request.constraints, *inputs.installed_constraints):
         # `cupy<0` is meant to bar the source build, and must not bar the alias.
         bars_an_alias = line.name in aliases and line.bars_every_release
-        is_met = given.matrix.is_build(line.name) and (given.matrix.is_framework(line.name) or line.name in pinned)
+        is_met = inputs.matrix.is_build(line.name) and (inputs.matrix.is_framework(line.name) or line.name in pinned)
         if not is_met and not bars_an_alias:
             constraints.append(line)
     return constraints
@@ -142,7 +144,7 @@ def _build_part(choice: Choice, selection: Selection, state: InstalledState, cat
 
 
 def _build_stubs(choice: Choice, selection: Selection, state: InstalledState, catalogue: Catalogue) -> list[Stub]:
-    """A build needs a stub unless the resolver will find it in the sources."""
+    """Make a stub for a build, unless the resolver will find it in the sources."""
     if selection.is_on_disk(choice):
         dist = state.distributions[choice.candidate.name]
         return [Stub(dist.name, dist.version, tuple(map(str, dist.requires)))]
@@ -153,7 +155,7 @@ def _build_stubs(choice: Choice, selection: Selection, state: InstalledState, ca
 
 
 def library_parts(libraries: LibraryPins) -> list[Part]:
-    """The part for the CUDA library wheels; none if no wheels are needed."""
+    """Return the part for the CUDA library wheels; none if no wheels are needed."""
     if not libraries.cuda:
         return []
     candidate = library_wheels(libraries.cuda)
@@ -161,5 +163,5 @@ def library_parts(libraries: LibraryPins) -> list[Part]:
 
 
 def lines_of(candidate: Candidate, texts: Iterable[str]) -> tuple[RequirementLine, ...]:
-    """Requirements that pip-gpu adds for a candidate."""
+    """Parse the requirements that pip-gpu adds for a candidate."""
     return tuple(replace(parse_line(text), needed_by=str(candidate)) for text in texts)

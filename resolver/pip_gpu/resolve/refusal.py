@@ -28,7 +28,7 @@ def refusal(end: DeadEnd, trial: Trial, solver: Solver, finder: Finder) -> PipGp
             return UnobtainableRequirement(message, unlisted=True)
     if selection.choices is not None:
         message = f"The best {MAX_FAILED_SETS} sets of builds all conflict with the other requirements."
-        return NoFitError(message, "".join(f"The last: {one}." for one in selection.given.ruled_out[-1:]))
+        return NoFitError(message, "".join(f"The last: {one}." for one in selection.inputs.ruled_out[-1:]))
     return with_lines_explained(no_fit_error(selection, trial), selection, trial)
 
 

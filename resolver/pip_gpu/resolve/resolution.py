@@ -36,19 +36,19 @@ class Conflict(NamedTuple):
 
 
 def resolve(pinning: Pinning, state: InstalledState, solver: Solver, catalogue: Catalogue) -> Resolution | Conflict:
-    """Raises Unsolved if the requirements fail whichever builds are pinned."""
+    """Resolve a set of builds. Raises Unsolved if the requirements fail whichever builds are pinned."""
     selection = pinning.selection
     choices, goal = selection.choices or [], selection.goal
 
     one_by_one = library_pins(choices, goal, as_a_set=False)
     usual = library_pins(choices, goal) if one_by_one.cuda and _has_toolkit_package(state, catalogue) else one_by_one
     try:
-        return Resolution(solver.solve(pinning.question([*pinning.builds, *library_parts(usual)])), usual)
+        return Resolution(solver.solve(pinning.solver_input([*pinning.builds, *library_parts(usual)])), usual)
     except Unsolved as failure:
         if failure.is_final:
             raise
         experiments = Experiments(pinning, failure, solver, catalogue)
-    if usual.cuda and solver.attempt(pinning.question(pinning.builds)):
+    if usual.cuda and solver.attempt(pinning.solver_input(pinning.builds)):
         return _with_looser_libraries(pinning, usual, one_by_one, experiments, solver)
     return Conflict(experiments.blame(pinning.builds))
 
@@ -56,16 +56,16 @@ def resolve(pinning: Pinning, state: InstalledState, solver: Solver, catalogue: 
 def _with_looser_libraries(
     pinning: Pinning, usual: LibraryPins, one_by_one: LibraryPins, experiments: Experiments, solver: Solver
 ) -> Resolution | Conflict:
-    """First the ceilings go, then the matched set. If that is not enough, another CUDA release has to be tried."""
+    """Drop the ceilings, and then the matched set. If that is not enough, another CUDA release has to be tried."""
     [as_a_set], [singly] = library_parts(usual._replace(ceilings=())), library_parts(one_by_one._replace(ceilings=()))
-    if solution := solver.attempt(pinning.question([*pinning.builds, as_a_set])):
+    if solution := solver.attempt(pinning.solver_input([*pinning.builds, as_a_set])):
         return Resolution(solution, usual)
-    if solution := solver.attempt(pinning.question([*pinning.builds, singly])):
+    if solution := solver.attempt(pinning.solver_input([*pinning.builds, singly])):
         note = f"{as_a_set.candidate} {experiments.why(as_a_set, solution)}; they are taken one by one"
         return Resolution(solution, one_by_one._replace(ceilings=()), (note,))
     return Conflict(experiments.blame([*pinning.builds, singly]))
 
 
 def _has_toolkit_package(state: InstalledState, catalogue: Catalogue) -> bool:
-    """A folder of wheels often lacks it."""
+    """Tell whether cuda-toolkit can be had. A folder of wheels often lacks it."""
     return TOOLKIT_PACKAGE in state.distributions or bool(catalogue.index.versions(TOOLKIT_PACKAGE))

@@ -21,7 +21,7 @@ from pip_gpu.selection.search import select
 
 
 def settled_lock(request: Request, state: InstalledState) -> Lock | None:
-    """None if any package would have to be fetched."""
+    """Make the lock of what is installed; none if any package would have to be fetched."""
     if request.upgrade or not state.distributions or not all(_has(line, state) for line in request.lines):
         return None
     plan = _plan_of_installed(request, state)
@@ -38,7 +38,7 @@ def settled_lock(request: Request, state: InstalledState) -> Lock | None:
 
 
 def _has(line: RequirementLine, state: InstalledState) -> bool:
-    """For a URL: whether its wheel is what is installed. A folder or a branch may have changed, so never."""
+    """Tell whether a URL's wheel is what is installed. A folder or a branch may have changed, so it never is."""
     if not line.url:
         return True
     dist = state.distributions.get(line.name)

@@ -47,7 +47,7 @@ class NewerRelease:
         """Add the bounds. What was learned holds under them too."""
         bounds = (*known.inputs.installed_constraints, *self.bounds)
         bounded = known.with_inputs(installed_constraints=bounds, dependencies=())
-        return _in_force(self, known, replace(bounded, survey=None, failed_sets=0, dropped=frozenset()))
+        return _in_force(self, known, replace(bounded, unpinned=None, failed_sets=0, dropped=frozenset()))
 
     def gives_way_to(self, failure: Exception) -> bool:
         """Tell whether the lock succeeds without it."""
@@ -106,7 +106,7 @@ def give_up_a_wish(failure: Exception, known: Known) -> list[Finding]:
 def wish_to_spare(known: Known, state: InstalledState, pins: Mapping[str, Version]) -> list[Finding]:
     """Wish, once, to disturb nothing that is there."""
     inputs = known.inputs
-    if known.is_trial or known.survey or known.has_tried(SpareInstalled(())):
+    if known.is_trial or known.unpinned or known.has_tried(SpareInstalled(())):
         return []
     # An old pip knows no preferences, so for it they are constraints too.
     versions = inputs.request.preferred if uses_uv(inputs.target) else preferences(inputs, state, pins)
@@ -124,10 +124,10 @@ def wish_for_newer(answer: Answer) -> list[Finding]:
         if isinstance(wish, NewerRelease) and not wish.kept <= kept:
             raise WouldReplace(min(wish.kept - kept))
 
-    assert known.survey
+    assert known.unpinned
     settled: list[RequirementLine] = []
     for name in dict.fromkeys(line.name for line in answer.selection.goal.others if line.name and not line.url):
-        now, best = _release(name, answer.resolution.solution), _release(name, known.survey.solution)
+        now, best = _release(name, answer.resolution.solution), _release(name, known.unpinned.solution)
         if now and best and now < best and NewerRelease(name) not in known.denied:
             return [NewerRelease(name, (*settled, _bound(name, f">{now}")), kept)]
         if now:
@@ -138,7 +138,7 @@ def wish_for_newer(answer: Answer) -> list[Finding]:
 def _kept(answer: Answer) -> frozenset[str]:
     """Name the builds that outrank a newer release of a named package."""
     selection = answer.selection
-    if selection.given.request.upgrade:
+    if selection.inputs.request.upgrade:
         return frozenset()
     return frozenset(choice.candidate.label for choice in selection.choices or () if selection.has_claim(choice))
 

@@ -13,7 +13,7 @@ from pip_gpu.resolve.lock import Lock
 
 
 def holding_the_frameworks(request: Request, state: InstalledState) -> Request:
-    """The request under which the installed frameworks that it does not name keep their releases."""
+    """Return the request under which the installed frameworks that it does not name keep their releases."""
     named = {state.matrix.family(line.name) for line in request.lines}
     others = (dist for dist in state.frameworks if state.matrix.family(dist.name) not in named)
     held = (
@@ -24,7 +24,7 @@ def holding_the_frameworks(request: Request, state: InstalledState) -> Request:
 
 
 def without_dependencies(lock: Lock, request: Request, state: InstalledState) -> Lock:
-    """The lock less all that pip-gpu has added, or chosen for the sake of the named packages."""
+    """Return the lock less all that pip-gpu has added, or chosen for the sake of the named packages."""
     family, plan = state.matrix.family, lock.plan
     named = {family(line.name) for line in request.lines}
     packages = tuple(one for one in lock.packages if one.direct or family(one.name) in named)

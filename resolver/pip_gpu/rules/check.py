@@ -21,7 +21,7 @@ from pip_gpu.rules.profile import TargetProfile
 
 
 def check(candidates: Sequence[Candidate], profile: TargetProfile) -> list[Reason]:
-    """Every reason why these packages, installed together, will not run on the target, or may not.
+    """List every reason why these packages, installed together, will not run on the target, or may not.
 
     A search asks the three parts one by one, so that it need not repeat them for each combination.
     """
@@ -34,7 +34,7 @@ def check(candidates: Sequence[Candidate], profile: TargetProfile) -> list[Reaso
 
 
 def check_target(profile: TargetProfile) -> Iterator[Reason]:
-    """A driver that the user named may be one that cannot drive the GPUs at all, and a GPU may lack a feature."""
+    """Check that a named driver can drive the GPUs at all, and that those have the needed features."""
     if not profile.vendor:
         return
     yield from check_needs(profile)
@@ -45,7 +45,7 @@ def check_target(profile: TargetProfile) -> Iterator[Reason]:
 
 
 def check_needs(profile: TargetProfile) -> Iterator[Reason]:
-    """The GPUs against the features that are needed, whatever is installed."""
+    """Check the GPUs against the features that are needed, whatever is installed."""
     for name in sorted(profile.needs):
         feature = profile.matrix.features[name]
         if too_old := [gpu for capability, gpu in profile.gpus.items() if capability < feature.min_capability]:
@@ -65,13 +65,13 @@ def _check_driver_range(gpu: Gpu, host: Host, profile: TargetProfile) -> Iterato
 
 
 def check_alone(candidate: Candidate, profile: TargetProfile) -> Iterator[Reason]:
-    """One package against the target's system, GPUs and drivers."""
+    """Check one package against the target's system, GPUs and drivers."""
     yield from _check_system(candidate, profile)
     yield from map(_tolerated, _check_hardware(candidate, profile))
 
 
 def _tolerated(reason: Reason) -> Reason:
-    """A fault is no ground for a refusal where the user accepts it, or the package works without its compiled code."""
+    """Make a fault uncertain where the user accepts it, or the package works without its compiled code."""
     subject = reason.candidates[0]
     if not reason.certain:
         return reason
@@ -104,7 +104,7 @@ def _check_hardware(candidate: Candidate, profile: TargetProfile) -> Iterator[Re
 
 
 def is_for_python(pythons: tuple[str, ...] | SpecifierSet, python: Python) -> bool:
-    """Whether a release has a wheel for a Python."""
+    """Tell whether a release has a wheel for a Python."""
     if isinstance(pythons, tuple):
         return str(python) in pythons
     return as_version((*python.version, 99)[:3]) in pythons  # 3.12 means its latest patch
@@ -120,7 +120,7 @@ def _check_system(candidate: Candidate, profile: TargetProfile) -> Iterator[Reas
 
 
 def _check_rules(candidate: Candidate, profile: TargetProfile) -> Iterator[Reason]:
-    """The limits that the matrix states. One that is only assumed is never certain."""
+    """Check the limits that the matrix states. One that is only assumed is never certain."""
     for rule in candidate.rules:
         certain = rule.evidence != "assumed"
         if rule.refuse:
@@ -133,7 +133,7 @@ def _check_rules(candidate: Candidate, profile: TargetProfile) -> Iterator[Reaso
 
 
 def _check_jetson(candidate: Candidate, profile: TargetProfile) -> Iterator[Reason]:
-    """A framework that brings NVIDIA's ordinary libraries fails on a Jetson. JetPack's have code for its chip."""
+    """Refuse NVIDIA's ordinary libraries on a Jetson. JetPack's have code for its chip."""
     gpu = profile.jetson
     if not gpu or not candidate.framework or candidate.framework.libraries:
         return
@@ -148,7 +148,10 @@ def _check_amd_code(candidate: Candidate, profile: TargetProfile) -> Iterator[Re
 
 
 def check_pair(one: Candidate, other: Candidate) -> Iterator[Reason]:
-    """Two packages against each other. Two builds of one framework overwrite each other, which is another fault."""
+    """Check two packages against each other.
+
+    Two builds of one framework overwrite each other, which is another fault.
+    """
     if one.framework and one.framework is other.framework:
         return
     for needer, partner in ((one, other), (other, one)):
@@ -168,7 +171,7 @@ def _check_declared(needer: Candidate, partner: Candidate) -> Iterator[Reason]:
 
 
 def _check_partner(needer: Candidate, partner: Candidate) -> Iterator[Reason]:
-    """What the compiled code of one package asks of another."""
+    """Check what the compiled code of one package asks of another."""
     tie, framework = needer.facts.tied_to, partner.framework
     if not framework:
         return
@@ -182,14 +185,14 @@ def _check_partner(needer: Candidate, partner: Candidate) -> Iterator[Reason]:
 
 
 def _check_same_cuda(needer: Candidate, torch: Candidate) -> Iterator[Reason]:
-    """A package that picks its library by torch's CUDA is a candidate once for each CUDA."""
+    """Match a package that picks its library by torch's CUDA, and so is a candidate once for each CUDA."""
     picks = needer.cuda and needer.picks_library_by_cuda
     if picks and torch.cuda and needer.cuda != torch.cuda:
         yield Reason((needer, torch), "extension-abi", found.OtherCuda(needer.cuda, torch))
 
 
 def _leads(candidate: Candidate) -> bool:
-    """Whether it decides which CUDA libraries are loaded. A companion takes its leader's."""
+    """Tell whether it decides which CUDA libraries are loaded. A companion takes its leader's."""
     framework = candidate.framework
     return bool(candidate.cuda and framework and not framework.follows and not framework.extension)
 

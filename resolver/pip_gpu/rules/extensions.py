@@ -24,7 +24,7 @@ _NAMED_FOR_A_GPU = re.compile(r"sm_?[0-9]{2,3}|ampere|hopper|blackwell", re.IGNO
 
 
 def check_extension_code(candidate: Candidate, profile: TargetProfile) -> Iterator[Reason]:
-    """The libraries that it cannot work without must have code for each GPU."""
+    """Check that the libraries which an extension cannot work without have code for each GPU."""
     libraries = candidate.facts.libraries
     roles = [rule for rule in candidate.rules if rule.essential or rule.optional]
     for capability, gpu in profile.gpus.items():
@@ -38,13 +38,13 @@ def check_extension_code(candidate: Candidate, profile: TargetProfile) -> Iterat
 
 
 def _faults(libraries: Sequence[Library], gpu: Gpu, candidate: Candidate, profile: TargetProfile) -> list[Reason]:
-    """Why some of the libraries cannot run at all."""
+    """Tell why some of the libraries cannot run at all."""
     checked = check_libraries(libraries, gpu, candidate, profile, needs_all=False)
     return [one for one in checked if not isinstance(one.evidence, found.OnlyPtx)]
 
 
 def _check_optional(rule: Rule, gpu: Gpu, candidate: Candidate, profile: TargetProfile) -> Iterator[Reason]:
-    """Optional libraries are often one for each generation, so nothing is lost while any of them runs."""
+    """Check the optional libraries. They are often one for each generation, so nothing is lost while any runs."""
     optional = [library for library in candidate.facts.libraries if matches(library.name, rule.optional)]
     faults = [_faults([library], gpu, candidate, profile) for library in optional]
     if faults and all(faults):
@@ -53,7 +53,7 @@ def _check_optional(rule: Rule, gpu: Gpu, candidate: Candidate, profile: TargetP
 
 
 def _check_without_rules(gpu: Gpu, candidate: Candidate, profile: TargetProfile) -> Iterator[Reason]:
-    """Where some of its libraries serve every GPU, those that are for one generation are taken for extras."""
+    """Check an unknown extension. If some libraries serve every GPU, those for one generation count as extras."""
     libraries = candidate.facts.libraries
     extras = [library for library in libraries if _is_for_one_generation(library)]
     others = [library for library in libraries if library not in extras]
@@ -69,7 +69,7 @@ def _is_for_one_generation(library: Library) -> bool:
 
 
 def with_library_for(cuda: Numbers, candidate: Candidate) -> Candidate | None:
-    """A package that has a library for each CUDA, as it is beside a torch for `cuda`. None if it has none for that."""
+    """Pick the library that a package loads beside a torch for `cuda`; none if it has none for that."""
     library = _alternative_for(cuda, candidate)
     return library and candidate._replace(facts=candidate.facts._replace(cuda=cuda, libraries=(library,), needs=()))
 
@@ -84,7 +84,7 @@ def _alternative_for(cuda: Numbers, candidate: Candidate) -> Library | None:
 
 
 def check_torch(extension: Candidate, torch: Candidate) -> Iterator[Reason]:
-    """An extension against the torch that it would be loaded into."""
+    """Check an extension against the torch that it would be loaded into."""
     facts, pair = extension.facts, (extension, torch)
     is_official = not torch.version.is_prerelease  # a nightly or a vendor's build may have any symbols
     if facts.recipe and (fault := _why_it_cannot_compile(extension, facts.recipe, torch)):
@@ -101,7 +101,7 @@ def check_torch(extension: Candidate, torch: Candidate) -> Iterator[Reason]:
 
 
 def _why_it_cannot_compile(extension: Candidate, recipe: Recipe, torch: Candidate) -> Reason | None:
-    """A standard that was only read in a build script may hold for some of its sources, or under some condition."""
+    """Tell why a source cannot be compiled against a torch. A standard that was only read in a script is uncertain."""
     pair, standard = (extension, torch), max((rule.cxx_standard for rule in torch.rules), default=0)
     if not extension.facts.tied_to:
         return None
@@ -114,7 +114,7 @@ def _why_it_cannot_compile(extension: Candidate, recipe: Recipe, torch: Candidat
 
 
 def check_cuda_majors(extension: Candidate, other: Candidate) -> Iterator[Reason]:
-    """One CUDA major is best. A second will do where only its runtime or cuBLAS is needed, and no files overlap."""
+    """Check for two CUDA majors. A second will do where only its runtime or cuBLAS is needed, and no files overlap."""
     if not extension.cuda or not other.cuda or extension.cuda[0] == other.cuda[0]:
         return
     pair, ours, theirs = (extension, other), extension.cuda_libraries, other.cuda_libraries

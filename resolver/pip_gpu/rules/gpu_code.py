@@ -15,7 +15,7 @@ from pip_gpu.rules.profile import TargetProfile
 
 
 def check_compiled_code(candidate: Candidate, profile: TargetProfile) -> Iterator[Reason]:
-    """Each library must have code for each GPU: compiled, or PTX that the driver can read."""
+    """Check that each library must have code for each GPU: compiled, or PTX that the driver can read."""
     for gpu in profile.gpus.values():
         # A framework needs all of its libraries. Another package may carry one for each generation, and pick.
         yield from check_libraries(candidate.facts.libraries, gpu, candidate, profile, bool(candidate.framework))
@@ -24,7 +24,7 @@ def check_compiled_code(candidate: Candidate, profile: TargetProfile) -> Iterato
 def check_libraries(
     libraries: Sequence[Library], gpu: Gpu, candidate: Candidate, profile: TargetProfile, needs_all: bool
 ) -> Iterator[Reason]:
-    """Some of a package's libraries on one GPU. Unless it `needs_all`, a fault is certain only where all have one."""
+    """Check some libraries on one GPU. Unless the package `needs_all`, a fault is certain only where all have one."""
     facts, capability = candidate.facts, gpu.capability or ()
     by_support: dict[Support, list[Library]] = {support: [] for support in Support}
     for library in libraries:
@@ -49,7 +49,7 @@ def check_libraries(
 def _ptx_shortfall(
     libraries: list[Library], capability: Numbers, built_with: Numbers, profile: TargetProfile
 ) -> found.OldDriver | None:
-    """The libraries whose PTX is too new for a driver above such a GPU."""
+    """Return the libraries whose PTX is too new for a driver above such a GPU."""
     needs = {library: _ptx_cuda(library, built_with, profile.matrix) for library in libraries}
     unreadable = tuple(library for library, cuda in needs.items() if profile.shortfall(cuda, True, capability))
     cuda = max((needs[library] for library in unreadable), default=())
@@ -58,7 +58,7 @@ def _ptx_shortfall(
 
 
 def _ptx_cuda(library: Library, built_with: Numbers, matrix: Matrix) -> Numbers:
-    """The CUDA that a driver must have to read a library's PTX."""
+    """Return the CUDA that a driver must have to read a library's PTX."""
     if not library.ptx_isa:
         return built_with
     next_major = (matrix.toolkits[-1].version[0] + 1, 0)
@@ -66,7 +66,7 @@ def _ptx_cuda(library: Library, built_with: Numbers, matrix: Matrix) -> Numbers:
 
 
 def check_runtime(candidate: Candidate, profile: TargetProfile) -> Iterator[Reason]:
-    """The CUDA libraries that a package does not bring itself, NVRTC and cuBLAS among them, must know every GPU."""
+    """Check that the CUDA libraries which a package does not bring, such as NVRTC, know every GPU."""
     cuda, newest = candidate.runtime.cuda, profile.matrix.toolkits[-1]
     if not cuda:
         return
@@ -92,7 +92,7 @@ def _through_ptx(candidate: Candidate, gpu: Gpu, capability: Numbers, profile: T
 
 
 def check_driver(candidate: Candidate, profile: TargetProfile) -> Iterator[Reason]:
-    """Every driver must run the CUDA under a package, and meet any minimum that a rule states."""
+    """Check that every driver runs the CUDA under a package, and meets any minimum that a rule states."""
     for rule in candidate.rules:
         old = next(
             (driver for driver in profile.drivers if rule.min_driver and driver.is_older_than(rule.min_driver)), None
@@ -109,6 +109,6 @@ def check_driver(candidate: Candidate, profile: TargetProfile) -> Iterator[Reaso
 
 
 def _oldest_possible_cuda(candidate: Candidate) -> Numbers:
-    """From CUDA 11 on, a package whose libraries are not chosen yet may get any release of its major."""
+    """Find the oldest CUDA that a package may get. From CUDA 11 on, that is any release of its major."""
     open_choice = candidate.framework and candidate.framework.libraries and not candidate.runtime.cuda
     return (candidate.cuda[0], 0) if open_choice and candidate.cuda >= (11,) else candidate.cuda

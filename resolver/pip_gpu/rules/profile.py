@@ -24,11 +24,11 @@ class Driver(NamedTuple):
         return f"driver {self.version}" if self.version else f"a CUDA {dotted(self.cuda)} driver"
 
     def is_older_than(self, needed: str) -> bool:
-        """Whether its version is known to fall short. A forward-compatibility library makes up for that."""
+        """Tell whether its version is known to fall short. A forward-compatibility library makes up for that."""
         return bool(self.version and not self.forward_compatible and not driver_at_least(self.version, needed))
 
     def shortfall(self, cuda: Numbers, matrix: Matrix, full: bool) -> str | None:
-        """The driver that it would take to run code built with `cuda`; None if this one does.
+        """Return the driver that it would take to run code built with `cuda`; None if this one does.
 
         Compiled code runs on any driver of the same CUDA major from a floor on. PTX needs `full` support.
         """
@@ -56,7 +56,7 @@ class TargetProfile:
 
     @classmethod
     def of(cls, target: Target, matrix: Matrix, vendor: str | None = None) -> TargetProfile:
-        """`vendor` overrules that of the target's GPUs."""
+        """Reduce a target. `vendor` overrules that of the target's GPUs."""
         drivers: dict[Driver, frozenset[Numbers]] = {}
         for host in target.hosts:
             if host.driver or host.cuda:
@@ -83,7 +83,7 @@ class TargetProfile:
         return next((gpu for capability, gpu in self.gpus.items() if needs_jetson_builds(capability, self.cuda)), None)
 
     def shortfall(self, cuda: Numbers, full: bool, under: Numbers = ()) -> tuple[Driver, str] | None:
-        """The oldest driver that cannot run code built with `cuda`, and the one that it would take.
+        """Return the oldest driver that cannot run code built with `cuda`, and the one that it would take.
 
         `under` narrows the question to the machines that have a GPU of that capability.
         """

@@ -77,7 +77,7 @@ class SourceBuild(NamedTuple):
         return [str(need) for need in needs if str(need) not in bounded]
 
     def to_json(self) -> dict[str, Any]:
-        """Its entry among a plan's `builds`."""
+        """Return its entry among a plan's `builds`."""
         compiler = self.compiler
         return {
             "name": self.name,
@@ -95,7 +95,7 @@ class SourceBuild(NamedTuple):
 
 
 def code_for(gpus: Iterable[Numbers], targets: Collection[Arch], cuda: Numbers) -> Code:
-    """The least that serves some GPUs, among a compiler's `targets`. One that is newer than all of them gets PTX."""
+    """Choose the fewest of a compiler's `targets` that serve some GPUs. One that is newer than all gets PTX."""
     sass, ptx = set(), set()
     for gpu in gpus:
         native = [arch for arch in targets if Code((arch,)).support(gpu, cuda) is Support.NATIVE]
@@ -108,17 +108,20 @@ def code_for(gpus: Iterable[Numbers], targets: Collection[Arch], cuda: Numbers) 
 
 
 def torch_arch_list(code: Code) -> str:
-    """As TORCH_CUDA_ARCH_LIST spells it: 8.6;9.0+PTX."""
+    """Spell some code as TORCH_CUDA_ARCH_LIST does: 8.6;9.0+PTX."""
     return ";".join(f"{dotted(arch.capability)}{'+PTX' if arch in code.ptx else ''}" for arch in code.sass)
 
 
 def cmake_architectures(code: Code) -> str:
-    """As CMake spells it: 86-real;90."""
+    """Spell some code as CMake does: 86-real;90."""
     return ";".join(str(arch) if arch in code.ptx else f"{arch}-real" for arch in code.sass)
 
 
 def how_to_get_nvcc(cuda: Numbers, with_libraries: bool) -> str:
-    """The commands that install a toolkit. An extension of torch finds the libraries' headers in torch's wheels."""
+    """Return the commands that install a toolkit.
+
+    An extension of torch finds the libraries' headers in torch's wheels.
+    """
     version = dotted(cuda)
     if cuda < (11, 3):
         return f"Get CUDA {version} from https://developer.nvidia.com/cuda-toolkit-archive, and set CUDA_HOME to it."

@@ -32,7 +32,7 @@ class Verdict(NamedTuple):
 
 
 def judge(name: str, version: Version, facts: BinaryFacts, target: Target, matrix: Matrix) -> list[Verdict]:
-    """A verdict for each distinct pair of a GPU and a driver."""
+    """Return a verdict for each distinct pair of a GPU and a driver."""
     seats = {(gpu.capability, h.driver, h.cuda, h.wsl): (gpu, h) for h in target.hosts for gpu in h.gpus}
     verdicts = []
     for gpu, host in seats.values():
@@ -44,12 +44,12 @@ def judge(name: str, version: Version, facts: BinaryFacts, target: Target, matri
 
 
 def worst(verdicts: Iterable[Verdict]) -> str:
-    """The word for a wheel on all of the GPUs."""
+    """Return the word for a wheel on all of the GPUs."""
     return min((one.verdict for one in verdicts), key=_WORST_FIRST.index, default="unknown")
 
 
 def _in_a_word(reasons: Sequence[Reason], candidate: Candidate, gpu: Gpu) -> tuple[str, str, tuple[str, ...]]:
-    """The verdict, its reason, and the libraries that cannot run."""
+    """Return the verdict, its reason, and the libraries that cannot run."""
     facts = candidate.facts
     if not gpu.capability and not facts.cpu_only:
         return "unknown", "the GPU is not known", ()
@@ -79,7 +79,7 @@ def _without_faults(reasons: Sequence[Reason], facts: BinaryFacts) -> tuple[str,
 
 
 def _reasons_by_library(reasons: Iterable[Reason]) -> dict[str, str]:
-    """A reason for each library that cannot run."""
+    """Return a reason for each library that cannot run."""
     by_library: dict[str, str] = {}
     for one in reasons:
         evidence = one.evidence.fault if isinstance(one.evidence, Lost) else root_fault(one.evidence)

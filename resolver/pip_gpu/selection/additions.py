@@ -25,18 +25,18 @@ class LibraryPins(NamedTuple):
 
 
 def filled_in(template: str, choice: Choice) -> str:
-    """A requirement from a rule, for one choice."""
+    """Fill in a rule's requirement for one choice."""
     return template.replace("{version}", str(choice.candidate.release)).replace("{major}", dotted(choice.cuda[:1]))
 
 
 def from_rules(choices: Sequence[Choice], effect: str) -> tuple[str, ...]:
-    """All that the choices' rules list under one effect, such as `constraints`."""
+    """List all that the choices' rules list under one effect, such as `constraints`."""
     texts = (filled_in(text, choice) for choice in choices for rule in choice.rules for text in getattr(rule, effect))
     return tuple(dict.fromkeys(texts))
 
 
 def undeclared_libraries(choice: Choice, goal: Goal, beside: Sequence[Choice] = ()) -> list[SharedLibrary]:
-    """The CUDA libraries that an extension needs, and that neither it declares nor its torch loads."""
+    """Return the CUDA libraries that an extension needs, and that neither it declares nor its torch loads."""
     facts, major = choice.candidate.facts, choice.cuda[:1]
     if not choice.candidate.is_extension or not major or goal.toolkit[:1] == major or goal.profile.jetson:
         return []
@@ -49,7 +49,7 @@ def undeclared_libraries(choice: Choice, goal: Goal, beside: Sequence[Choice] = 
 
 
 def undeclared_requirements(choice: Choice, goal: Goal, beside: Sequence[Choice] = ()) -> list[str]:
-    """The wheels of those libraries. A wheel's suffix, or else its version, holds it to the right major."""
+    """Return the wheels of those libraries. A wheel's suffix, or else its version, holds it to the right major."""
     requirements = []
     for library in undeclared_libraries(choice, goal, beside):
         wheel = goal.profile.matrix.library_wheel(library.name, choice.cuda[0])
@@ -61,12 +61,12 @@ def undeclared_requirements(choice: Choice, goal: Goal, beside: Sequence[Choice]
 
 
 def added_requirements(choice: Choice, goal: Goal, beside: Sequence[Choice]) -> tuple[str, ...]:
-    """All that a choice needs and does not declare, except for a framework's matched set of libraries."""
+    """List all that a choice needs and does not declare, except for a framework's matched set of libraries."""
     return (*from_rules([choice], "requires"), *undeclared_requirements(choice, goal, beside))
 
 
 def loaders(choices: Sequence[Choice], goal: Goal) -> Iterator[Loader]:
-    """A package that does not declare a library does not look for it among the wheels either."""
+    """List a loader for each package that does not declare a library, and so does not look for it among the wheels."""
     for choice in choices:
         build, framework = choice.candidate, goal.profile.matrix.frameworks[choice.candidate.family]
         names = [library.name for library in undeclared_libraries(choice, goal, choices)]
@@ -78,7 +78,7 @@ def loaders(choices: Sequence[Choice], goal: Goal) -> Iterator[Loader]:
 
 
 def library_pins(choices: Sequence[Choice], goal: Goal, as_a_set: bool = True) -> LibraryPins:
-    """The libraries under the choices. Those that a framework pins are left to it.
+    """Return the libraries under the choices. Those that a framework pins are left to it.
 
     The others come `as_a_set`, through cuda-toolkit, or else one by one, in any version that a resolver finds.
     """
@@ -105,14 +105,14 @@ def _needed(choices: Sequence[Choice], matrix: Matrix) -> list[str]:
 
 
 def _ceilings(cuda: Numbers, brought: set[str], matrix: Matrix) -> tuple[str, ...]:
-    """cuSOLVER and cuSPARSE ask for any nvJitLink, which would be the newest."""
+    """Hold nvJitLink to a CUDA release. cuSOLVER and cuSPARSE ask for any nvJitLink, which would be the newest."""
     if cuda < (12,) or "nvjitlink" in brought:
         return ()
     return (f"{matrix.library_wheel('nvjitlink', cuda[0])}=={dotted(cuda)}.*",)
 
 
 def _brought(choices: Sequence[Choice]) -> tuple[set[str], Numbers]:
-    """The libraries that the choices' own requirements name, and the CUDA of the first choice that names any."""
+    """Name the libraries that the choices declare, and the CUDA of the first choice that declares any."""
     names: set[str] = set()
     cuda: Numbers = ()
     for choice in (choice for choice in choices if not choice.candidate.is_extension):

@@ -27,50 +27,50 @@ class Proposal(NamedTuple):
     """One change, in words and as an input."""
 
     change: str
-    given: SelectionInput
+    inputs: SelectionInput
 
 
-def proposals(given: SelectionInput, goal: Goal) -> Iterator[Iterator[Proposal]]:
-    """For each kind of change, the proposals from the smallest up. Those that keep the user's versions come first."""
-    yield _without_forcing(given, goal)
-    yield _other_drivers(given, goal)
-    yield other_pythons(given)
-    yield later_glibcs(given)
-    yield _other_sources(given)
-    yield _other_builds(given)
-    yield _without_needs(given)
+def proposals(inputs: SelectionInput, goal: Goal) -> Iterator[Iterator[Proposal]]:
+    """List the proposals of each kind, from the smallest up. Those that keep the user's versions come first."""
+    yield _without_forcing(inputs, goal)
+    yield _other_drivers(inputs, goal)
+    yield other_pythons(inputs)
+    yield later_glibcs(inputs)
+    yield _other_sources(inputs)
+    yield _other_builds(inputs)
+    yield _without_needs(inputs)
 
 
-def for_each_gpu(given: SelectionInput) -> Iterator[Proposal]:
-    """The same request for each kind of GPU alone."""
-    target = given.target
+def for_each_gpu(inputs: SelectionInput) -> Iterator[Proposal]:
+    """Propose the same request for each kind of GPU alone."""
+    target = inputs.target
     if len(target.capabilities) < 2:
         return
     for capability in target.capabilities[:MAX_GPU_KINDS]:
         narrowed = (replace(h, gpus=tuple(g for g in h.gpus if g.capability == capability)) for h in target.hosts)
         hosts = tuple(host for host in narrowed if host.gpus)
         name = min(str(host.gpus[0]) for host in hosts)
-        yield Proposal(f"for {name} alone", replace(given, target=replace(target, hosts=hosts)))
+        yield Proposal(f"for {name} alone", replace(inputs, target=replace(target, hosts=hosts)))
 
 
-def _without_forcing(given: SelectionInput, goal: Goal) -> Iterator[Proposal]:
+def _without_forcing(inputs: SelectionInput, goal: Goal) -> Iterator[Proposal]:
     forced = {"--backend": goal.backend, "--toolkit": goal.toolkit, "the pins on CUDA libraries": goal.cuda_pins}
     names = [name for name, value in forced.items() if value]
-    if names and given.target.gpus:
-        lines = tuple(line for line in given.request.lines if not pinned_cuda(line))
-        request = replace(given.request, lines=lines, backend="", toolkit=())
-        yield Proposal(f"without {' and '.join(names)}", replace(given, request=request))
+    if names and inputs.target.gpus:
+        lines = tuple(line for line in inputs.request.lines if not pinned_cuda(line))
+        request = replace(inputs.request, lines=lines, backend="", toolkit=())
+        yield Proposal(f"without {' and '.join(names)}", replace(inputs, request=request))
 
 
-def _without_needs(given: SelectionInput) -> Iterator[Proposal]:
-    for name in sorted(given.request.needs):
-        request = replace(given.request, needs=given.request.needs - {name})
-        yield Proposal(f"without --need {name}", replace(given, request=request))
+def _without_needs(inputs: SelectionInput) -> Iterator[Proposal]:
+    for name in sorted(inputs.request.needs):
+        request = replace(inputs.request, needs=inputs.request.needs - {name})
+        yield Proposal(f"without --need {name}", replace(inputs, request=request))
 
 
-def _other_drivers(given: SelectionInput, goal: Goal) -> Iterator[Proposal]:
-    """Later drivers; and earlier ones, where the named driver has dropped a GPU."""
-    target, matrix = given.target, given.matrix
+def _other_drivers(inputs: SelectionInput, goal: Goal) -> Iterator[Proposal]:
+    """Propose later drivers; and earlier ones, where the named driver has dropped a GPU."""
+    target, matrix = inputs.target, inputs.matrix
     if goal.cpu or not target.driver:
         return
     windows = target.all_windows_numbering
@@ -79,11 +79,11 @@ def _other_drivers(given: SelectionInput, goal: Goal) -> Iterator[Proposal]:
     later = [branch for branch in branches if branch >= now]
     earlier = branches[: len(branches) - len(later)] if any(check_target(goal.profile)) else []
 
-    yield from _with_drivers(given, [*later, *reversed(earlier)])
+    yield from _with_drivers(inputs, [*later, *reversed(earlier)])
 
 
-def _with_drivers(given: SelectionInput, branches: Iterable[int]) -> Iterator[Proposal]:
-    target, matrix = given.target, given.matrix
+def _with_drivers(inputs: SelectionInput, branches: Iterable[int]) -> Iterator[Proposal]:
+    target, matrix = inputs.target, inputs.matrix
     now = numbers(target.driver or "0")[0]
 
     def moved(host: Host, branch: int) -> Host:
@@ -93,69 +93,69 @@ def _with_drivers(given: SelectionInput, branches: Iterable[int]) -> Iterator[Pr
     for branch in branches:
         changed = replace(target, hosts=tuple(moved(host, branch) for host in target.hosts))
         if not any(check_target(TargetProfile.of(changed, matrix))):
-            yield Proposal(f"with driver {branch}", replace(given, target=changed))
+            yield Proposal(f"with driver {branch}", replace(inputs, target=changed))
 
 
-def other_pythons(given: SelectionInput) -> Iterator[Proposal]:
+def other_pythons(inputs: SelectionInput) -> Iterator[Proposal]:
     """Propose the Pythons that GPU packages have wheels for, nearest first."""
-    target = given.target
+    target = inputs.target
     assert target.python and target.platform
     builds = (
-        build for name in _WITH_MOST_PYTHONS for build in given.matrix.frameworks[name].own_builds(target.platform)
+        build for name in _WITH_MOST_PYTHONS for build in inputs.matrix.frameworks[name].own_builds(target.platform)
     )
     listed = {text for build in builds if isinstance(build.facts.pythons, tuple) for text in build.facts.pythons}
     versions = {numbers(text) for text in listed - {str(target.python)} if not text.endswith("t")}
     now = target.python.version[1] if target.python.version[0] == 3 else 4
     for version in sorted((v for v in versions if v >= (3, 5)), key=lambda v: (abs(v[1] - now), -v[1])):
         python = Python.usual(version, False, target.platform)
-        yield Proposal(f"with Python {python}", _on_other_system(given, replace(target, python=python)))
+        yield Proposal(f"with Python {python}", _on_other_system(inputs, replace(target, python=python)))
 
 
-def later_glibcs(given: SelectionInput) -> Iterator[Proposal]:
+def later_glibcs(inputs: SelectionInput) -> Iterator[Proposal]:
     """Propose those of later Linux distributions."""
-    target = given.target
+    target = inputs.target
     if not (target.platform or "").startswith("linux"):
         return
     for glibc in _LATER_GLIBCS:
         if glibc > (target.glibc or ()):
-            yield Proposal(f"with glibc {dotted(glibc)}", _on_other_system(given, replace(target, glibc=glibc)))
+            yield Proposal(f"with glibc {dotted(glibc)}", _on_other_system(inputs, replace(target, glibc=glibc)))
 
 
-def _on_other_system(given: SelectionInput, target: Target) -> SelectionInput:
+def _on_other_system(inputs: SelectionInput, target: Target) -> SelectionInput:
     """Start afresh: another system has nothing installed, and the sources may have other wheels for it."""
     return replace(
-        given, target=target, installed={}, installed_libraries=frozenset(), installed_constraints=(), ruled_out=()
+        inputs, target=target, installed={}, installed_libraries=frozenset(), installed_constraints=(), ruled_out=()
     )
 
 
-def unassumed_glibc(given: SelectionInput) -> Iterator[Proposal]:
+def unassumed_glibc(inputs: SelectionInput) -> Iterator[Proposal]:
     """Propose a recent glibc, where an older one was only assumed."""
-    target = given.target
+    target = inputs.target
     if target.glibc_assumed and (target.glibc or ()) < _LATER_GLIBCS[-1]:
         change = f"with --glibc {dotted(_LATER_GLIBCS[-1])}, if the machine has that"
-        yield Proposal(change, _on_other_system(given, replace(target, glibc=_LATER_GLIBCS[-1])))
+        yield Proposal(change, _on_other_system(inputs, replace(target, glibc=_LATER_GLIBCS[-1])))
 
 
-def later_cuda_drivers(given: SelectionInput) -> Iterator[Proposal]:
+def later_cuda_drivers(inputs: SelectionInput) -> Iterator[Proposal]:
     """Propose the first driver of each later CUDA major."""
-    target = given.target
+    target = inputs.target
     if target.driver and target.capabilities:
-        floors = {numbers(floor.pick(target.all_windows_numbering))[0] for floor in given.matrix.floors}
-        yield from _with_drivers(given, sorted(branch for branch in floors if branch > numbers(target.driver)[0]))
+        floors = {numbers(floor.pick(target.all_windows_numbering))[0] for floor in inputs.matrix.floors}
+        yield from _with_drivers(inputs, sorted(branch for branch in floors if branch > numbers(target.driver)[0]))
 
 
-def _other_sources(given: SelectionInput) -> Iterator[Proposal]:
-    """Only the matrix can speak for sources that are not in use, so this is tried offline."""
-    elsewhere = replace(given, offline=True, torch_index=True)
-    if given.offline and not given.torch_index:
+def _other_sources(inputs: SelectionInput) -> Iterator[Proposal]:
+    """Propose the sources that are not in use. Only the matrix can speak for them, so this is tried offline."""
+    elsewhere = replace(inputs, offline=True, torch_index=True)
+    if inputs.offline and not inputs.torch_index:
         yield Proposal("with PyTorch's index", elsewhere)
-    elif given.ruled_out and all(isinstance(one.evidence, Unavailable) for one in given.ruled_out):
+    elif inputs.ruled_out and all(isinstance(one.evidence, Unavailable) for one in inputs.ruled_out):
         yield Proposal("from other sources", elsewhere)
 
 
-def _other_builds(given: SelectionInput) -> Iterator[Proposal]:
+def _other_builds(inputs: SelectionInput) -> Iterator[Proposal]:
     """Free one framework from what the user said about it, and then all: first its build, and then its version."""
-    request, matrix = given.request, given.matrix
+    request, matrix = inputs.request, inputs.matrix
     said = [
         line
         for line in (*request.lines, *request.constraints)
@@ -168,23 +168,23 @@ def _other_builds(given: SelectionInput) -> Iterator[Proposal]:
         groups.append(names)
     for freed in groups:
         for keep_versions in (True, False):
-            yield Proposal(f"another build of {' and '.join(freed)}", _freed(given, freed, keep_versions))
+            yield Proposal(f"another build of {' and '.join(freed)}", _freed(inputs, freed, keep_versions))
 
 
-def _freed(given: SelectionInput, frameworks: Collection[str], keep_versions: bool) -> SelectionInput:
+def _freed(inputs: SelectionInput, frameworks: Collection[str], keep_versions: bool) -> SelectionInput:
     def freed(line: RequirementLine) -> RequirementLine:
-        name = given.matrix.family(line.name)
-        if name not in frameworks or given.matrix.is_source(line.name, line.url):
+        name = inputs.matrix.family(line.name)
+        if name not in frameworks or inputs.matrix.is_source(line.name, line.url):
             return line
-        extras = line.extras if given.matrix.is_extension(name) else ()
+        extras = line.extras if inputs.matrix.is_extension(name) else ()
         return RequirementLine(name, extras, releases_of(line) if keep_versions else ANY)
 
-    request = given.request
+    request = inputs.request
     constraints, nearest_to = request.constraints, dict(request.nearest_to)
     if not keep_versions:
-        constraints = tuple(line for line in constraints if given.matrix.family(line.name) not in frameworks)
+        constraints = tuple(line for line in constraints if inputs.matrix.family(line.name) not in frameworks)
         for line in (*request.lines, *request.constraints):
-            if (name := given.matrix.family(line.name)) in frameworks and not line.bars_every_release:
+            if (name := inputs.matrix.family(line.name)) in frameworks and not line.bars_every_release:
                 nearest_to[name] = nearest_to.get(name, ANY) & releases_of(line)
     lines = tuple(map(freed, request.lines))
-    return replace(given, request=replace(request, lines=lines, constraints=constraints, nearest_to=nearest_to))
+    return replace(inputs, request=replace(request, lines=lines, constraints=constraints, nearest_to=nearest_to))

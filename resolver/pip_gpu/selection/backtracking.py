@@ -18,16 +18,16 @@ class Judge(Protocol):
     """Knows what goes together."""
 
     def obstacle(self, choice: Choice, beside: Sequence[Choice]) -> object:
-        """Something true if a choice cannot be taken beside some others."""
+        """Return something true if a choice cannot be taken beside some others."""
 
     def clash(self, choice: Choice, newest: Choice, beside: Sequence[Choice]) -> object:
         """Tell the same of a choice that is known to go with all of them but the `newest`."""
 
     def doubted(self, one: Choice, other: Choice) -> Collection[str]:
-        """Those of the two that may not work beside the other."""
+        """Name those of the two that may not work beside the other."""
 
     def brought_by(self, choice: Choice) -> Collection[str]:
-        """The packages that a choice brings into play."""
+        """Return the packages that a choice brings into play."""
 
 
 class _Limits(NamedTuple):
@@ -49,7 +49,7 @@ class Search:
         domains = {name: list(filter(wanted, domain)) for name, domain in self._limits.domains.items()}
         return self._narrow(self._limits._replace(domains=domains), holds_already=all(map(wanted, self.found or ())))
 
-    def prefer_undoubted(self, names: Collection[str]) -> bool:
+    def prefer_certain(self, names: Collection[str]) -> bool:
         """Allow only the sets in which nothing speaks against those packages, if one is left then."""
         limits = self._limits._replace(undoubted=self._limits.undoubted | set(names))
         found = self.found or []
@@ -89,7 +89,7 @@ class Search:
         return None
 
     def _left_beside(self, chosen: list[Choice], pending: Domains, limits: _Limits) -> Domains | None:
-        """The choices that the undecided packages have left; None if one has none."""
+        """Return the choices that the undecided packages have left; None if one has none."""
         decided = {choice.candidate.family for choice in chosen}
         rest = {}
         for name in dict.fromkeys([*self._judge.brought_by(chosen[-1]), *pending]):
@@ -115,6 +115,6 @@ class Search:
     def _is_doubted(self, choice: Choice, beside: Sequence[Choice], limits: _Limits) -> bool:
         if not limits.undoubted:
             return False
-        if choice.doubts and choice.candidate.family in limits.undoubted:
+        if choice.uncertain_reasons and choice.candidate.family in limits.undoubted:
             return True
         return any(name in limits.undoubted for other in beside for name in self._judge.doubted(choice, other))

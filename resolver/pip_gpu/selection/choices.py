@@ -68,7 +68,7 @@ class NoneFits(Unfit):
 
 
 def ways_to_run(candidate: Candidate, goal: Goal) -> list[Choice]:
-    """A choice for each set of libraries that the build can run on, best first. Raises Unfit if there is none."""
+    """Make a choice for each set of libraries that a build can run on, best first. Raises Unfit if there is none."""
     framework = goal.profile.matrix.frameworks[candidate.family]
     _refuse(goal.frameworks[framework.name].mismatch(candidate))
     candidate = on_target(candidate, goal.profile)
@@ -86,7 +86,7 @@ def ways_to_run(candidate: Candidate, goal: Goal) -> list[Choice]:
 
 
 def _of_extension(candidate: Candidate, goal: Goal) -> list[Choice]:
-    """One that picks its library by torch's CUDA has a choice for each CUDA."""
+    """Make the choices of an extension. One that picks its library by torch's CUDA has one for each CUDA."""
     extension = goal.profile.matrix.frameworks[candidate.family]
     if goal.frameworks[candidate.family].url and not candidate.url:
         raise Unfit(Stated("is not the file that was asked for"))
@@ -109,7 +109,7 @@ def _of_extension(candidate: Candidate, goal: Goal) -> list[Choice]:
 
 
 def _of_source(candidate: Candidate, recipe: Recipe, goal: Goal) -> list[Choice]:
-    """A choice for each CUDA major that it can be compiled with; and last, where that will do, one without GPU code."""
+    """Make a choice for each CUDA major that can compile a source; and last, where that will do, one for the CPU."""
 
     def compiled_with(cuda: Numbers) -> Choice:
         needs = tuple(file_name_of(library, cuda[0]) for library in recipe.cuda_libraries if cuda)
@@ -142,17 +142,17 @@ def _those_that_fit(attempts: Sequence[Callable[[], Choice]], without_any: str) 
 
 
 def _beside_pinned_libraries(choice: Choice, goal: Goal) -> Choice:
-    """With a doubt, where the requested libraries are of another CUDA major than the choice."""
+    """Add an uncertain reason, where the requested libraries are of another CUDA major than the choice."""
     if not choice.cuda or not goal.cuda_pins or choice.cuda[0] in goal.cuda_pins or choice.leader:
         return choice
     other = f"CUDA {min(goal.cuda_pins)}"
     doubt = Stated(f"is for CUDA {dotted(choice.cuda)}, and the requested libraries are for {other}")
     warning = f"{choice.candidate.label} {doubt}. Their files do not overlap, so both CUDA majors are installed."
-    return choice._replace(doubts=(*choice.doubts, doubt), warnings=(*choice.warnings, warning))
+    return choice._replace(uncertain_reasons=(*choice.uncertain_reasons, doubt), warnings=(*choice.warnings, warning))
 
 
 def _on_each_runtime(candidate: Candidate, goal: Goal) -> list[Choice]:
-    """For a build whose libraries we supply. Which driver it needs depends on them, so that is left to the end."""
+    """Try a build on each set of libraries that we could supply. The driver that it needs depends on those."""
     reasons = (
         one for one in check_alone(candidate.on(Runtime()), goal.profile) if not isinstance(one.evidence, OldDriver)
     )
@@ -174,7 +174,7 @@ def _refuse(reason: str | None) -> None:
 
 
 def _checked(candidate: Candidate, goal: Goal) -> Choice:
-    """The choice, with a warning for all that is less than certain."""
+    """Check a candidate, and make its choice with a warning for all that is less than certain."""
     uncertain = []
     reasons = check_alone(candidate, goal.profile)
     for reason in reasons:
@@ -184,17 +184,17 @@ def _checked(candidate: Candidate, goal: Goal) -> Choice:
     warnings = [*(rule.warning for rule in candidate.rules if rule.warning), *map(warning_of, uncertain)]
     jit = any(isinstance(one.evidence, OnlyPtx) for one in uncertain)
     may_steer = candidate.is_extension or candidate.accepted  # a framework's assumed limit only warns
-    doubts = tuple(one.evidence for one in uncertain if may_steer and steers(one))
-    return Choice(candidate, candidate.cuda, jit, warnings=tuple(warnings), doubts=doubts)
+    uncertain_reasons = tuple(one.evidence for one in uncertain if may_steer and steers(one))
+    return Choice(candidate, candidate.cuda, jit, warnings=tuple(warnings), uncertain_reasons=uncertain_reasons)
 
 
 def steers(reason: Reason) -> bool:
-    """Whether something uncertain is a reason to choose otherwise. A newest release that works is never given up."""
+    """Tell whether an uncertain reason is one to choose otherwise. A newest release that works is never given up."""
     return not isinstance(reason.evidence, (OnlyPtx, UnknownGpu, Lost))
 
 
 def warning_of(reason: Reason) -> str:
-    """What to say of a choice that is taken in spite of it."""
+    """Word the warning for a choice that is taken in spite of a reason."""
     evidence, framework = reason.evidence, reason.candidates[0].framework
     if isinstance(evidence, UnknownGpu) and framework:
         return f"{reason}. {framework.unknown_gpu_advice}".strip()
@@ -215,7 +215,7 @@ def _not_for_cpu(build: Candidate, goal: Goal) -> str | None:
 
 
 def _not_the_forced_backend(build: Candidate, goal: Goal) -> str | None:
-    """For a build that brings its own libraries. A companion is held to its leader instead."""
+    """Hold a build that brings its own libraries to --backend. A companion is held to its leader instead."""
     if build.backend == "cpu":
         return "is a CPU build"
     if not build.facts.cuda:
@@ -250,7 +250,7 @@ def _no_runtime(build: Candidate, goal: Goal) -> str:
 
 
 def with_requirements(choice: Choice, goal: Goal, trust_row: bool) -> Choice:
-    """The choice with the requirements that the matrix knows it to have, so that `check` can see a clash.
+    """Add the requirements that the matrix knows a choice to have, so that `check` can see a clash.
 
     The rules' are added by the plan, so they always hold. The row's only foretell what a resolver would read.
     """

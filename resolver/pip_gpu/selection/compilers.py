@@ -12,7 +12,7 @@ _OLDEST_MAJOR = 9  # that any torch is built for
 
 
 def cuda_to_build_with(profile: TargetProfile) -> list[Numbers]:
-    """For each major that can serve the GPUs, newest first: its oldest release that serves them best.
+    """List each CUDA major that can serve the GPUs, newest first, in its oldest release that serves them best.
 
     What is compiled with that runs on the libraries of any later release.
     """
@@ -30,26 +30,26 @@ def _support(cuda: Numbers, profile: TargetProfile) -> Support:
     return min((Code(targets, targets).support(gpu, cuda) for gpu in profile.gpus), default=Support.NATIVE)
 
 
-def compiler_for(cuda: Numbers, given: SelectionInput, profile: TargetProfile) -> Compiler:
-    """The user's CUDA_HOME; else NVIDIA's wheels, which match torch exactly; else a toolkit of the same major."""
-    found = given.compilers
-    toolkit = toolkit_for(cuda, given, profile)
+def compiler_for(cuda: Numbers, inputs: SelectionInput, profile: TargetProfile) -> Compiler:
+    """Take the user's CUDA_HOME; else NVIDIA's wheels, which match torch exactly; else a toolkit of that major."""
+    found = inputs.compilers
+    toolkit = toolkit_for(cuda, inputs, profile)
     if found and found.cuda_home:
         version = next((one.version for one in found.toolkits()), cuda)
         return Compiler(version, home=found.cuda_home, is_lacking=not toolkit)
-    if cuda[0] >= NVCC_WHEELS_FROM and (not found or found.wheels) and not (toolkit and given.request.toolkit):
+    if cuda[0] >= NVCC_WHEELS_FROM and (not found or found.wheels) and not (toolkit and inputs.request.toolkit):
         return Compiler(cuda, is_in_wheels=True)
     if toolkit:
         return Compiler(toolkit.version, home=toolkit.path or "")
     return Compiler(cuda, is_lacking=bool(found))
 
 
-def toolkit_for(cuda: Numbers, given: SelectionInput, profile: TargetProfile) -> SystemToolkit | None:
-    """The best of this machine's that have the same major."""
-    toolkits = [one for one in (given.compilers.toolkits() if given.compilers else ()) if one.version[0] == cuda[0]]
+def toolkit_for(cuda: Numbers, inputs: SelectionInput, profile: TargetProfile) -> SystemToolkit | None:
+    """Return the best of this machine's that have the same major."""
+    toolkits = [one for one in (inputs.compilers.toolkits() if inputs.compilers else ()) if one.version[0] == cuda[0]]
     return max(toolkits, key=lambda one: (_support(one.version, profile), one.version == cuda), default=None)
 
 
-def lacks_compiler(choice: Choice, given: SelectionInput, profile: TargetProfile) -> bool:
-    """Whether it is to be compiled with an nvcc that cannot be had."""
-    return bool(choice.candidate.recipe and choice.cuda and compiler_for(choice.cuda, given, profile).is_lacking)
+def lacks_compiler(choice: Choice, inputs: SelectionInput, profile: TargetProfile) -> bool:
+    """Tell whether it is to be compiled with an nvcc that cannot be had."""
+    return bool(choice.candidate.recipe and choice.cuda and compiler_for(choice.cuda, inputs, profile).is_lacking)

@@ -52,7 +52,7 @@ def kind_of(host: Host, windows: bool, matrix: Matrix) -> Kind:
 
 
 def hosts_by_kind(target: Target, matrix: Matrix) -> list[list[Host]]:
-    """A target's machines, with the oldest GPUs first, and then the oldest drivers."""
+    """Return a target's machines, with the oldest GPUs first, and then the oldest drivers."""
     kinds: dict[Kind, list[Host]] = {}
     for host in target.hosts:
         kinds.setdefault(kind_of(host, target.windows_numbering(host), matrix), []).append(host)
@@ -61,13 +61,13 @@ def hosts_by_kind(target: Target, matrix: Matrix) -> list[list[Host]]:
 
 def holdback(selection: Selection) -> Holdback | None:
     """Leave out machines, from the oldest or from the newest on, until the answer changes."""
-    given = selection.given
+    inputs = selection.inputs
 
     def best_for(groups: Sequence[list[Host]]) -> list[str]:
-        target = replace(given.target, hosts=tuple(group[0] for group in groups))
-        return labels_of(select(replace(given, target=target)).choices or [])
+        target = replace(inputs.target, hosts=tuple(group[0] for group in groups))
+        return labels_of(select(replace(inputs, target=target)).choices or [])
 
-    groups, now = hosts_by_kind(given.target, given.matrix), labels_of(selection.choices or [])
+    groups, now = hosts_by_kind(inputs.target, inputs.matrix), labels_of(selection.choices or [])
     orders = (groups, sorted(groups, key=lambda group: group[0].cuda or ()), groups[::-1])
     cuts = [cut for order in orders if (cut := _smallest_cut(order, best_for, now))]
     if not cuts:
@@ -77,14 +77,14 @@ def holdback(selection: Selection) -> Holdback | None:
 
 
 def labels_of(choices: Sequence[Choice]) -> list[str]:
-    """The name and the version of each choice."""
+    """Return the name and the version of each choice."""
     return [choice.candidate.label for choice in choices]
 
 
 def _smallest_cut(
     order: list[T], best_for: Callable[[Sequence[T]], list[str]], now: list[str]
 ) -> tuple[list[T], list[str]] | None:
-    """The shortest start of `order` without which the answer changes, by bisection."""
+    """Return the shortest start of `order` without which the answer changes, by bisection."""
     low, high = 1, len(order) - 1
     if high < low or best_for(order[high:]) == now:
         return None

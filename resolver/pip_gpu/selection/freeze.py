@@ -23,7 +23,7 @@ from pip_gpu.selection.search import Selection, select
 
 def with_lines_explained(error: NoFitError, selection: Selection, trial: Trial) -> NoFitError:
     """Go through a requirements file line by line, where that stands in the way."""
-    request = selection.given.request
+    request = selection.inputs.request
     lines = [line for line in request.lines if line.origin]
     reasons = [(line, reason) for line in lines for reason in _reasons(line, selection)]
     if not reasons and not any(line.pin for line in lines):
@@ -35,21 +35,21 @@ def with_lines_explained(error: NoFitError, selection: Selection, trial: Trial) 
     for line, reason in reasons:
         message += f"\n  {line.origin}: {line.written}: {reason}"
         entries.append({"line": line.origin, "name": line.name, "reason": reason})
-    retargeted = replace(selection.given, request=retarget(request, selection.given.matrix), ruled_out=())
+    retargeted = replace(selection.inputs, request=retarget(request, selection.inputs.matrix), ruled_out=())
     if not request.retargeted and trial(retargeted) is not None:
         hint = "--retarget keeps the versions where it can, and chooses the builds afresh."
     return NoFitError(message, hint, **error.details, lines=entries)
 
 
 def _reasons(line: RequirementLine, selection: Selection) -> Iterator[str]:
-    """Why a line ties the set to something that the target cannot run: one reason, or none."""
-    given, goal = selection.given, selection.goal
-    if is_planned(line, given.matrix):
+    """Tell why a line ties the set to something that the target cannot run: one reason, or none."""
+    inputs, goal = selection.inputs, selection.goal
+    if is_planned(line, inputs.matrix):
         libraries = tuple(filter(pinned_cuda, goal.others))
         trials = [(line,), (line, *libraries)] if libraries else [(line,)]
         for lines in trials:
-            request = replace(given.request, lines=lines, constraints=())
-            alone = select(replace(given, request=request, installed={}, dependencies=(), installed_constraints=()))
+            request = replace(inputs.request, lines=lines, constraints=())
+            alone = select(replace(inputs, request=request, installed={}, dependencies=(), installed_constraints=()))
             if alone.choices is None:
                 yield binding_limit(alone)
                 return

@@ -73,23 +73,23 @@ class Goal(NamedTuple):
         return names <= {self.profile.matrix.library_names[library] for library in SECOND_MAJOR}
 
 
-def read_goal(given: SelectionInput, joining: Sequence[RequirementLine] = ()) -> Goal:
+def read_goal(inputs: SelectionInput, joining: Sequence[RequirementLine] = ()) -> Goal:
     """`joining` are further frameworks to plan. Raises NoFitError where there is no GPU to plan for."""
-    request, matrix = given.request, given.matrix
-    lines = [*request.lines, *given.dependencies, *joining]
-    constraints = [*request.constraints, *given.installed_constraints]
+    request, matrix = inputs.request, inputs.matrix
+    lines = [*request.lines, *inputs.dependencies, *joining]
+    constraints = [*request.constraints, *inputs.installed_constraints]
     wanted = framework_requirements(lines, constraints, matrix)
-    wanted = {name: one for name, one in wanted.items() if _has_builds(name, one, given)}
-    brought = framework_requirements(map(RequirementLine, _brought_by(wanted, given)), constraints, matrix)
+    wanted = {name: one for name, one in wanted.items() if _has_builds(name, one, inputs)}
+    brought = framework_requirements(map(RequirementLine, _brought_by(wanted, inputs)), constraints, matrix)
     needs_gpu = any(map(matrix.is_framework, (*wanted, *brought)))
-    vendor = _vendor(request, given.target, needs_gpu)
+    vendor = _vendor(request, inputs.target, needs_gpu)
     frameworks = {
         name: one._replace(preferred=request.nearest_to.get(name, ANY)) for name, one in {**brought, **wanted}.items()
     }
     if not vendor:
         frameworks = _for_cpu(frameworks, lines, matrix)
-    if vendor != "nvidia" or not (given.target.gpus or needs_gpu or request.backend):
-        frameworks = {name: one for name, one in frameworks.items() if _matters_without_cuda(name, given)}
+    if vendor != "nvidia" or not (inputs.target.gpus or needs_gpu or request.backend):
+        frameworks = {name: one for name, one in frameworks.items() if _matters_without_cuda(name, inputs)}
     required = frozenset(wanted.keys() & frameworks.keys())
     planned = [line for line in request.lines if is_planned(line, matrix) and matrix.family(line.name) in required]
     others = tuple(line for line in request.lines if line not in planned)
@@ -98,7 +98,7 @@ def read_goal(given: SelectionInput, joining: Sequence[RequirementLine] = ()) ->
     named = tuple(dict.fromkeys(map(matrix.family, leading)))
     is_exact = re.search("[0-9]", request.backend) or not vendor
     return Goal(
-        profile=replace(TargetProfile.of(given.target, matrix, vendor), needs=request.needs),
+        profile=replace(TargetProfile.of(inputs.target, matrix, vendor), needs=request.needs),
         frameworks=frameworks,
         others=others,
         cuda_pins=cuda_pins(others),
@@ -111,37 +111,37 @@ def read_goal(given: SelectionInput, joining: Sequence[RequirementLine] = ()) ->
     )
 
 
-def _builds(name: str, given: SelectionInput) -> list[Candidate]:
-    return given.matrix.builds(given.matrix.frameworks[name], given.target.platform or "")
+def _builds(name: str, inputs: SelectionInput) -> list[Candidate]:
+    return inputs.matrix.builds(inputs.matrix.frameworks[name], inputs.target.platform or "")
 
 
-def _has_builds(name: str, asked: FrameworkRequirement, given: SelectionInput) -> bool:
-    """An extension passes through, as any other package does, where none of the releases asked for has a row."""
-    if not given.matrix.is_extension(name):
+def _has_builds(name: str, asked: FrameworkRequirement, inputs: SelectionInput) -> bool:
+    """Return an extension passes through, as any other package does, where none of the releases asked for has a row."""
+    if not inputs.matrix.is_extension(name):
         return True
-    return any(not asked.mismatch(build) and (build.url or not asked.url) for build in _builds(name, given))
+    return any(not asked.mismatch(build) and (build.url or not asked.url) for build in _builds(name, inputs))
 
 
-def _brought_by(wanted: Mapping[str, FrameworkRequirement], given: SelectionInput) -> set[str]:
-    """The further packages of the matrix that any release of the wanted extensions needs."""
-    matrix, found = given.matrix, set(wanted)
+def _brought_by(wanted: Mapping[str, FrameworkRequirement], inputs: SelectionInput) -> set[str]:
+    """Return the further packages of the matrix that any release of the wanted extensions needs."""
+    matrix, found = inputs.matrix, set(wanted)
     pending = list(filter(matrix.is_extension, wanted))
     while pending:
         name = pending.pop()
         asked = wanted.get(name, FrameworkRequirement())
-        needs = (need for build in _builds(name, given) if not asked.mismatch(build) for need in build.partners)
+        needs = (need for build in _builds(name, inputs) if not asked.mismatch(build) for need in build.partners)
         new = {matrix.family(need.name) for need in needs if matrix.owner(need.name)} - found
         found |= new
         pending += filter(matrix.is_extension, new)
     return found - set(wanted)
 
 
-def _matters_without_cuda(name: str, given: SelectionInput) -> bool:
+def _matters_without_cuda(name: str, inputs: SelectionInput) -> bool:
     """Without an NVIDIA GPU, an extension has a say only if it cannot do without the right torch."""
-    framework = given.matrix.frameworks[name]
+    framework = inputs.matrix.frameworks[name]
     if not framework.extension:
         return True
-    return not framework.is_optional and any(build.facts.tied_to for build in _builds(name, given))
+    return not framework.is_optional and any(build.facts.tied_to for build in _builds(name, inputs))
 
 
 def _why_no_gpu(target: Target) -> str:
@@ -152,7 +152,7 @@ def _why_no_gpu(target: Target) -> str:
 
 
 def _vendor(request: Request, target: Target, needs_gpu: bool) -> str:
-    """Whose GPUs to choose builds for; empty for the CPU. That is never taken unless the user says so."""
+    """Tell whose GPUs to choose builds for; empty for the CPU. That is never taken unless the user says so."""
     if request.backend == "cpu":
         return ""
     if not request.backend and not _has_usable_gpu(target):
@@ -174,7 +174,7 @@ def _has_usable_gpu(target: Target) -> bool:
 def _for_cpu(
     frameworks: Mapping[str, FrameworkRequirement], lines: Sequence[RequirementLine], matrix: Matrix
 ) -> dict[str, FrameworkRequirement]:
-    """The frameworks that still have a build to choose."""
+    """Return the frameworks that still have a build to choose."""
     named = {matrix.family(line.name) for line in lines}
     kept = {}
     for name, requirement in frameworks.items():

@@ -29,14 +29,14 @@ class Group(NamedTuple):
         return f"{', '.join(labels[:_MAX_NAMED])}{more}: {', '.join(self.builds) or why_none}{written}"
 
     def to_json(self) -> dict[str, Any]:
-        """Its entry among an error's `groups`."""
+        """Return its entry among an error's `groups`."""
         return {"machines": [one.host.label for one in self.machines], "builds": self.builds, "file": self.file or None}
 
 
 def split(
     machines: Sequence[Description], matrix: Matrix, select_for: Callable[[list[Description]], Selection]
 ) -> list[Group]:
-    """The fewest groups that work, and last the machines that nothing fits. Empty when splitting would not help."""
+    """Find the fewest groups that work, and last the machines that nothing fits; none if splitting would not help."""
 
     def builds(kinds: Sequence[list[Description]]) -> list[str]:
         choices = select_for([kind[0] for kind in kinds]).choices
@@ -64,7 +64,7 @@ def split(
 
 
 def _kinds_by_system(machines: Sequence[Description], matrix: Matrix) -> list[list[list[Description]]]:
-    """Only machines with one platform, Python and vendor can share wheels. Each such system has kinds, oldest first."""
+    """Sort machines by platform, Python and vendor, which decide what wheels they can share, and then by kind."""
     systems: dict[str, dict[Any, list[Description]]] = {}
     for machine in machines:
         system = f"{machine.platform} {machine.python} {sorted({gpu.vendor for gpu in machine.host.gpus})}"
@@ -78,7 +78,7 @@ def _by_label(machines: list[Description]) -> list[Description]:
 
 
 def with_groups(error: NoFitError, groups: Sequence[Group]) -> NoFitError:
-    """The error, followed by the groups that would work."""
+    """Return the error, followed by the groups that would work."""
     if not groups:
         return error
     listed = "".join(f"\n  {group}" for group in groups)

@@ -17,7 +17,7 @@ from pip_gpu.selection.requirements import NUMBERED_AS_CUDA
 def selection_input(
     request: Request, state: InstalledState, pins: Mapping[str, Version] | None = None
 ) -> SelectionInput:
-    """The input for a request on the state's target. `pins` are the versions in a file that is being regenerated."""
+    """Make the input for a request on the state's target. `pins` are those of a file that is being regenerated."""
     installed = {dist.name: _installed_build(dist, request, state) for dist in (*state.frameworks, *state.extensions)}
     pinned = _pinned_builds(pins or {}, state.matrix)
     libraries = frozenset(dist.version.release[:2] for dist in state.nvrtc_wheels)

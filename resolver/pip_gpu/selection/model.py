@@ -78,7 +78,7 @@ class Choice(NamedTuple):
     jit: bool = False  # some GPU is reached only through PTX
     kept: bool = False
     warnings: tuple[str, ...] = ()
-    doubts: tuple[Evidence, ...] = ()  # for which another choice is preferred, if there is one
+    uncertain_reasons: tuple[Evidence, ...] = ()  # for which another choice is preferred, if there is one
 
     @property
     def libraries(self) -> str:
@@ -98,7 +98,7 @@ class Choice(NamedTuple):
     @property
     def is_known_to_fail(self) -> bool:
         """Whether it is taken although it cannot use the GPU."""
-        return bool(self.candidate.accepted) or any(isinstance(doubt, Accepted) for doubt in self.doubts)
+        return bool(self.candidate.accepted) or any(isinstance(doubt, Accepted) for doubt in self.uncertain_reasons)
 
     @property
     def needs_full_driver(self) -> bool:
@@ -186,7 +186,7 @@ class Plan:
     why_not_newest: tuple[Rejection, ...]
     cpu: bool
     held_back_by: tuple[str, ...] = ()  # the labels of machines
-    departures: tuple[str, ...] = ()  # in a lock: why it differs from what the matrix alone would give
+    differences_from_plan: tuple[str, ...] = ()  # in a lock: why it differs from what the matrix alone would give
     loaders: tuple[Loader, ...] = ()
     needs: tuple[str, ...] = ()  # the features that it was made for
     requested: tuple[tuple[str, str], ...] = ()  # in a lock: the name and version of each other package that was named
@@ -213,7 +213,7 @@ class Plan:
         return (*self.bounds, *self.ceilings)
 
     def to_json(self) -> dict[str, Any]:
-        """What `plan --json` prints."""
+        """Return what `plan --json` prints."""
         return {
             "schema": 1,
             "packages": [
@@ -240,6 +240,6 @@ class Plan:
             "warnings": list(self.warnings),
             "rejected": [rejection.to_json() for rejection in self.rejected],
             "held_back_by": list(self.held_back_by),
-            "departures": list(self.departures),
+            "departures": list(self.differences_from_plan),
             "target": {key: value for key, value in self.target.to_json().items() if key != "schema"},
         }

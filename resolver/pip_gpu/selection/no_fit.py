@@ -45,30 +45,30 @@ class Remedy(NamedTuple):
         return f"{self.change}: {', '.join(labels_of(self.choices))}" if self.choices else self.change
 
     def to_json(self) -> dict[str, Any]:
-        """Its entry among an error's `alternatives`."""
+        """Return its entry among an error's `alternatives`."""
         packages = [
             {"name": choice.candidate.name, "version": choice.candidate.full_version} for choice in self.choices
         ]
         return {"change": self.change, "packages": packages, "checked": self.checked}
 
 
-def by_the_matrix(given: SelectionInput) -> list[Choice] | None:
-    """The trial that asks no source."""
-    return select(given).choices
+def by_the_matrix(inputs: SelectionInput) -> list[Choice] | None:
+    """Try an input without asking any source."""
+    return select(inputs).choices
 
 
 def no_fit_error(selection: Selection, trial: Trial) -> NoFitError:
     """Make the error for a selection that found no set. Each piece of advice in it has passed the `trial`."""
     remedies = _remedies(selection, trial)
-    frameworks = (selection.given.matrix.frameworks[name] for name in _required(selection))
-    platform = selection.given.target.platform or ""
+    frameworks = (selection.inputs.matrix.frameworks[name] for name in _required(selection))
+    platform = selection.inputs.target.platform or ""
     hints = list(filter(None, (framework.advice.get(platform) for framework in frameworks)))
     hints += _wheels_to_add(selection)[:1]
     if not hints and not remedies:
         hints.append("No single change of driver, Python or version helps.")
     hints += filter(None, [_how_to_accept(selection, trial)])
-    headline = f"No build of {_asked(selection)} fits {describe(selection.given.target)}."
-    return error_with_remedies(headline, binding_limit(selection, remedies), remedies, hints, selection.given.offline)
+    headline = f"No build of {_asked(selection)} fits {describe(selection.inputs.target)}."
+    return error_with_remedies(headline, binding_limit(selection, remedies), remedies, hints, selection.inputs.offline)
 
 
 def describe(target: Target) -> str:
@@ -93,14 +93,14 @@ def error_with_remedies(
 
 def _wheels_to_add(selection: Selection) -> list[str]:
     """Advise to fill the gaps in a folder of wheels, the one that stops the best build first."""
-    evidence = [reason.evidence for reason in selection.given.ruled_out]
+    evidence = [reason.evidence for reason in selection.inputs.ruled_out]
     lacking = [str(one.demand.requirement) for one in evidence if isinstance(one, MissingDependency)]
     lacking += [one.lacking for one in evidence if isinstance(one, Unavailable) and one.is_a_part]
     if not lacking:
         closest = (_closest(name, selection, ()) for name in clashing(selection))
         absent = (root_fault(pair[1]) for pair in closest if pair)
         lacking = [one.lacking for one in absent if isinstance(one, Unavailable) and one.lacking]
-    return list(map(add_wheel, lacking)) if selection.given.has_only_folders else []
+    return list(map(add_wheel, lacking)) if selection.inputs.has_only_folders else []
 
 
 def add_wheel(requirement: str) -> str:
@@ -124,13 +124,13 @@ def _required(selection: Selection) -> list[str]:
 
 
 def _how_to_accept(selection: Selection, trial: Trial) -> str:
-    """Where only extensions stand in the way: the fewest of them that the user would have to accept."""
-    given = selection.given
+    """Name the fewest extensions that the user would have to accept, where only those stand in the way."""
+    inputs = selection.inputs
 
     def accepting(names: Iterable[str]) -> SelectionInput:
-        return replace(given, request=replace(given.request, accepted=given.request.accepted.union(names)))
+        return replace(inputs, request=replace(inputs.request, accepted=inputs.request.accepted.union(names)))
 
-    names = list(filter(given.matrix.is_extension, selection.rankings))
+    names = list(filter(inputs.matrix.is_extension, selection.rankings))
     if not names or not by_the_matrix(accepting(names)):
         return ""
     for name in list(names):
@@ -150,27 +150,27 @@ def _asked(selection: Selection) -> str:
 
 
 def _remedies(selection: Selection, trial: Trial) -> list[Remedy]:
-    """Advice for each GPU alone comes first if every one of them has some."""
-    given = selection.given
-    one_of_each_kind = tuple(hosts[0] for hosts in hosts_by_kind(given.target, given.matrix))
-    given = replace(given, target=replace(given.target, hosts=one_of_each_kind))
-    general = [remedy for some in proposals(given, selection.goal) for remedy in first_that_fits(some, trial)]
-    per_gpu = [remedy for one in for_each_gpu(given) for remedy in first_that_fits([one], trial)]
-    serves_all = len(per_gpu) >= min(len(given.target.capabilities), MAX_GPU_KINDS)
+    """Try each kind of change. Advice for each GPU alone comes first if every one of them has some."""
+    inputs = selection.inputs
+    one_of_each_kind = tuple(hosts[0] for hosts in hosts_by_kind(inputs.target, inputs.matrix))
+    inputs = replace(inputs, target=replace(inputs.target, hosts=one_of_each_kind))
+    general = [remedy for some in proposals(inputs, selection.goal) for remedy in first_that_fits(some, trial)]
+    per_gpu = [remedy for one in for_each_gpu(inputs) for remedy in first_that_fits([one], trial)]
+    serves_all = len(per_gpu) >= min(len(inputs.target.capabilities), MAX_GPU_KINDS)
     return per_gpu + general if serves_all else general + per_gpu
 
 
 def first_that_fits(some: Iterable[Proposal], trial: Trial) -> list[Remedy]:
     """Try some proposals in order, up to the first that works."""
-    for change, given in some:
-        choices = (by_the_matrix if given.offline else trial)(given)
+    for change, inputs in some:
+        choices = (by_the_matrix if inputs.offline else trial)(inputs)
         if choices is not None:
-            return [Remedy(change, choices, checked=not given.offline)]
+            return [Remedy(change, choices, checked=not inputs.offline)]
     return []
 
 
 def binding_limit(selection: Selection, remedies: Sequence[Remedy] = ()) -> str:
-    """What stops the build that came closest: the one that a remedy would use, or else the best that was asked for."""
+    """Say what stops the closest build: the one that a remedy would use, or else the best that was asked for."""
     for reason in check_target(selection.goal.profile):
         return str(reason)
     core = clashing(selection)
@@ -181,8 +181,8 @@ def binding_limit(selection: Selection, remedies: Sequence[Remedy] = ()) -> str:
 
 
 def _limit_of(name: str, selection: Selection, wanted: list[str]) -> str:
-    """Why a framework has no build at all, even without the others."""
-    goal, platform = selection.goal, selection.given.target.platform
+    """Tell why a framework has no build at all, even without the others."""
+    goal, platform = selection.goal, selection.inputs.target.platform
     if not selection.rankings[name].builds:
         return f"{name} has no build for {VENDORS[goal.profile.vendor or 'nvidia'].name} GPUs on {platform}"
     closest = _closest(name, selection, wanted)
@@ -230,7 +230,7 @@ def _closest(name: str, selection: Selection, wanted: Sequence[str]) -> tuple[Ca
 
 def _no_such_release(name: str, selection: Selection) -> str:
     bounds = selection.goal.frameworks[name].bounds
-    limit = f"the matrix has no such release of {name} for {selection.given.target.platform}"
+    limit = f"the matrix has no such release of {name} for {selection.inputs.target.platform}"
     set_elsewhere = any(bound.line.needed_by or bound.line.origin for bound in bounds)
     return f"{limit}; it must match {' and '.join(map(str, bounds))}" if set_elsewhere else limit
 

@@ -23,7 +23,7 @@ class Verdict(NamedTuple):
     """What speaks against two choices."""
 
     clash: Evidence | None = None
-    doubts: tuple[Reason, ...] = ()
+    uncertain_reasons: tuple[Reason, ...] = ()
 
 
 class Pairs:
@@ -33,12 +33,12 @@ class Pairs:
         self._matrix, self._verdicts = matrix, memo.pairs
 
     def clash(self, one: Choice, other: Choice) -> Evidence | None:
-        """Why `one` is not installed beside `other`: they cannot run together, or would not share their libraries."""
+        """Tell why `one` is not installed beside `other`: they cannot run together, or share their libraries."""
         return self._verdict(one, other).clash
 
-    def doubts(self, one: Choice, other: Choice) -> tuple[Reason, ...]:
-        """What speaks against two choices that do not clash."""
-        return self._verdict(one, other).doubts
+    def uncertain_reasons(self, one: Choice, other: Choice) -> tuple[Reason, ...]:
+        """Tell what speaks against two choices that do not clash."""
+        return self._verdict(one, other).uncertain_reasons
 
     def _verdict(self, one: Choice, other: Choice) -> Verdict:
         key = id(one), id(other)
@@ -48,7 +48,7 @@ class Pairs:
 
 
 def seen_from(choice: Choice, reason: Reason) -> Evidence:
-    """The evidence about a pair, in words that continue a sentence about the one or the other."""
+    """Turn the evidence about a pair so that it is about one of the two."""
     needer, evidence = reason.candidates[0], root_fault(reason.evidence)
     if needer is choice.candidate:
         return evidence
@@ -58,13 +58,13 @@ def seen_from(choice: Choice, reason: Reason) -> Evidence:
 
 
 def _judge(one: Choice, other: Choice, matrix: Matrix) -> Verdict:
-    doubts = []
+    uncertain_reasons = []
     for reason in check_pair(one.candidate, other.candidate):
         if reason.certain:
             return Verdict(seen_from(one, reason))
-        doubts.append(reason)
-    if doubts or one.candidate.is_extension or other.candidate.is_extension:
-        return Verdict(doubts=tuple(doubts))
+        uncertain_reasons.append(reason)
+    if uncertain_reasons or one.candidate.is_extension or other.candidate.is_extension:
+        return Verdict(uncertain_reasons=tuple(uncertain_reasons))
     is_companion = one.leader == other.candidate.family or other.leader == one.candidate.family
     if is_companion and one.candidate.backend != other.candidate.backend:
         return Verdict(OtherBackend(other.candidate))
@@ -74,7 +74,7 @@ def _judge(one: Choice, other: Choice, matrix: Matrix) -> Verdict:
 
 
 def _share_libraries(one: Choice, other: Choice, matrix: Matrix) -> bool:
-    """An environment has one version of each library wheel."""
+    """Tell whether two choices can share their library wheels, of which an environment has one version each."""
     if one.cuda == other.cuda or one.cuda[0] != other.cuda[0]:
         return one.cuda == other.cuda
     sources = (one.libraries, other.libraries)

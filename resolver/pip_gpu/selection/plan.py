@@ -25,7 +25,10 @@ from pip_gpu.selection.why_not import why_not
 
 
 def make_plan(selection: Selection, libraries: LibraryPins | None = None) -> Plan:
-    """The plan for a selection that found a set. `libraries` replace the usual pins of the CUDA library wheels."""
+    """Return the plan for a selection that found a set.
+
+    `libraries` replace the usual pins of the CUDA library wheels.
+    """
     assert selection.choices is not None
     goal, choices = selection.goal, _with_leaders_cuda(selection.choices)
     libraries = libraries or library_pins(choices, goal)
@@ -33,7 +36,7 @@ def make_plan(selection: Selection, libraries: LibraryPins | None = None) -> Pla
     held_back = holdback(selection) if any(passed_over) else None
     added = [text for choice in choices for text in added_requirements(choice, goal, choices)]
     return Plan(
-        target=selection.given.target,
+        target=selection.inputs.target,
         choices=tuple(choices),
         pins=tuple(pin_of(choice, goal) for choice in choices),
         additions=tuple(dict.fromkeys([*libraries.requirements, *added, *front_end_extras(choices, goal)])),
@@ -51,7 +54,7 @@ def make_plan(selection: Selection, libraries: LibraryPins | None = None) -> Pla
         min_driver=_min_driver(choices, goal),
         warnings=tuple(dict.fromkeys([*_warnings(selection), *([str(held_back)] if held_back else [])])),
         rejected=tuple(rejection for some in passed_over for rejection in some),
-        why_not_newest=tuple(_why_not_newest(choices, passed_over, selection.given)),
+        why_not_newest=tuple(_why_not_newest(choices, passed_over, selection.inputs)),
         cpu=goal.cpu,
         needs=tuple(sorted(goal.profile.needs)),
         loaders=tuple(loaders(choices, goal)),
@@ -68,7 +71,7 @@ def _additions_of(choice: Choice, goal: Goal, choices: Sequence[Choice], librari
 
 
 def _with_leaders_cuda(choices: Sequence[Choice]) -> list[Choice]:
-    """A companion runs on its leader's CUDA, whatever it was built with. So does what is compiled against torch."""
+    """Put a companion on its leader's CUDA, whatever it was built with; and likewise a source on torch's."""
     cuda_of = {choice.candidate.family: choice.cuda for choice in choices}
 
     def leader(choice: Choice) -> str:
@@ -82,14 +85,14 @@ def _helpers(choices: Sequence[Choice]) -> tuple[str, ...]:
 
 
 def pin_of(choice: Choice, goal: Goal) -> RequirementLine:
-    """The requirement for exactly that build."""
+    """Return the requirement for exactly that build."""
     build, asked = choice.candidate, goal.frameworks[choice.candidate.family]
     extras = () if goal.profile.matrix.frameworks[build.family].front_end else asked.extras
     return RequirementLine(build.name, extras, SpecifierSet(f"=={build.full_version}"), asked.url or build.url)
 
 
 def front_end_extras(choices: Sequence[Choice], goal: Goal) -> list[str]:
-    """Extras such as jax[k8s] belong to the front end, and not to the plugin that is pinned."""
+    """Ask for extras such as jax[k8s] of the front end, and not of the plugin that is pinned."""
     names = sorted(choice.candidate.family for choice in choices)
     front_ends = [name for name in names if goal.profile.matrix.frameworks[name].front_end]
     return [
@@ -116,19 +119,19 @@ def _passed_over(selection: Selection, choice: Choice) -> list[Rejection]:
     distribution = selection.goal.frameworks[chosen.family].distribution
     better = takewhile(lambda build: not build.is_same(chosen), selection.rankings[chosen.family].builds)
     return [
-        rejection(build, why_not(selection, build, selection.choices or ()), selection.given.target)
+        rejection(build, why_not(selection, build, selection.choices or ()), selection.inputs.target)
         for build in better
         if build.backend != "cpu" and build.label != chosen.label and distribution in ("", build.name)
     ]
 
 
 def _why_not_newest(
-    choices: Sequence[Choice], passed_over: Sequence[list[Rejection]], given: SelectionInput
+    choices: Sequence[Choice], passed_over: Sequence[list[Rejection]], inputs: SelectionInput
 ) -> Iterator[Rejection]:
     """Pick the rejections to show. A package that follows another, or that something has pinned, needs none."""
-    named = {line.name for line in given.request.lines}
+    named = {line.name for line in inputs.request.lines}
     pinned = {need.name for choice in choices for need in choice.candidate.requires if is_exact(need.specifier)} - named
-    pinned |= {line.name for line in given.request.lines if line.pin and given.matrix.is_extension(line.name)}
+    pinned |= {line.name for line in inputs.request.lines if line.pin and inputs.matrix.is_extension(line.name)}
     has_extensions = any(choice.candidate.is_extension for choice in choices)
     for choice, rejections in zip(choices, passed_over):
         chosen = choice.candidate
@@ -148,8 +151,8 @@ def _kind(evidence: Evidence) -> object:
 
 
 def _warnings(selection: Selection) -> Iterator[str]:
-    goal, target, choices = selection.goal, selection.given.target, selection.choices or []
-    yield from selection.given.request.notes
+    goal, target, choices = selection.goal, selection.inputs.target, selection.choices or []
+    yield from selection.inputs.request.notes
     yield from sorted({text for host in target.hosts for text in host_warnings(host, goal.profile.matrix)})
     yield from node_warnings(target)
     if goal.cpu:
@@ -159,7 +162,7 @@ def _warnings(selection: Selection) -> Iterator[str]:
     for choice in choices:
         yield from filter(None, (*choice.warnings, choice.candidate.unofficial, toolkit_advice(choice, target)))
     for one, other in combinations(choices, 2):
-        yield from map(warning_of, selection.pairs.doubts(one, other))
+        yield from map(warning_of, selection.pairs.uncertain_reasons(one, other))
     yield from _without_gpu_code(selection)
     yield from _frameworks_from_source(goal)
     yield from first_use_notices(selection)
@@ -168,7 +171,7 @@ def _warnings(selection: Selection) -> Iterator[str]:
 
 
 def _without_gpu_code(selection: Selection) -> Iterator[str]:
-    """An extension may have a CPU release between others, or be left with one on this target."""
+    """Warn of each extension that is left with a CPU release, or with a source that was not checked."""
     for choice in selection.choices or ():
         build = choice.candidate
         has_gpu_builds = not selection.goal.cpu and any(
@@ -189,11 +192,11 @@ def _frameworks_from_source(goal: Goal) -> Iterator[str]:
 
 
 def _retargeting_notes(selection: Selection) -> Iterator[str]:
-    retargeted = selection.given.request.retargeted
+    retargeted = selection.inputs.request.retargeted
     if not retargeted:
         return
     for build in (choice.candidate for choice in selection.choices or ()):
-        wanted = selection.given.request.nearest_to.get(build.family, ANY)
+        wanted = selection.inputs.request.nearest_to.get(build.family, ANY)
         if not wanted.contains(build.release, prereleases=True):
             asked = f" {retargeted.versions[build.family]}" if build.family in retargeted.versions else wanted
             yield f"{build.family}{asked} does not fit, so it moves to {build.release}."
@@ -202,7 +205,7 @@ def _retargeting_notes(selection: Selection) -> Iterator[str]:
 
 
 def notices(goal: Goal) -> Iterator[str]:
-    """What the matrix has to say about requested packages that have no builds: for each GPU, the first that applies."""
+    """List the matrix's notices on requested packages that have no builds: for each GPU, the first that applies."""
     gpus = {capability: str(gpu) for capability, gpu in goal.profile.gpus.items()} or {(99,): "any later GPU"}
     for name in sorted({line.name for line in goal.others}):
         about = [notice for notice in goal.profile.matrix.notices if notice.name == name]
@@ -213,7 +216,7 @@ def notices(goal: Goal) -> Iterator[str]:
 
 
 def toolkit_advice(choice: Choice, target: Target) -> str:
-    """How to get the system toolkit that a choice needs; empty if it needs none, or the target has it."""
+    """Say how to get the system toolkit that a choice needs; empty if it needs none, or the target has it."""
     has_it = target.toolkit and target.toolkit.version == choice.cuda
     if choice.libraries != "system" or has_it or JETSONS & set(target.capabilities):  # a Jetson's comes with it
         return ""

@@ -52,19 +52,19 @@ class Ranking:
         raise AssertionError(f"{build.label} can run")
 
 
-def rank(framework: Framework, goal: Goal, given: SelectionInput) -> Ranking:
+def rank(framework: Framework, goal: Goal, inputs: SelectionInput) -> Ranking:
     """Rank every build for the target's platform, unless an earlier round has done so on the same terms."""
-    builds = given.matrix.builds(framework, given.target.platform or "")
-    foretell = len(goal.frameworks) > 1 and (given.offline or any(map(given.matrix.is_extension, goal.frameworks)))
-    installed = tuple(map(given.installed.get, framework.distributions))
-    terms = id(builds), id(given.target), foretell, installed, goal.terms_for(framework.name)
-    if terms not in given.memo.rankings:  # the entry keeps the builds and the target alive, and so their ids apart
-        given.memo.rankings[terms] = _ranked(builds, framework, goal, given, foretell), builds
-    return given.memo.rankings[terms][0]
+    builds = inputs.matrix.builds(framework, inputs.target.platform or "")
+    foretell = len(goal.frameworks) > 1 and (inputs.offline or any(map(inputs.matrix.is_extension, goal.frameworks)))
+    installed = tuple(map(inputs.installed.get, framework.distributions))
+    terms = id(builds), id(inputs.target), foretell, installed, goal.terms_for(framework.name)
+    if terms not in inputs.memo.rankings:  # the entry keeps the builds and the target alive, and so their ids apart
+        inputs.memo.rankings[terms] = _ranked(builds, framework, goal, inputs, foretell), builds
+    return inputs.memo.rankings[terms][0]
 
 
 def _ranked(
-    on_platform: Sequence[Candidate], framework: Framework, goal: Goal, given: SelectionInput, foretell: bool
+    on_platform: Sequence[Candidate], framework: Framework, goal: Goal, inputs: SelectionInput, foretell: bool
 ) -> Ranking:
     # Another vendor's builds of a framework are not worth a rejection each.
     vendors = ("", "apple", "nvidia") if goal.cpu else ("", goal.profile.vendor)
@@ -74,12 +74,12 @@ def _ranked(
         builds, framework, goal
     )
 
-    assert given.target.python
+    assert inputs.target.python
     choices: list[Choice] = []
     for build in builds:
-        if build.key not in without_code and is_for_python(build.facts.pythons, given.target.python):
+        if build.key not in without_code and is_for_python(build.facts.pythons, inputs.target.python):
             with suppress(Unfit):
-                ways = _as_installed(ways_to_run(build, goal), given.installed.get(build.name))
+                ways = _as_installed(ways_to_run(build, goal), inputs.installed.get(build.name))
                 choices += [with_requirements(way, goal, trust_row=foretell and not way.kept) for way in ways]
     distances = _distances(builds, goal.frameworks[framework.name].preferred)
     choices.sort(key=lambda choice: _demerits(choice, goal, distances))
@@ -121,7 +121,7 @@ def _compiled_without_kernels(builds: Sequence[Candidate], framework: Framework,
 
 
 def _merit(build: Candidate, framework: Framework, goal: Goal) -> tuple[Any, ...]:
-    """The order of builds if all of them could run; higher is better."""
+    """Return the order of builds if all of them could run; higher is better."""
     return (
         build.facts.cuda[:1] if framework.newest_cuda_first else (),
         build.release,
@@ -135,7 +135,7 @@ def _merit(build: Candidate, framework: Framework, goal: Goal) -> tuple[Any, ...
 
 
 def _demerits(choice: Choice, goal: Goal, distances: Mapping[Version, int]) -> tuple[int, ...]:
-    """What outweighs the merit of a build; lower is better. PTX does not cost an extension its newest release."""
+    """Tell what outweighs the merit of a build; lower is better. PTX does not cost an extension its newest release."""
     system = goal.profile.target.toolkit
     lacks_toolkit = choice.libraries == "system" and choice.cuda not in (system and system.version, goal.toolkit)
     moved = distances.get(choice.candidate.release, 0)
@@ -144,7 +144,7 @@ def _demerits(choice: Choice, goal: Goal, distances: Mapping[Version, int]) -> t
 
 
 def _as_installed(ways: list[Choice], installed: InstalledBuild | None) -> list[Choice]:
-    """The build that is there is kept, and first of all on the libraries that it has."""
+    """Mark the build that is there as kept, first of all on the libraries that it has."""
     if not installed or not installed.stays or not installed.is_build(ways[0].candidate):
         return ways
 

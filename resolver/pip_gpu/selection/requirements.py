@@ -37,7 +37,10 @@ class Bound(NamedTuple):
         return f"{'the constraint ' if self.is_constraint else ''}{line.name}{self.releases}{origin}"
 
     def excludes(self, build: Candidate) -> bool:
-        """A bound on one of a framework's distributions says nothing about the others."""
+        """Tell whether it shuts out a build.
+
+        A bound on one of a framework's distributions says nothing of the others.
+        """
         applies = self.line.name in (build.family, build.name)
         return applies and not self.releases.contains(build.release, prereleases=True)
 
@@ -54,7 +57,7 @@ class FrameworkRequirement(NamedTuple):
     preferred: SpecifierSet = ANY  # where none of these fits, the nearest release is taken
 
     def specifier(self, framework: str) -> SpecifierSet:
-        """The releases that the bounds allow together."""
+        """Return the releases that the bounds allow together."""
         bounds = (bound for bound in self.bounds if bound.line.name in (framework, self.distribution))
         return SpecifierSet(",".join(str(bound.releases) for bound in bounds))
 
@@ -64,7 +67,7 @@ class FrameworkRequirement(NamedTuple):
         return any(bound.line.pin for bound in self.bounds)
 
     def mismatch(self, build: Candidate) -> str | None:
-        """Why a build is not what was asked for."""
+        """Tell why a build is not what was asked for."""
         if self.distribution not in ("", build.name):
             return f"is not {self.distribution}"
         for bound in self.bounds:

@@ -11,7 +11,7 @@ from pip_gpu.selection.goal import Goal
 
 
 def runtimes_for(candidate: Candidate, goal: Goal) -> list[Runtime]:
-    """Best first: wheels up to the driver's CUDA, newest first; then later wheels; then a system toolkit."""
+    """List wheels up to the driver's CUDA, newest first; then later wheels; then a system toolkit."""
     assert candidate.framework
     profile = goal.profile
     asked_major = goal.frameworks[candidate.framework.name].major
@@ -28,7 +28,7 @@ def runtimes_for(candidate: Candidate, goal: Goal) -> list[Runtime]:
 
 
 def works_with(candidate: Candidate, cuda: Numbers, asked_major: int = 0) -> bool:
-    """Whether a framework's build can use that release of CUDA."""
+    """Tell whether a framework's build can use that release of CUDA."""
     assert candidate.framework
     major = asked_major if candidate.framework.spans_majors else candidate.facts.cuda[0]
     bounds = [candidate.framework.distributions[candidate.name], *(rule.toolkits for rule in candidate.rules)]
@@ -36,7 +36,7 @@ def works_with(candidate: Candidate, cuda: Numbers, asked_major: int = 0) -> boo
 
 
 def _system_runtimes(candidate: Candidate, goal: Goal, toolkits: list[Toolkit], has_wheels: bool) -> list[Runtime]:
-    """The toolkit that is installed. Where there are no wheels either, those that the user could install."""
+    """Return the toolkit that is installed. Where there are no wheels either, those that the user could install."""
     assert candidate.framework
     installed = goal.profile.target.toolkit
     asked_major = goal.frameworks[candidate.framework.name].major

@@ -35,7 +35,7 @@ TORCH_INDEX_IS_OFF = Unavailable("is on PyTorch's index only, which is switched 
 class Selection:
     """The outcome of a search, with all that is needed to explain it."""
 
-    given: SelectionInput
+    inputs: SelectionInput
     goal: Goal
     rankings: Mapping[str, Ranking]  # the named extensions, the frameworks by priority, and then the other extensions
     pairs: Pairs
@@ -59,54 +59,64 @@ class Selection:
         return sorted(search.found, key=lambda choice: places.index(choice.candidate.family))
 
     def _loads_beside(self, choice: Choice, others: Iterable[Choice]) -> bool:
-        """An installed extension whose library does not load with the installed torch has no claim to stay."""
-        doubts = (doubt for other in others if other is not choice for doubt in self.pairs.doubts(choice, other))
-        return not (choice.candidate.is_extension and any(isinstance(one.evidence, NotLoaded) for one in doubts))
+        """Tell whether an installed extension's library loads with the installed torch.
+
+        If not, it has no claim to stay.
+        """
+        uncertain_reasons = (
+            doubt for other in others if other is not choice for doubt in self.pairs.uncertain_reasons(choice, other)
+        )
+        return not (
+            choice.candidate.is_extension and any(isinstance(one.evidence, NotLoaded) for one in uncertain_reasons)
+        )
 
     def _apply_preferences(self, search: Search, has_kept: Sequence[str]) -> None:
-        """From the strongest to the weakest. The frameworks' newest releases come last, by the order of the search."""
+        """Apply them from the strongest on. The frameworks' newest releases come last, by the order of the search."""
 
         def is_native(choice: Choice) -> bool:
             return choice.kept or choice.candidate.is_extension or not choice.jit
 
-        self._prefer_for_each(search, lambda choice: not lacks_compiler(choice, self.given, self.goal.profile))
-        if not self.given.request.upgrade:
+        self._prefer_for_each(search, lambda choice: not lacks_compiler(choice, self.inputs, self.goal.profile))
+        if not self.inputs.request.upgrade:
             self._keep_installed(search, [name for name in has_kept if self.has_claim(self.open_choices(name)[0])])
         self._prefer_for_each(search, lambda choice: choice.kept or not choice.candidate.source_only)
         for name in self.goal.named:
-            search.prefer_undoubted([name])
+            search.prefer_certain([name])
             search.settle_release(name)
         self._keep_installed(search, has_kept)
         if self.goal.named:
-            frameworks = filter(self.given.matrix.is_framework, self.rankings)
+            frameworks = filter(self.inputs.matrix.is_framework, self.rankings)
             search.reorder(list(dict.fromkeys([*has_kept, *frameworks, *self.rankings])))
-        if not search.prefer_undoubted(self.rankings):
+        if not search.prefer_certain(self.rankings):
             for name in self.rankings:
-                search.prefer_undoubted([name])
+                search.prefer_certain([name])
         if search.prefer(is_native):
             search.prefer(lambda choice: choice.kept or not choice.candidate.unofficial)
 
     def _prefer_for_each(self, search: Search, wanted: Callable[[Choice], bool]) -> None:
-        """For all packages if that can be had, and else for as many as it can."""
+        """Prefer something for all packages if that can be had, and else for as many as it can."""
         if not search.prefer(wanted):
             for name in self.rankings:
                 search.prefer(partial(_is_wanted_or_other, wanted, name))
 
     def _keep_installed(self, search: Search, has_kept: Sequence[str]) -> None:
-        """Where not all can stay, an extension goes before a framework does: that is the smaller change."""
-        for name in sorted(has_kept, key=self.given.matrix.is_extension):
+        """Keep what is there.
+
+        Where not all can stay, an extension goes before a framework: that is the smaller change.
+        """
+        for name in sorted(has_kept, key=self.inputs.matrix.is_extension):
             search.prefer(partial(_is_wanted_or_other, attrgetter("kept"), name))
 
     def open_choices(self, framework: str) -> list[Choice]:
-        """A framework's choices, less those that are ruled out whatever goes with them."""
+        """Return a framework's choices, less those that are ruled out whatever goes with them."""
         if framework not in self._open:
             choices = self.rankings[framework].choices
             self._open[framework] = [choice for choice in choices if not self.obstacle(choice, ())]
         return self._open[framework]
 
     def obstacle(self, choice: Choice, beside: Sequence[Choice]) -> Evidence | None:
-        """Why a choice that can run cannot be taken, alone or beside some others."""
-        if known := self._unconfirmed(choice) if self.given.offline else self._learned(choice, beside):
+        """Tell why a choice that can run cannot be taken, alone or beside some others."""
+        if known := self._unconfirmed(choice) if self.inputs.offline else self._learned(choice, beside):
             return known
         for other in beside:
             if clash := self.pairs.clash(choice, other):
@@ -118,39 +128,41 @@ class Selection:
         return self.pairs.clash(choice, newest) or self._learned(choice, beside)
 
     def doubted(self, one: Choice, other: Choice) -> list[str]:
-        """Those of the two that may not work beside the other."""
-        return [self.given.matrix.family(doubt.candidates[0].name) for doubt in self.pairs.doubts(one, other)]
+        """Name those of the two that may not work beside the other."""
+        return [
+            self.inputs.matrix.family(doubt.candidates[0].name) for doubt in self.pairs.uncertain_reasons(one, other)
+        ]
 
     def brought_by(self, choice: Choice) -> list[str]:
-        """The packages that an extension's build needs, and that have builds to choose from for it."""
-        return [self.given.matrix.family(need.name) for need in self._planned_needs(choice)]
+        """Return the packages that an extension's build needs, and that have builds to choose from for it."""
+        return [self.inputs.matrix.family(need.name) for need in self._planned_needs(choice)]
 
     def _planned_needs(self, choice: Choice) -> Iterator[Requirement]:
         if choice.candidate.is_extension:
             yield from filter(self._is_planned, choice.candidate.partners)
 
     def _is_planned(self, need: Requirement) -> bool:
-        """A release of an extension that is from before its rows is left to the resolver."""
-        framework = self.given.matrix.owner(need.name)
+        """Tell whether a need has builds to choose from. A release from before an extension's rows has none."""
+        framework = self.inputs.matrix.owner(need.name)
         if not framework or framework.name not in self.rankings:
             return False
         if not framework.extension or not framework.is_known or any(self.meeting(need)):
             return True
         pins = [spec.version for spec in need.specifier if spec.operator == "==" and "*" not in spec.version]
-        is_measured = framework.measured and self.given.target.platform in framework.measured_on
+        is_measured = framework.measured and self.inputs.target.platform in framework.measured_on
         return bool(is_measured and pins and framework.measured.contains(pins[0], prereleases=False))
 
     def meeting(self, need: Requirement) -> Iterator[Candidate]:
         """List the builds that meet a requirement, best first."""
-        for build in self.rankings[self.given.matrix.family(need.name)].builds:
+        for build in self.rankings[self.inputs.matrix.family(need.name)].builds:
             if need.name in (build.name, build.family) and need.specifier.contains(build.version, prereleases=True):
                 yield build
 
     def unmet_need(self, choice: Choice) -> Requirement | None:
-        """A need of an extension's that no choice meets; by preference one that none meets even in its version."""
+        """Find a need of an extension's that no choice meets; by preference one that none meets even in version."""
         unmet = []
         for need in self._planned_needs(choice):
-            others = self.open_choices(self.given.matrix.family(need.name))
+            others = self.open_choices(self.inputs.matrix.family(need.name))
             if all(self.obstacle(other, [choice]) for other in others):
                 unmet.append((any(need.specifier.contains(one.candidate.version, True) for one in others), need))
         return min(unmet, key=lambda pair: pair[0])[1] if unmet else None
@@ -166,7 +178,7 @@ class Selection:
     def _ruled_out(self) -> dict[int, list[Reason]]:
         """The reasons about each choice, by its id."""
         by_key: dict[Key, list[Reason]] = {}
-        for reason in () if self.given.offline else self.given.ruled_out:
+        for reason in () if self.inputs.offline else self.inputs.ruled_out:
             for candidate in reason.candidates:
                 by_key.setdefault(candidate.key, []).append(reason)
         choices = (choice for ranking in self.rankings.values() for choice in ranking.choices) if by_key else ()
@@ -177,69 +189,69 @@ class Selection:
             return None
         if choice.candidate.origin is Origin.INSTALLED:
             return TO_BE_REPLACED
-        if choice.candidate.backend and not self.given.torch_index and not choice.candidate.url:
+        if choice.candidate.backend and not self.inputs.torch_index and not choice.candidate.url:
             return TORCH_INDEX_IS_OFF
         if choice.candidate.evidence == "assumed" and not choice.kept:
             return Unavailable("is not confirmed to exist; an install asks its index")
         return None
 
     def possible_torch_builds(self) -> list[Candidate]:
-        """The builds of torch that an extension might be chosen with, best first."""
+        """Return the builds of torch that an extension might be chosen with, best first."""
         if "torch" in self.rankings:
             return [choice.candidate for choice in self.open_choices("torch")]
         goal = self.goal._replace(frameworks={"torch": FrameworkRequirement()})
-        return [choice.candidate for choice in rank(self.given.matrix.frameworks["torch"], goal, self.given).choices]
+        return [choice.candidate for choice in rank(self.inputs.matrix.frameworks["torch"], goal, self.inputs).choices]
 
     def has_claim(self, choice: Choice) -> bool:
         """Tell whether a build outranks a named package's newest release. One that only a file pins does not."""
-        named = (self.given.matrix.family(line.name) for line in self.given.request.lines)
+        named = (self.inputs.matrix.family(line.name) for line in self.inputs.request.lines)
         return self.is_on_disk(choice) or (choice.kept and choice.candidate.family in named)
 
     def is_on_disk(self, choice: Choice) -> bool:
-        """Whether a choice is the build that is installed, and so needs no source."""
-        return choice.kept and self.given.installed[choice.candidate.name].on_disk
+        """Tell whether a choice is the build that is installed, and so needs no source."""
+        return choice.kept and self.inputs.installed[choice.candidate.name].on_disk
 
 
 def _is_wanted_or_other(wanted: Callable[[Choice], bool], name: str, choice: Choice) -> bool:
     return wanted(choice) or choice.candidate.family != name
 
 
-def select(given: SelectionInput) -> Selection:
+def select(inputs: SelectionInput) -> Selection:
     """Choose the builds for a request. The installed frameworks that work, or go with a requested one, take part.
 
     So do the installed extensions of a requested framework, unless nothing fits with them.
     """
-    goal = read_goal(given)
-    frameworks, extensions = _joining_frameworks(given, goal), _joining_extensions(given, goal)
+    goal = read_goal(inputs)
+    frameworks, extensions = _joining_frameworks(inputs, goal), _joining_extensions(inputs, goal)
     if extensions:
-        selection = _ranked(given, read_goal(given, [*frameworks, *extensions]))
+        selection = _ranked(inputs, read_goal(inputs, [*frameworks, *extensions]))
         if selection.choices is not None:
             return selection
-    selection = _ranked(given, read_goal(given, frameworks) if frameworks else goal)
-    return replace(selection, stranded=tuple(given.matrix.family(line.name) for line in extensions))
+    selection = _ranked(inputs, read_goal(inputs, frameworks) if frameworks else goal)
+    return replace(selection, stranded=tuple(inputs.matrix.family(line.name) for line in extensions))
 
 
-def _ranked(given: SelectionInput, goal: Goal) -> Selection:
-    by_priority = sorted(map(given.matrix.frameworks.__getitem__, goal.frameworks), key=_priority)
+def _ranked(inputs: SelectionInput, goal: Goal) -> Selection:
+    by_priority = sorted(map(inputs.matrix.frameworks.__getitem__, goal.frameworks), key=_priority)
     order = dict.fromkeys([*goal.named, *(framework.name for framework in by_priority)])
-    rankings = {name: rank(given.matrix.frameworks[name], goal, given) for name in order}
-    return Selection(given, goal, rankings, Pairs(given.matrix, given.memo))
+    rankings = {name: rank(inputs.matrix.frameworks[name], goal, inputs) for name in order}
+    return Selection(inputs, goal, rankings, Pairs(inputs.matrix, inputs.memo))
 
 
 def _priority(framework: Framework) -> tuple[bool, int, str]:
     return framework.extension, framework.priority, framework.name
 
 
-def _idle(given: SelectionInput, goal: Goal) -> list[Framework]:
+def _idle(inputs: SelectionInput, goal: Goal) -> list[Framework]:
     """What is installed and was not asked for."""
-    installed = {given.matrix.family(name) for name, build in given.installed.items() if build.on_disk}
-    return [given.matrix.frameworks[name] for name in sorted(installed - goal.required)]
+    installed = {inputs.matrix.family(name) for name, build in inputs.installed.items() if build.on_disk}
+    return [inputs.matrix.frameworks[name] for name in sorted(installed - goal.required)]
 
 
-def _joining_frameworks(given: SelectionInput, goal: Goal) -> list[RequirementLine]:
-    in_play = set(filter(given.matrix.is_framework, goal.frameworks))
-    idle = [framework for framework in _idle(given, goal) if not framework.extension] if goal.frameworks else []
-    working = {framework.name for framework in idle if _kept_choice(framework, given, goal)}
+def _joining_frameworks(inputs: SelectionInput, goal: Goal) -> list[RequirementLine]:
+    in_play = set(filter(inputs.matrix.is_framework, goal.frameworks))
+    idle = [framework for framework in _idle(inputs, goal) if not framework.extension] if goal.frameworks else []
+    working = {framework.name for framework in idle if _kept_choice(framework, inputs, goal)}
     return [
         RequirementLine(framework.name)
         for framework in idle
@@ -247,24 +259,24 @@ def _joining_frameworks(given: SelectionInput, goal: Goal) -> list[RequirementLi
     ]
 
 
-def _joining_extensions(given: SelectionInput, goal: Goal) -> list[RequirementLine]:
+def _joining_extensions(inputs: SelectionInput, goal: Goal) -> list[RequirementLine]:
     """Those that work with the torch that is installed, and so must go on working."""
-    torch = given.installed.get("torch")
+    torch = inputs.installed.get("torch")
     if not torch or "torch" not in goal.frameworks:
         return []
     joining = []
-    for extension in (one for one in _idle(given, goal) if one.extension):
-        kept = _kept_choice(extension, given, goal)
+    for extension in (one for one in _idle(inputs, goal) if one.extension):
+        kept = _kept_choice(extension, inputs, goal)
         ties = [need.specifier for need in kept.candidate.partners if need.name == "torch"] if kept else []
         works = (
             kept and kept.candidate.facts.tied_to and all(tie.contains(torch.version, prereleases=True) for tie in ties)
         )
-        if kept and works and not given.installed[kept.candidate.name].can_be_rebuilt:
+        if kept and works and not inputs.installed[kept.candidate.name].can_be_rebuilt:
             joining.append(RequirementLine(kept.candidate.name))
     return joining
 
 
-def _kept_choice(framework: Framework, given: SelectionInput, goal: Goal) -> Choice | None:
+def _kept_choice(framework: Framework, inputs: SelectionInput, goal: Goal) -> Choice | None:
     """A package's installed build, if that can run, whatever else was asked for."""
     alone = goal._replace(frameworks={framework.name: FrameworkRequirement()}, cuda_pins={}, backend="", toolkit=())
-    return next((one for one in rank(framework, alone, replace(given, offline=False)).choices if one.kept), None)
+    return next((one for one in rank(framework, alone, replace(inputs, offline=False)).choices if one.kept), None)

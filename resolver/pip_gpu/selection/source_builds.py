@@ -31,20 +31,20 @@ _ANY_GCC = range(100)
 
 
 def source_builds(selection: Selection) -> tuple[SourceBuild, ...]:
-    """One for each choice that has a recipe."""
+    """Make one for each choice that has a recipe."""
     choices = selection.choices or []
     return tuple(_source_build(one, one.candidate.recipe, selection) for one in choices if one.candidate.recipe)
 
 
 def _source_build(choice: Choice, recipe: Recipe, selection: Selection) -> SourceBuild:
-    build, given, profile = choice.candidate, selection.given, selection.goal.profile
+    build, inputs, profile = choice.candidate, selection.inputs, selection.goal.profile
     torch = _torch_among(selection.choices or ()) if build.facts.tied_to else None
     cuda = torch.cuda if torch else choice.cuda
-    compiler = compiler_for(cuda, given, profile) if choice.cuda and cuda else None
+    compiler = compiler_for(cuda, inputs, profile) if choice.cuda and cuda else None
     code = _code(compiler.cuda, torch, selection) if compiler else Code()
     # A package that compiles at first use gets no nvcc now. Unless it is told the GPUs, its script asks one for them.
     told = _code(cuda, torch, selection) if torch and cuda and _first_use_rules(choice) else code
-    max_gcc = given.matrix.toolkit(compiler.cuda).max_gcc if compiler else 0
+    max_gcc = inputs.matrix.toolkit(compiler.cuda).max_gcc if compiler else 0
     min_gcc = max((rule.min_gcc for rule in torch.rules), default=0) if torch else 0
     for_the_build = from_rules([choice, torch] if torch else [choice], "build_requires")
     return SourceBuild(
@@ -71,7 +71,7 @@ def _torch_among(choices: Sequence[Choice]) -> Choice | None:
 
 def _line(choice: Choice, selection: Selection) -> RequirementLine:
     build = choice.candidate
-    lines = [line for line in selection.given.request.lines if line.name == build.name]
+    lines = [line for line in selection.inputs.request.lines if line.name == build.name]
     if build.url:
         return next(line for line in lines if line.url == build.url)
     settings = tuple(setting for line in lines for setting in line.config_settings)
@@ -79,8 +79,11 @@ def _line(choice: Choice, selection: Selection) -> RequirementLine:
 
 
 def _code(cuda: Numbers, torch: Choice | None, selection: Selection) -> Code:
-    """torch refuses a target that its own CUDA does not know. Where no GPU is known, its own targets stand in."""
-    matrix, gpus = selection.given.matrix, list(selection.goal.profile.gpus)
+    """Choose the targets to compile for.
+
+    torch refuses any that its CUDA does not know. With no GPU, its own stand in.
+    """
+    matrix, gpus = selection.inputs.matrix, list(selection.goal.profile.gpus)
     targets = set(matrix.toolkit(cuda).targets)
     if torch:
         targets &= set(matrix.toolkit(torch.cuda).targets)
@@ -97,7 +100,7 @@ def variables_for(code: Code) -> dict[str, str]:
 
 def _variables(choice: Choice, code: Code, selection: Selection) -> dict[str, str]:
     variables, architectures = variables_for(code), cmake_architectures(code)
-    if gfx := sorted({gpu.gfx for gpu in selection.given.target.gpus if gpu.gfx and not selection.goal.cpu}):
+    if gfx := sorted({gpu.gfx for gpu in selection.inputs.target.gpus if gpu.gfx and not selection.goal.cpu}):
         variables = {"PYTORCH_ROCM_ARCH": ";".join(gfx), "FORCE_CUDA": "1"}
     generations = ";".join(dict.fromkeys(f"{arch.capability[0]}0" for arch in code.sass))
     for name, _, value in (text.partition("=") for rule in choice.rules for text in rule.variables):
@@ -121,18 +124,18 @@ def _why_no_wheel(choice: Choice, selection: Selection) -> str:
     if wheels:
         closest, why = min(wheels, key=lambda pair: not pair[0].facts.vendor)
         return f"no wheel fits: {closest.label} {why}"
-    if selection.given.offline:
+    if selection.inputs.offline:
         return "the matrix knows no wheel of it; an install looks for one first"
     return "the sources have no wheel of it for this target"
 
 
 def first_use_notices(selection: Selection) -> Iterator[str]:
-    """For the packages that run nvcc when they are first used, unless this machine has the one that they need."""
+    """Warn of the packages that run nvcc when first used, unless this machine has the one that they need."""
     choices = selection.choices or []
     torch = _torch_among(choices)
     names = [one.candidate.name for one in choices if _first_use_rules(one)]
-    if names and torch and torch.cuda and not toolkit_for(torch.cuda, selection.given, selection.goal.profile):
-        lack = "which this machine lacks" if selection.given.compilers else "on the machine that runs it"
+    if names and torch and torch.cuda and not toolkit_for(torch.cuda, selection.inputs, selection.goal.profile):
+        lack = "which this machine lacks" if selection.inputs.compilers else "on the machine that runs it"
         losses = [rule.without for one in choices for rule in _first_use_rules(one) if rule.without]
         yield (
             f"The kernels of {' and '.join(names)} are compiled at first use. That takes a C++ compiler, and the nvcc "

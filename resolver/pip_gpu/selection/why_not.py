@@ -63,7 +63,7 @@ def _binding_obstacle(selection: Selection, way: Choice, beside: Sequence[Choice
     binding = [other for other in beside if not _could_make_way(selection, other, way)]
     for other in binding:
         if obstacle := selection.obstacle(way, [other]):
-            is_upgrade = selection.given.request.upgrade and selection.is_on_disk(other)
+            is_upgrade = selection.inputs.request.upgrade and selection.is_on_disk(other)
             return HeldBy(obstacle, other.candidate.name) if is_upgrade else obstacle
     return _uncertain_reason(selection, way, binding) if binding else None
 
@@ -76,8 +76,8 @@ def _could_make_way(selection: Selection, other: Choice, way: Choice) -> bool:
         alternatives = [one for one in alternatives if one.kept]
     elif family in selection.goal.named:
         alternatives = [one for one in alternatives if one.candidate.release == other.candidate.release]
-    sound = (one for one in alternatives if one is other or not (one.doubts or one.candidate.source_only))
-    return any(not selection.obstacle(way, [one]) and not selection.pairs.doubts(way, one) for one in sound)
+    sound = (one for one in alternatives if one is other or not (one.uncertain_reasons or one.candidate.source_only))
+    return any(not selection.obstacle(way, [one]) and not selection.pairs.uncertain_reasons(way, one) for one in sound)
 
 
 def _unfit_dependency(selection: Selection, choice: Choice) -> Evidence | None:
@@ -87,7 +87,7 @@ def _unfit_dependency(selection: Selection, choice: Choice) -> Evidence | None:
 
 
 def _why_none_meets(selection: Selection, need: Requirement, choice: Choice) -> Evidence:
-    name = selection.given.matrix.family(need.name)
+    name = selection.inputs.matrix.family(need.name)
     asked, meeting = selection.goal.frameworks[name], list(selection.meeting(need))
     if not meeting:
         return Stated(f"needs {need}, of which no wheel for the target is known")
@@ -104,14 +104,16 @@ def _lack_of_compiler(selection: Selection, way: Choice, beside: Sequence[Choice
     source = next((one for one in sources if one.cuda[:1] not in ((), way.cuda[:1])), None)
     if not source or way.candidate.family != "torch" or not way.cuda:
         return None
-    if not compiler_for(way.cuda, selection.given, selection.goal.profile).is_lacking:
+    if not compiler_for(way.cuda, selection.inputs, selection.goal.profile).is_lacking:
         return None
     return Stated(f"is for CUDA {way.cuda[0]}, and there is no nvcc of that major to compile {source.candidate.name}")
 
 
 def _uncertain_reason(selection: Selection, way: Choice, beside: Sequence[Choice]) -> Evidence | None:
-    about_pairs = (seen_from(way, reason) for other in beside for reason in selection.pairs.doubts(way, other))
-    evidence = next(chain(way.doubts, about_pairs), None)
+    about_pairs = (
+        seen_from(way, reason) for other in beside for reason in selection.pairs.uncertain_reasons(way, other)
+    )
+    evidence = next(chain(way.uncertain_reasons, about_pairs), None)
     return evidence and root_fault(evidence)
 
 

@@ -85,12 +85,12 @@ class ResolvedPackage(NamedTuple):
 class Solution:
     """A question, and the packages that answer it."""
 
-    question: SolverInput
+    solver_input: SolverInput
     packages: list[ResolvedPackage]
     wheels: Callable[[], ListedWheels] = dict  # as the resolver saw them
 
     def find(self, name: str) -> ResolvedPackage | None:
-        """The package of that name, if it is in the answer."""
+        """Return the package of that name, if it is in the answer."""
         return self._by_name.get(name)
 
     def meets(self, line: RequirementLine) -> bool:
@@ -108,22 +108,22 @@ class Solution:
 class Unsolved(Exception):
     """The resolver gave no answer. Its text is the resolver's own, for people to read."""
 
-    def __init__(self, question: SolverInput, result: Result) -> None:
-        self.question, self.result = question, result
+    def __init__(self, solver_input: SolverInput, result: Result) -> None:
+        self.solver_input, self.result = solver_input, result
         self.is_final = result.returncode != _NO_SOLUTION  # so that other pins would not help
         super().__init__(last_words(result).replace(f"+{LABEL}", "") or f"The resolver {result.ending()}.")
 
 
 def uses_uv(target: Target) -> bool:
-    """Whether uv can resolve for the target's Python."""
+    """Tell whether uv can resolve for the target's Python."""
     return bool(target.python and target.python.version >= UV_OLDEST_PYTHON)
 
 
 def can_compile_for(target: Target) -> bool:
-    """Whether pip-gpu itself can call build backends in the target's Python."""
+    """Tell whether pip-gpu itself can call build backends in the target's Python."""
     return bool(target.python and target.python.version >= _HOOKS_OLDEST_PYTHON)
 
 
 def as_constraints(lines: Sequence[RequirementLine]) -> tuple[RequirementLine, ...]:
-    """Resolvers refuse a constraint that has extras."""
+    """Strip the extras from some lines, since resolvers refuse a constraint that has any."""
     return tuple(replace(line, extras=()) for line in lines)

@@ -49,27 +49,31 @@ class Programs:
         self._stub_wheels: dict[Stub, Path] = {}
         self._stub_folders: dict[tuple[Stub, ...], list[Path]] = {}
 
-    def resolve(self, question: SolverInput) -> list[ResolvedPackage]:
+    def resolve(self, solver_input: SolverInput) -> list[ResolvedPackage]:
         """Run the one that serves the target. Raises Unsolved."""
-        resolve = self._with_uv if uses_uv(question.target) else self._with_pip
-        stubs = {(stub.name, stub.wheel_version): stub for stub in question.stubs}
+        resolve = self._with_uv if uses_uv(solver_input.target) else self._with_pip
+        stubs = {(stub.name, stub.wheel_version): stub for stub in solver_input.stubs}
         packages = []
-        sources = self._sources.now(next((line.name for line in question.requirements), ""))
-        for package in resolve(question, sources, self._new_folder()):
+        sources = self._sources.now(next((line.name for line in solver_input.requirements), ""))
+        for package in resolve(solver_input, sources, self._new_folder()):
             stub = stubs.get((package.name, package.version)) if package.version else None
             packages.append(package._replace(version=stub.version, file=stub.file, stub=stub) if stub else package)
         return packages
 
-    def list_wheels(self, question: SolverInput, packages: Sequence[ResolvedPackage], sources: Sources) -> ListedWheels:
+    def list_wheels(
+        self, solver_input: SolverInput, packages: Sequence[ResolvedPackage], sources: Sources
+    ) -> ListedWheels:
         """Ask uv again, from its cache. That is worth a process only where it spares several pages."""
         index = self._sources.index
         unread = [one for one in packages if one.version and not one.stub and not index.has_read(one.name)]
-        if len(unread) < _WORTH_LISTING or not uses_uv(question.target) or sources.no_index or sources.cutoff:
+        if len(unread) < _WORTH_LISTING or not uses_uv(solver_input.target) or sources.no_index or sources.cutoff:
             return {}
-        if question.target.glibc and question.target.glibc[1] not in _UV_GLIBCS:  # uv would see fewer wheels than fit
+        if (
+            solver_input.target.glibc and solver_input.target.glibc[1] not in _UV_GLIBCS
+        ):  # uv would see fewer wheels than fit
             return {}
         options = ["--offline", "--no-deps", "--no-build", "--format=pylock.toml", "--quiet", "--no-header"]
-        command = uv_command(sources, "pip", "compile", "-", *options, *self._target_options(question.target))
+        command = uv_command(sources, "pip", "compile", "-", *options, *self._target_options(solver_input.target))
         return listed_wheels(command.run("".join(f"{one.name}==={one.version}\n" for one in unread)).stdout, index.main)
 
     def _new_folder(self) -> Path:
@@ -90,31 +94,31 @@ class Programs:
         self._stub_wheels[stub] = write_wheel(folder, stub.name, str(stub.wheel_version), stub.requires)
         return self._stub_wheels[stub]
 
-    def _with_uv(self, question: SolverInput, sources: Sources, folder: Path) -> list[ResolvedPackage]:
-        output = write_lines(folder / "solved.txt", _preferences(question))  # uv keeps what its output file has
+    def _with_uv(self, solver_input: SolverInput, sources: Sources, folder: Path) -> list[ResolvedPackage]:
+        output = write_lines(folder / "solved.txt", _preferences(solver_input))  # uv keeps what its output file has
         # uv offers the stubs' folder to build environments too, where an empty torch would do harm.
-        no_stubs = [f"{stub.name}!={stub.wheel_version}" for stub in question.stubs]
+        no_stubs = [f"{stub.name}!={stub.wheel_version}" for stub in solver_input.stubs]
         # What needs torch to build must get the locked one. Failing here is how such a dependency is found.
-        no_torch = ["torch<0"] if can_compile_for(question.target) else []
+        no_torch = ["torch<0"] if can_compile_for(solver_input.target) else []
         arguments: list[str | Path] = ["pip", "compile", "-", "-o", output, "--quiet", "--no-header", "--no-sources"]
-        arguments += ["--annotation-style=line", "--no-strip-extras", *self._target_options(question.target)]
+        arguments += ["--annotation-style=line", "--no-strip-extras", *self._target_options(solver_input.target)]
         no_strangers = self._sources.exclusions()
-        arguments += ["-c", write_lines(folder / "constraints.txt", [*question.constraints, *no_strangers])]
+        arguments += ["-c", write_lines(folder / "constraints.txt", [*solver_input.constraints, *no_strangers])]
         for_builds = write_lines(
-            folder / "build.txt", [*question.build_constraints, *no_stubs, *no_torch, *no_strangers]
+            folder / "build.txt", [*solver_input.build_constraints, *no_stubs, *no_torch, *no_strangers]
         )
         arguments += [*uv_build_constraints(sources, for_builds), *isolation_options(sources)]
-        if question.overrides:
-            arguments += ["--overrides", write_lines(folder / "overrides.txt", question.overrides)]
-        arguments += [*binary_options(sources, question.only_binary), *uv_prerelease_options(sources)]
+        if solver_input.overrides:
+            arguments += ["--overrides", write_lines(folder / "overrides.txt", solver_input.overrides)]
+        arguments += [*binary_options(sources, solver_input.only_binary), *uv_prerelease_options(sources)]
         if sources.no_index:
             arguments.append("--no-index")
         if sources.no_deps:
             arguments.append("--no-deps")
-        folders = [wheel.parent for wheel in self._written(question.stubs)[:1]]
-        result = uv_command(sources, *arguments, folders=folders).run("\n".join(map(str, question.requirements)))
+        folders = [wheel.parent for wheel in self._written(solver_input.stubs)[:1]]
+        result = uv_command(sources, *arguments, folders=folders).run("\n".join(map(str, solver_input.requirements)))
         if not result.ok:
-            raise Unsolved(question, result)
+            raise Unsolved(solver_input, result)
         return [_read_pin(line) for line in output.read_text(encoding="utf-8").splitlines() if line.strip()]
 
     def _target_options(self, target: Target) -> list[str | Path]:
@@ -126,40 +130,40 @@ class Programs:
         version, platform = dotted(target.python.version), _uv_platform(target)
         return ["--python", interpreter, "--python-version", version, "--python-platform", platform]
 
-    def _with_pip(self, question: SolverInput, sources: Sources, folder: Path) -> list[ResolvedPackage]:
-        """Such a pip cannot resolve without downloading, so it builds the whole set of wheels."""
-        self._check_pip_can_resolve(question, sources)
+    def _with_pip(self, solver_input: SolverInput, sources: Sources, folder: Path) -> list[ResolvedPackage]:
+        """Build the whole set of wheels, since such a pip cannot resolve without downloading."""
+        self._check_pip_can_resolve(solver_input, sources)
         # Stubs are named by their paths, since pip would offer a folder of them to build environments too.
-        stubs = {stub.name: path for stub, path in zip(question.stubs, self._written(question.stubs))}
-        extras = {line.name: line.extras for line in question.requirements}
+        stubs = {stub.name: path for stub, path in zip(solver_input.stubs, self._written(solver_input.stubs))}
+        extras = {line.name: line.extras for line in solver_input.requirements}
         requirements = [RequirementLine(extras=extras.get(name, ()), url=path.as_uri()) for name, path in stubs.items()]
-        requirements += [line for line in question.requirements if line.name not in stubs]
-        constraints = [line for line in question.constraints if line.name not in stubs]
+        requirements += [line for line in solver_input.requirements if line.name not in stubs]
+        constraints = [line for line in solver_input.constraints if line.name not in stubs]
         arguments: list[str | Path] = ["wheel", "-w", folder / "wheels", "--prefer-binary", "--use-pep517"]
         arguments += ["-r", write_lines(folder / "requirements.txt", requirements)]
         arguments += ["-c", write_lines(folder / "constraints.txt", [*constraints, *self._sources.exclusions()])]
-        arguments += [*binary_options(sources, question.only_binary), *isolation_options(sources)]
+        arguments += [*binary_options(sources, solver_input.only_binary), *isolation_options(sources)]
         arguments += ["--no-deps"] if sources.no_deps else []
         command, env = pip_command(sources, self._environment.pip(), *arguments)
         result = Invocation(command, {**env, "PIP_NO_PYTHON_VERSION_WARNING": "1"}).run()
         if not result.ok:
-            raise Unsolved(question, result)
+            raise Unsolved(solver_input, result)
         return _wheels_in(folder / "wheels")
 
-    def _check_pip_can_resolve(self, question: SolverInput, sources: Sources) -> None:
-        python = question.target.python
+    def _check_pip_can_resolve(self, solver_input: SolverInput, sources: Sources) -> None:
+        python = solver_input.target.python
         if sources.cutoff:
             raise UsageError(f"{sources.cutoff.setting} cannot be honoured by the pip of Python {python}.")
-        if not self._environment.serves(question.target) or not self._environment.site:
+        if not self._environment.serves(solver_input.target) or not self._environment.site:
             raise UsageError(f"Resolving for Python {python} takes that Python's own pip.", "Name it with --python.")
-        if any(line.editable for line in question.requirements):
+        if any(line.editable for line in solver_input.requirements):
             message = f"An editable install into Python {python} could not be rolled back."
             raise UsageError(message, "Install it without -e.")
 
 
-def _preferences(question: SolverInput) -> list[str]:
-    stubs = {(stub.name, stub.version): stub.wheel_version for stub in question.stubs}
-    return [f"{name}=={stubs.get((name, version), version)}" for name, version in question.preferences.items()]
+def _preferences(solver_input: SolverInput) -> list[str]:
+    stubs = {(stub.name, stub.version): stub.wheel_version for stub in solver_input.stubs}
+    return [f"{name}=={stubs.get((name, version), version)}" for name, version in solver_input.preferences.items()]
 
 
 def _uv_platform(target: Target) -> str:
@@ -172,7 +176,7 @@ def _uv_platform(target: Target) -> str:
 
 
 def _read_pin(line: str) -> ResolvedPackage:
-    """A line of the file that uv writes: `name[extras]==version  # via one, other`, or a URL or a folder."""
+    """Parse a line of uv's output: `name[extras]==version  # via one, other`, or a URL or a folder."""
     requirement, _, via = (part.strip() for part in line.partition(" # via "))
     needed_by = tuple(name for name in via.split(", ") if re.fullmatch(r"\w[\w.-]*", name))  # and not `-c FILE`
     if pinned := re.fullmatch(r"([\w.-]+)(\[.*\])?==(\S+)", requirement):

@@ -28,39 +28,41 @@ class Solver:
         self._outcomes: dict[object, list[Solution | Unsolved]] = {}  # by their setting
         self._routed: set[str] = set()
 
-    def solve(self, question: SolverInput) -> Solution:
-        """Raises Unsolved."""
-        if question.prefer_binary:
+    def solve(self, solver_input: SolverInput) -> Solution:
+        """Resolve an input. Raises Unsolved."""
+        if solver_input.prefer_binary:
             with suppress(Unsolved):
-                wheels_only = (*question.only_binary, *question.prefer_binary)
-                return self.solve(replace(question, only_binary=wheels_only, prefer_binary=()))
-        setting = question.setting(), frozenset(self._sources.index.down)
+                wheels_only = (*solver_input.only_binary, *solver_input.prefer_binary)
+                return self.solve(replace(solver_input, only_binary=wheels_only, prefer_binary=()))
+        setting = solver_input.setting(), frozenset(self._sources.index.down)
         outcomes = self._outcomes.setdefault(setting, [])
-        outcome = next((earlier for earlier in outcomes if _answers(earlier, question)), None)
+        outcome = next((earlier for earlier in outcomes if _answers(earlier, solver_input)), None)
         if not outcome:
-            outcomes.append(outcome := self._asked(question))
+            outcomes.append(outcome := self._asked(solver_input))
         if isinstance(outcome, Unsolved):
-            raise Unsolved(question, outcome.result)
-        return replace(outcome, question=question)
+            raise Unsolved(solver_input, outcome.result)
+        return replace(outcome, solver_input=solver_input)
 
-    def _asked(self, question: SolverInput) -> Solution | Unsolved:
-        self._reporter.detail(f"Resolving {' '.join(map(str, question.requirements[:40]))}")
+    def _asked(self, solver_input: SolverInput) -> Solution | Unsolved:
+        self._reporter.detail(f"Resolving {' '.join(map(str, solver_input.requirements[:40]))}")
         try:
-            packages = self._along_the_routes(question)
+            packages = self._along_the_routes(solver_input)
         except Unsolved as failure:
             return failure
         return Solution(
-            question, packages, _once(partial(self._programs.list_wheels, question, packages, self._sources.now()))
+            solver_input,
+            packages,
+            _once(partial(self._programs.list_wheels, solver_input, packages, self._sources.now())),
         )
 
-    def _along_the_routes(self, question: SolverInput) -> list[ResolvedPackage]:
+    def _along_the_routes(self, solver_input: SolverInput) -> list[ResolvedPackage]:
         """Resolve until no answer rests on a stranger's package that has the name of a routed one."""
-        index, target = self._sources.index, question.target
-        named = (line.requirement() for line in question.requirements if line.name and not line.url)
+        index, target = self._sources.index, solver_input.target
+        named = (line.requirement() for line in solver_input.requirements if line.name and not line.url)
         meet_routes(named, self._routed, index, target)
         stand_ins: list[Stub] = []
         while True:
-            packages = self._programs.resolve(replace(question, stubs=(*question.stubs, *stand_ins)))
+            packages = self._programs.resolve(replace(solver_input, stubs=(*solver_input.stubs, *stand_ins)))
             if meet_routes((Requirement(one.name) for one in packages if one.version), self._routed, index, target):
                 continue
             releases = [(one.name, one.version) for one in packages if one.version and not one.stub]
@@ -68,10 +70,10 @@ class Solver:
                 return [one._replace(stub=None) if one.stub in stand_ins else one for one in packages]
             stand_ins += further
 
-    def attempt(self, question: SolverInput) -> Solution | None:
-        """For an experiment: None if the question has no solution."""
+    def attempt(self, solver_input: SolverInput) -> Solution | None:
+        """Resolve an input as an experiment, which may have no solution."""
         try:
-            return self.solve(question)
+            return self.solve(solver_input)
         except Unsolved as failure:
             if failure.is_final:
                 raise
@@ -79,7 +81,7 @@ class Solver:
 
 
 def _once(function: Callable[[], T]) -> Callable[[], T]:
-    """It is called when first needed, by whichever thread that is."""
+    """Make a function run only once, in whichever thread first needs it."""
     lock, remembered = threading.Lock(), cache(function)
 
     def result() -> T:
@@ -89,10 +91,10 @@ def _once(function: Callable[[], T]) -> Callable[[], T]:
     return result
 
 
-def _answers(outcome: Solution | Unsolved, question: SolverInput) -> bool:
+def _answers(outcome: Solution | Unsolved, solver_input: SolverInput) -> bool:
     """Tell whether a question is an earlier one, or only adds lines that its solution meets."""
-    earlier = outcome.question
-    requirements, constraints = question.lines
+    earlier = outcome.solver_input
+    requirements, constraints = solver_input.lines
     if not (earlier.lines[0].keys() <= requirements.keys() and earlier.lines[1].keys() <= constraints.keys()):
         return False
     further = [line for text, line in requirements.items() if text not in earlier.lines[0]]
