@@ -80,7 +80,7 @@ class Catalogue:
         return listed if listed and self.index.is_on_main_only(name, version) else self.files(name, version)
 
     def on_torch_index(self, name: str, version: Version, unlabelled: bool = False) -> File | None:
-        """The target's wheel on the page of the backend that `version` has as its label, which the wheel may lack."""
+        """Find the target's wheel on the page of the backend in a version's label, which the wheel itself may lack."""
         files = self.torch_index.files(name, version.local) if version.local else []
         for wanted in (version, Version(version.public)) if unlabelled else (version,):
             if wheel := best_wheel([file for file in files if file.version == wanted], self._ranks):

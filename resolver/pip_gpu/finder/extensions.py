@@ -197,7 +197,7 @@ def _within(asked: FrameworkRequirement, needs: Iterable[Requirement]) -> Framew
 
 
 def _unmet_needs(wanted: Collection[str], chosen: Mapping[str, Choice], selection: Selection) -> Iterator[Requirement]:
-    """The needs for extensions that keep out the best few releases of others. A further row may let one in."""
+    """List the needs for extensions that keep out the best few releases of others. A further row may let one in."""
     matrix = selection.inputs.matrix
     for name in filter(matrix.is_extension, selection.rankings):
         may_matter = name in wanted or name in chosen or not chosen or not matrix.frameworks[name].is_known

@@ -112,7 +112,7 @@ class NewReleases:
         return [file for version in index.versions(name) - known for file in index.files(name, version)]
 
     def _backends(self, leader: Framework, forced: str) -> list[str]:
-        """The backends that may get new releases: the latest known, and any later ones on the index's front page."""
+        """List the backends that may get new releases: the latest known, and any later on the index's front page."""
         known = {build.backend for build in leader.own_builds(self._platform) if backend_cuda(build.backend)}
         if not known or forced:
             return [forced] if known else []
@@ -123,7 +123,7 @@ class NewReleases:
     def _unknown(
         self, files: list[File], framework: Framework, selection: Selection, on_torch_index: bool
     ) -> list[list[File]]:
-        """The wheels of the latest releases that could be chosen and have no row, each with the one to read first."""
+        """List the wheels of each recent release that could be chosen and has no row, the one to read first."""
         asked = selection.goal.frameworks[framework.name]
         builds = selection.inputs.matrix.builds(framework, self._platform)
         known = {(build.name, build.full_version) for build in builds}

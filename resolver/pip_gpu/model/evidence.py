@@ -377,6 +377,7 @@ Evidence = Union[
     UnlikelyPartner, SecondCuda, SharedFiles, Lost, NotLoaded, Accepted, UnfitDependency, Unwanted, Unsuited,
     UnfitStack, HeldBy, Several, Stated,
 ]  # fmt: skip
+LIFTABLE = (WrongPython, OldGlibc, OldDriver)  # by other software on the same machine
 
 
 def root_fault(evidence: Evidence) -> Evidence:
@@ -407,7 +408,7 @@ def binding(faults: Iterable[Evidence]) -> Evidence:
     for fault in faults:
         by_kind.setdefault(type(fault), fault)
     for fault in by_kind.values():
-        if not isinstance(fault, (WrongPython, OldGlibc, OldDriver)):
+        if not isinstance(fault, LIFTABLE):
             return fault
     liftable = tuple(by_kind.values())
     return Several(liftable) if len(liftable) > 1 else liftable[0]

@@ -10,6 +10,7 @@ from packaging.version import Version
 from pip_gpu.model.cuda import Numbers, dotted
 
 ANY = SpecifierSet()
+_parsed = cache(Version)  # by its text, since 1.0 equals 1.0.0 and must keep its spelling
 
 
 @cache
@@ -18,16 +19,14 @@ def as_version(numbers: Numbers) -> Version:
     return Version(dotted(numbers))
 
 
-@cache
 def labelled(release: Version, label: str) -> Version:
     """Put a label such as cu126 on a release."""
-    return Version(f"{release}+{label}") if label else release
+    return _parsed(f"{release}+{label}") if label else release
 
 
-@cache
 def release_of(version: Version) -> Version:
     """Take the label off a version."""
-    return Version(version.public)
+    return _parsed(version.public) if version.local else version
 
 
 def is_exact(specifier: SpecifierSet) -> bool:

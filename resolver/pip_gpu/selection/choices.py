@@ -12,11 +12,11 @@ from pip_gpu.matrix.rows import backend_cuda
 from pip_gpu.model.candidate import AS_ASKED, Candidate, Runtime
 from pip_gpu.model.cuda import Numbers, dotted
 from pip_gpu.model.evidence import (
+    LIFTABLE,
     Accepted,
     Evidence,
     Lost,
     NotLoaded,
-    OldDriver,
     OnlyPtx,
     SecondCuda,
     Stated,
@@ -153,12 +153,9 @@ def _beside_pinned_libraries(choice: Choice, goal: Goal) -> Choice:
 
 def _on_each_runtime(candidate: Candidate, goal: Goal) -> list[Choice]:
     """Try a build on each set of libraries that we could supply. The driver that it needs depends on those."""
-    reasons = (
-        one for one in check_alone(candidate.on(Runtime()), goal.profile) if not isinstance(one.evidence, OldDriver)
-    )
-    for reason in reasons:
-        if reason.certain:
-            raise Unfit(reason.evidence, reasons)
+    for reason in check_alone(candidate.on(Runtime()), goal.profile):
+        if reason.certain and not isinstance(reason.evidence, LIFTABLE):
+            raise Unfit(reason.evidence)
 
     def on(runtime: Runtime) -> Choice:
         _refuse(_not_the_forced_cuda(runtime.cuda, goal))

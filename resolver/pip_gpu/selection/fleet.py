@@ -45,7 +45,7 @@ class Holdback(NamedTuple):
 
 
 def kind_of(host: Host, windows: bool, matrix: Matrix) -> Kind:
-    """`windows` tells the numbering of the machine's driver."""
+    """Classify a machine. `windows` tells the numbering of its driver."""
     reached = sum(driver_at_least(host.driver, floor.pick(windows)) for floor in matrix.floors) if host.driver else -1
     others = tuple(sorted({(gpu.vendor, gpu.gfx) for gpu in host.gpus}))
     return Kind(tuple(sorted({gpu.capability or () for gpu in host.gpus})), others, host.cuda or (), reached, windows)

@@ -74,7 +74,7 @@ class Goal(NamedTuple):
 
 
 def read_goal(inputs: SelectionInput, joining: Sequence[RequirementLine] = ()) -> Goal:
-    """`joining` are further frameworks to plan. Raises NoFitError where there is no GPU to plan for."""
+    """Interpret a request, with any `joining` frameworks. Raises NoFitError where there is no GPU to plan for."""
     request, matrix = inputs.request, inputs.matrix
     lines = [*request.lines, *inputs.dependencies, *joining]
     constraints = [*request.constraints, *inputs.installed_constraints]
@@ -137,7 +137,7 @@ def _brought_by(wanted: Mapping[str, FrameworkRequirement], inputs: SelectionInp
 
 
 def _matters_without_cuda(name: str, inputs: SelectionInput) -> bool:
-    """Without an NVIDIA GPU, an extension has a say only if it cannot do without the right torch."""
+    """Tell whether a package has a say without an NVIDIA GPU. An extension does only if it needs the right torch."""
     framework = inputs.matrix.frameworks[name]
     if not framework.extension:
         return True
