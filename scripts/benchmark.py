@@ -8,7 +8,7 @@ import tempfile
 
 from benchmarks.clusters import kubernetes, ssh
 from benchmarks.environments import build, safety_net, verify
-from benchmarks.installing import download, install, install_nearby, lock, pin
+from benchmarks.installing import download, hard_locks, install, install_nearby, lock, pin
 from benchmarks.planning import choices, plan, scaling
 from benchmarks.reading import locks
 
@@ -18,6 +18,7 @@ JOBS = (
     install_nearby,
     download,
     lock,
+    hard_locks,
     pin,
     ssh,
     kubernetes,

@@ -67,7 +67,7 @@ def test_the_refresh_is_incremental_and_leaves_the_curated_part_alone(index, tmp
         ("2.9.0", "measured"),
         ("2.9.1", "assumed"),
     ]
-    assert (builds[0].cuda, str(builds[0].code), builds[0].glibc, builds[0].brings) == (
+    assert (builds[0].facts.cuda, str(builds[0].code), builds[0].facts.glibc, builds[0].facts.brings) == (
         (12, 8),
         MODERN,
         (2, 28),

@@ -32,7 +32,10 @@ def test_every_row_names_a_listed_source():
 def test_reading_rows_on_demand_gives_what_reading_and_checking_all_does(platform):
     whole, lazy = whole_matrix(), load_matrix()
     for name in whole.frameworks:
-        builds = (sorted(map(repr, matrix.builds(matrix.frameworks[name], platform))) for matrix in (whole, lazy))
+        builds = (
+            sorted(repr(one._replace(framework=None)) for one in matrix.builds(matrix.frameworks[name], platform))
+            for matrix in (whole, lazy)
+        )
         assert next(builds) == next(builds)
 
 

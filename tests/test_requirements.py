@@ -166,7 +166,7 @@ def test_a_lock_keeps_to_the_inputs_hashes(stocked, tmp_path):
 @pytest.mark.slow
 def test_an_outage_or_a_conflict_never_gives_a_worse_file(stocked, tmp_path):
     stocked.add(wheels.wheel("app", "1.0", ["torch"]), wheels.wheel("old-app", "1.0", ["torch<2.8"]))
-    cli("requirements", "old-app", "torch>=2.9", *H100, code=4)
+    cli("requirements", "old-app", "torch>=2.9", *H100, code=3)
     cli("requirements", "app", *PASCAL, "-o", "r.txt")
     before = (tmp_path / "r.txt").read_text()
     stocked.faults["/simple/"] = 503

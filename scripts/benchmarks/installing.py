@@ -90,10 +90,12 @@ def download(args: argparse.Namespace) -> None:
     compare("download cupy", commands, args.rounds, fresh)
 
 
-def _locks(words: Sequence[str], answer: Sequence[str], source: Sequence[str] = ()) -> dict[str, Command]:
+def _locks(
+    words: Sequence[str], answer: Sequence[str], source: Sequence[str] = (), machine: Sequence[str] = H100
+) -> dict[str, Command]:
     Path("answer.in").write_text("\n".join(answer))
     return {
-        "pip-gpu": [*US, "requirements", *words, "--lock", *H100, *source],
+        "pip-gpu": [*US, "requirements", *words, "--lock", *machine, *source],
         "uv pip compile": [
             *UV,
             "pip",
@@ -124,6 +126,15 @@ def lock(args: argparse.Namespace) -> None:
         3,
         _empty_caches,
     )
+
+
+def hard_locks(args: argparse.Namespace) -> None:
+    """Lock requests for which the newest releases do not go together, with warm caches and only wheels."""
+    for names, gpu in ((["unsloth", "vllm"], "a100@580"), (["whisperx"], "gtx1080@550")):
+        commands = _locks(names, names, ["--only-binary", ":all:"], ["--gpu", gpu, "--glibc", "2.36"])
+        for command in commands.values():
+            timed(command)
+        compare(f"lock {' '.join(names)} for {gpu}, warm", commands, args.rounds)
 
 
 def pin(args: argparse.Namespace) -> None:

@@ -16,6 +16,7 @@ from pip_gpu.model.facts import BinaryFacts
 from pip_gpu.model.versions import as_version
 from pip_gpu.rules.check import check_alone
 from pip_gpu.rules.profile import TargetProfile
+from pip_gpu.selection.model import SelectionInput
 from pip_gpu.selection.no_fit import Trial, binding_limit
 from pip_gpu.selection.requirements import is_planned, pinned_cuda
 from pip_gpu.selection.search import Selection, select
@@ -35,10 +36,17 @@ def with_lines_explained(error: NoFitError, selection: Selection, trial: Trial) 
     for line, reason in reasons:
         message += f"\n  {line.origin}: {line.written}: {reason}"
         entries.append({"line": line.origin, "name": line.name, "reason": reason})
-    retargeted = replace(selection.inputs, request=retarget(request, selection.inputs.matrix), ruled_out=())
-    if not request.retargeted and trial(retargeted) is not None:
+    if not request.retargeted and trial(_retargeted(selection.inputs)) is not None:
         hint = "--retarget keeps the versions where it can, and chooses the builds afresh."
     return NoFitError(message, hint, **error.details, lines=entries)
+
+
+def _retargeted(inputs: SelectionInput) -> SelectionInput:
+    """Apply --retarget, which also forgets the backend that a project's sources name."""
+    request = retarget(inputs.request, inputs.matrix)
+    if any(line.backend for line in (*request.lines, *request.constraints)):
+        request = replace(request, backend="")
+    return replace(inputs, request=request, ruled_out=())
 
 
 def _reasons(line: RequirementLine, selection: Selection) -> Iterator[str]:

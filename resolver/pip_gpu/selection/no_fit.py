@@ -15,6 +15,8 @@ from pip_gpu.model.evidence import (
     Evidence,
     Excluded,
     MissingDependency,
+    OldDriver,
+    OldGlibc,
     Unavailable,
     UnfitDependency,
     is_about_the_gpu,
@@ -221,7 +223,7 @@ def _closest(name: str, selection: Selection, wanted: Sequence[str]) -> tuple[Ca
             not lacks_a_part,
             place,
             not build.facts.vendor,
-            is_about_the_gpu(evidence),
+            not isinstance(root_fault(evidence), (OldDriver, OldGlibc)),
             is_for_other_python(evidence),
         )
 

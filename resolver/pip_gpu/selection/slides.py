@@ -30,7 +30,7 @@ def is_far_behind(version: Version, newest: Version) -> bool:
 
 
 def slide_warnings(plan: Plan, inputs: SelectionInput, versions_for: VersionsFor) -> Iterator[str]:
-    """Warn of each. A framework that has dropped the GPU has a line of its own, and nothing lifts it."""
+    """Warn of each. A framework is meant to give way, and gets one only where the machine could lift it."""
     chosen = {choice.candidate.family: choice.candidate.release for choice in plan.choices if not choice.kept}
     chosen |= {name: Version(version) for name, version in plan.requested}
     said = specifiers_by_name((*inputs.request.lines, *inputs.request.constraints))
@@ -49,7 +49,8 @@ def slide_warnings(plan: Plan, inputs: SelectionInput, versions_for: VersionsFor
         if inputs.matrix.is_framework(family) and (is_about_the_gpu(newest.evidence) or _follows(family, inputs)):
             continue
         lift = _lift(line.name, newest.evidence, chosen, inputs, versions_for)
-        yield f"{line.name} {chosen[family]} is far behind {newest.candidate.release}. {lift or _pin(newest.candidate)}"
+        if lift or not inputs.matrix.is_framework(family):
+            yield f"{line.name} {chosen[family]} is far behind {newest.candidate.release}. {lift or _pin(newest.candidate)}"
 
 
 def _follows(family: str, inputs: SelectionInput) -> bool:

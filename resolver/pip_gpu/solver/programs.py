@@ -17,6 +17,7 @@ from pip_gpu.building.tiny_wheels import write_wheel
 from pip_gpu.environment.interpreter import Environment
 from pip_gpu.errors import UsageError
 from pip_gpu.index.listings import File
+from pip_gpu.index.pip_config import is_default_index
 from pip_gpu.index.sources import Sources
 from pip_gpu.index.tools import (
     UV_OLDEST_PYTHON,
@@ -74,7 +75,13 @@ class Programs:
             return {}
         options = ["--offline", "--no-deps", "--no-build", "--format=pylock.toml", "--quiet", "--no-header"]
         command = uv_command(sources, "pip", "compile", "-", *options, *self._target_options(solver_input.target))
-        return listed_wheels(command.run("".join(f"{one.name}==={one.version}\n" for one in unread)).stdout, index.main)
+        listed = listed_wheels(
+            command.run("".join(f"{one.name}==={one.version}\n" for one in unread)).stdout, index.main
+        )
+        # uv lists a yanked wheel beside the others. The default index yanks only whole releases, but others may not.
+        return (
+            listed if is_default_index(index.main) else {key: files for key, files in listed.items() if len(files) == 1}
+        )
 
     def _new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self._scratch))
