@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import gzip
 import re
-from collections.abc import Collection, Mapping
+from bisect import bisect_left
+from collections.abc import Collection, Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -26,34 +27,39 @@ class SymbolTable(NamedTuple):
     """The symbols of torch's releases."""
 
     minors: tuple[Numbers, ...] = ()  # oldest first
-    masks: Mapping[str, int] = {}
+    lines: Sequence[bytes] = ()  # sorted; each a symbol, and in hexadecimal a bit for each minor that has it
 
     def defining(self, symbols: Collection[str]) -> frozenset[Numbers]:
         """The minors that define every one of some symbols."""
         mask = (1 << len(self.minors)) - 1
         for symbol in symbols:
             # Any library may have a function called torch_something, so only those that torch ever had count.
-            if symbol in self.masks or not symbol.startswith("torch_"):
-                mask &= self.masks.get(symbol, 0)
+            if self._mask(symbol) or not symbol.startswith("torch_"):
+                mask &= self._mask(symbol)
         return frozenset(minor for place, minor in enumerate(self.minors) if mask >> place & 1)
+
+    def _mask(self, symbol: str) -> int:
+        start = f"{symbol} ".encode()
+        place = bisect_left(self.lines, start)
+        line = self.lines[place] if place < len(self.lines) else b""
+        return int(line[len(start) :], 16) if line.startswith(start) else 0
 
     def with_release(self, minor: Numbers, symbols: Collection[str]) -> SymbolTable:
         """The table with a minor that is later than all of its own."""
         bit = 1 << len(self.minors)
-        masks = {**self.masks, **{symbol: self.masks.get(symbol, 0) | bit for symbol in symbols}}
-        return SymbolTable((*self.minors, minor), masks)
+        masks = dict(map(bytes.split, self.lines))
+        masks |= {symbol.encode(): b"%x" % (self._mask(symbol) | bit) for symbol in symbols}
+        return SymbolTable((*self.minors, minor), sorted(map(b" ".join, masks.items())))
 
     def to_bytes(self) -> bytes:
-        """Its file. The same table gives the same bytes."""
-        lines = [" ".join(map(dotted, self.minors)), *(f"{name} {mask:x}" for name, mask in sorted(self.masks.items()))]
-        return gzip.compress("\n".join(lines).encode(), mtime=0)
+        """Return its file. The same table gives the same bytes."""
+        return gzip.compress(b"\n".join([" ".join(map(dotted, self.minors)).encode(), *self.lines]), mtime=0)
 
 
 def read_table(path: Path) -> SymbolTable:
     """The table in a file."""
-    first, *lines = gzip.decompress(path.read_bytes()).decode().splitlines()
-    masks = {name: int(mask, 16) for name, mask in map(str.split, lines)}
-    return SymbolTable(tuple(map(numbers, first.split())), masks)
+    minors, *lines = gzip.decompress(path.read_bytes()).split(b"\n")
+    return SymbolTable(tuple(map(numbers, minors.decode().split())), lines)
 
 
 @cache

@@ -20,7 +20,7 @@ class Helper(NamedTuple):
     name: str
     framework: str  # the package that it helps
     payload: str  # the module that is its code
-    without_it: str  # what to tell those who install from a file, with plain pip
+    without_it: str  # what to tell those who install from a file, with plain pip. {lock} is that file
     version: Version = _VERSION
     arguments: str = ""  # of the payload's `activate`
 
@@ -28,6 +28,10 @@ class Helper(NamedTuple):
     def distribution(self) -> str:
         """The name that it is installed under."""
         return f"pip-gpu-{self.name}"
+
+    def advice(self, lock_file: str = "") -> str:
+        """Tell those who install from a file what they will lack."""
+        return self.without_it.format(lock=f" {lock_file}".rstrip())
 
     def write(self, folder: Path) -> Path:
         """Write its wheel."""
@@ -45,14 +49,14 @@ _CUPY_LOADER = Helper(
     "cupy-loader",
     "cupy",
     "cupy_loader",
-    "CuPy 13 and older do not find the library wheels by themselves. Install with `pip-gpu install -r`, "
+    "CuPy 13 and older do not find the library wheels by themselves. Install with `pip-gpu install -r{lock}`, "
     "which adds a loader, or put every site-packages/nvidia/*/lib folder on LD_LIBRARY_PATH.",
 )
 _CHAINER_SHIM = Helper(
     "chainer-shim",
     "chainer",
     "chainer_shim",
-    "Chainer needs a stand-in for numpy.distutils on this Python. `pip-gpu install -r` adds it.",
+    "Chainer needs a stand-in for numpy.distutils on this Python. `pip-gpu install -r{lock}` adds it.",
 )
 HELPERS = {helper.name: helper for helper in (_CUPY_LOADER, _CHAINER_SHIM)}  # those that the matrix's rules name
 
@@ -64,7 +68,7 @@ def library_loader(package: str, imports: Sequence[str], cuda_major: int, librar
         framework=package,
         payload="library_loader",
         without_it=f"{package} does not find the wheels of {', '.join(libraries)} by itself. Install with "
-        "`pip-gpu install -r`, which adds a loader, or put site-packages/nvidia/*/lib on LD_LIBRARY_PATH.",
+        "`pip-gpu install -r{lock}`, which adds a loader, or put site-packages/nvidia/*/lib on LD_LIBRARY_PATH.",
         version=Version(f"{_VERSION}+cu{cuda_major}.{'.'.join(libraries)}"),
         arguments=f"{list(imports)!a}, {cuda_major}, {list(libraries)!a}",
     )

@@ -95,7 +95,7 @@ class RequirementsFile(NamedTuple):
 
 def _beyond_plain_pip(lock: Lock, hashed: bool) -> list[str]:
     """What plain pip or uv cannot do from the file alone."""
-    notes = [helper.without_it for helper in helpers_of(lock.plan)]
+    notes = [helper.advice() for helper in helpers_of(lock.plan)]
     notes += [*unaddressed_notes(lock.plan), *build_notes(lock.plan)]
     if constraints := " ".join(lock.plan.build_constraints):
         notes.append(f"Building from source needs `--build-constraint FILE`, with {constraints} in FILE.")

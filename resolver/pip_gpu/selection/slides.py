@@ -9,7 +9,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from pip_gpu import shell
-from pip_gpu.inputs.lines import RequirementLine, specifiers_by_name
+from pip_gpu.inputs.lines import parse_line, specifiers_by_name
 from pip_gpu.model.candidate import Candidate
 from pip_gpu.model.evidence import Evidence, Excluded, UnfitStack, is_about_the_gpu
 from pip_gpu.selection.advice import Proposal, later_cuda_drivers, unassumed_glibc
@@ -50,7 +50,8 @@ def slide_warnings(plan: Plan, inputs: SelectionInput, versions_for: VersionsFor
             continue
         lift = _lift(line.name, newest.evidence, chosen, inputs, versions_for)
         if lift or not inputs.matrix.is_framework(family):
-            yield f"{line.name} {chosen[family]} is far behind {newest.candidate.release}. {lift or _pin(newest.candidate)}"
+            advice = lift or _pin(newest.candidate)
+            yield f"{line.name} {chosen[family]} is far behind {newest.candidate.release}. {advice}"
 
 
 def _follows(family: str, inputs: SelectionInput) -> bool:
@@ -69,14 +70,12 @@ def _lift(
     """Find what would have to be otherwise about the machine, if no other named package is to fall instead."""
     matrix, request = inputs.matrix, inputs.request
     family = matrix.family(name)
-    floors = {line.name: chosen.get(matrix.family(line.name)) for line in request.lines}
-    floors[name] = Version(f"{chosen[family].major}.{chosen[family].minor + 1}")
-    bounds = (
-        RequirementLine(one, specifier=SpecifierSet(f">={floor.public}")) for one, floor in floors.items() if floor
-    )
-    bounded = replace(inputs, request=replace(request, constraints=(*request.constraints, *bounds)))
+    others = {line.name: chosen.get(matrix.family(line.name)) for line in request.lines if line.name != name}
+    texts = [f"{name}>{chosen[family].public}", *(f"{one}>={floor.public}" for one, floor in others.items() if floor)]
+    bounded = replace(inputs, request=replace(request, constraints=(*request.constraints, *map(parse_line, texts))))
     for change, changed in _proposals(evidence, bounded):
-        if lifted := versions_for(changed).get(family):
+        lifted = versions_for(changed).get(family)
+        if lifted and lifted.release[:2] > chosen[family].release[:2]:
             return f"It would be {lifted.public} {change}."
     return None
 

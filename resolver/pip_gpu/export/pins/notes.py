@@ -29,7 +29,7 @@ def notes_on(sets: Sequence[PinSet], edits: Sequence[Edit], tool: Tool) -> Itera
 
 def _about_one(one: PinSet, tool: Tool) -> Iterator[str]:
     plan = one.lock.plan
-    yield from (helper.without_it.replace("-r`", f"-r {tool.lock_file}`") for helper in helpers_of(plan))
+    yield from (helper.advice(tool.lock_file) for helper in helpers_of(plan))
     if tool.name != "uv":
         yield from (f"{tool.title} cannot build against the project's torch. {note}" for note in build_notes(plan))
     for build in plan.builds if tool.name == "uv" else ():
