@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pip_gpu.files import cache_folder, read_if_present, write_atomically
+from pip_gpu.files import cache_folder, read_if_present
 
 T = TypeVar("T")
 
@@ -22,9 +22,9 @@ def read_entry(path: Path, decode: Callable[[Any], T]) -> T | None:
 
 
 def write_entry(path: Path, value: object) -> None:
-    """Write one file, if the disk allows it."""
+    """Write one file, if the disk allows it. A part of one is a miss, so it need not be written in one step."""
     with suppress(OSError):
-        write_atomically(path, json.dumps(value))
+        path.write_text(json.dumps(value), encoding="ascii")
 
 
 class JsonCache:

@@ -16,7 +16,7 @@ from pip_gpu.environment.library_use import unused_libraries
 from pip_gpu.environment.requested import Requested
 from pip_gpu.environment.state import InstalledState, read_installed_state
 from pip_gpu.environment.venvs import require_whole
-from pip_gpu.inputs.options import Options
+from pip_gpu.inputs.options import InstallOptions, MachineOptions, Options
 from pip_gpu.machines.model import UNREACHED, Target
 from pip_gpu.machines.target import single_target
 from pip_gpu.matrix.load import load_matrix
@@ -70,7 +70,7 @@ def _examine_cluster(
     return state, node_checks.merged_checkups(checkups, outcomes)
 
 
-def _absent(target: Target, options: Options) -> tuple[NodeOutcome, ...]:
+def _absent(target: Target, options: InstallOptions) -> tuple[NodeOutcome, ...]:
     """The described nodes that are left out, or that count although they are down."""
     down = (host for host in target.hosts if host.node and host.problem and host.problem.code in UNREACHED)
     return tuple(NodeOutcome.absent(host, options.require_gpu) for host in (*target.left_out, *down))
@@ -89,7 +89,7 @@ def environment_flags(environment: Environment) -> list[str]:
     return ["--python", str(environment.executable), *place]
 
 
-def examine_environment(state: InstalledState, environment: Environment, options: Options) -> Checkup:
+def examine_environment(state: InstalledState, environment: Environment, options: MachineOptions) -> Checkup:
     """The command in its fixes names the same environment and the same target."""
     flags = environment_flags(environment)
     driver = "" if (options.machine or options.on) and "driver" in options.fallbacks else options.driver

@@ -25,7 +25,7 @@ from pip_gpu.fetching.downloading import download_size, fetch, open_downloads
 from pip_gpu.index.downloads import FolderDownloads
 from pip_gpu.index.listings import File, usable
 from pip_gpu.inputs.lines import RequirementLine, parse_line
-from pip_gpu.inputs.options import Options
+from pip_gpu.inputs.options import Options, OutputOptions
 from pip_gpu.inputs.requirements_files import WrittenRequest
 from pip_gpu.machines.model import Target
 from pip_gpu.machines.tags import tag_ranks
@@ -66,7 +66,7 @@ class Download(NamedTuple):
 
 
 @contextmanager
-def open_wheelhouse(options: Options, reporter: Reporter) -> Iterator[Wheelhouse]:
+def open_wheelhouse(options: OutputOptions, reporter: Reporter) -> Iterator[Wheelhouse]:
     """Wait until no other run is filling the folder. If it is new, a failure that leaves it empty removes it."""
     if not options.dest:
         raise UsageError("`download` needs a folder.", "Name it with -d DIR.")

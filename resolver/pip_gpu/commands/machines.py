@@ -12,7 +12,7 @@ from pathlib import Path
 
 from pip_gpu.environment.interpreter import Environment, active_interpreter, inspect_interpreter, interpreter_in, locate
 from pip_gpu.errors import UsageError
-from pip_gpu.inputs.options import Options
+from pip_gpu.inputs.options import MachineOptions, Options
 from pip_gpu.machines import spellings
 from pip_gpu.machines.model import Description, Host, Target
 from pip_gpu.machines.system import System
@@ -62,7 +62,7 @@ def _with_version(version: str, at_hand: Environment | None = None) -> Environme
     return find_python(wanted)
 
 
-def overrides_of(options: Options) -> Overrides:
+def overrides_of(options: MachineOptions) -> Overrides:
     """The facts that the options state for every machine."""
     return Overrides(options.driver, options.platform, options.python_version, options.glibc, options.fallbacks)
 
@@ -80,7 +80,7 @@ def describe_machines(
     return [overridden(machine, _overrides_for(machine, options), environment.platform, matrix) for machine in machines]
 
 
-def _overrides_for(machine: Description, options: Options) -> Overrides:
+def _overrides_for(machine: Description, options: MachineOptions) -> Overrides:
     """Take the facts that hold for every machine, but for the driver in a value such as t4@535."""
     overrides = overrides_of(options)
     if machine.host.source in options.gpu and "@" in machine.host.source:
@@ -110,7 +110,7 @@ def _live_machines(
     return machines
 
 
-def _named_machines(options: Options, matrix: Matrix) -> list[Description]:
+def _named_machines(options: MachineOptions, matrix: Matrix) -> list[Description]:
     machines: list[Description] = []
     if options.gpu:
         from pip_gpu.machines.names import parse_gpu

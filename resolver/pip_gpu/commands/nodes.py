@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from pip_gpu.errors import NetworkError, UsageError, VerificationError
-from pip_gpu.inputs.options import Options
+from pip_gpu.inputs.options import MachineOptions, Options
 from pip_gpu.machines import spellings
 from pip_gpu.machines.clusters import kubernetes, slurm, ssh
 from pip_gpu.machines.clusters.node import Greeting, Node
@@ -33,17 +33,17 @@ _HINTS = {
 }
 
 
-def clusters_of(options: Options) -> list[Cluster]:
+def clusters_of(options: MachineOptions) -> list[Cluster]:
     """The values of --on, each once."""
     return [Cluster.parse(text) for text in dict.fromkeys(options.on)]
 
 
-def reachable_sources(options: Options) -> list[str]:
+def reachable_sources(options: MachineOptions) -> list[str]:
     """The values of --on whose nodes can run our checks."""
     return [cluster.source for cluster in clusters_of(options) if cluster.scheduler != "k8s"]
 
 
-def kubernetes_nodes(options: Options) -> Iterator[kubernetes.KubernetesNode]:
+def kubernetes_nodes(options: MachineOptions) -> Iterator[kubernetes.KubernetesNode]:
     """Those that --on names."""
     for source, scheduler, selector in clusters_of(options):
         if scheduler == "k8s":

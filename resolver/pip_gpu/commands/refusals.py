@@ -10,7 +10,7 @@ from pip_gpu import shell
 from pip_gpu.environment.interpreter import Environment
 from pip_gpu.errors import UsageError
 from pip_gpu.index.sources import Sources
-from pip_gpu.inputs.options import Options
+from pip_gpu.inputs.options import Options, RequestOptions
 from pip_gpu.machines.model import Target
 
 
@@ -43,7 +43,7 @@ def check_changeable(environment: Environment, sources: Sources, options: Option
         raise UsageError("pip's dry-run setting is on.", "Add --dry-run; or to go ahead this once, set PIP_DRY_RUN=0.")
 
 
-def same_in_a_venv(words: Sequence[str], options: Options) -> str:
+def same_in_a_venv(words: Sequence[str], options: RequestOptions) -> str:
     """The command that makes the same install into a new virtual environment."""
     command = ["pip-gpu", "install", *words]
     for flag, paths in (("-r", options.requirement), ("-e", options.editable)):

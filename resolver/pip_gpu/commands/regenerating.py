@@ -6,7 +6,7 @@ import glob
 import os
 from collections.abc import Iterable, Iterator, Sequence
 
-from pip_gpu.inputs.options import Options
+from pip_gpu.inputs.options import MachineOptions, Options
 from pip_gpu.machines.model import VENDORS, Target
 from pip_gpu.model.cuda import dotted
 
@@ -57,7 +57,7 @@ def _spelled(flags: Iterable[tuple[str, Iterable[str | bool]]]) -> Iterator[str]
                 yield from [f"{flag}={value}"] if value.startswith("--") else [flag, value]
 
 
-def _described_machines(options: Options, target: Target, is_whole: bool) -> list[tuple[str, list[str]]]:
+def _described_machines(options: MachineOptions, target: Target, is_whole: bool) -> list[tuple[str, list[str]]]:
     """Only those in the target, which may be one group of a fleet."""
     sources = {host.source for host in target.hosts}
     gpus, clusters = sources & set(options.gpu), sources & set(options.on)

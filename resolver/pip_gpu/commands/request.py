@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 from pip_gpu.building.helpers import is_helper
 from pip_gpu.errors import UsageError
 from pip_gpu.inputs.lines import RequirementLine
-from pip_gpu.inputs.options import Options
+from pip_gpu.inputs.options import ChoiceOptions, Options, RequestOptions, SourceOptions
 from pip_gpu.inputs.overrides import with_overrides
 from pip_gpu.inputs.request import Request, retarget
 from pip_gpu.inputs.requirements_files import WrittenRequest, read_requirements
@@ -25,7 +25,9 @@ from pip_gpu.selection.model import SelectionInput
 from pip_gpu.selection.offline import select_offline
 
 
-def read_request(words: Sequence[str], options: Options, fetch: Callable[[str], str] | None = None) -> WrittenRequest:
+def read_request(
+    words: Sequence[str], options: RequestOptions, fetch: Callable[[str], str] | None = None
+) -> WrittenRequest:
     """The arguments, and the files that -r and -c name. `fetch` gets the text at a URL."""
     written = read_requirements(
         words, options.editable, options.requirement, options.constraint, fetch, options.group, options.extra
@@ -36,7 +38,7 @@ def read_request(words: Sequence[str], options: Options, fetch: Callable[[str], 
     return replace(written, lines=tuple(lines))
 
 
-def is_empty(written: WrittenRequest, options: Options) -> bool:
+def is_empty(written: WrittenRequest, options: RequestOptions) -> bool:
     """Whether nothing was asked for. An empty file is a request, as it is for pip."""
     return not (written.lines or written.projects or options.requirement)
 
@@ -103,7 +105,7 @@ def _projects_backend(holding: WrittenRequest, matrix: Matrix) -> str:
     return next((line.backend for line in lines if line.backend and matrix.owner(line.name)), "")
 
 
-def needed_features(options: Options, matrix: Matrix) -> tuple[str, ...]:
+def needed_features(options: ChoiceOptions, matrix: Matrix) -> tuple[str, ...]:
     """Those that --need names, each once."""
     names = tuple(dict.fromkeys(name.lower().replace("_", "-") for name in options.need))
     if unknown := [name for name in names if name not in matrix.features]:
@@ -125,7 +127,7 @@ def _toolkit(text: str, target: Target) -> Numbers:
     return target.toolkit.version
 
 
-def torch_index_root(options: Options, matrix: Matrix, no_index: bool, projects: str = "") -> str | None:
+def torch_index_root(options: SourceOptions, matrix: Matrix, no_index: bool, projects: str = "") -> str | None:
     """The root of PyTorch's index, or None where it is not to be used. `projects` is the one that a project names."""
     given = options.torch_index or projects
     if given.lower() == "none":
@@ -136,7 +138,7 @@ def torch_index_root(options: Options, matrix: Matrix, no_index: bool, projects:
     return None if no_index else (given or matrix.torch_index).rstrip("/")
 
 
-def offline_torch_index(written: WrittenRequest, options: Options, matrix: Matrix) -> str | None:
+def offline_torch_index(written: WrittenRequest, options: SourceOptions, matrix: Matrix) -> str | None:
     """The same, for a command that does not read pip's configuration."""
     no_index = options.no_index or ("--no-index", "") in written.settings
     return torch_index_root(options, matrix, no_index, written.indexes.torch_root)

@@ -13,7 +13,7 @@ from pip_gpu.commands.plan import groups_of
 from pip_gpu.errors import NoFitError, UsageError
 from pip_gpu.export.context import Export
 from pip_gpu.export.requirements import FORMATS, RequirementsFile, save
-from pip_gpu.inputs.options import Options
+from pip_gpu.inputs.options import Options, OutputOptions
 from pip_gpu.machines.model import Description
 from pip_gpu.machines.target import single_target
 from pip_gpu.reporter import Reporter
@@ -55,7 +55,7 @@ def misfits(words: Sequence[str], options: Options, reporter: Reporter) -> list[
     return []
 
 
-def _file_of(options: Options) -> RequirementsFile:
+def _file_of(options: OutputOptions) -> RequirementsFile:
     if options.format not in FORMATS:
         raise UsageError(f"Unknown format {options.format!r}.", f"Choose from {', '.join(FORMATS)}.")
     return RequirementsFile(options.output, options.format, hashed=options.lock or options.format == "pylock")

@@ -30,7 +30,7 @@ from pip_gpu.index.torch_index import TorchIndex
 from pip_gpu.index.uv_config import read_uv_config
 from pip_gpu.index.working import WorkingSources
 from pip_gpu.inputs.indexes import Indexes
-from pip_gpu.inputs.options import Options
+from pip_gpu.inputs.options import Options, SourceOptions
 from pip_gpu.inputs.requirements_files import WrittenRequest, read_requirements
 from pip_gpu.matrix.model import Matrix
 from pip_gpu.reporter import Reporter
@@ -39,7 +39,7 @@ from pip_gpu.solver.programs import Programs
 from pip_gpu.solver.solver import Solver
 
 
-def named_sources(options: Options) -> list[tuple[str, str]]:
+def named_sources(options: SourceOptions) -> list[tuple[str, str]]:
     """The index options on the command line, as they would stand in a requirements file."""
     pairs = [("--index-url", options.index_url)] if options.index_url else []
     pairs += [("--extra-index-url", url) for url in options.extra_index_url]
@@ -58,7 +58,7 @@ def _names_in(lists: Sequence[str]) -> set[str]:
     return {canonicalize_name(name) for names in lists for name in names.split(",")}
 
 
-def configured_sources(options: Options, environment: Environment) -> Sources:
+def configured_sources(options: SourceOptions, environment: Environment) -> Sources:
     """pip's configuration and uv's indexes, with the command line on top."""
     for location in filter(None, (*options.find_links, *options.extension_index, options.cert)):
         if ":" not in location[2:] and not os.path.exists(os.path.expanduser(location)):
@@ -90,7 +90,7 @@ def _with_uv_config(pips: Sources) -> Sources:
     )
 
 
-def projects_indexes(written: WrittenRequest, options: Options) -> Indexes:
+def projects_indexes(written: WrittenRequest, options: SourceOptions) -> Indexes:
     """Those that the request's projects name, less the default one, and less a main one that -i overrules."""
     named = written.indexes
     return named._replace(
@@ -106,13 +106,17 @@ def read_online(words: Sequence[str], options: Options, environment: Environment
     return written, with_sources_of(written, sources, options, environment)
 
 
-def with_sources_of(written: WrittenRequest, sources: Sources, options: Options, environment: Environment) -> Sources:
+def with_sources_of(
+    written: WrittenRequest, sources: Sources, options: SourceOptions, environment: Environment
+) -> Sources:
     """The configured sources, with those that a request's files name."""
     sources = sources.with_indexes(projects_indexes(written, options)).with_settings(written.settings)
     return with_keyring_logins(sources, environment.executable)
 
 
-def open_torch_index(options: Options, matrix: Matrix, index: Index, python: Path, reporter: Reporter) -> TorchIndex:
+def open_torch_index(
+    options: SourceOptions, matrix: Matrix, index: Index, python: Path, reporter: Reporter
+) -> TorchIndex:
     """`python` is the environment's."""
     sources = index.sources
     root = torch_index_root(options, matrix, sources.no_index, sources.torch_root)
@@ -130,7 +134,7 @@ def _text_at(url: str, sources: Sources) -> str:
 
 
 def open_resolver(
-    options: Options,
+    options: SourceOptions,
     tools: BuildTools,
     state: InstalledState,
     working: WorkingSources,

@@ -6,17 +6,19 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from pip_gpu.credentials import with_quoted_login
 from pip_gpu.errors import UsageError
+from pip_gpu.fields import BadValue, Converter, converted, suggestion, text
 from pip_gpu.files import read_text, read_toml
 
 
 @dataclass(frozen=True, repr=False)  # no repr: index URLs may hold credentials
-class Options:
-    """The value of every option. A field is named after its flag: `index_url` is --index-url."""
+class MachineOptions:
+    """Which machines are the target, and how to reach them."""
 
     gpu: tuple[str, ...] = ()
     machine: tuple[str, ...] = ()
@@ -25,36 +27,96 @@ class Options:
     python_version: str = ""
     glibc: str = ""
     probe_timeout: float = 10
-
     on: tuple[str, ...] = ()
     srun_args: tuple[str, ...] = ()
     every_node: bool = False
     node_timeout: float = 0  # each scheduler has a default of its own
     image: str = ""
 
+    # Not an option: the facts that a weaker layer gave than the one which named the machines.
+    fallbacks: tuple[str, ...] = ()
+
+    @property
+    def names_machines(self) -> bool:
+        """Whether the target is given, and so is not simply the machine that we run on."""
+        return bool(self.gpu or self.machine or self.on)
+
+
+@dataclass(frozen=True, repr=False)  # no repr: index URLs may hold credentials
+class ChoiceOptions:
+    """What steers the choice among builds."""
+
     toolkit: str = ""
     backend: str = ""
     allow_cpu: bool = False
     need: tuple[str, ...] = ()
     accept: tuple[str, ...] = ()
-    extension_index: tuple[str, ...] = ()
-    torch_index: str = ""
     matrix: str = ""
     retarget: bool = False
+    upgrade: bool = False
+    force_reinstall: bool = False
+
+
+@dataclass(frozen=True, repr=False)  # no repr: index URLs may hold credentials
+class RequestOptions:
+    """Which files and parts of projects hold requirements."""
+
+    requirement: tuple[str, ...] = ()
+    constraint: tuple[str, ...] = ()
+    editable: tuple[str, ...] = ()
+    group: tuple[str, ...] = ()
+    extra: tuple[str, ...] = ()
+    config_settings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, repr=False)  # no repr: index URLs may hold credentials
+class SourceOptions:
+    """Where packages come from, and what pip would allow."""
+
+    torch_index: str = ""
+    extension_index: tuple[str, ...] = ()
+    index_url: str = ""
+    extra_index_url: tuple[str, ...] = ()
+    find_links: tuple[str, ...] = ()
+    no_index: bool = False
+    pre: bool = False
+    only_binary: tuple[str, ...] = ()
+    no_binary: tuple[str, ...] = ()
+    prefer_binary: bool = False
+    no_build_isolation: bool = False
+    cert: str = ""
+    trusted_host: tuple[str, ...] = ()
+    no_cache_dir: bool = False
+    no_deps: bool = False
+    require_hashes: bool = False
+    break_system_packages: bool = False
+
+
+@dataclass(frozen=True, repr=False)  # no repr: index URLs may hold credentials
+class EnvironmentOptions:
+    """Which environment is meant."""
 
     python: str = ""
     venv: str = ""
     user: bool = False
     target: str = ""
+
+
+@dataclass(frozen=True, repr=False)  # no repr: index URLs may hold credentials
+class InstallOptions:
+    """How an install is made and proven."""
+
     installer: str = "auto"
-    no_deps: bool = False
-    force_reinstall: bool = False
-    require_hashes: bool = False
     dry_run: bool = False
     no_verify: bool = False
     keep_failed: bool = False
     require_gpu: bool = False
     verify_timeout: float = 300
+
+
+@dataclass(frozen=True, repr=False)  # no repr: index URLs may hold credentials
+class OutputOptions:
+    """What is written, and how much is said."""
 
     tool: str = ""
     dest: str = ""
@@ -66,37 +128,15 @@ class Options:
     log_only: bool = False
     base: str = ""
     step: bool = False
-
-    requirement: tuple[str, ...] = ()
-    constraint: tuple[str, ...] = ()
-    editable: tuple[str, ...] = ()
-    group: tuple[str, ...] = ()
-    extra: tuple[str, ...] = ()
-    upgrade: bool = False
-    index_url: str = ""
-    extra_index_url: tuple[str, ...] = ()
-    find_links: tuple[str, ...] = ()
-    no_index: bool = False
-    pre: bool = False
-    only_binary: tuple[str, ...] = ()
-    no_binary: tuple[str, ...] = ()
-    prefer_binary: bool = False
-    no_build_isolation: bool = False
-    config_settings: tuple[str, ...] = ()
-    cert: str = ""
-    trusted_host: tuple[str, ...] = ()
-    no_cache_dir: bool = False
-    break_system_packages: bool = False
     quiet: bool = False
     verbose: bool = False
 
-    # Not an option: the facts that a weaker layer gave than the one which named the machines.
-    fallbacks: tuple[str, ...] = ()
 
-    @property
-    def names_machines(self) -> bool:
-        """Whether the target is given, and so is not simply the machine that we run on."""
-        return bool(self.gpu or self.machine or self.on)
+@dataclass(frozen=True, repr=False)  # no repr: index URLs may hold credentials
+class Options(
+    MachineOptions, ChoiceOptions, RequestOptions, SourceOptions, EnvironmentOptions, InstallOptions, OutputOptions
+):
+    """The value of every option. A field is named after its flag. A function that reads one group asks only for it."""
 
 
 _DEFAULTS = {field.name: field.default for field in fields(Options) if field.name != "fallbacks"}
@@ -156,13 +196,8 @@ def _variable_name(key: str) -> str:
 def _from_variables() -> dict[str, Any]:
     values: dict[str, Any] = {}
     for key, default in _DEFAULTS.items():
-        text = os.environ.get(_variable_name(key), "").strip()
-        if not text:
-            continue
-        if isinstance(default, tuple):
-            values[key] = _split_list(key, text)
-        else:
-            values[key] = text
+        if value := os.environ.get(_variable_name(key), "").strip():
+            values[key] = _split_list(key, value) if isinstance(default, tuple) else value
     return _checked(values, _variable_name)
 
 
@@ -221,50 +256,34 @@ def _checked(values: Mapping[str, Any], spell: Callable[[str], str]) -> dict[str
     checked = {}
     for key, value in values.items():
         if key not in _DEFAULTS:
-            import difflib
-
-            close = difflib.get_close_matches(key, _DEFAULTS, 1)
-            hint = f"Did you mean {spell(close[0])}?" if close else ""
-            raise UsageError(f"Unknown option {spell(key)}.", hint)
+            raise UsageError(f"Unknown option {spell(key)}.", suggestion(key, _DEFAULTS, spell))
         if value not in (None, "", [], ()):
-            checked[key] = _convert(value, _DEFAULTS[key], spell(key))
+            checked[key] = converted(value, _CONVERTERS[type(_DEFAULTS[key])], partial(spell, key))
     return checked
 
 
-def _convert(value: object, default: object, name: str) -> object:
-    """Convert a value to the type of the option's default."""
-    if isinstance(default, bool):
-        return _as_boolean(value, name)
-    if isinstance(default, tuple):
-        items = value if isinstance(value, (list, tuple)) else [value]
-        return tuple(_as_text(item, name) for item in items)
-    if isinstance(default, str):
-        return _as_text(value, name)
-    return _as_seconds(value, name)
-
-
-def _as_boolean(value: object, name: str) -> bool:
+def _as_boolean(value: object) -> bool:
     word = str(value).lower()
     if word not in _BOOLEANS:
-        raise UsageError(f"{name} must be true or false, not {value!r}.")
+        raise BadValue(f"must be true or false, not {value!r}")
     return _BOOLEANS[word]
 
 
-def _as_text(value: object, name: str) -> str:
-    text = _single_value(value, name)
-    if re.search(r"[\x00-\x1f\x7f]", text):
-        raise UsageError(f"{name} has a line break or another control character: {text!r}.")
-    return with_quoted_login(text)
-
-
-def _as_seconds(value: object, name: str) -> float:
-    text = _single_value(value, name)
-    if not re.fullmatch(r"[0-9]{1,6}(\.[0-9]+)?", text) or float(text) == 0:
-        raise UsageError(f"{name} must be a number of seconds above zero, not {value!r}.")
-    return float(text)
-
-
-def _single_value(value: object, name: str) -> str:
+def _as_text(value: object) -> str:
     if isinstance(value, bool) or not isinstance(value, (str, int, float, os.PathLike)):
-        raise UsageError(f"{name} must be a single text or number.")
-    return str(value)
+        raise BadValue("must be a single text or number")
+    return with_quoted_login(text(str(value)))
+
+
+def _as_texts(value: object) -> tuple[str, ...]:
+    return tuple(map(_as_text, value if isinstance(value, (list, tuple)) else [value]))
+
+
+def _as_seconds(value: object) -> float:
+    seconds = _as_text(value)
+    if not re.fullmatch(r"[0-9]{1,6}(\.[0-9]+)?", seconds) or float(seconds) == 0:
+        raise BadValue(f"must be a number of seconds above zero, not {value!r}")
+    return float(seconds)
+
+
+_CONVERTERS: dict[type, Converter] = {bool: _as_boolean, str: _as_text, tuple: _as_texts, int: _as_seconds}

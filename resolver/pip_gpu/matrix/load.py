@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from pip_gpu.errors import UsageError
+from pip_gpu.fields import matching, read_table
 from pip_gpu.files import DATA, read_data, read_toml
 from pip_gpu.matrix import schema
-from pip_gpu.matrix.fields import matching, read_table
 from pip_gpu.matrix.framework import Framework
 from pip_gpu.matrix.model import Matrix
 from pip_gpu.matrix.rows import Drivers, Feature, LastDriver, Notice, Row, Rule, Toolkit

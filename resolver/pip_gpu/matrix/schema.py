@@ -5,12 +5,26 @@ from __future__ import annotations
 import datetime
 from typing import Any
 
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from pip_gpu.matrix import fields as f
+from pip_gpu import fields as f
 from pip_gpu.matrix.rows import PLATFORMS
+from pip_gpu.model import cuda
 from pip_gpu.model.cuda import Library, parse_arch_flags
+
+_numbers = f.parsed(cuda.numbers)
+_archs = f.words(cuda.parse_arch)
+_specifier = f.parsed(SpecifierSet)
+_requirement = f.parsed(Requirement)
+
+
+def _pair(value: Any) -> cuda.Numbers:
+    """Parse a version of two parts, such as a CUDA release or a compute capability."""
+    if len(_numbers(value)) != 2:
+        raise f.BadValue(f"must be like 12.6, not {value!r}")
+    return _numbers(value)
 
 
 def _pythons(value: str) -> tuple[str, ...] | SpecifierSet:
@@ -22,7 +36,7 @@ def _pythons(value: str) -> tuple[str, ...] | SpecifierSet:
 
 def _template(value: Any) -> str:
     """Parse a requirement in which {version} and {major} are filled in later."""
-    f.requirement(f.text(value).replace("{version}", "1").replace("{major}", "12"))
+    _requirement(f.text(value).replace("{version}", "1").replace("{major}", "12"))
     return str(value)
 
 
@@ -30,7 +44,7 @@ def _libraries(value: str) -> tuple[Library, ...]:
     """Parse `NAME sm_80 compute_80 8.7; NAME ...`: each file with its targets, and the version of any PTX."""
     libraries = []
     for name, *words in (entry.split() or [""] for entry in value.split(";")):
-        isa = f.pair(words.pop()) if words and words[-1][0].isdigit() else ()
+        isa = _pair(words.pop()) if words and words[-1][0].isdigit() else ()
         code = parse_arch_flags(words)
         if not code:
             raise ValueError(f"{name!r} has no target such as sm_80 or compute_80")
@@ -59,34 +73,34 @@ TOP = {
 }
 TOOLKIT = {
     **PROVENANCE,
-    "version": f.pair,
+    "version": _pair,
     "driver": f.words(_driver),
     "floor": f.words(_driver),
-    "ptx": f.pair,
-    "targets": f.archs,
+    "ptx": _pair,
+    "targets": _archs,
     "wheels": _platforms,
-    "glibc": f.pair,
+    "glibc": _pair,
     "image": f.matching(r"[0-9.]+-\{flavour\}-[a-z0-9.]+", "12.6.3-{flavour}-ubuntu24.04"),
     "max_gcc": f.of_type(int),
 }
-LAST_DRIVER = {**PROVENANCE, "below": f.pair, "branch": _driver, "generation": f.text}
-FEATURE = {**PROVENANCE, "min_capability": f.pair, "because": f.text}
+LAST_DRIVER = {**PROVENANCE, "below": _pair, "branch": _driver, "generation": f.text}
+FEATURE = {**PROVENANCE, "min_capability": _pair, "because": f.text}
 
-NOTICE = {**PROVENANCE, "name": _name, "below": f.pair, "text": f.text, "renamed": _name, "placeholder": Version}
+NOTICE = {**PROVENANCE, "name": _name, "below": _pair, "text": f.text, "renamed": _name, "placeholder": Version}
 ROW = {
     **PROVENANCE,
     "versions": f.words(Version),
-    "releases": f.specifier,
+    "releases": _specifier,
     "platforms": _platforms,
     "backends": _backends,
-    "cuda": f.pair,
-    "sass": f.archs,
-    "ptx": f.archs,
+    "cuda": _pair,
+    "sass": _archs,
+    "ptx": _archs,
     "python": f.parsed(_pythons),
-    "glibc": f.pair,
-    "needs": f.requirement,
+    "glibc": _pair,
+    "needs": _requirement,
     "brings": f.words(_name),
-    "depends": f.words(f.requirement),
+    "depends": f.words(_requirement),
     "gfx": f.words(f.matching("gfx[0-9a-f]+", "gfx90a")),
     "unofficial": f.text,
     "note": f.text,
@@ -94,8 +108,8 @@ ROW = {
     "loads": f.words(str),
     "imports": f.words(f.matching(r"\w+", "ctranslate2")),
     "links": f.one_of("cpu", "cuda"),
-    "likely": f.specifier,
-    "requires": f.words(f.requirement),
+    "likely": _specifier,
+    "requires": f.words(_requirement),
     **dict.fromkeys(("cxx11_abi", "sampled", "source_only"), f.of_type(bool)),
 }
 RECIPE_ROW = {key: ROW[key] for key in (*PROVENANCE, "versions", "platforms", "python", "needs", "requires", "imports")}
@@ -107,8 +121,8 @@ RECIPE = {
 }
 RULE = {
     **PROVENANCE,
-    **dict.fromkeys(("releases", "cuda", "python", "runtime", "toolkits", "gpus"), f.specifier),
-    **dict.fromkeys(("below_capability", "for_capability", "min_capability", "max_capability"), f.pair),
+    **dict.fromkeys(("releases", "cuda", "python", "runtime", "toolkits", "gpus"), _specifier),
+    **dict.fromkeys(("below_capability", "for_capability", "min_capability", "max_capability"), _pair),
     **dict.fromkeys(("refuse", "warning", "because", "without"), f.text),
     **dict.fromkeys(("essential", "optional", "alternatives", "loads", "preloads_for"), f.words(str)),
     **dict.fromkeys(("cxx11_abi", "same_cuda", "unlabelled", "nvcc_at_first_use"), f.of_type(bool)),
@@ -117,7 +131,7 @@ RULE = {
     "variables": f.listed(f.matching(r"[A-Za-z_][A-Za-z0-9_]*=.*", "FORCE_CUDA=1")),
     "platforms": _platforms,
     "backends": _backends,
-    "needs": f.requirement,
+    "needs": _requirement,
     "only_binary": f.words(_name),
     "from_index": f.words(_name),
     "brings": f.words(_name),
@@ -130,7 +144,7 @@ RULE = {
 }
 FRAMEWORK = {
     "priority": f.of_type(int),
-    "distributions": lambda value: {_name(name): f.specifier(spec) for name, spec in _table(value).items()},
+    "distributions": lambda value: {_name(name): _specifier(spec) for name, spec in _table(value).items()},
     "follows": _name,
     "libraries": f.words(_name),
     "also_brings": f.words(_name),
@@ -141,7 +155,7 @@ FRAMEWORK = {
     "replaces": f.words(_name),
     "advice": lambda value: {f.one_of(*PLATFORMS)(key): f.text(text) for key, text in _table(value).items()},
     "measured_on": _platforms,
-    "measured": f.specifier,
+    "measured": _specifier,
     "flags_in": f.text,
     "code_in": f.words(str),
     "rules": _list,

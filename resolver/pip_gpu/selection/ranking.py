@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -57,30 +57,31 @@ def rank(framework: Framework, goal: Goal, inputs: SelectionInput) -> Ranking:
     builds = inputs.matrix.builds(framework, inputs.target.platform or "")
     foretell = len(goal.frameworks) > 1 and (inputs.offline or any(map(inputs.matrix.is_extension, goal.frameworks)))
     installed = tuple(map(inputs.installed.get, framework.distributions))
-    terms = id(builds), id(inputs.target), foretell, installed, goal.terms_for(framework.name)
-    if terms not in inputs.memo.rankings:  # the entry keeps the builds and the target alive, and so their ids apart
-        inputs.memo.rankings[terms] = _ranked(builds, framework, goal, inputs, foretell), builds
-    return inputs.memo.rankings[terms][0]
+    terms = id(builds), id(inputs.target), installed, goal.terms_for(framework.name)
+    memo = inputs.memo.rankings
+    if terms not in memo:  # the entry keeps the builds and the target alive, and so their ids apart
+        memo[terms] = _ranked(builds, framework, goal, inputs), builds
+    if (terms, foretell) not in memo:
+        ranking = memo[terms][0]
+        choices = [with_requirements(way, goal, trust_row=foretell and not way.kept) for way in ranking.choices]
+        memo[terms, foretell] = replace(ranking, choices=choices), builds
+    return memo[terms, foretell][0]
 
 
-def _ranked(
-    on_platform: Sequence[Candidate], framework: Framework, goal: Goal, inputs: SelectionInput, foretell: bool
-) -> Ranking:
+def _ranked(on_platform: Sequence[Candidate], framework: Framework, goal: Goal, inputs: SelectionInput) -> Ranking:
     # Another vendor's builds of a framework are not worth a rejection each.
     vendors = ("", "apple", "nvidia") if goal.cpu else ("", goal.profile.vendor)
     builds = [build for build in on_platform if build.facts.vendor in vendors or framework.extension]
     builds.sort(key=lambda build: _merit(build, framework, goal), reverse=True)
-    without_code = _from_before_gpu_support(builds, framework, goal) | _compiled_without_kernels(
-        builds, framework, goal
-    )
+    without_code = _from_before_gpu_support(builds, framework, goal)
+    without_code |= _compiled_without_kernels(builds, framework, goal)
 
     assert inputs.target.python
     choices: list[Choice] = []
     for build in builds:
         if build.key not in without_code and is_for_python(build.facts.pythons, inputs.target.python):
             with suppress(Unfit):
-                ways = _as_installed(ways_to_run(build, goal), inputs.installed.get(build.name))
-                choices += [with_requirements(way, goal, trust_row=foretell and not way.kept) for way in ways]
+                choices += _as_installed(ways_to_run(build, goal), inputs.installed.get(build.name))
     distances = _distances(builds, goal.frameworks[framework.name].preferred)
     choices.sort(key=lambda choice: _demerits(choice, goal, distances))
     return Ranking(builds, choices, goal, without_code)

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from pip_gpu import fields
 from pip_gpu.errors import UsageError
 from pip_gpu.files import parse_toml, read_text
 from pip_gpu.inputs.lines import RequirementLine, parse_line
 from pip_gpu.inputs.projects.positions import Positions
 
 T = TypeVar("T")
-_KINDS = {dict: "a table", list: "a list", str: "text in quotes", bool: "true or false"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,11 +51,11 @@ class Table:
         return UsageError(f"{word} at {self.origin(word)} {fault}.", hint)
 
     def value(self, key: str, kind: type[T]) -> T:
-        """That of a key."""
-        value = self.data.get(key, kind())
-        if not isinstance(value, kind):
-            raise self.error(key, f"must be {_KINDS[kind]}")
-        return value
+        """Return that of a key."""
+        return self._converted(key, kind(), fields.of_type(kind))
+
+    def _converted(self, key: str, default: object, convert: Callable[[Any], T]) -> T:
+        return fields.converted(self.data.get(key, default), convert, lambda: f"{key} at {self.origin(key)}")
 
     def table(self, *keys: str) -> Table:
         """One further down."""
@@ -64,22 +65,17 @@ class Table:
         return table
 
     def tables(self, key: str) -> list[Table]:
-        """A list of tables. One alone counts as a list of one."""
-        value = self.data.get(key, [])
-        items = value if isinstance(value, list) else [value]
-        if not all(isinstance(item, dict) for item in items):
-            raise self.error(key, "must be a list of tables")
-        return [self._below(key, item) for item in items]
+        """Return a list of tables. One alone counts as a list of one."""
+        if isinstance(self.data.get(key), dict):
+            return [self.table(key)]
+        return [self._below(key, item) for item in self._converted(key, [], fields.listed(fields.of_type(dict)))]
 
     def _below(self, key: str, data: dict[str, Any]) -> Table:
         return Table(data, self.path, self.positions, (*self.trail, key))
 
     def texts(self, key: str) -> list[str]:
-        """A list of texts."""
-        items = self.value(key, list)
-        if not all(isinstance(item, str) for item in items):
-            raise self.error(key, "must be a list of texts in quotes")
-        return items
+        """Return a list of texts."""
+        return list(self._converted(key, [], fields.listed(fields.of_type(str))))
 
     def location(self, place: str) -> str:
         """A URL as it is, and a path as a URL."""
