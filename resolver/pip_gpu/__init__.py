@@ -24,7 +24,7 @@ __all__ = ["__version__", "detect", "install", "plan", "verify"]
 
 
 def _arguments(words: str | Iterable[str], options: dict[str, Any]) -> tuple[list[str], Options, Reporter]:
-    """What a command takes, with a reporter that prints nothing."""
+    """Tell what a command takes, with a reporter that prints nothing."""
     from pip_gpu.inputs.options import load_options
     from pip_gpu.reporter import Reporter
 
@@ -32,14 +32,14 @@ def _arguments(words: str | Iterable[str], options: dict[str, Any]) -> tuple[lis
 
 
 def detect(**options: Any) -> Target:
-    """The GPUs, the driver, the toolkit and the interpreter."""
+    """Return the GPUs, the driver, the toolkit and the interpreter."""
     from pip_gpu.commands.detect import detect
 
     return detect(*_arguments((), options)[1:])
 
 
 def plan(requirements: str | Iterable[str] = (), **options: Any) -> Plan:
-    """The builds to use, and why. It uses no network, and raises NoFitError when nothing fits."""
+    """Return the builds to use, and why. It uses no network, and raises NoFitError when nothing fits."""
     from pip_gpu.commands.plan import plan
 
     return plan(*_arguments(requirements, options))

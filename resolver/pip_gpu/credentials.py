@@ -37,7 +37,7 @@ def _replaced(text: str, login: str, secret: str) -> str:
 
 
 def may_hold_credentials(text: str) -> bool:
-    """A quick look, which spares most texts the search."""
+    """Return a quick look, which spares most texts the search."""
     return "@" in text or "=" in text or "/t/" in text
 
 
@@ -52,7 +52,7 @@ def redact_settings(text: str) -> str:
 
 
 def redact_document(value: Any) -> Any:
-    """The same for every text in what is about to become JSON."""
+    """Return the same for every text in what is about to become JSON."""
     if isinstance(value, dict):
         return {key: redact_document(item) for key, item in value.items()}
     if isinstance(value, (list, tuple)):
@@ -66,7 +66,7 @@ def strip_credentials(url: str) -> str:
 
 
 def without_login(url: str) -> str:
-    """The URL with no user and password, and with any token in its query."""
+    """Return the URL with no user and password, and with any token in its query."""
     return re.sub(_LOGIN, "", url, count=1)
 
 
@@ -76,7 +76,7 @@ def is_recorded_url(recorded: str, url: str) -> bool:
 
 
 def with_quoted_login(url: str) -> str:
-    """The URL with its user and password percent-encoded, so that every tool finds the same host in it."""
+    """Return the URL with its user and password percent-encoded, so that every tool finds the same host in it."""
     if "@" not in url:
         return url
     return re.sub(_LOGIN, lambda login: quote(login[0][:-1], safe=":%${}") + "@", url, count=1)

@@ -31,7 +31,7 @@ _FIRST_THAT_DECODES: dict[str, Any] = {
 
 
 def as_text(data: bytes) -> str:
-    """A file's very characters, whichever editor or shell saved it."""
+    """Return a file's very characters, whichever editor or shell saved it."""
     from charset_normalizer import from_bytes
 
     encodings = [json.detect_encoding(data).removesuffix("-sig"), "cp1252", "latin_1"]
@@ -131,7 +131,7 @@ def _give_attributes(path: Path, status: os.stat_result) -> None:
 
 
 def cache_folder(name: str) -> Path | None:
-    """A writable folder of the user's cache, or None where the home folder is read-only."""
+    """Return a writable folder of the user's cache, or None where the home folder is read-only."""
     import platformdirs
 
     folder = Path(os.environ.get("PIP_GPU_CACHE_DIR") or platformdirs.user_cache_dir("pip-gpu", False), name)
@@ -143,7 +143,7 @@ def cache_folder(name: str) -> Path | None:
 
 
 def human_size(size: float) -> str:
-    """A number of bytes as people write it: 1.8 GB."""
+    """Return a number of bytes as people write it: 1.8 GB."""
     for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if size >= scale:
             return f"{size / scale:.1f} {unit}"
@@ -151,7 +151,10 @@ def human_size(size: float) -> str:
 
 
 def path_of_url(url: str) -> Path:
-    """The path that a `file:` URL names. That of a Windows share has its server where other URLs have their host."""
+    """Return the path that a `file:` URL names.
+
+    That of a Windows share has its server where other URLs have their host.
+    """
     from urllib.parse import urlsplit
     from urllib.request import url2pathname
 

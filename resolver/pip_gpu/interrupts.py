@@ -23,7 +23,7 @@ def interrupt_as_for_ctrl_c() -> None:
 
 
 def _interrupt_once(number: int, frame: object) -> None:
-    """A dropped connection sends its signal twice, and the second must not stop the rollback."""
+    """Return a dropped connection sends its signal twice, and the second must not stop the rollback."""
     signal.signal(number, signal.SIG_IGN)
     raise KeyboardInterrupt
 

@@ -38,7 +38,7 @@ class Result(NamedTuple):
         return self.returncode is not None and not 0 <= self.returncode < _WINDOWS_EXCEPTIONS
 
     def ending(self) -> str:
-        """How the program ended, as the rest of a sentence."""
+        """Tell how the program ended, as the rest of a sentence."""
         if self.returncode is None:
             return "did not finish in time"
         if self.returncode < 0:
@@ -150,7 +150,7 @@ def run_logged(
 
 
 def own_pip(python: str = sys.executable) -> list[str]:
-    """The words that run our own pip in an interpreter.
+    """Return the words that run our own pip in an interpreter.
 
     This is the script behind `pip --python`, without the parent process that would outlast a kill. `python -m pip`
     would let a pip.py in the current folder stand in for it.

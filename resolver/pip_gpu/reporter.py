@@ -17,13 +17,13 @@ class Reporter:
         """Something that the user should see."""
 
     def plan(self, plan: Plan) -> None:
-        """The plan that an install is about to carry out."""
+        """Return the plan that an install is about to carry out."""
 
     def detail(self, text: str) -> None:
         """Something for -v."""
 
     def status(self, text: str) -> None:
-        """How far the running step has got."""
+        """Tell how far the running step has got."""
 
     @contextmanager
     def step(self, text: str, size: int | None = None) -> Iterator[Callable[[int], None]]:

@@ -16,7 +16,7 @@ _MARKER = ".scratch"  # only a folder with this file is ever swept, and its run 
 
 @contextmanager
 def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
-    """A new folder in `parent`, or else in the system's place for them."""
+    """Return a new folder in `parent`, or else in the system's place for them."""
     parent = parent or Path(tempfile.gettempdir())
     sweep(parent)
     folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
@@ -65,7 +65,7 @@ def _require_abandoned(folder: Path) -> None:
 
 
 def _remove(folder: Path) -> None:
-    """The marker goes last, so that what cannot be deleted now is tried again by a later run."""
+    """Return the marker goes last, so that what cannot be deleted now is tried again by a later run."""
     with suppress(OSError):
         for entry in list(folder.iterdir()):
             if entry.is_dir() and not entry.is_symlink():

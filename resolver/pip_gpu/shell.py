@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 
 def join(words: Iterable[str]) -> str:
-    """A command line. cmd knows no single quotes, and PowerShell reads double ones as cmd does."""
+    """Return a command line. cmd knows no single quotes, and PowerShell reads double ones as cmd does."""
     if os.name != "nt":
         return shlex.join(words)
     return " ".join(word if re.fullmatch(r"[\w+=:./\\-]+", word) else _in_double_quotes(word) for word in words)
@@ -21,7 +21,7 @@ def _in_double_quotes(word: str) -> str:
 
 
 def join_for_any_shell(words: Iterable[str]) -> str:
-    """A command line for a file, which is read back by the POSIX rules wherever it was written."""
+    """Return a command line for a file, which is read back by the POSIX rules wherever it was written."""
     if os.name != "nt":
         return shlex.join(words)
     words = (word.replace("\\", "/") for word in words)
@@ -29,12 +29,12 @@ def join_for_any_shell(words: Iterable[str]) -> str:
 
 
 def printable(text: str) -> str:
-    """What another machine or program said, on one line and with nothing that a terminal would act on."""
+    """Tell what another machine or program said, on one line and with nothing that a terminal would act on."""
     return " ".join("".join(character if character.isprintable() else " " for character in text).split())
 
 
 def unset(variable: str) -> str:
-    """The command that removes an environment variable."""
+    """Return the command that removes an environment variable."""
     if os.name != "nt":
         return f"unset {variable}"
     # cmd sets PROMPT. PowerShell adds the user's own folder to the system's two.
@@ -43,5 +43,5 @@ def unset(variable: str) -> str:
 
 
 def reboot() -> str:
-    """The command that restarts the machine."""
+    """Return the command that restarts the machine."""
     return "shutdown /r /t 0" if os.name == "nt" else "sudo reboot"

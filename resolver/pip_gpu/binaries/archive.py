@@ -35,11 +35,11 @@ class Archive(Protocol):
         """How many bytes were read or downloaded so far."""
 
     def chunks(self, name: str) -> Iterator[bytes]:
-        """The content of a member, a chunk at a time."""
+        """Return the content of a member, a chunk at a time."""
 
 
 def read_member(archive: Archive, name: str) -> str:
-    """The text of a small member, such as METADATA."""
+    """Return the text of a small member, such as METADATA."""
     data = b""
     for chunk in archive.chunks(name):
         data += chunk
@@ -80,7 +80,7 @@ class ZipArchive:
         return self._file.bytes_read
 
     def chunks(self, name: str) -> Iterator[bytes]:
-        """The unpacked content of a member, a chunk at a time."""
+        """Return the unpacked content of a member, a chunk at a time."""
         with self._damage_reported(), self._zip.open(self._members[name]) as member:
             while chunk := member.read(_CHUNK):
                 yield chunk
@@ -102,7 +102,7 @@ class InstalledArchive:
         self.bytes_read = 0
 
     def chunks(self, name: str) -> Iterator[bytes]:
-        """The content of a file, a chunk at a time."""
+        """Return the content of a file, a chunk at a time."""
         with open(self._files[name], "rb") as file:
             while chunk := file.read(_CHUNK):
                 self.bytes_read += len(chunk)

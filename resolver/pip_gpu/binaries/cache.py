@@ -40,7 +40,7 @@ class Effort(enum.Enum):
     WHOLE = enum.auto()
 
     def budget(self, size: int) -> int | None:
-        """The bytes to read of a wheel of that size; None for all."""
+        """Return the bytes to read of a wheel of that size; None for all."""
         if self is Effort.SAMPLE:
             return SAMPLE_BUDGET
         if self is Effort.WHOLE or size <= (_GLANCE if self is Effort.GLANCE else _LARGE_WHEEL):

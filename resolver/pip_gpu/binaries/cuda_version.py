@@ -20,7 +20,7 @@ _CUDA_IN_LIBRARY = re.compile(r"(?:lib)?(?:cudart|nvrtc|cublas|cublasLt)(?:\.so\
 
 
 def declared_cuda(source: str) -> Numbers | None:
-    """The CUDA version in a `version.py`: () where it says None, and None where it says nothing."""
+    """Return the CUDA version in a `version.py`: () where it says None, and None where it says nothing."""
     match = _DECLARED_CUDA.search(source)
     if not match:
         return None
@@ -33,7 +33,7 @@ def declared_cuda(source: str) -> Numbers | None:
 
 
 def declared_in_archive(archive: Archive) -> Numbers | None:
-    """The same, from the files in which frameworks record their build."""
+    """Return the same, from the files in which frameworks record their build."""
     members = [m for m in archive.costs if re.fullmatch(r"[^/]+/(version|capi/build_and_package_info)\.py", m)]
     found = (declared_cuda(read_member(archive, member)) for member in members[:4])
     return next((cuda for cuda in found if cuda is not None), None)
@@ -54,7 +54,7 @@ def implied_cuda(metadata: Metadata, shared_libraries: Collection[str]) -> Numbe
 
 
 def majors_named(shared_libraries: Collection[str]) -> set[int]:
-    """The CUDA majors in the names of the libraries that are numbered as CUDA is."""
+    """Return the CUDA majors in the names of the libraries that are numbered as CUDA is."""
     return {int(match[1]) for match in map(_CUDA_IN_LIBRARY.match, shared_libraries) if match}
 
 
@@ -67,7 +67,7 @@ def _cuda_in_name(name: str) -> Numbers:
 
 
 def with_minor(facts: BinaryFacts, matrix: Matrix) -> Numbers:
-    """The whole CUDA version. Where a wheel shows only the major, the version of its PTX tells the minor."""
+    """Return the whole CUDA version. Where a wheel shows only the major, the version of its PTX tells the minor."""
     if len(facts.cuda) == 2:
         return facts.cuda
     isa = max((library.ptx_isa for library in facts.libraries), default=())

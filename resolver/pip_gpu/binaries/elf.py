@@ -48,7 +48,7 @@ class ElfReader:
         self._kept: dict[range, bytearray] = {}
 
     def watching(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        """The same chunks."""
+        """Return the same chunks."""
         position = 0
         for chunk in chunks:
             if not position:
@@ -72,7 +72,10 @@ class ElfReader:
         self._kept = {span: bytearray() for span in spans}
 
     def symbols(self, names: re.Pattern[bytes]) -> Symbols | None:
-        """Those whose names match. None if the file is not ELF, or its tables were not in the part that went by."""
+        """List those whose names match.
+
+        None if the file is not ELF, or its tables were not in the part that went by.
+        """
         tables = self._by_dynamic_section() or _by_layout(self._from(0))
         if not tables:
             return None
@@ -90,7 +93,7 @@ class ElfReader:
         return Symbols(libraries, frozenset(undefined), frozenset(defined))
 
     def _by_dynamic_section(self) -> tuple[bytes, bytes] | None:
-        """The symbol table and the string table, where the dynamic section says that they are."""
+        """Return the symbol table and the string table, where the dynamic section says that they are."""
         dynamic = next((segment for segment in self._segments if segment.kind == _PT_DYNAMIC), None)
         data = self._from(dynamic.offset)[: dynamic.size] if dynamic else b""
         tags = dict(_DYNAMIC_ENTRY.iter_unpack(_whole_entries(data, _DYNAMIC_ENTRY)))

@@ -23,7 +23,7 @@ from pip_gpu.model.versions import ANY, is_exact
 
 
 def touches_gpu_stack(found: Scan) -> bool:
-    """Whether a wheel has GPU code, links torch, or names a CUDA library. The driver alone ties it to nothing."""
+    """Tell whether a wheel has GPU code, links torch, or names a CUDA library. The driver alone ties it to nothing."""
     uses = (linkage.torch or any(map(shared_library, linkage.needs)) for linkage in found.linkages)
     return bool(found.facts.libraries) or any(uses)
 
@@ -93,12 +93,12 @@ def _tie(linkages: Sequence[Linkage], version: Version, declared: Sequence[Requi
 
 
 def _is_planned_with(need: Requirement, extension: Framework, matrix: Matrix) -> bool:
-    """Whether the matrix chooses the build of a dependency too."""
+    """Tell whether the matrix chooses the build of a dependency too."""
     owner = matrix.owner(need.name)
     return bool(owner and owner.name != extension.name and not need.url and not is_library(need.name))
 
 
 def _with_compiled_code(found: Scan) -> tuple[str, ...]:
-    """The top-level modules that lead to its libraries. auditwheel puts those of `name` into `name.libs`."""
+    """Return the top-level modules that lead to its libraries. auditwheel puts those of `name` into `name.libs`."""
     folders = {re.split(r"[./]", linkage.name)[0] for linkage in found.linkages}
     return tuple(name for name in found.imports if name in folders) or found.imports

@@ -52,7 +52,7 @@ class Census:
     complete: bool = True  # False if counting stopped before the end
 
     def split(self) -> tuple[Code, Code]:
-        """The targets that the library as a whole is built for, and the strays that only a few kernels have."""
+        """Return the targets that the library as a whole is built for, and the strays that only a few kernels have."""
         if self.portable:
             main = {target for target, count in self.fatbins.items() if count * 2 > self.portable}
         else:
@@ -83,7 +83,7 @@ class _Stream:
         return bool(chunk)
 
     def peek(self, size: int) -> bytes:
-        """The next `size` bytes, or fewer at the end, without consuming them."""
+        """Return the next `size` bytes, or fewer at the end, without consuming them."""
         while len(self._data) - self._at < size and self._more():
             pass
         return self._data[self._at : self._at + size]
@@ -168,7 +168,7 @@ def _read_fatbin(stream: _Stream) -> tuple[list[_Entry], bool]:
 
 
 def _parse_entry(header: bytes) -> tuple[_Entry, int] | None:
-    """An entry and its whole size in bytes, or None if these bytes cannot be an entry's header."""
+    """Return an entry and its whole size in bytes, or None if these bytes cannot be an entry's header."""
     if len(header) < _ENTRY.size:
         return None
     kind, header_size, payload_size, minor, major, arch, flags = _ENTRY.unpack(header)

@@ -37,7 +37,7 @@ _LEGACY_GLIBC = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014"
 
 
 def on_platform(files: Sequence[File], platform: str) -> list[File]:
-    """The wheels among `files` that are for a platform, whatever their Python."""
+    """Return the wheels among `files` that are for a platform, whatever their Python."""
     return [file for file in files if any(re.fullmatch(_PLATFORM_TAGS[platform], tag.platform) for tag in file.tags)]
 
 
@@ -49,12 +49,12 @@ def measure(files: Sequence[File], platform: str, framework: Framework, matrix: 
 
 
 def installable_as(row: Row, files: Sequence[File]) -> Row:
-    """A row with the Pythons and the glibc that a release's wheels are for."""
+    """Return a row with the Pythons and the glibc that a release's wheels are for."""
     return row._replace(python=pythons_of(files), glibc=max(min(map(_glibc, file.tags)) for file in files))
 
 
 def row_of(found: Scan, version: Version, platform: str, framework: Framework, matrix: Matrix) -> Row:
-    """The row that a scan makes, for any Python and glibc."""
+    """Return the row that a scan makes, for any Python and glibc."""
     requirements = _requirements(found.metadata.requires, platform, "")
     if framework.extension:
         row = extension_row(found, version, platform, framework, requirements, matrix)
@@ -94,7 +94,7 @@ def stricter(declared: SpecifierSet, measured: SpecifierSet) -> SpecifierSet:
 
 
 def _requirements(lines: Sequence[str], platform: str, extra: str) -> list[Requirement]:
-    """The requirements that hold on a platform for every Python, without their markers."""
+    """Return the requirements that hold on a platform for every Python, without their markers."""
     environment = {**platform_markers(platform), "extra": extra, "python_version": "3.10"}
     found = []
     for requirement in parse_requirements(lines):
@@ -110,7 +110,7 @@ def _requirements(lines: Sequence[str], platform: str, extra: str) -> list[Requi
 def _shared_bounds(
     lines: Sequence[str], platform: str, framework: Framework, matrix: Matrix
 ) -> tuple[Requirement, ...]:
-    """A wheel's bounds on the packages that frameworks often disagree about."""
+    """Return a wheel's bounds on the packages that frameworks often disagree about."""
     requirements = _requirements(lines, platform, framework.library_extra)
     shared = (need for need in requirements if without_cuda_suffix(need.name) in matrix.shared_dependencies)
     return tuple(dict.fromkeys(need for need in shared if need.specifier))
@@ -123,14 +123,14 @@ def _libraries(requirements: Sequence[Requirement], matrix: Matrix) -> tuple[str
 
 
 def _glibc(tag: Tag) -> Numbers:
-    """The glibc that a tag asks for; () if it asks for none."""
+    """Return the glibc that a tag asks for; () if it asks for none."""
     if match := re.match(r"manylinux_([0-9]+)_([0-9]+)", tag.platform):
         return int(match[1]), int(match[2])
     return _LEGACY_GLIBC.get(tag.platform.split("_")[0], ())
 
 
 def pythons_of(files: Sequence[File]) -> tuple[str, ...] | SpecifierSet:
-    """The Pythons that a release has wheels for."""
+    """Return the Pythons that a release has wheels for."""
     exact: set[tuple[int, int, str]] = set()
     for file in files:
         for tag in file.tags:

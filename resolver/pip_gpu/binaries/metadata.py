@@ -26,7 +26,7 @@ class Metadata(NamedTuple):
 
 @contextmanager
 def open_wheel(file: File, http: Http, may_download: bool = True) -> Iterator[ZipArchive]:
-    """A local or remote wheel as an archive. Unless it `may_download`, its server must support Range."""
+    """Return a local or remote wheel as an archive. Unless it `may_download`, its server must support Range."""
     with WheelFile(file.url, http, may_download) as stream:
         yield ZipArchive(stream, file.filename)
 

@@ -50,7 +50,7 @@ class Scan(NamedTuple):
     imports: tuple[str, ...] = ()  # its top-level modules
 
     def exact_facts(self, matrix: Matrix) -> BinaryFacts:
-        """The facts with the CUDA minor filled in, as `check` needs them."""
+        """Return the facts with the CUDA minor filled in, as `check` needs them."""
         if not self.facts.cuda and len(majors_named(self.facts.needs)) > 1:  # it has libraries for each
             return self.facts
         return self.facts._replace(cuda=with_minor(self.facts, matrix))

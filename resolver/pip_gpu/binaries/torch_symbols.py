@@ -30,7 +30,7 @@ class SymbolTable(NamedTuple):
     lines: Sequence[bytes] = ()  # sorted; each a symbol, and in hexadecimal a bit for each minor that has it
 
     def defining(self, symbols: Collection[str]) -> frozenset[Numbers]:
-        """The minors that define every one of some symbols."""
+        """Return the minors that define every one of some symbols."""
         mask = (1 << len(self.minors)) - 1
         for symbol in symbols:
             # Any library may have a function called torch_something, so only those that torch ever had count.
@@ -45,7 +45,7 @@ class SymbolTable(NamedTuple):
         return int(line[len(start) :], 16) if line.startswith(start) else 0
 
     def with_release(self, minor: Numbers, symbols: Collection[str]) -> SymbolTable:
-        """The table with a minor that is later than all of its own."""
+        """Return the table with a minor that is later than all of its own."""
         bit = 1 << len(self.minors)
         masks = dict(map(bytes.split, self.lines))
         masks |= {symbol.encode(): b"%x" % (self._mask(symbol) | bit) for symbol in symbols}
@@ -57,12 +57,12 @@ class SymbolTable(NamedTuple):
 
 
 def read_table(path: Path) -> SymbolTable:
-    """The table in a file."""
+    """Return the table in a file."""
     minors, *lines = gzip.decompress(path.read_bytes()).split(b"\n")
     return SymbolTable(tuple(map(numbers, minors.decode().split())), lines)
 
 
 @cache
 def shipped_table() -> SymbolTable:
-    """The table that comes with pip-gpu."""
+    """Return the table that comes with pip-gpu."""
     return read_table(DATA / TABLE)

@@ -40,7 +40,7 @@ def tie_by_symbols(linkages: Sequence[Linkage], needs_all: bool) -> Tie:
 
 
 def exactly(minor: Numbers) -> SpecifierSet:
-    """Every patch release of a minor."""
+    """List every patch release of a minor."""
     return SpecifierSet(f"=={dotted(minor)}.*")
 
 

@@ -47,7 +47,7 @@ class Backend:
         self._settings, self._log, self._progress = _as_dictionary(config_settings), log, progress
 
     def requirements(self, editable: bool) -> list[str]:
-        """What it needs besides the requirements that the project declares."""
+        """Tell what it needs besides the requirements that the project declares."""
         with self._hooks() as hooks:
             hook = hooks.get_requires_for_build_editable if editable else hooks.get_requires_for_build_wheel
             return list(hook(self._settings))
@@ -99,7 +99,7 @@ class Backend:
 
 
 def progress_in(output: str) -> str:
-    """How far a build has got, by its latest output. Empty if that does not tell."""
+    """Tell how far a build has got, by its latest output. Empty if that does not tell."""
     if steps := _NINJA_STEP.findall(output):
         done, total = steps[-1]
         return f"{done} of {total} steps"

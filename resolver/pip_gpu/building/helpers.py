@@ -62,7 +62,7 @@ HELPERS = {helper.name: helper for helper in (_CUPY_LOADER, _CHAINER_SHIM)}  # t
 
 
 def library_loader(package: str, imports: Sequence[str], cuda_major: int, libraries: Sequence[str]) -> Helper:
-    """The helper that loads some library wheels when a package is imported. Its version tells which."""
+    """Return the helper that loads some library wheels when a package is imported. Its version tells which."""
     return Helper(
         name=f"{LOADER_PREFIX}{package}".removeprefix("pip-gpu-"),
         framework=package,
@@ -75,5 +75,5 @@ def library_loader(package: str, imports: Sequence[str], cuda_major: int, librar
 
 
 def is_helper(name: str) -> bool:
-    """Whether a distribution is one of these."""
+    """Tell whether a distribution is one of these."""
     return name.startswith(LOADER_PREFIX) or any(name == helper.distribution for helper in HELPERS.values())

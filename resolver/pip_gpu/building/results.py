@@ -63,20 +63,20 @@ def _like(name: str, attributes: int) -> zipfile.ZipInfo:
 
 
 def declared_in(wheel: Path) -> Declared:
-    """A wheel's metadata."""
+    """Return a wheel's metadata."""
     with zipfile.ZipFile(wheel) as archive:
         folder = next(entry for entry in zipfile.Path(archive).iterdir() if entry.name.endswith(".dist-info"))
         return in_metadata_folder(cast(Path, folder))
 
 
 def libraries_in(project: Path) -> dict[Path, tuple[int, int]]:
-    """The compiled files in a project's folder, each with what changes when it is written."""
+    """Return the compiled files in a project's folder, each with what changes when it is written."""
     paths = (path for path in islice(files_in(project), MAX_FILES) if path.name.endswith(_LIBRARIES) and path.is_file())
     return {path: (path.stat().st_ino, path.stat().st_ctime_ns) for path in paths}
 
 
 def name_in_a_wheel(library: Path) -> str:
-    """The path of a project's library from its top-level package on."""
+    """Return the path of a project's library from its top-level package on."""
     top = library.parent
     while (top / "__init__.py").exists() and top != top.parent:
         top = top.parent
@@ -84,7 +84,7 @@ def name_in_a_wheel(library: Path) -> str:
 
 
 def facts_of(wheel: Path, index: Index, in_place: Mapping[str, str], matrix: Matrix) -> BinaryFacts:
-    """Those of a wheel, with the GPU code of the libraries that an editable build has left `in_place`."""
+    """List those of a wheel, with the GPU code of the libraries that an editable build has left `in_place`."""
     file = File.named(wheel.name, wheel.as_uri())
     assert file
     found = read_wheel(file, index, None, Effort.SAMPLE).scan

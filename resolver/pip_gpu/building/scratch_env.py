@@ -105,7 +105,10 @@ class ScratchEnvironment:
 
 
 def _with_bytecode(dist: Distribution) -> Iterator[str]:
-    """A package's files, and the bytecode that was written since. One that lists no files is linked as a folder."""
+    """Return a package's files, and the bytecode that was written since.
+
+    One that lists no files is linked as a folder.
+    """
     names = [name for name in dist.record if not name.startswith(("..", "/"))]
     yield from names or (dist.info.name, dist.name.replace("-", "_"))
     for folder in {os.path.join(os.path.dirname(name), "__pycache__") for name in names if name.endswith(".py")}:

@@ -92,18 +92,18 @@ def read_pyproject(project: Path) -> dict[str, Any]:
 
 
 def table(document: dict[str, Any], key: str) -> dict[str, Any]:
-    """A table of a TOML document. What is wrong with one is left for the build to report."""
+    """Return a table of a TOML document. What is wrong with one is left for the build to report."""
     value = document.get(key)
     return value if isinstance(value, dict) else {}
 
 
 def texts(value: object) -> list[str]:
-    """The strings in a list."""
+    """Return the strings in a list."""
     return [item for item in value if isinstance(item, str)] if isinstance(value, (list, tuple)) else []
 
 
 def parse_script(path: Path) -> ast.Module:
-    """An empty module for a file that is missing, or that this Python cannot parse."""
+    """Return an empty module for a file that is missing, or that this Python cannot parse."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -124,7 +124,7 @@ def _python_scripts(project: Path, backend: str, backend_path: list[str]) -> Ite
 
 
 def _cmake_lists_named_in(python: str, project: Path) -> list[Path]:
-    """Those of the folders, such as csrc, that a script may run CMake on."""
+    """List those of the folders, such as csrc, that a script may run CMake on."""
     if "cmake" not in python:
         return []
     folders = set(re.findall(r"""(?<=["'/])[\w.-]+(?=["'/])""", python))
@@ -146,7 +146,7 @@ def _imports(nodes: Iterator[ast.AST] | list[ast.stmt]) -> Iterator[str]:
 
 
 def _imports_torch(scripts: list[_Script], requires: list[str], compiles: bool) -> bool:
-    """A project that compiles nothing, and only looks whether torch is there, can be built without it."""
+    """Return a project that compiles nothing, and only looks whether torch is there, can be built without it."""
     if any(canonicalize_name(need.name) == "torch" for need in parse_requirements(requires)):
         return True
     statements = (ast.walk(script.syntax) if compiles else script.syntax.body for script in scripts)
@@ -154,7 +154,7 @@ def _imports_torch(scripts: list[_Script], requires: list[str], compiles: bool) 
 
 
 def _mentions(syntax: ast.Module, name: str) -> bool:
-    """Whether code uses a name, and does not merely import it."""
+    """Tell whether code uses a name, and does not merely import it."""
     return any(name in (getattr(node, "id", ""), getattr(node, "attr", "")) for node in ast.walk(syntax))
 
 

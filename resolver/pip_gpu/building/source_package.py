@@ -70,11 +70,11 @@ class SourcePackages:
         return open_downloads(self._index, self._scratch)
 
     def release(self, file: File) -> SourcePackage:
-        """A source archive from an index."""
+        """Return a source archive from an index."""
         return self._open(file.url, Archive(file, self._downloads, self._scratch))
 
     def at(self, url: str) -> SourcePackage | None:
-        """What a requirement names by its URL; None for a wheel, and for version control other than git."""
+        """Tell what a requirement names by its URL; None for a wheel, and for version control other than git."""
         entry, scheme = entry_at(url), urlsplit(url).scheme
         if scheme.startswith("git+"):
             return self._open(url, Repository(url, self._scratch))

@@ -32,7 +32,7 @@ class Declared(NamedTuple):
 
 
 def declared_by(project: Path, is_release: bool) -> Declared:
-    """The PKG-INFO of a release counts. That of a working folder may be out of date."""
+    """Return the PKG-INFO of a release counts. That of a working folder may be out of date."""
     found = [_in_pyproject(project), _in_setup_script(project)]
     if is_release and (project / "PKG-INFO").is_file():
         found.insert(0, _in_release(project))
@@ -40,7 +40,7 @@ def declared_by(project: Path, is_release: bool) -> Declared:
 
 
 def in_metadata_folder(folder: Path) -> Declared:
-    """What a .dist-info or .egg-info folder says, or the PKG-INFO of a release."""
+    """Tell what a .dist-info or .egg-info folder says, or the PKG-INFO of a release."""
     dist = PathDistribution(folder)
     name, version, python = (
         "".join(dist.metadata.get_all(key, [])[:1]) for key in ("Name", "Version", "Requires-Python")
@@ -69,7 +69,7 @@ def _in_pyproject(project: Path) -> Declared:
 
 
 def _in_setup_script(project: Path) -> Declared:
-    """The arguments of its one call of `setup`, where they are written out."""
+    """Return the arguments of its one call of `setup`, where they are written out."""
     syntax = parse_script(project / "setup.py")
     calls = [node for node in ast.walk(syntax) if isinstance(node, ast.Call) and _is_setup(node.func)]
     if len(calls) != 1:
@@ -126,7 +126,7 @@ def _is_list(value: object) -> bool:
 
 
 def _with_extras(requires: object, extras: Mapping[str, object]) -> list[str]:
-    """All requirements as a wheel's metadata has them."""
+    """List all requirements as a wheel's metadata has them."""
     return [*texts(requires), *(text for extra, needs in extras.items() for text in _for_extra(extra, texts(needs)))]
 
 

@@ -36,7 +36,7 @@ class Tree(ABC):
 
     @abstractmethod
     def identity(self) -> str:
-        """What changes whenever its files do; empty where that cannot be told."""
+        """Tell what changes whenever its files do; empty where that cannot be told."""
 
     @property
     @abstractmethod
@@ -45,14 +45,14 @@ class Tree(ABC):
 
     @abstractmethod
     def direct_url(self, editable: bool) -> dict[str, Any]:
-        """The record of its origin that installers keep (PEP 610)."""
+        """Return the record of its origin that installers keep (PEP 610)."""
 
     @abstractmethod
     def make_ready(self, hashes: Sequence[str]) -> None:
         """Do what must come before its code runs. `hashes` are those that the user allows."""
 
     def lasting_url(self) -> str:
-        """The URL that gives these files again."""
+        """Return the URL that gives these files again."""
         return self.url
 
     @property
@@ -77,7 +77,7 @@ class Folder(Tree):
         self.url, self._path = url, path
 
     def identity(self) -> str:
-        """A digest of its sources, and of the git tag that its version may come from."""
+        """Return a digest of its sources, and of the git tag that its version may come from."""
         return self._digest
 
     @cached_property
@@ -102,7 +102,7 @@ class Folder(Tree):
         return self._path
 
     def direct_url(self, editable: bool) -> dict[str, Any]:
-        """The record of its origin that installers keep."""
+        """Return the record of its origin that installers keep."""
         return self._origin(self._path.as_uri(), dir_info={"editable": True} if editable else {})
 
     def make_ready(self, hashes: Sequence[str]) -> None:
@@ -147,7 +147,7 @@ class Archive(Tree):
         self.url, self._file, self._downloads, self._scratch = url, file, downloads, scratch
 
     def identity(self) -> str:
-        """Its SHA-256."""
+        """Return its SHA-256."""
         return self._file.sha256 or digest(self._fetched(()), "sha256")
 
     @cached_property
@@ -156,7 +156,7 @@ class Archive(Tree):
         return unpack(self._fetched(()), Path(tempfile.mkdtemp(dir=self._scratch)))
 
     def direct_url(self, editable: bool) -> dict[str, Any]:
-        """The record of its origin that installers keep; none for a release from an index."""
+        """Return the record of its origin that installers keep; none for a release from an index."""
         if not self.url:
             return {}
         return self._origin(self._file.url, archive_info={"hashes": {"sha256": self.identity()}})
@@ -181,7 +181,7 @@ class Repository(Tree):
         self._revision = unquote(revision)
 
     def identity(self) -> str:
-        """Its commit."""
+        """Return its commit."""
         return self._listed_commit or self._git(self.root, "rev-parse", "HEAD")
 
     @cached_property
@@ -209,7 +209,7 @@ class Repository(Tree):
         return folder
 
     def direct_url(self, editable: bool) -> dict[str, Any]:
-        """The record of its origin that installers keep."""
+        """Return the record of its origin that installers keep."""
         revision = {"requested_revision": self._revision} if self._revision else {}
         return self._origin(self._address, vcs_info={"vcs": "git", "commit_id": self.identity(), **revision})
 

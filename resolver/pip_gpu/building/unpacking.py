@@ -68,7 +68,7 @@ def _write(content: IO[bytes], path: Path, mode: int) -> None:
 
 
 def _link(path: Path, target: str, folder: Path) -> None:
-    """A link that leads outside is left out, as is one that the system does not allow."""
+    """Return a link that leads outside is left out, as is one that the system does not allow."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with suppress(ValueError, OSError):
         _within(folder, path.parent / target)

@@ -13,14 +13,14 @@ _CPU_BUILD = BinaryFacts(cpu_only=True)
 
 
 def installed_frameworks(state: InstalledState) -> dict[str, Distribution]:
-    """The distribution of each installed framework, by priority. jax itself counts only without its plugin."""
+    """Return the distribution of each installed framework, by priority. jax itself counts only without its plugin."""
     owned = [dist for name, dist in state.distributions.items() if state.matrix.is_framework(name)]
     owned.sort(key=lambda dist: (state.framework_of(dist).priority, state.matrix.is_build(dist.name)))
     return {state.matrix.family(dist.name): dist for dist in owned}
 
 
 def installed_build(dist: Distribution, state: InstalledState) -> Candidate | None:
-    """The matrix's row for a distribution. Of several pairings, that is the one with its installed partner."""
+    """Return the matrix's row for a distribution. Of several pairings, that is the one with its installed partner."""
     builds = state.builds_of(dist)
     for build in builds:
         partner = state.provider(build.facts.tied_to.name) if build.facts.tied_to else None

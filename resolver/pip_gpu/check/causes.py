@@ -32,7 +32,7 @@ class Phrase(NamedTuple):
         return cls(tuple(map(squeeze, parts[::2])), tuple(_GAPS[mark] for mark in parts[1::2]))
 
     def last_in(self, squeezed: bytes) -> tuple[int, int] | None:
-        """The start and the end of its last occurrence."""
+        """Return the start and the end of its last occurrence."""
         if len(self.pieces) == 1:
             start = squeezed.rfind(self.pieces[0])
             return (start, start + len(self.pieces[0])) if start >= 0 else None
@@ -88,7 +88,7 @@ class Cause(NamedTuple):
         return usual(self.code, "meaning")
 
     def to_json(self) -> dict[str, Any]:
-        """Its entry among a result's `causes`."""
+        """Return its entry among a result's `causes`."""
         fields = {"code": self.code, "evidence": self.evidence, "fix": self.fix}
         return {**fields, "question": self.question or None, "command": self.command or None}
 
@@ -99,20 +99,20 @@ def _data() -> dict[str, Any]:
 
 
 def usual(code: str, field: str) -> str:
-    """What is said of a cause by default: its `meaning`, its `fix`, what to `ask`, or how to `blame` a package."""
+    """Tell what is said of a cause by default: its `meaning`, its `fix`, what to `ask`, or how to `blame` a package."""
     return str(_data()["causes"][code].get(field, ""))
 
 
 @cache
 def packages_by_module() -> dict[str, tuple[str, str]]:
-    """The role and the distribution of each module that the matrix alone cannot tell them of."""
+    """Return the role and the distribution of each module that the matrix alone cannot tell them of."""
     roles = _data()["packages"].items()
     return {module: (role, name) for role, names in roles for module, name in names.items()}
 
 
 @cache
 def signatures() -> tuple[Signature, ...]:
-    """Every error that is known."""
+    """List every error that is known."""
     return tuple(
         Signature(
             tuple(map(Phrase.parse, row["text"])),

@@ -64,7 +64,7 @@ def request_for(candidate: Candidate, profile: TargetProfile) -> ExtensionReques
 
 
 def is_only_an_extra(candidate: Candidate) -> bool:
-    """Whether it is an unknown package that only a known extension needs."""
+    """Tell whether it is an unknown package that only a known extension needs."""
     return bool(candidate.is_optional and candidate.framework and not candidate.framework.is_known)
 
 
@@ -96,7 +96,7 @@ def extension_candidate(dist: Distribution, state: InstalledState, profile: Targ
 
 
 def missing_parts(candidate: Candidate, others: Sequence[Candidate], state: InstalledState) -> Iterator[Reason]:
-    """The torch, the CUDA libraries and the system's libraries that an extension needs and would not find."""
+    """Return the torch, the CUDA libraries and the system's libraries that an extension needs and would not find."""
     assert candidate.framework
     torch = next((other for other in others if other.name == "torch"), None)
     if candidate.facts.links and not torch:

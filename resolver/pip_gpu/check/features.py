@@ -25,12 +25,12 @@ class Availability(NamedTuple):
 
 
 def features_to_json(features: Mapping[str, Availability]) -> dict[str, Any]:
-    """The `features` of a result."""
+    """Return the `features` of a result."""
     return {name: feature._asdict() for name, feature in features.items()}
 
 
 def features_of(state: InstalledState, environment: Environment) -> dict[str, Availability]:
-    """Every feature of the matrix."""
+    """List every feature of the matrix."""
     profile = TargetProfile.of(state.target.without_assumed_drivers(), state.matrix)
     return {name: _availability(name, profile, state, environment) for name in state.matrix.features}
 

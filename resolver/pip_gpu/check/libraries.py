@@ -29,20 +29,20 @@ def _library_path(system: System) -> list[str]:
 
 
 def _is_loadable(file_name: str, system: System, more_folders: Sequence[str] = ()) -> bool:
-    """Whether a library whose name starts so is on LD_LIBRARY_PATH, or known to the loader."""
+    """Tell whether a library whose name starts so is on LD_LIBRARY_PATH, or known to the loader."""
     folders = [*_library_path(system), *more_folders]
     is_on_path = any(system.find(folder, f"{glob.escape(file_name)}*") for folder in folders)
     return is_on_path or file_name in system.registered_libraries
 
 
 def toolkit_root(major: int, target: Target) -> str | None:
-    """The folder of the system's toolkit, if that is of this CUDA major."""
+    """Return the folder of the system's toolkit, if that is of this CUDA major."""
     toolkit = target.toolkit
     return toolkit.path if toolkit and toolkit.version[0] == major else None
 
 
 def is_on_system(library: str, major: int, state: InstalledState) -> bool:
-    """Whether a library is in the system's toolkit, on LD_LIBRARY_PATH, or known to the loader."""
+    """Tell whether a library is in the system's toolkit, on LD_LIBRARY_PATH, or known to the loader."""
     root = toolkit_root(major, state.target)
     if root and any(toolkit_files(root, library, state.system)):
         return True
@@ -51,13 +51,13 @@ def is_on_system(library: str, major: int, state: InstalledState) -> bool:
 
 
 def is_installed_on_system(file_name: str, state: InstalledState) -> bool:
-    """Whether the system's loader would find a library whose name starts so, or a conda environment has one."""
+    """Tell whether the system's loader would find a library whose name starts so, or a conda environment has one."""
     conda = [str(dist.root.parents[1]) for dist in list(state.distributions.values())[:1]]
     return _is_loadable(file_name, state.system, conda)
 
 
 def missing(dist: Distribution, build: Candidate, state: InstalledState) -> Reason | None:
-    """The libraries that a framework needs from CUDA and would find nowhere."""
+    """Return the libraries that a framework needs from CUDA and would find nowhere."""
     major = state.cuda_major(build)
     needed = [name for name in state.framework_of(dist).libraries if name not in _NOT_LOADED]
     not_as_wheels = [name for name in needed if state.matrix.library_wheel(name, major) not in state.distributions]
@@ -81,7 +81,7 @@ def shadows(state: InstalledState, prefix: Path) -> Iterator[Reason]:
 
 
 def in_wheels(state: InstalledState) -> dict[str, tuple[Distribution, Path]]:
-    """The shared libraries of the installed library wheels, by their file names."""
+    """Return the shared libraries of the installed library wheels, by their file names."""
     found = {}
     for dist in (dist for name, dist in state.distributions.items() if is_library(name)):
         for match in filter(None, map(_SHARED_LIBRARY.match, dist.record)):

@@ -54,12 +54,12 @@ class NodeOutcome(NamedTuple):
 
 
 def outcomes_to_json(outcomes: Iterable[NodeOutcome]) -> list[dict[str, Any]]:
-    """The `machines` of a result."""
+    """Return the `machines` of a result."""
     return [{field: value or None for field, value in outcome._asdict().items()} for outcome in outcomes]
 
 
 def lack_of_environment(environment: Environment, node: System) -> str:
-    """Why a node cannot use the environment as this machine sees it; empty if it can."""
+    """Tell why a node cannot use the environment as this machine sees it; empty if it can."""
     there = _packages(environment, node)
     if there != _packages(environment, System()) or not node.file(environment.root):
         fault = "holds other packages there than here" if there else "is not there"

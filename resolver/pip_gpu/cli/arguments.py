@@ -27,7 +27,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def build(name: str, command: ModuleType) -> Parser:
-    """The parser for the command that a module of this package implements."""
+    """Return the parser for the command that a module of this package implements."""
     parser = Parser(
         f"pip-gpu {name}", command.__doc__, f"examples:\n{command.EXAMPLES}", usage=f"%(prog)s {command.USAGE}"
     )
@@ -69,7 +69,7 @@ def _refuse(unknown: Sequence[str], parser: Parser) -> NoReturn:
 
 
 def given(args: argparse.Namespace) -> dict[str, Any]:
-    """The options among the arguments. One that was not given is None."""
+    """Return the options among the arguments. One that was not given is None."""
     return {name: getattr(args, name, None) for name in NAMES}
 
 

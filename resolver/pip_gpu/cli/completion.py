@@ -40,7 +40,7 @@ def run(args: argparse.Namespace, options: Options, console: Console) -> int:
 
 
 def _whole_parser() -> argparse.ArgumentParser:
-    """Every command in one parser, with each value marked for what completes it."""
+    """List every command in one parser, with each value marked for what completes it."""
     parser = argparse.ArgumentParser("pip-gpu")
     commands = parser.add_subparsers()
     for name, summary in COMMANDS.items():

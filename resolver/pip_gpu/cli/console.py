@@ -70,7 +70,7 @@ def wrap(text: str, first: str = "", rest: str = "") -> str:
 
 
 def coloured(text: str, word: str, stream: TextIO) -> str:
-    """The text with a status word in colour, if the stream is a terminal that wants that."""
+    """Return the text with a status word in colour, if the stream is a terminal that wants that."""
     if word not in _COLOURS or not stream.isatty() or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
         return text
     return re.sub(rf"(?i)\b{word}\b", lambda match: f"\x1b[{_COLOURS[word]}m{match[0]}\x1b[0m", text, count=1)
@@ -91,11 +91,11 @@ class Console(Reporter):
             _print(coloured(wrap(text, first, rest), highlight, sys.stdout), sys.stdout)
 
     def field(self, label: str, text: str) -> None:
-        """A part of the result, beside a label."""
+        """Return a part of the result, beside a label."""
         self.line(text, label.ljust(_LABEL_WIDTH), " " * _LABEL_WIDTH, highlight=label.lower())
 
     def result(self, document: dict[str, Any]) -> None:
-        """The result as JSON, if that was asked for."""
+        """Return the result as JSON, if that was asked for."""
         if self.json:
             import json
 
@@ -107,13 +107,13 @@ class Console(Reporter):
             _print(text, sys.stdout)
 
     def document(self, text: str) -> None:
-        """A file's text, exactly."""
+        """Return a file's text, exactly."""
         if not self.json:
             with writing(sys.stdout):
                 sys.stdout.buffer.write(text.encode("utf-8"))
 
     def error(self, text: str) -> None:
-        """Why the command failed."""
+        """Tell why the command failed."""
         self._aside(coloured(wrap(text, "error: "), "error", sys.stderr))
 
     def note(self, text: str) -> None:
@@ -130,7 +130,7 @@ class Console(Reporter):
         _print(text, sys.stderr)
 
     def plan(self, plan: Plan) -> None:
-        """The plan that an install is about to carry out."""
+        """Return the plan that an install is about to carry out."""
         from pip_gpu.cli.plan import show_plan
 
         if self.json:
@@ -139,7 +139,7 @@ class Console(Reporter):
             show_plan(plan, self)
 
     def plan_notes(self, plan: Plan) -> None:
-        """A plan's departures and warnings, for when stdout is kept for something else."""
+        """Return a plan's departures and warnings, for when stdout is kept for something else."""
         for departure in plan.differences_from_plan:
             self.note(f"note: {departure}")
         for warning in plan.warnings:

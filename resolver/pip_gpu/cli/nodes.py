@@ -19,7 +19,7 @@ _ORDER = ("passed", "failed", "skipped")
 
 
 def show_kinds(target: Target, console: Console) -> None:
-    """The kinds of node, the commonest first; and the nodes of which nothing is known."""
+    """Return the kinds of node, the commonest first; and the nodes of which nothing is known."""
     by_facts: dict[tuple[str, str, str], list[Description]] = {}
     for machine in target.descriptions:
         host = machine.host
@@ -56,7 +56,7 @@ def _sampling(machines: Sequence[Description]) -> str:
 
 
 def _oddity(kind: Sequence[Description], kinds: Sequence[Sequence[Description]]) -> str:
-    """How some nodes differ from the larger number that have the same GPUs; empty if they are not outnumbered."""
+    """Tell how some nodes differ from the larger number that have the same GPUs; empty if they are not outnumbered."""
     odd = kind[0]
     models = set(map(str, odd.host.gpus))
     most = next(others for others in kinds if set(map(str, others[0].host.gpus)) == models)
@@ -73,7 +73,7 @@ def _oddity(kind: Sequence[Description], kinds: Sequence[Sequence[Description]])
 
 
 def show_outcomes(outcomes: Sequence[NodeOutcome], console: Console) -> None:
-    """The nodes that fared alike, each group with its cause."""
+    """Return the nodes that fared alike, each group with its cause."""
     groups: dict[NodeOutcome, list[str]] = {}
     for outcome in sorted(outcomes, key=lambda one: _ORDER.index(one.status)):
         groups.setdefault(outcome._replace(machine=""), []).append(outcome.machine)

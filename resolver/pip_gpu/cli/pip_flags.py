@@ -43,7 +43,7 @@ _SETTINGS = (
 
 
 def advice_for(unknown: Sequence[str]) -> tuple[str, str] | None:
-    """The first of some arguments that is such a flag, and what to do."""
+    """Return the first of some arguments that is such a flag, and what to do."""
     for flag in (word.partition("=")[0] for word in unknown):
         if flag in _SETTINGS.split():
             variable = f"PIP_{flag[2:].upper().replace('-', '_')}"

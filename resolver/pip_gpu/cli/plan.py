@@ -59,7 +59,7 @@ def _describe(choice: Choice) -> str:
 
 
 def _place_of(url: str) -> str:
-    """The server that a file is on, or its folder."""
+    """Return the server that a file is on, or its folder."""
     parts = urlsplit(strip_credentials(url))
     return parts.netloc or unquote(parts.path.rpartition("/")[0])
 

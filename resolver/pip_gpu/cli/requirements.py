@@ -87,7 +87,7 @@ def _what_to_check(args: argparse.Namespace, options: Options) -> tuple[list[str
 
 
 def _as_recorded(args: argparse.Namespace, path: str) -> tuple[list[str], Options]:
-    """The command in the file's header, under the flags that were given now."""
+    """Return the command in the file's header, under the flags that were given now."""
     recorded = recorded_command(read_text(path, "requirements file"), "requirements")
     if not recorded:
         raise UsageError(f"{path} does not say how it was written.", "Give the requirements too, or check it with -r.")

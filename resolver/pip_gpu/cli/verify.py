@@ -80,7 +80,7 @@ def show_report(report: Report, console: Console, details: bool = False, advice:
 
 
 def show_features(features: Mapping[str, Availability], console: Console) -> None:
-    """What can be used on one line, and a line for each reason why something cannot."""
+    """Tell what can be used on one line, and a line for each reason why something cannot."""
     alike: dict[tuple[str, str], list[str]] = {}
     for name, (available, reason) in features.items():
         word = {True: "yes", False: "no", None: "unknown"}[available]

@@ -34,7 +34,7 @@ class Contents(NamedTuple):
 
 
 def hashed_contents(exporter: Exporter, target: Target, pins: Pins) -> Contents:
-    """Every package, with the hashes of its files."""
+    """List every package, with the hashes of its files."""
     if not uses_uv(target):
         raise UsageError(f"A lock needs Python 3.6 or later, not {target.python}.", "Leave out --lock.")
     lock = with_hashes(exporter.lock(target, pins), exporter.request(target), exporter.index.http, exporter.reporter)
@@ -82,13 +82,13 @@ def check_fit(exporter: Exporter, target: Target) -> None:
 
 
 def _offline(exporter: Exporter, target: Target, pins: Pins) -> Lock:
-    """The plan alone, as `plan` would give it for a machine with nothing installed."""
+    """Return the plan alone, as `plan` would give it for a machine with nothing installed."""
     inputs = selection_input(exporter.request(target), InstalledState(target, exporter.matrix), pins)
     return Lock(plan_offline(inputs, bool(offline_torch_index(exporter.written, exporter.options, exporter.matrix))))
 
 
 def frameworks_only(exporter: Exporter, target: Target, pins: Pins, error: PipGpuError) -> Contents:
-    """Where the rest cannot be had, pin the named frameworks alone; never over a file that knows more,
+    """Tell where the rest cannot be had, pin the named frameworks alone; never over a file that knows more,
     nor where plain pip could then take a package from the wrong index.
     """
     lock = _offline(exporter, target, pins)

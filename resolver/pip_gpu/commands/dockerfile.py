@@ -59,7 +59,7 @@ def _on_jetpack(options: Options, image: str) -> Options:
 
 
 def _contents(exporter: Exporter, target: Target, pins: Pins) -> Contents:
-    """A hashed lock where one can be had; with --lock, nothing less."""
+    """Return a hashed lock where one can be had; with --lock, nothing less."""
     if exporter.options.lock:
         return hashed_contents(exporter, target, pins)
     if not uses_uv(target):

@@ -71,7 +71,7 @@ def _examine_cluster(
 
 
 def _absent(target: Target, options: InstallOptions) -> tuple[NodeOutcome, ...]:
-    """The described nodes that are left out, or that count although they are down."""
+    """Return the described nodes that are left out, or that count although they are down."""
     down = (host for host in target.hosts if host.node and host.problem and host.problem.code in UNREACHED)
     return tuple(NodeOutcome.absent(host, options.require_gpu) for host in (*target.left_out, *down))
 
@@ -84,13 +84,13 @@ def _leftovers(state: InstalledState, environment: Environment) -> tuple[Distrib
 
 
 def environment_flags(environment: Environment) -> list[str]:
-    """Those that name it in a suggested command."""
+    """List those that name it in a suggested command."""
     place = {"": [], "user": ["--user"], "target": ["--target", str(environment.root)]}[environment.scheme]
     return ["--python", str(environment.executable), *place]
 
 
 def examine_environment(state: InstalledState, environment: Environment, options: MachineOptions) -> Checkup:
-    """The command in its fixes names the same environment and the same target."""
+    """Return the command in its fixes names the same environment and the same target."""
     flags = environment_flags(environment)
     driver = "" if (options.machine or options.on) and "driver" in options.fallbacks else options.driver
     target = {"--gpu": options.gpu, "--driver": [driver], "--machine": options.machine, "--on": options.on}
@@ -100,5 +100,5 @@ def examine_environment(state: InstalledState, environment: Environment, options
 
 
 def repair_options(options: Options) -> Options:
-    """The options under which an install of a checkup's `repair` makes the smallest change."""
+    """Return the options under which an install of a checkup's `repair` makes the smallest change."""
     return replace(options, requirement=(), editable=(), group=(), extra=(), upgrade=False, retarget=True)

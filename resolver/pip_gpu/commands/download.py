@@ -53,7 +53,7 @@ class Download(NamedTuple):
     notes: list[str]
 
     def to_json(self) -> dict[str, Any]:
-        """What `download --json` prints."""
+        """Return what `download --json` prints."""
         return {
             **self.plan.to_json(),
             "ok": True,

@@ -67,14 +67,14 @@ class Exporter:
         return cls(words, options, written, environment, load_matrix(options.matrix), index, reporter)
 
     def machines(self, linux_only: bool = False) -> list[Description]:
-        """A described machine takes nothing from this one but its Python and its platform."""
+        """Return a described machine takes nothing from this one but its Python and its platform."""
         machines = describe_machines(self.options, self.matrix, self.environment, self.reporter)
         if linux_only:
             machines = [_on_linux(machine, self.environment.platform) for machine in machines]
         return ready_to_plan(machines, self.matrix, self.environment, self.options.names_machines)
 
     def context(self, command: str, target: Target) -> ExportContext:
-        """What the file needs to know besides its lock."""
+        """Tell what the file needs to know besides its lock."""
         in_files = [pair for pair in self.written.settings if pair[0] not in _NOT_EXPORTED]
         return ExportContext(
             self.request(target),
@@ -86,13 +86,13 @@ class Exporter:
         )
 
     def writing_to(self, path: str) -> Exporter:
-        """The same inputs, for the file of one group of the machines."""
+        """Return the same inputs, for the file of one group of the machines."""
         if not self.options.overwrite:
             refuse_foreign(path)
         return replace(self, options=replace(self.options, output=path), is_for_all=False)
 
     def request(self, target: Target) -> Request:
-        """The requirements that hold on a target."""
+        """Return the requirements that hold on a target."""
         return request_for(self.written, self.options, target, self.matrix, may_override=self.may_override)
 
     def routed_index(self, target: Target) -> Index:
@@ -100,7 +100,7 @@ class Exporter:
         return routed(self.index, self.written, self.options, target, self.matrix, self.environment.executable)
 
     def lock(self, target: Target, pins: Pins) -> Lock:
-        """Every package, for a machine with nothing installed."""
+        """List every package, for a machine with nothing installed."""
         with scratch_folder() as scratch, self.locking(target, pins, scratch, will_build=False) as (lock, _):
             return lock
 

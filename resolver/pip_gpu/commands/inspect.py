@@ -50,7 +50,7 @@ class Inspection:
     essential: tuple[str, ...]  # patterns for the libraries that it cannot work without, where that is known
 
     def matters(self, library: Library) -> bool:
-        """Whether a verdict rests on a library."""
+        """Tell whether a verdict rests on a library."""
         return matches(library.name, self.essential) or any(library.name in one.libraries for one in self.verdicts)
 
     @property
@@ -62,7 +62,7 @@ class Inspection:
         return list(dict.fromkeys(line.partition(";")[0].strip() for line in requires))
 
     def to_json(self) -> dict[str, Any]:
-        """What `inspect --json` prints."""
+        """Return what `inspect --json` prints."""
         metadata, facts = self.reading.scan.metadata, self.reading.scan.facts
         return {
             "schema": 1,
@@ -163,7 +163,7 @@ def _linked(line: RequirementLine) -> File:
 
 
 def _as_build(line: RequirementLine, options: Options, target: Target, matrix: Matrix) -> RequirementLine:
-    """A name such as plain `cupy` has no wheels, so it stands for the build that a plan would choose."""
+    """Return a name such as plain `cupy` has no wheels, so it stands for the build that a plan would choose."""
     framework = matrix.owner(line.name)
     if not framework or framework.extension or line.name in framework.distributions:
         return line
@@ -188,7 +188,7 @@ def _newest(line: RequirementLine, options: Options, index: Index, target: Targe
 
 
 def _published(line: RequirementLine, options: Options, index: Index, matrix: Matrix) -> list[File]:
-    """A project's files; for a labelled build that the sources lack, those on PyTorch's index."""
+    """Return a project's files; for a labelled build that the sources lack, those on PyTorch's index."""
     backend = (line.pin or "").partition("+")[2] or options.backend
     files = [file for file in index.files(line.name) if not backend or file.version.local == backend]
     root = torch_index_root(options, matrix, index.sources.no_index)

@@ -38,7 +38,7 @@ class Outcome(NamedTuple):
     download_size: int = 0
 
     def to_json(self) -> dict[str, Any]:
-        """What the command prints with --json."""
+        """Tell what the command prints with --json."""
         changes = [change._asdict() for change in self.changes]
         return {"schema": 1, "ok": True, **self._asdict(), "python": str(self.python), "changes": changes}
 
@@ -72,7 +72,7 @@ class LockedEnvironment:
 
 
 def _about_shared_files(remove: Collection[str], incoming: Collection[str], state: InstalledState) -> Iterator[str]:
-    """All of a package's files go with it, also those that another lists, as with OpenCV's several wheels."""
+    """List all of a package's files go with it, also those that another lists, as with OpenCV's several wheels."""
     installed = state.distributions
     owners = {file: name for name in remove for file in installed[name].needed_files()}
     for dist in (dist for name, dist in installed.items() if name not in remove and name not in incoming):
@@ -83,7 +83,7 @@ def _about_shared_files(remove: Collection[str], incoming: Collection[str], stat
 
 @contextmanager
 def locked_environment(options: Options, reporter: Reporter) -> Iterator[LockedEnvironment]:
-    """The environment that the options mean, which must exist."""
+    """Return the environment that the options mean, which must exist."""
     environment = find_environment(options)
     require_whole(environment, options.venv, reporter)
     with exclusive_access(environment, options.venv, reporter) as access, scratch_folder() as scratch:

@@ -22,7 +22,7 @@ from pip_gpu.reporter import Reporter
 
 
 def find_environment(options: Options) -> Environment:
-    """The environment that the options mean. A --venv that does not exist yet is described as it would be."""
+    """Return the environment that the options mean. A --venv that does not exist yet is described as it would be."""
     places = [flag for flag in ("venv", "user", "target") if getattr(options, flag)]
     if len(places) > 1:
         raise UsageError(f"--{places[0]} and --{places[1]} name two places to install into.", "Leave out one of them.")
@@ -53,7 +53,7 @@ def _named_environment(python: str) -> Environment:
 
 
 def _with_version(version: str, at_hand: Environment | None = None) -> Environment:
-    """An interpreter of that version: the one at hand if it will do."""
+    """Return an interpreter of that version: the one at hand if it will do."""
     wanted = spellings.python(version, None)
     if at_hand and str(at_hand.python) == str(wanted):
         return at_hand
@@ -63,7 +63,7 @@ def _with_version(version: str, at_hand: Environment | None = None) -> Environme
 
 
 def overrides_of(options: MachineOptions) -> Overrides:
-    """The facts that the options state for every machine."""
+    """Return the facts that the options state for every machine."""
     return Overrides(options.driver, options.platform, options.python_version, options.glibc, options.fallbacks)
 
 
@@ -93,7 +93,7 @@ def _overrides_for(machine: Description, options: MachineOptions) -> Overrides:
 def describe_all_but(
     clusters: Collection[str], options: Options, matrix: Matrix, environment: Environment, reporter: Reporter
 ) -> list[Description]:
-    """The same, less the nodes of these values of --on. That may leave no machine."""
+    """Return the same, less the nodes of these values of --on. That may leave no machine."""
     rest = replace(options, on=tuple(source for source in options.on if source not in clusters))
     return describe_machines(rest, matrix, environment, reporter) if rest.names_machines or not options.on else []
 
@@ -126,7 +126,7 @@ def _named_machines(options: MachineOptions, matrix: Matrix) -> list[Description
 
 
 def probe_this_machine(options: Options, matrix: Matrix, environment: Environment) -> Host:
-    """The GPUs and the driver that are really here."""
+    """Return the GPUs and the driver that are really here."""
     from pip_gpu.machines.local import probe_machine
 
     platform = spellings.platform(options.platform) if options.platform else environment.platform
@@ -136,17 +136,20 @@ def probe_this_machine(options: Options, matrix: Matrix, environment: Environmen
 def ready_to_plan(
     machines: Sequence[Description], matrix: Matrix, environment: Environment, elsewhere: bool
 ) -> list[Description]:
-    """The machines with every gap filled. One that is `elsewhere` takes only the Python and the platform from here."""
+    """Return the machines with every gap filled.
+
+    One that is `elsewhere` takes only the Python and the platform from here.
+    """
     local = environment.describe()
     return [with_driver(with_defaults(machine, local, elsewhere), matrix) for machine in machines]
 
 
 def load_machines(options: Options, matrix: Matrix, environment: Environment, reporter: Reporter) -> list[Description]:
-    """The machines to plan for. --gpu describes this one, and a machine file or --on another."""
+    """Return the machines to plan for. --gpu describes this one, and a machine file or --on another."""
     machines = describe_machines(options, matrix, environment, reporter)
     return ready_to_plan(machines, matrix, environment, elsewhere=bool(options.machine or options.on))
 
 
 def load_target(options: Options, matrix: Matrix, environment: Environment, reporter: Reporter) -> Target:
-    """The one target that those machines make."""
+    """Return the one target that those machines make."""
     return single_target(load_machines(options, matrix, environment, reporter))

@@ -102,7 +102,7 @@ def _examined(host: Host, found: Checkup | str | None, require_gpu: bool) -> Nod
 
 
 def merged_checkups(checkups: Sequence[Checkup], outcomes: Sequence[NodeOutcome]) -> Checkup:
-    """Every cause once, and a repair that mends all."""
+    """List every cause once, and a repair that mends all."""
     if not checkups:
         return Checkup((), {}, (), machines=tuple(outcomes))
     return checkups[0]._replace(

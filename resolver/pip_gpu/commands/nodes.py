@@ -34,24 +34,24 @@ _HINTS = {
 
 
 def clusters_of(options: MachineOptions) -> list[Cluster]:
-    """The values of --on, each once."""
+    """Return the values of --on, each once."""
     return [Cluster.parse(text) for text in dict.fromkeys(options.on)]
 
 
 def reachable_sources(options: MachineOptions) -> list[str]:
-    """The values of --on whose nodes can run our checks."""
+    """Return the values of --on whose nodes can run our checks."""
     return [cluster.source for cluster in clusters_of(options) if cluster.scheduler != "k8s"]
 
 
 def kubernetes_nodes(options: MachineOptions) -> Iterator[kubernetes.KubernetesNode]:
-    """Those that --on names."""
+    """List those that --on names."""
     for source, scheduler, selector in clusters_of(options):
         if scheduler == "k8s":
             yield from kubernetes.list_nodes(source, selector, options.node_timeout)
 
 
 def describe_nodes(options: Options, matrix: Matrix, reporter: Reporter) -> list[Description]:
-    """Every node that --on names, with all of its GPUs; or with why it could not be looked at."""
+    """List every node that --on names, with all of its GPUs; or with why it could not be looked at."""
 
     def describe(route: Route, node: Node, greeting: Greeting) -> tuple[Description, None]:
         missing = route.missing_gpus(node, options.probe_timeout)
@@ -80,7 +80,7 @@ def work_on_nodes(
 
 
 def _routes(options: Options, minutes: int) -> tuple[list[Route], list[Description]]:
-    """The ways to the nodes, and the nodes to which there is none."""
+    """Return the ways to the nodes, and the nodes to which there is none."""
     logins: dict[str, Route] = {}  # by host, since two values of --on may name the same
     all_jobs, spared = [], []
     for source, scheduler, selection in clusters_of(options):
@@ -116,7 +116,7 @@ def require_an_answer(hosts: Sequence[Host]) -> None:
 
 
 def require_every_node(hosts: Sequence[Host]) -> None:
-    """What --require-gpu asks of a cluster: every node that should have a GPU is up, and has one that works."""
+    """Tell what --require-gpu asks of a cluster: every node that should have a GPU is up, and has one that works."""
     nodes = (host for host in hosts if host.node and (host.problem or host.is_left_out))
     faulty = [host for host in nodes if not (host.problem and host.problem.code == CPU_NODE)]
     if faulty:

@@ -52,7 +52,7 @@ class Pinned(NamedTuple):
     problems: Sequence[str] = ()
 
     def to_json(self) -> dict[str, Any]:
-        """What `pin --json` prints. With one set, its plan's fields are there too."""
+        """Return what `pin --json` prints. With one set, its plan's fields are there too."""
         plans = [
             {"extra": one.extra or None, "machines": one.recorded().machines, **one.lock.plan.to_json()}
             for one in self.sets
@@ -71,7 +71,7 @@ class Pinned(NamedTuple):
 
 
 def project_file(words: Sequence[str]) -> Path:
-    """The pyproject.toml that the argument means, or else the nearest."""
+    """Return the pyproject.toml that the argument means, or else the nearest."""
     if len(words) > 1:
         raise UsageError("`pin` takes one project.", "Its packages are those of its pyproject.toml.")
     path = Path(words[0]) if words else nearest_pyproject() or Path()

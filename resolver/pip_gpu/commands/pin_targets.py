@@ -38,7 +38,10 @@ _OF_THE_PROJECT = ("tool", "group", "extra", "need", "accept", "extension_index"
 
 
 def with_recorded(options: Options, record: Record, folder: Path) -> Options:
-    """The options of the last `pin`, under those of this one. Machines that are named now replace its machines."""
+    """Return the options of the last `pin`, under those of this one.
+
+    Machines that are named now replace its machines.
+    """
     keys = (*_OF_THE_PROJECT, *(() if options.names_machines else _OF_THE_MACHINES))
     recorded = {key: record.options[key] for key in keys if key in record.options and not getattr(options, key)}
     checked = load_options(recorded)
@@ -86,7 +89,7 @@ def with_projects_python(options: Options, project: Pyproject, here: Sequence[in
 
 
 def _has_no_gpu(host: Host) -> bool:
-    """A report that has a driver and names no GPU is merely cut short."""
+    """Return a report that has a driver and names no GPU is merely cut short."""
     has_a_driver = (host.driver or host.cuda) and ("driver", "--driver") not in host.found_by
     return bool(host.label) and not host.node and not host.gpus and not has_a_driver
 

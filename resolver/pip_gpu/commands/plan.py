@@ -24,7 +24,7 @@ from pip_gpu.selection.search import Selection
 
 
 def plan(words: Sequence[str], options: Options, reporter: Reporter) -> Plan:
-    """What is installed counts, unless the plan is for other machines or another Python."""
+    """Tell what is installed counts, unless the plan is for other machines or another Python."""
     written = read_request(words, options)
     if is_empty(written, options):
         raise UsageError("Nothing to plan.", "Name a package, as in `pip-gpu plan cupy`, or use -r FILE.")
@@ -47,7 +47,7 @@ def plan(words: Sequence[str], options: Options, reporter: Reporter) -> Plan:
 def groups_of(
     machines: Sequence[Description], written: WrittenRequest, options: Options, matrix: Matrix
 ) -> list[Group]:
-    """The fewest groups of machines that can each share a plan."""
+    """Return the fewest groups of machines that can each share a plan."""
 
     def select_for(some: list[Description]) -> Selection:
         target = single_target(some)

@@ -44,7 +44,7 @@ def check_changeable(environment: Environment, sources: Sources, options: Option
 
 
 def same_in_a_venv(words: Sequence[str], options: RequestOptions) -> str:
-    """The command that makes the same install into a new virtual environment."""
+    """Return the command that makes the same install into a new virtual environment."""
     command = ["pip-gpu", "install", *words]
     for flag, paths in (("-r", options.requirement), ("-e", options.editable)):
         command += [word for path in paths for word in (flag, path)]

@@ -28,7 +28,7 @@ from pip_gpu.selection.offline import select_offline
 def read_request(
     words: Sequence[str], options: RequestOptions, fetch: Callable[[str], str] | None = None
 ) -> WrittenRequest:
-    """The arguments, and the files that -r and -c name. `fetch` gets the text at a URL."""
+    """Return the arguments, and the files that -r and -c name. `fetch` gets the text at a URL."""
     written = read_requirements(
         words, options.editable, options.requirement, options.constraint, fetch, options.group, options.extra
     )
@@ -39,7 +39,7 @@ def read_request(
 
 
 def is_empty(written: WrittenRequest, options: RequestOptions) -> bool:
-    """Whether nothing was asked for. An empty file is a request, as it is for pip."""
+    """Tell whether nothing was asked for. An empty file is a request, as it is for pip."""
     return not (written.lines or written.projects or options.requirement)
 
 
@@ -51,7 +51,9 @@ def request_for(
     hashes_required_by: str = "",
     may_override: bool = False,
 ) -> Request:
-    """The requirements that hold on the target, after any --retarget. `hashes_required_by` is as `Request` has it.
+    """Return the requirements that hold on the target, after any --retarget.
+
+    `hashes_required_by` is as `Request` has it.
 
     Without `may_override`, a project's overrides only bound its GPU packages: pip could not install what they allow.
     """
@@ -100,13 +102,13 @@ def _refuse_placeholder(line: RequirementLine, matrix: Matrix) -> None:
 
 
 def _projects_backend(holding: WrittenRequest, matrix: Matrix) -> str:
-    """The part of PyTorch's index that a project takes its GPU packages from."""
+    """Return the part of PyTorch's index that a project takes its GPU packages from."""
     lines = (*holding.lines, *holding.constraints)
     return next((line.backend for line in lines if line.backend and matrix.owner(line.name)), "")
 
 
 def needed_features(options: ChoiceOptions, matrix: Matrix) -> tuple[str, ...]:
-    """Those that --need names, each once."""
+    """List those that --need names, each once."""
     names = tuple(dict.fromkeys(name.lower().replace("_", "-") for name in options.need))
     if unknown := [name for name in names if name not in matrix.features]:
         raise UsageError(f"Unknown feature {unknown[0]!r}.", f"Choose from {', '.join(matrix.features)}.")
@@ -128,7 +130,10 @@ def _toolkit(text: str, target: Target) -> Numbers:
 
 
 def torch_index_root(options: SourceOptions, matrix: Matrix, no_index: bool, projects: str = "") -> str | None:
-    """The root of PyTorch's index, or None where it is not to be used. `projects` is the one that a project names."""
+    """Return the root of PyTorch's index, or None where it is not to be used.
+
+    `projects` is the one that a project names.
+    """
     given = options.torch_index or projects
     if given.lower() == "none":
         is_a_copy = projects and not projects.startswith(matrix.torch_index)
@@ -139,6 +144,6 @@ def torch_index_root(options: SourceOptions, matrix: Matrix, no_index: bool, pro
 
 
 def offline_torch_index(written: WrittenRequest, options: SourceOptions, matrix: Matrix) -> str | None:
-    """The same, for a command that does not read pip's configuration."""
+    """Return the same, for a command that does not read pip's configuration."""
     no_index = options.no_index or ("--no-index", "") in written.settings
     return torch_index_root(options, matrix, no_index, written.indexes.torch_root)

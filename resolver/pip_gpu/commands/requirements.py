@@ -21,7 +21,7 @@ from pip_gpu.selection.groups import Group, with_groups
 
 
 def write_requirements(words: Sequence[str], options: Options, reporter: Reporter) -> Export:
-    """Where the machines cannot share a set, each group gets a numbered file, and the error lists them."""
+    """Tell where the machines cannot share a set, each group gets a numbered file, and the error lists them."""
     exporter = Exporter.open(words, options, reporter)
     machines = exporter.machines()
     try:
@@ -34,7 +34,7 @@ def write_requirements(words: Sequence[str], options: Options, reporter: Reporte
 
 
 def staleness(words: Sequence[str], options: Options, reporter: Reporter) -> list[str]:
-    """Why the committed file no longer fits; empty if it does. A newer release is no reason: pins are kept."""
+    """Tell why the committed file no longer fits; empty if it does. A newer release is no reason: pins are kept."""
     if not os.path.exists(options.output):
         return [f"{options.output} does not exist."]
     exporter = Exporter.open(words, replace(options, upgrade=False), reporter)
@@ -45,7 +45,7 @@ def staleness(words: Sequence[str], options: Options, reporter: Reporter) -> lis
 
 
 def misfits(words: Sequence[str], options: Options, reporter: Reporter) -> list[str]:
-    """Why some requirements do not fit their targets; empty if they do."""
+    """Tell why some requirements do not fit their targets; empty if they do."""
     exporter = Exporter.open(words, options, reporter)
     machines = exporter.machines()
     try:

@@ -40,7 +40,7 @@ from pip_gpu.solver.solver import Solver
 
 
 def named_sources(options: SourceOptions) -> list[tuple[str, str]]:
-    """The index options on the command line, as they would stand in a requirements file."""
+    """Return the index options on the command line, as they would stand in a requirements file."""
     pairs = [("--index-url", options.index_url)] if options.index_url else []
     pairs += [("--extra-index-url", url) for url in options.extra_index_url]
     pairs += [("--find-links", place) for place in options.find_links]
@@ -91,7 +91,7 @@ def _with_uv_config(pips: Sources) -> Sources:
 
 
 def projects_indexes(written: WrittenRequest, options: SourceOptions) -> Indexes:
-    """Those that the request's projects name, less the default one, and less a main one that -i overrules."""
+    """List those that the request's projects name, less the default one, and less a main one that -i overrules."""
     named = written.indexes
     return named._replace(
         main="" if options.index_url or (named.main and is_default_index(named.main)) else named.main,
@@ -100,7 +100,7 @@ def projects_indexes(written: WrittenRequest, options: SourceOptions) -> Indexes
 
 
 def read_online(words: Sequence[str], options: Options, environment: Environment) -> tuple[WrittenRequest, Sources]:
-    """The request, whose files may lie at URLs; and the sources, with the options in those files on top."""
+    """Return the request, whose files may lie at URLs; and the sources, with the options in those files on top."""
     sources = configured_sources(options, environment)
     written = read_request(words, options, lambda url: _text_at(url, sources))
     return written, with_sources_of(written, sources, options, environment)
@@ -109,7 +109,7 @@ def read_online(words: Sequence[str], options: Options, environment: Environment
 def with_sources_of(
     written: WrittenRequest, sources: Sources, options: SourceOptions, environment: Environment
 ) -> Sources:
-    """The configured sources, with those that a request's files name."""
+    """Return the configured sources, with those that a request's files name."""
     sources = sources.with_indexes(projects_indexes(written, options)).with_settings(written.settings)
     return with_keyring_logins(sources, environment.executable)
 
@@ -124,7 +124,7 @@ def open_torch_index(
 
 
 def with_pip_constraints(written: WrittenRequest, sources: Sources) -> WrittenRequest:
-    """The request with the constraints that pip's configuration sets for every install."""
+    """Return the request with the constraints that pip's configuration sets for every install."""
     configured = read_requirements(constraint_files=sources.constraint_files, fetch=lambda url: _text_at(url, sources))
     return replace(written, constraints=(*written.constraints, *configured.constraints))
 

@@ -50,7 +50,7 @@ def verify(names: Sequence[str], options: Options, reporter: Reporter) -> Report
 def _verify_environment(
     names: Sequence[str], options: Options, matrix: Matrix, reporter: Reporter, has_kubernetes: bool
 ) -> Report:
-    """The nodes of --on are looked at in the job that tests them, so that there is one wait in a queue."""
+    """Return the nodes of --on are looked at in the job that tests them, so that there is one wait in a queue."""
     environment = find_environment(options)
     require_whole(environment, options.venv, reporter)
     hosts = [machine.host for machine in describe_all_but(options.on, options, matrix, environment, reporter)]
@@ -76,14 +76,14 @@ class Proof:
     proves_needs: bool = True
 
     def read_state(self, names: Sequence[str] = ()) -> InstalledState:
-        """The environment as it is now."""
+        """Return the environment as it is now."""
         here = self.environment.describe()
         target = Target(tuple(self.hosts), here.platform, here.python, here.glibc, here.toolkit)
         state = read_installed_state(self.environment, target.without_assumed_drivers(), self.matrix)
         return with_extension_rows(state, list(map(canonicalize_name, names)))
 
     def run(self, tested: Subjects, state: InstalledState) -> Report:
-        """The checks, the features, and the causes of any failures: on the nodes of --on, and else here."""
+        """Return the checks, the features, and the causes of any failures: on the nodes of --on, and else here."""
         if not self.options.on:
             return self._here(tested, state)
         from pip_gpu.check.proof.node_reports import with_others
@@ -139,7 +139,7 @@ class Proof:
 def _causes(
     report: Report, devices: Devices, state: InstalledState, environment: Environment, options: Options
 ) -> Iterator[Cause]:
-    """What is known as data comes first. Only what the frameworks printed has to be read as a log."""
+    """Tell what is known as data comes first. Only what the frameworks printed has to be read as a log."""
     if devices.troubled and report.failures[0].package == "driver":
         yield from filter(None, [cause_of_problem(devices.troubled)])
     checkup = examine_environment(state, environment, options)

@@ -24,7 +24,7 @@ class BuildRecord(NamedTuple):
     in_place: dict[str, str]  # the paths of an editable project's libraries, by their names as in a wheel
 
     def to_bytes(self) -> bytes:
-        """The content of the file."""
+        """Return the content of the file."""
         return json.dumps({"format": _FORMAT, **self._asdict()}, indent=2).encode()
 
 

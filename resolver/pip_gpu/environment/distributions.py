@@ -121,7 +121,7 @@ class Distribution:
         return sum(map(os.path.getsize, filter(os.path.isfile, paths)))
 
     def needed_files(self) -> list[str]:
-        """Those in `root` that it cannot do without."""
+        """List those in `root` that it cannot do without."""
         inside = (name for name in self.record if not name.startswith(".."))
         return [name for name in inside if not name.endswith((".pyc", "nvidia/__init__.py"))]
 

@@ -22,7 +22,7 @@ _LIBRARY_SUFFIXES = (".so", ".dll", ".pyd")
 
 
 def with_extension_rows(state: InstalledState, named: Collection[str] = ()) -> InstalledState:
-    """The state with a true row for each installed extension. The `named` are read even if thought unrelated."""
+    """Return the state with a true row for each installed extension. The `named` are read even if thought unrelated."""
     matrix = state.matrix
     known = [matrix.frameworks[matrix.family(name)] for name in state.distributions if matrix.is_extension(name)]
     unknown = [unknown_extension(name, optional) for name, optional in _unknown(state, named).items()]
@@ -36,7 +36,7 @@ def with_extension_rows(state: InstalledState, named: Collection[str] = ()) -> I
 
 
 def _unknown(state: InstalledState, named: Collection[str]) -> dict[str, bool]:
-    """The installed packages that might be extensions, each with whether only a known extension needs it."""
+    """Return the installed packages that might be extensions, each with whether only a known extension needs it."""
     needs = {
         name: [canonicalize_name(need.name) for need in dist.requires] for name, dist in state.distributions.items()
     }

@@ -66,7 +66,7 @@ class LastChange(NamedTuple):
         return json.dumps({"format": FORMAT, **self._asdict(), **snapshots}, indent=2).encode()
 
     def changed_since(self, installed: Mapping[str, Distribution]) -> list[str]:
-        """A line for each of them that is no longer as the change left it."""
+        """Return a line for each of them that is no longer as the change left it."""
         left = {one.name: one for one in self.after}
         lines = []
         for name in sorted({one.name for one in (*self.before, *self.after)}):
@@ -106,5 +106,5 @@ class History:
             raise UsageError(f"{path} is damaged ({error}), so the last change cannot be undone.") from None
 
     def installed(self) -> dict[str, Distribution]:
-        """The packages that a change can concern: those in the environment's own folders."""
+        """Return the packages that a change can concern: those in the environment's own folders."""
         return {dist.name: dist for folder in self._environment.libraries for dist in distributions_in(folder)}

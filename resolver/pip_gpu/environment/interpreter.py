@@ -79,15 +79,15 @@ class Environment:
         )
 
     def serves(self, target: Target) -> bool:
-        """Whether wheels for the target are wheels for this interpreter."""
+        """Tell whether wheels for the target are wheels for this interpreter."""
         return (target.platform, str(target.python)) == (self.platform, str(self.python))
 
     def describe(self) -> Description:
-        """The software of this machine, as the environment sees it."""
+        """Return the software of this machine, as the environment sees it."""
         return Description(Host(), self.platform, self.python, self.glibc, find_toolkit(System(), self.prefix))
 
     def pip(self) -> list[str]:
-        """The words that start the environment's own pip, or ours where it has none."""
+        """Return the words that start the environment's own pip, or ours where it has none."""
         for folder in self.site:
             # Started as a folder, pip puts its parent first on the path, and may take that for the environment's own.
             if (runner := folder / "pip" / "__pip-runner__.py").exists():
@@ -97,23 +97,23 @@ class Environment:
         return own_pip(str(self.executable))
 
     def emptied(self) -> Environment:
-        """What a new virtual environment of this interpreter would be like."""
+        """Tell what a new virtual environment of this interpreter would be like."""
         return replace(self, site=(), is_virtual=True, externally_managed=False)
 
 
 def venv_python(prefix: Path) -> Path:
-    """Where a virtual environment at `prefix` has its interpreter."""
+    """Tell where a virtual environment at `prefix` has its interpreter."""
     return prefix / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 
 
 def interpreter_in(prefix: Path) -> Path | None:
-    """The Python of the environment at `prefix`, if there is one."""
+    """Return the Python of the environment at `prefix`, if there is one."""
     names = ("Scripts/python.exe", "python.exe") if os.name == "nt" else ("bin/python", "bin/python3")
     return next((prefix / name for name in names if os.path.exists(prefix / name)), None)
 
 
 def is_tool_environment(prefix: Path) -> bool:
-    """Whether pipx, `uv tool` or uvx made this environment for one program."""
+    """Tell whether pipx, `uv tool` or uvx made this environment for one program."""
     marked = any(os.path.exists(prefix / name) for name in ("pipx_metadata.json", "uv-receipt.toml"))
     return marked or any(re.fullmatch(r"(archive|environments|builds)-v[0-9]+", part) for part in prefix.parts[-3:])
 
@@ -128,7 +128,7 @@ def locate(python: str) -> Path:
 
 
 def active_interpreter() -> Path | None:
-    """The environment that the user is in. None when all there is belongs to a tool."""
+    """Return the environment that the user is in. None when all there is belongs to a tool."""
     for folder in filter(None, (os.environ.get("VIRTUAL_ENV"), _active_conda())):
         if not is_tool_environment(Path(folder)):
             return locate(folder)

@@ -48,7 +48,7 @@ def _supplied(dist: Distribution, state: InstalledState) -> list[Requirement]:
 def unused_libraries(
     among: Collection[str], staying: Collection[Distribution], wanted: Collection[str], state: InstalledState
 ) -> list[str]:
-    """Those `among` some library wheels that can go, while the `staying` packages and the `wanted` names stay."""
+    """List those `among` some library wheels that can go, while the `staying` packages and the `wanted` names stay."""
     users = [dist for dist in staying if not is_library(dist.name) or dist.name in wanted]
     unused = set(among) - set(wanted) - libraries_for(users, state)
     if not unused:

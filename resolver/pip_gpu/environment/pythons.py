@@ -18,7 +18,7 @@ _SEARCH_SECONDS = 60
 
 
 def find_python(python: Python) -> Environment:
-    """The first one that works. pyenv has a shim for each of its versions, which fails unless that is active."""
+    """Return the first one that works. pyenv has a shim for each of its versions, which fails unless that is active."""
     for executable in _candidates(python):
         with suppress(UsageError):
             environment = inspect_interpreter(executable)
@@ -28,7 +28,7 @@ def find_python(python: Python) -> Environment:
 
 
 def _candidates(python: Python) -> Iterator[Path]:
-    """Those on PATH, then pyenv's own, then any that uv knows of, as it does those in the Windows registry."""
+    """List those on PATH, then pyenv's own, then any that uv knows of, as it does those in the Windows registry."""
     command = f"python{python}"
     for folder in os.get_exec_path():
         if found := shutil.which(command, path=folder):

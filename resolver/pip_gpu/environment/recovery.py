@@ -154,7 +154,7 @@ class _Survey:
         return len(self.reasons) > decided
 
     def _need_for(self, package: _Package) -> str:
-        """Why an incoming package should stay, as the end of a sentence; empty if nothing speaks for it."""
+        """Tell why an incoming package should stay, as the end of a sentence; empty if nothing speaks for it."""
         if user := self._user(package):
             return f"which {user.project} needs"
         if partner := self._partner(package):
@@ -165,12 +165,12 @@ class _Survey:
         return f"which needs the new {moved[0]}" if moved and package.project in replaced else ""
 
     def _user(self, package: _Package) -> _Package | None:
-        """A staying package that needs it. A need for `cupy` is met by cupy-cuda12x."""
+        """Return a staying package that needs it. A need for `cupy` is met by cupy-cuda12x."""
         names = {package.project, re.sub(r"-(cuda|rocm)[-0-9x]+$", "", package.project)}
         return next((user for user in (*self.later, *self.kept) if names & user.requires), None)
 
     def _partner(self, package: _Package) -> str:
-        """A staying project of the GPU stack, if the package belongs to that stack too."""
+        """Return a staying project of the GPU stack, if the package belongs to that stack too."""
         stack = self.projects if self.manifest.stack is None else self.manifest.stack
         # Without a stated stack, only a package that is needed ties the rest to it.
         staying = self.kept if self.manifest.stack is None else [*self.later, *self.kept]
@@ -184,7 +184,7 @@ class _Survey:
         return [package for package in old if package.folder not in staying and os.path.lexists(package.folder)]
 
     def undone(self) -> Iterator[str]:
-        """What the rollback is about to do to whole packages."""
+        """Tell what the rollback is about to do to whole packages."""
         old_folders = {package.folder for package in self.outgoing}
         for package in self._undecided():
             if package.folder not in old_folders and os.path.lexists(package.folder):

@@ -27,7 +27,7 @@ class Requested:
             self._known = dict(json.loads(read_if_present(self.path) if environment.site else "")["libraries"])
 
     def among(self, dists: Iterable[Distribution]) -> set[str]:
-        """The names of the library wheels that were asked for: of pip-gpu, or else of pip."""
+        """Return the names of the library wheels that were asked for: of pip-gpu, or else of pip."""
         libraries = (dist for dist in dists if is_library(dist.name))
         return {dist.name for dist in libraries if self._known.get(dist.name, _was_asked_of_pip(dist))}
 

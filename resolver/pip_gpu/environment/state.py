@@ -58,16 +58,16 @@ class InstalledState:
         return [dist for name, dist in self.distributions.items() if self.matrix.is_extension(name)]
 
     def on_node(self, node: System, machine: Description) -> InstalledState:
-        """The same packages, for a node that shares their files."""
+        """Return the same packages, for a node that shares their files."""
         target = Target((machine.host,), machine.platform, self.target.python, machine.glibc, machine.toolkit)
         return replace(self, target=target, system=node)
 
     def framework_of(self, dist: Distribution) -> Framework:
-        """The framework that an installed build belongs to."""
+        """Return the framework that an installed build belongs to."""
         return self.matrix.frameworks[self.matrix.family(dist.name)]
 
     def builds_of(self, dist: Distribution) -> list[Candidate]:
-        """The matrix's builds for an installed one: the official one, and then any unofficial pairings."""
+        """Return the matrix's builds for an installed one: the official one, and then any unofficial pairings."""
         builds = self.matrix.builds(self.framework_of(dist), self.target.platform or "")
         own = [build for build in builds if build.key == (dist.name, dist.version, Origin.INSTALLED)]
         unlabelled = (build for build in builds if build.needs_address and build.full_version == str(dist.version))
@@ -75,7 +75,10 @@ class InstalledState:
         return own or [build for build in builds if build.key == (dist.name, dist.version, Origin.PUBLISHED)]
 
     def cuda_major(self, build: Candidate) -> int:
-        """The CUDA major that an installed build runs on. One that serves several takes the latest that is there."""
+        """Return the CUDA major that an installed build runs on.
+
+        One that serves several takes the latest that is there.
+        """
         if not self.matrix.frameworks[build.family].spans_majors:
             return build.facts.cuda[0]
         system = self.target.toolkit.version if self.target.toolkit else build.facts.cuda
@@ -87,12 +90,12 @@ class InstalledState:
         return [dist for name, dist in self.distributions.items() if name.startswith("nvidia-cuda-nvrtc")]
 
     def wheels_cuda(self, major: int) -> Numbers:
-        """The CUDA version of the installed library wheels of a major; () if there are none."""
+        """Return the CUDA version of the installed library wheels of a major; () if there are none."""
         nvrtc = self.distributions.get(self.matrix.library_wheel("nvrtc", major))
         return nvrtc.version.release[:2] if nvrtc and nvrtc.version.major == major else ()
 
     def runtime_of(self, build: Candidate) -> Runtime:
-        """The CUDA libraries that an installed build would load."""
+        """Return the CUDA libraries that an installed build would load."""
         framework = self.matrix.frameworks[build.family]
         if not framework.libraries or not build.facts.cuda:
             return Runtime()
@@ -104,18 +107,18 @@ class InstalledState:
         return Runtime("system", system if usable else ())
 
     def requirements_of(self, dist: Distribution, extras: Iterable[str] = ()) -> list[Requirement]:
-        """Those of a package's requirements that hold on the target."""
+        """List those of a package's requirements that hold on the target."""
         return holding(dist.requires, markers(self.target), extras)
 
     def provider(self, name: str) -> Distribution | None:
-        """What is installed under a name, or meets a need for it, as any build of CuPy does for plain `cupy`."""
+        """Tell what is installed under a name, or meets a need for it, as any build of CuPy does for plain `cupy`."""
         if name in self.distributions:
             return self.distributions[name]
         frameworks = ((dist, self.framework_of(dist)) for dist in (*self.frameworks, *self.extensions))
         return next((dist for dist, framework in frameworks if name in (framework.name, *framework.replaces)), None)
 
     def closure(self, requirements: Iterable[Requirement]) -> tuple[set[str], bool]:
-        """The installed names that the requirements reach, and whether all of them are met."""
+        """Return the installed names that the requirements reach, and whether all of them are met."""
         pending, seen, met = list(requirements), set(), True
         while pending:
             requirement = pending.pop()
@@ -128,11 +131,11 @@ class InstalledState:
         return {name for name, _ in seen}, met
 
     def reached_by(self, lines: Iterable[RequirementLine]) -> set[str]:
-        """The installed names that some requested lines reach."""
+        """Return the installed names that some requested lines reach."""
         return self.closure(line.requirement() for line in lines if line.name)[0]
 
     def installed_constraints(self, requested: Sequence[RequirementLine]) -> list[RequirementLine]:
-        """What the packages outside the request need, where they have it now."""
+        """Tell what the packages outside the request need, where they have it now."""
         inside = self.reached_by(requested)
         if any(
             self.matrix.is_framework(line.name) for line in requested
@@ -151,11 +154,11 @@ class InstalledState:
                 yield RequirementLine(name, specifier=requirement.specifier, needed_by=str(dist))
 
     def is_gpu_package(self, name: str) -> bool:
-        """Whether a name is a framework's or a CUDA library's."""
+        """Tell whether a name is a framework's or a CUDA library's."""
         return self.matrix.is_framework(name) or is_library(name)
 
     def overlapping(self, names: Iterable[str]) -> dict[str, str]:
-        """The other installed distributions that own the same files as one of `names`, each with that name."""
+        """Return the other installed distributions that own the same files as one of `names`, each with that name."""
         names = set(names)
         by_key = {overlap_key(name, self.matrix): name for name in names}
         others = ((name, overlap_key(name, self.matrix)) for name in self.distributions if name not in names)
@@ -168,12 +171,12 @@ class InstalledState:
         return len(records) == 2 and all(records) and records[0].isdisjoint(records[1])
 
     def damaged(self, names: Iterable[str]) -> set[str]:
-        """The GPU packages among `names` that have lost files."""
+        """Return the GPU packages among `names` that have lost files."""
         present = (name for name in names if name in self.distributions and self.is_gpu_package(name))
         return {name for name in present if self.distributions[name].missing_files()}
 
     def needing_repair(self, names: set[str]) -> set[str]:
-        """Those of `names` that must be installed again even at the same version."""
+        """List those of `names` that must be installed again even at the same version."""
         if self.is_distrusted:
             return names & self.distributions.keys()
         return {*self.overlapping(names).values(), *self.damaged(names), *(self.mislabelled & names)}

@@ -67,7 +67,7 @@ def exclusive_access(environment: Environment, venv: str, reporter: Reporter, cr
 
 
 def _as_it_is_now(environment: Environment, venv: str, is_empty: bool) -> Environment:
-    """The run that we waited for may have made the virtual environment, or removed it."""
+    """Return the run that we waited for may have made the virtual environment, or removed it."""
     prefix = Path(os.path.abspath(venv))
     if executable := interpreter_in(prefix):
         return environment if environment.site else inspect_interpreter(executable)
@@ -110,7 +110,7 @@ def require_whole(environment: Environment, venv: str, reporter: Reporter) -> No
 
 
 def is_unfinished(prefix: Path) -> bool:
-    """Whether the run that was making a virtual environment was killed."""
+    """Tell whether the run that was making a virtual environment was killed."""
     return (prefix / _UNFINISHED).exists()
 
 

@@ -36,7 +36,7 @@ _HAS_GPU_CODE = (
 
 
 def without_builds(lock: Lock) -> Lock:
-    """The part of a lock that pip can install as it is."""
+    """Return the part of a lock that pip can install as it is."""
     plan, compiled = lock.plan, {build.name for build in lock.plan.builds}
     pins = tuple(pin for pin in plan.pins if pin.name not in compiled)
     choices = tuple(choice for choice in plan.choices if choice.candidate.name not in compiled)
@@ -54,14 +54,14 @@ class BuildStages(NamedTuple):
     path: str  # of the Dockerfile, whose folder is taken for the build context
 
     def with_base_named(self, first: list[Block]) -> list[Block]:
-        """A Dockerfile's first blocks, with a name for the stage that they end in."""
+        """Return a Dockerfile's first blocks, with a name for the stage that they end in."""
         if not self.lock.plan.builds:
             return first
         last = max(place for place, block in enumerate(first) if block[0].startswith("FROM "))
         return [*first[:last], [f"{first[last][0]} AS {_BASE}", *first[last][1:]], *first[last + 1 :]]
 
     def blocks(self) -> list[Block]:
-        """The stages, and the start of the final one."""
+        """Return the stages, and the start of the final one."""
         builds = self.lock.plan.builds
         if not builds:
             return []
@@ -71,7 +71,7 @@ class BuildStages(NamedTuple):
         return [*stages, [f"FROM {_BASE}", *([] if self.hashed else MIRROR_ARGUMENT), *copies, *run_step(install)]]
 
     def notes(self) -> Iterator[str]:
-        """What `docker build` must be given."""
+        """Tell what `docker build` must be given."""
         for build in self.lock.plan.builds:
             path = _local_source(build)
             if path and self._in_context(path):
@@ -127,7 +127,7 @@ class BuildStages(NamedTuple):
         return [f"COPY --from=nvidia/cuda:{image.format(flavour='devel')} /usr/local/cuda-{cuda} /usr/local/cuda"]
 
     def _bringing_source(self, build: SourceBuild) -> tuple[list[str], list[str]]:
-        """The step that copies a source of the user's own, and the lines that ask pip for it."""
+        """Return the step that copies a source of the user's own, and the lines that ask pip for it."""
         settings, path = list(map(shlex.quote, build.line.config_options)), _local_source(build)
         if path:
             inside = self._in_context(path)
@@ -162,7 +162,7 @@ def _setting_jobs(job_memory: int) -> list[str]:
 
 
 def _setting_cuda_home(compiler: Compiler | None) -> list[str]:
-    """What building/cuda_home.py does for a build on this machine."""
+    """Tell what building/cuda_home.py does for a build on this machine."""
     if not compiler:
         return []
     exported = 'export CUDA_HOME PATH="$CUDA_HOME/bin:$PATH"'

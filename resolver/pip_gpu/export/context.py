@@ -46,7 +46,7 @@ class Export(NamedTuple):
     notes: list[str]  # what the file alone cannot do
 
     def to_json(self, path: str) -> dict[str, Any]:
-        """What the command prints with --json. `path` is where the file went, if anywhere."""
+        """Tell what the command prints with --json. `path` is where the file went, if anywhere."""
         return {**self.plan.to_json(), "text": self.text, "file": path or None, "notes": self.notes}
 
 
@@ -56,7 +56,7 @@ def without_secrets(text: str) -> str:
 
 
 def with_hashes(lock: Lock, request: Request, http: Http, reporter: Reporter) -> Lock:
-    """The lock with a hash for each file. Raises InstallerError where none is a hash that the user allows."""
+    """Return the lock with a hash for each file. Raises InstallerError where none is a hash that the user allows."""
 
     def hashed(package: LockedPackage) -> LockedPackage:
         for file in package.files:

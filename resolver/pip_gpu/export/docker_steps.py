@@ -16,10 +16,10 @@ def run_step(*commands: str) -> list[str]:
 
 
 def writing(path: str, lines: Sequence[str], ending: str = "\\n") -> str:
-    """The command that writes a file."""
+    """Return the command that writes a file."""
     return " \\\n      ".join([f"printf '%s{ending}'", *map(shlex.quote, lines), f"> {path}"])
 
 
 def pip_install(python: str, arguments: str) -> str:
-    """The command that installs into the image's own Python."""
+    """Return the command that installs into the image's own Python."""
     return f"PIP_BREAK_SYSTEM_PACKAGES=1 {python} -m pip install --no-cache-dir {arguments}"

@@ -55,12 +55,12 @@ class Dockerfile(NamedTuple):
     step: bool  # only the lines to add to another Dockerfile
 
     def existing_pins(self) -> dict[str, Version]:
-        """The versions in the file as it is now; none if there is no such file yet."""
+        """Return the versions in the file as it is now; none if there is no such file yet."""
         text = read_text(self.path, "Dockerfile") if os.path.isfile(self.path) else ""
         return as_versions(_PIN.findall(unquote(text)))
 
     def render(self, lock: Lock, context: ExportContext, hashed: bool, gaps: Sequence[str] = ()) -> Export:
-        """A lock that is not `hashed` is written as a short file would be. `gaps` are notes on what it lacks."""
+        """Return a lock that is not `hashed` is written as a short file would be. `gaps` are notes on what it lacks."""
         plan = lock.plan
         python = "python" if str(plan.target.python) == "2.7" else "python3"
         if self.step and plan.builds:
@@ -160,7 +160,7 @@ def _smoke_test(plan: Plan, python: str, matrix: Matrix) -> Block:
 
 
 def _extension_requests(plan: Plan, matrix: Matrix) -> list[dict[str, Any]]:
-    """What the plan has warned of, as it has of optional kernels that do not load, does not fail the image."""
+    """Tell what the plan has warned of, as it has of optional kernels that do not load, does not fail the image."""
     profile, requests = TargetProfile.of(plan.target, matrix), []
     for choice in plan.choices:
         if choice.candidate.is_extension and not is_library(choice.candidate.name):
@@ -171,7 +171,7 @@ def _extension_requests(plan: Plan, matrix: Matrix) -> list[dict[str, Any]]:
 
 
 def _as_program(suites: Sequence[SmokeRequest]) -> bytes:
-    """A zip that Python can run, with the payloads that its suites need."""
+    """Return a zip that Python can run, with the payloads that its suites need."""
     sources = {"__main__.py": "smoke_alone.py", "smoke.py": "smoke.py"}
     sources |= {f"{name}.py": f"{name}.py" for suite in suites for name in payloads.modules_for(suite.suite)}
     members = {name: Path(payloads.FOLDER, source).read_text(encoding="utf-8") for name, source in sources.items()}

@@ -19,7 +19,7 @@ from pip_gpu.selection.model import Choice, Plan
 
 
 def source_lines(plan: Plan, context: ExportContext) -> list[str]:
-    """The index options at the top of a file."""
+    """Return the index options at the top of a file."""
     lines = []
     for option, value in (*context.source_options, *(("--only-binary", name) for name in plan.only_binary)):
         if option == "--find-links" and local_path(value):  # pip would look beside the file, and uv knows no quotes
@@ -29,7 +29,7 @@ def source_lines(plan: Plan, context: ExportContext) -> list[str]:
 
 
 def short_lines(lock: Lock, context: ExportContext) -> list[str]:
-    """The frameworks pinned, and the rest as the user wrote it."""
+    """Return the frameworks pinned, and the rest as the user wrote it."""
     plan = lock.plan
     bounded = {Requirement(bound).name for bound in plan.bounds}
     lines = [
@@ -54,14 +54,14 @@ def _with_own_addresses(lines: Sequence[str], lock: Lock, context: ExportContext
 
 
 def _constraints_in_play(lock: Lock, context: ExportContext) -> list[str]:
-    """A file of requirements has no constraints, so those on packages that it brings in become requirements."""
+    """Return a file of requirements has no constraints, so those on packages that it brings in become requirements."""
     reached = set(lock.versions) or {Requirement(text).name for text in lock.plan.requirements if "://" not in text}
     constraints = (line for line in context.request.constraints if line.name in reached)
     return [context.public(str(line)) for line in constraints if not _is_pinned(line.name, lock.plan, context.matrix)]
 
 
 def _is_pinned(name: str, plan: Plan, matrix: Matrix) -> bool:
-    """Whether the plan has settled a package. An extension with no row passes through."""
+    """Tell whether the plan has settled a package. An extension with no row passes through."""
     return matrix.is_framework(name) or any(pin.name == name for pin in plan.pins)
 
 
@@ -79,7 +79,7 @@ def _as_typed(line: RequirementLine) -> str:
 
 
 def _framework_lines(plan: Plan, context: ExportContext, with_extras: bool) -> list[str]:
-    """A page of one project is the only way into PyTorch's index that lets no other package through."""
+    """Return a page of one project is the only way into PyTorch's index that lets no other package through."""
     links: list[str] = []
     pins: list[str] = []
     for pin, choice in zip(plan.pins, plan.choices):
@@ -141,13 +141,13 @@ def _rivals(choice: Choice, plan: Plan, matrix: Matrix) -> Iterator[str]:
 
 
 def hashed_lines(lock: Lock, context: ExportContext) -> list[str]:
-    """Every package that has files, pinned and with their hashes."""
+    """List every package that has files, pinned and with their hashes."""
     entries = [" \\\n    ".join(hashed_entry(one, lock.plan, context)) for one in lock.packages if one.files]
     return [*source_lines(lock.plan, context), *entries]
 
 
 def hashed_entry(package: LockedPackage, plan: Plan, context: ExportContext) -> list[str]:
-    """A package's requirement, and then its --hash options."""
+    """Return a package's requirement, and then its --hash options."""
     name, first = _with_extras(package.name, package.extras), package.files[0]
     hashes = [f"--hash=sha256:{digest}" for digest in sorted({file.sha256 or "" for file in package.files})]
     if package.by_url or package.has_own_index:

@@ -63,7 +63,7 @@ def _as_arguments(line: RequirementLine) -> str:
 
 
 def build_notes(plan: Plan) -> list[str]:
-    """What must be compiled, and how to do that without pip-gpu."""
+    """Tell what must be compiled, and how to do that without pip-gpu."""
     notes = []
     for build in plan.builds:
         variables = shell.join_for_any_shell(f"{name}={value}" for name, value in build.variables.items())

@@ -7,5 +7,5 @@ from pip_gpu.selection.model import Plan
 
 
 def helpers_of(plan: Plan) -> list[Helper]:
-    """Those that its rules name, and a loader for each package that needs one."""
+    """List those that its rules name, and a loader for each package that needs one."""
     return [*(HELPERS[name] for name in plan.helpers), *(library_loader(*loader) for loader in plan.loaders)]

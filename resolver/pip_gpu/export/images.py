@@ -36,13 +36,16 @@ _INTEL_DRIVER = ["intel-opencl-icd", "libze-intel-gpu1", "libze1"]
 
 
 def _system_in(image: str) -> str:
-    """The image's name, in a form that has its system's name in it."""
+    """Return the image's name, in a form that has its system's name in it."""
     l4t = re.search(r"l4t-\w+:r([0-9]+)", image)
     return _UBUNTU_OF_L4T.get(l4t[1], "") if l4t else image.replace(":", "")
 
 
 def python_of_image(image: str) -> str:
-    """The Python version that a base image has, if its name tells. Raises UsageError for an image that cannot serve."""
+    """Return the Python version that a base image has, if its name tells.
+
+    Raises UsageError for an image that cannot serve.
+    """
     if image and not _NAME.fullmatch(image):
         raise UsageError(f"{image!r} is not an image name.", "Write it as in python:3.12-slim-bookworm.")
     if "alpine" in image:
@@ -61,7 +64,7 @@ def glibc_of_image(image: str, python: str) -> Numbers | None:
 
 
 def jetpack_image(target: Target) -> str:
-    """The base for a Jetson whose CUDA libraries come only with JetPack; empty for any other target."""
+    """Return the base for a Jetson whose CUDA libraries come only with JetPack; empty for any other target."""
     cuda = numbers(target.cuda or "0")
     if not any(needs_jetson_builds(capability, cuda) for capability in target.capabilities):
         return ""
@@ -77,7 +80,10 @@ def check_serves_jetson(image: str, jetpack: str) -> None:
 
 
 def first_blocks(base: str, plan: Plan, matrix: Matrix) -> list[Block]:
-    """The steps up to an image that has Python, pip and any CUDA toolkit. With no `base`, Python's slim image is it."""
+    """Return the steps up to an image that has Python, pip and any CUDA toolkit.
+
+    With no `base`, Python's slim image is it.
+    """
     if base:
         return (
             [[f"FROM {base}"], apt_lines(["python3", "python3-pip"])]
@@ -111,7 +117,7 @@ def _with_toolkit(slim: str, cuda: Numbers, matrix: Matrix) -> list[Block]:
 
 
 def lacks_intel_driver(base: str, step: bool) -> str:
-    """What to tell of an image into which we cannot put Intel's user-mode driver; empty where we can."""
+    """Tell what to tell of an image into which we cannot put Intel's user-mode driver; empty where we can."""
     if "ubuntu24.04" in _system_in(base) or not (base or step):
         return ""
     return (
@@ -120,7 +126,7 @@ def lacks_intel_driver(base: str, step: bool) -> str:
 
 
 def intel_driver(base: str, step: bool) -> list[Block]:
-    """The steps that install that driver, where we can."""
+    """Return the steps that install that driver, where we can."""
     if lacks_intel_driver(base, step):
         return []
     return [

@@ -31,7 +31,7 @@ def jobs_for(nodes: Iterable[KubernetesNode], image: str) -> list[dict[str, Any]
 
 
 def as_yaml(jobs: Sequence[dict[str, Any]]) -> str:
-    """What `kubectl apply -f` reads."""
+    """Tell what `kubectl apply -f` reads."""
     import yaml
 
     return str(yaml.safe_dump_all(jobs, sort_keys=False, explicit_start=True))
@@ -42,7 +42,7 @@ def _node_selector(node: KubernetesNode) -> dict[str, str]:
 
 
 def _resource(node: KubernetesNode) -> str:
-    """A whole GPU where there is one, and else a share or a MIG slice."""
+    """Return a whole GPU where there is one, and else a share or a MIG slice."""
     return min(node.resources, key=lambda name: (len(name), name), default=f"{PREFIX}gpu")
 
 
@@ -76,7 +76,7 @@ def _job(kind: Sequence[KubernetesNode], image: str) -> dict[str, Any]:
 
 
 def _match_expressions(node: KubernetesNode) -> Iterator[dict[str, Any]]:
-    """The user's label selector, which the API server has already accepted."""
+    """Return the user's label selector, which the API server has already accepted."""
     for term in _TERM.finditer(Cluster.parse(node.source).selection):
         if term["operator"]:
             values = [value.strip() for value in (term["values"] or term["value"] or "").split(",")]

@@ -66,12 +66,12 @@ def read_pylock(text: str, path: str) -> Pylock:
 
 
 def pinned_versions(pylock: Pylock) -> dict[str, Version]:
-    """The version of each package that has one."""
+    """Return the version of each package that has one."""
     return {package.name: package.version for package in pylock.packages if package.version}
 
 
 def substance(pylock: Pylock) -> list[str]:
-    """What a lock says, whatever its layout: a line for the target, and one for each file."""
+    """Tell what a lock says, whatever its layout: a line for the target, and one for each file."""
     lines = [f"Python {pylock.requires_python} where {' or '.join(map(str, pylock.environments or ()))}"]
     for package in pylock.packages:
         files: list[PackageWheel | PackageSdist | None] = [*(package.wheels or ()), package.sdist]

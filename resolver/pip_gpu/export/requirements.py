@@ -57,7 +57,7 @@ class RequirementsFile(NamedTuple):
         return formats.hashed_lines(lock, context) if self.hashed else formats.short_lines(lock, context)
 
     def existing_pins(self) -> dict[str, Version]:
-        """The versions in the file as it is now; none if there is no such file yet."""
+        """Return the versions in the file as it is now; none if there is no such file yet."""
         try:
             return self._read_pins() if os.path.isfile(self.path) else {}
         except UsageError as error:
@@ -79,7 +79,10 @@ class RequirementsFile(NamedTuple):
         )
 
     def differences(self, wanted: str) -> list[str]:
-        """The lines that the file has and should not, and those that it lacks. Comments and layout do not count."""
+        """Return the lines that the file has and should not, and those that it lacks.
+
+        Comments and layout do not count.
+        """
         have, want = self._substance(read_text(self.path, "requirements file")), self._substance(wanted)
         changes = (("-", have - want), ("+", want - have))
         return [f"{sign} {line.partition(' --hash')[0]}" for sign, lines in changes for line in sorted(lines)]

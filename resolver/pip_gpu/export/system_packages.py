@@ -13,7 +13,7 @@ _HAS_APT = re.compile(r"python:|ubuntu|debian|bookworm|bullseye|trixie|pytorch/p
 
 
 def apt_lines(packages: list[str]) -> list[str]:
-    """The step that installs some of Debian's packages."""
+    """Return the step that installs some of Debian's packages."""
     install = f"apt-get install -y --no-install-recommends {' '.join(packages)}"
     return ["# hadolint ignore=DL3008", f"RUN apt-get update \\\n && {install} \\\n && rm -rf /var/lib/apt/lists/*"]
 
@@ -37,7 +37,7 @@ def _asking_for(packages: list[str]) -> list[str]:
 
 
 def system_block(lock: Lock, matrix: Matrix, base: str, step: bool) -> list[str]:
-    """Where the image may have no apt, or a compiler is only likely to be wanted, a comment says what to add."""
+    """Tell where the image may have no apt, or a compiler is only likely to be wanted, a comment says what to add."""
     plan = lock.plan
     names = {*lock.versions, *(pin.name for pin in plan.pins), *(line.name for line in plan.others)}
     compiler = [*_COMPILER, *([] if _has_own_headers(base) and not step else ["python3-dev"])]

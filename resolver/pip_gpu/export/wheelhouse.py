@@ -35,7 +35,7 @@ def _is_ours(lock: Path) -> bool:
 
 
 def locks_of_wheelhouses(find_links: Sequence[str]) -> Iterator[str]:
-    """The locks in those of some places that `pip-gpu download` has filled."""
+    """Return the locks in those of some places that `pip-gpu download` has filled."""
     folders = filter(None, map(local_path, find_links))
     return (str(folder / LOCK) for folder in folders if _is_ours(folder / LOCK))
 
@@ -91,7 +91,10 @@ class Wheelhouse:
         return self.entry(path.name, sha256, extras)
 
     def entry(self, filename: str, sha256: str, extras: tuple[str, ...] = ()) -> LockedPackage:
-        """The package of a file that is here. pip passes over a wheel whose metadata lacks the label in its name."""
+        """Return the package of a file that is here.
+
+        pip passes over a wheel whose metadata lacks the label in its name.
+        """
         path = self.folder / filename
         file = File.named(filename, path.absolute().as_uri(), sha256=sha256)
         assert file

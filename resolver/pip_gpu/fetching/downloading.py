@@ -24,7 +24,7 @@ def open_downloads(index: Index, scratch: Path) -> Downloads:
 
 
 def download_size(files: Sequence[File], downloads: Downloads) -> int:
-    """The bytes of those that are not here yet."""
+    """Return the bytes of those that are not here yet."""
     return sum(file.size or 0 for file in files if not downloads.is_here(file))
 
 

@@ -39,7 +39,7 @@ class Cutoff(NamedTuple):
             ) from None
 
     def admits(self, upload_time: str | None, page: str) -> bool:
-        """Whether a file of a page is old enough. As in pip, one with no upload time is an error."""
+        """Tell whether a file of a page is old enough. As in pip, one with no upload time is an error."""
         if not upload_time:
             message = f"{self.setting} cannot be honoured: {strip_credentials(page)} gives no upload times."
             raise UndatedFiles(message)

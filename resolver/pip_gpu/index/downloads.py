@@ -35,17 +35,17 @@ class Downloads:
         self._stop = threading.Event()
 
     def path(self, file: File) -> Path:
-        """Where a file is, or will be once it is fetched."""
+        """Tell where a file is, or will be once it is fetched."""
         key = hashlib.sha256((file.sha256 or file.url).encode()).hexdigest()[:32]
         return local_path(file.url) or (self.cache if file.sha256 else self._scratch) / key / file.filename
 
     def is_here(self, file: File) -> bool:
-        """Whether a file needs no download."""
+        """Tell whether a file needs no download."""
         path = self.path(file)
         return bool(local_path(file.url)) or (path.is_file() and read_if_present(path.parent / "ok") == _stamp(path))
 
     def sized(self, files: Sequence[File]) -> list[File]:
-        """The files with their sizes. HTML index pages do not give them."""
+        """Return the files with their sizes. HTML index pages do not give them."""
 
         def with_size(file: File) -> File:
             if file.size is not None or local_path(file.url) or self.is_here(file):
@@ -140,7 +140,7 @@ class Downloads:
         (path.parent / "ok").write_text(_stamp(path), encoding="ascii")
 
     def _drafts(self) -> AbstractContextManager[Path]:
-        """The folder for files that are not whole yet."""
+        """Return the folder for files that are not whole yet."""
         return scratch_folder(self.cache)
 
 
@@ -154,11 +154,11 @@ class FolderDownloads(Downloads):
         self.digests: dict[str, str] = {}  # the SHA-256 of each file there that has been read, by its name
 
     def path(self, file: File) -> Path:
-        """Where a file is, or will be once it is fetched."""
+        """Tell where a file is, or will be once it is fetched."""
         return self.cache / file.filename
 
     def is_here(self, file: File) -> bool:
-        """Whether the folder has that very file. Without a hash to go by, its size has to do."""
+        """Tell whether the folder has that very file. Without a hash to go by, its size has to do."""
         path = self.path(file)
         if not path.is_file() or file.size not in (None, path.stat().st_size):
             return False
@@ -192,7 +192,10 @@ def _stamp(path: Path) -> str:
 
 
 def with_sha256(file: File, http: Http) -> File:
-    """The file with its hash. Only one whose index gives none has to be read, and any other hash is checked then."""
+    """Return the file with its hash.
+
+    Only one whose index gives none has to be read, and any other hash is checked then.
+    """
     if file.sha256:
         return file
     algorithm = (file.other_hash or "sha256").partition(":")[0]

@@ -31,7 +31,7 @@ class ExtensionSources:
             index.http.remember_login(root)
 
     def on_named_indexes(self, project: str) -> list[File]:
-        """A project's wheels on each --extension-index, which may also be a plain page of links or a folder."""
+        """Return a project's wheels on each --extension-index, which may also be a plain page of links or a folder."""
         files = []
         for root in self.indexes:
             is_page = root.endswith((".html", ".htm"))
@@ -40,7 +40,7 @@ class ExtensionSources:
         return files
 
     def on_page(self, url: str, project: str) -> list[File]:
-        """A project's wheels on a page of its publisher's."""
+        """Return a project's wheels on a page of its publisher's."""
         parts = urlsplit(url)
         source = f"{parts.scheme}://{parts.netloc}"
         return self._wheels(self._impatient, url, project, source) if self.use_publishers else []

@@ -30,7 +30,7 @@ class Unauthorized(NetworkError):
 
 
 def local_path(location: str) -> Path | None:
-    """The path behind a `file:` URL or a plain path; None for a network URL."""
+    """Return the path behind a `file:` URL or a plain path; None for a network URL."""
     if location.startswith("file:"):
         return path_of_url(location)
     return None if "://" in location else Path(location)
@@ -95,7 +95,7 @@ class Http:
         return tls_context(self._sources.cert)
 
     def login_for(self, url: str) -> tuple[str, str] | None:
-        """The user and the password for a URL's server, if a source has given any."""
+        """Return the user and the password for a URL's server, if a source has given any."""
         self.remember_login(url)
         return self._logins.get(_origin(url))
 
@@ -131,7 +131,7 @@ class Http:
 
 
 def chunks(response: requests.Response) -> Iterator[bytes]:
-    """A response's content, as it arrives."""
+    """Return a response's content, as it arrives."""
     try:
         with response:
             yield from response.iter_content(_CHUNK)
@@ -140,7 +140,7 @@ def chunks(response: requests.Response) -> Iterator[bytes]:
 
 
 def body(response: requests.Response, limit: int) -> bytes:
-    """A response's content, of at most `limit` bytes."""
+    """Return a response's content, of at most `limit` bytes."""
     data = bytearray()
     for chunk in chunks(response):
         data += chunk
@@ -150,7 +150,7 @@ def body(response: requests.Response, limit: int) -> bytes:
 
 
 def _cause(error: BaseException) -> str:
-    """The innermost of the exceptions that requests and urllib3 wrap around each other."""
+    """Return the innermost of the exceptions that requests and urllib3 wrap around each other."""
     while inner := error.__cause__ or error.__context__:
         error = inner
     return getattr(error, "strerror", None) or str(error) or type(error).__name__

@@ -20,7 +20,7 @@ _TIME_LIMIT = 60
 
 
 def with_keyring_logins(sources: Sources, python: Path) -> Sources:
-    """The sources with the logins in their URLs, where uv sees them too. `python` is the environment's."""
+    """Return the sources with the logins in their URLs, where uv sees them too. `python` is the environment's."""
 
     def logged_in(url: str) -> str:
         return with_keyring_login(url, sources.keyring_provider, python)

@@ -60,7 +60,7 @@ class File:
 
 
 def usable(files: Iterable[File], ranks: Mapping[Tag, int]) -> list[File]:
-    """The files that a target can install, best first: wheels as an installer ranks them, then source archives.
+    """Return the files that a target can install, best first: wheels as an installer ranks them, then source archives.
 
     Yanked files come after all others. `ranks` numbers the target's tags, best first.
     """
@@ -73,12 +73,12 @@ def usable(files: Iterable[File], ranks: Mapping[Tag, int]) -> list[File]:
 
 
 def best_wheel(files: Iterable[File], ranks: Mapping[Tag, int]) -> File | None:
-    """The wheel that an installer would take."""
+    """Return the wheel that an installer would take."""
     return next((file for file in usable(files, ranks) if file.tags), None)
 
 
 def file_at(url: str) -> File | None:
-    """The wheel or source archive that a URL names, with the hash in its fragment."""
+    """Return the wheel or source archive that a URL names, with the hash in its fragment."""
     return _file(entry_at(url), "")
 
 
@@ -186,36 +186,39 @@ class Index:
         return [f"{strip_credentials(source)} was passed over. {error.message}" for source, error in failures]
 
     def versions(self, project: str) -> set[Version]:
-        """The versions that have a file in any source, for any target."""
+        """Return the versions that have a file in any source, for any target."""
         if self.sources.cutoff:
             return {file.version for file in self.files(project)}
         return {version for page in self._pages_of(project) for version in page.releases(project)}
 
     def files(self, project: str, version: Version | None = None) -> list[File]:
-        """A project's files in all sources; with `version`, those of that release."""
+        """Return a project's files in all sources; with `version`, those of that release."""
         return [file for page in self._pages_of(project) for file in self._files(page, project, version)]
 
     def files_at(self, location: str, project: str) -> list[File]:
-        """The files on one project's page, which need not be among the sources."""
+        """Return the files on one project's page, which need not be among the sources."""
         return self._files(self.page(location, project), project)
 
     def files_among_links(self, location: str, project: str) -> list[File]:
-        """A project's files on any page of links, or in a folder."""
+        """Return a project's files on any page of links, or in a folder."""
         return self._files(self.page(location, ""), project)
 
     def linked_files(self, project: str) -> list[File]:
-        """A project's files in the find-links locations alone."""
+        """Return a project's files in the find-links locations alone."""
         return [file for page in self._link_pages() for file in self._files(page, project)]
 
     def is_on_main_only(self, project: str, version: Version) -> bool:
-        """Whether no other source has a say in a release's files. The main index's own page is not read for this."""
+        """Tell whether no other source has a say in a release's files.
+
+        The main index's own page is not read for this.
+        """
         if not self.main or local_path(self.main) or self.main in self.down or self.is_routed(project):
             return False
         releases = [page.releases(project) for page in (*self._link_pages(), *self._index_pages(self.extras, project))]
         return not any(some if self.sources.first_wins else version in some for some in releases)
 
     def has_read(self, project: str) -> bool:
-        """Whether a project's page on the main index is at hand."""
+        """Tell whether a project's page on the main index is at hand."""
         return project_page(self.main, project) in self._pages
 
     def try_secondary_sources(self, project: str) -> None:

@@ -44,7 +44,7 @@ class Page:
                 versions.setdefault(match[2], []).append(entry)
 
     def releases(self, project: str) -> dict[Version, list[Entry]]:
-        """A project's entries, by version."""
+        """Return a project's entries, by version."""
         if project not in self._releases:
             self._releases[project] = self._by_version(project)
         return self._releases[project]
@@ -60,19 +60,19 @@ class Page:
 
 
 def not_an_index(url: str, why: str) -> NetworkError:
-    """The error for a page that is something else."""
+    """Return the error for a page that is something else."""
     return NetworkError(f"{strip_credentials(url)} is not a package index page ({why}).")
 
 
 def entry_at(url: str) -> Entry:
-    """What a link alone tells of its file."""
+    """Tell what a link alone tells of its file."""
     address, _, fragment = url.partition("#")
     filename = unquote(address.partition("?")[0].rpartition("/")[2])
     return {"filename": filename, "url": address, "hashes": dict(_HASH.findall(fragment))}
 
 
 def is_download(location: str) -> bool:
-    """Whether a URL or a path names a distribution, and not a page or a folder."""
+    """Tell whether a URL or a path names a distribution, and not a page or a folder."""
     return re.split(r"[?#]", location)[0].endswith((".whl", ".zip", ".tar.gz", ".tar.bz2", ".tgz", ".egg"))
 
 
@@ -95,7 +95,10 @@ def read_page(location: str, project: str, http: Http) -> Page:
 
 
 def _is_portal(html: str, project: str) -> bool:
-    """An index's page for a project with no files is blank, or names the project. It never asks for a password."""
+    """Return an index's page for a project with no files is blank, or names the project.
+
+    It never asks for a password.
+    """
     if re.search(r"""(?i)type\s*=\s*["']?password""", html):
         return True
     shown = canonicalize_name(re.sub(r"<[^<>]*>", " ", html)).strip()

@@ -41,7 +41,10 @@ def default_index_url() -> str:
 
 
 def is_default_index(url: str) -> bool:
-    """Whether a URL is that of pip's default index, or its former one. In a project, that stands for any mirror."""
+    """Tell whether a URL is that of pip's default index, or its former one.
+
+    In a project, that stands for any mirror.
+    """
     default, host = (urlsplit(one).netloc.split(".") for one in (default_index_url(), url))
     return host in (default, [default[0], "python", *default[1:]])
 
@@ -88,7 +91,7 @@ def read_pip_config(prefix: Path | None = None) -> Sources:
 
 
 def _is_on(value: str | None) -> bool:
-    """A value that means neither is refused, as pip and uv refuse it: it may be a safety setting."""
+    """Return a value that means neither is refused, as pip and uv refuse it: it may be a safety setting."""
     word = (value or "no").lower()
     if word not in (*_YES, *_NO):
         raise UsageError(
@@ -99,7 +102,7 @@ def _is_on(value: str | None) -> bool:
 
 
 def _as_options(values: dict[str, str]) -> Iterator[tuple[str, str]]:
-    """The settings that a requirements file can have too."""
+    """Return the settings that a requirements file can have too."""
     if "index-url" in values:
         yield "--index-url", values["index-url"]
     for key, value in values.items():
@@ -117,7 +120,7 @@ def _uv_build_options() -> Iterator[tuple[str, str]]:
 
 
 def _files(values: dict[str, str], key: str) -> tuple[str, ...]:
-    """Those that a setting of pip's names, and those of uv's variable with the same name."""
+    """List those that a setting of pip's names, and those of uv's variable with the same name."""
     variable = f"UV_{key.upper().replace('-', '_')}"
     return (*values.get(key, "").split(), *os.environ.get(variable, "").split())
 
@@ -129,7 +132,7 @@ def _hashes_required_by(values: dict[str, str]) -> str:
 
 
 def _cutoff(values: dict[str, str]) -> Cutoff | None:
-    """The stricter of pip's and uv's."""
+    """Return the stricter of pip's and uv's."""
     texts = {
         "pip's uploaded-prior-to setting": values.get("uploaded-prior-to"),
         "UV_EXCLUDE_NEWER": os.environ.get("UV_EXCLUDE_NEWER"),
@@ -153,7 +156,10 @@ def _settings(prefix: Path | None) -> dict[str, str]:
 
 
 def _config_files(prefix: Path | None) -> list[Path]:
-    """Where pip's documentation says that it looks, weakest first. Asking pip itself would take a third of a second."""
+    """Tell where pip's documentation says that it looks, weakest first.
+
+    Asking pip itself would take a third of a second.
+    """
     named = os.environ.get("PIP_CONFIG_FILE", "")
     if named == os.devnull:
         return []
@@ -191,7 +197,7 @@ def _user_folders() -> list[Path]:
 
 
 def _entries(path: Path) -> list[tuple[str, str, str]]:
-    """The section, key and value of each setting in a file. A missing or unreadable file has none."""
+    """Return the section, key and value of each setting in a file. A missing or unreadable file has none."""
     parser = configparser.RawConfigParser()
     try:
         if os.path.isfile(path) and os.access(path, os.R_OK):

@@ -59,15 +59,18 @@ class Sources:
     dry_run: bool = False
 
     def builds_from_source(self, project: str) -> bool:
-        """Whether --no-binary bars a project's wheels."""
+        """Tell whether --no-binary bars a project's wheels."""
         return _chooses(project, self.no_binary, self.only_binary)
 
     def refuses_source(self, project: str) -> bool:
-        """Whether --only-binary bars a project's source archives."""
+        """Tell whether --only-binary bars a project's source archives."""
         return _chooses(project, self.only_binary, self.no_binary)
 
     def prereleases(self, project: str) -> bool | None:
-        """Whether a project's pre-releases count. None is the usual rule: where they are asked for, or all there is."""
+        """Tell whether a project's pre-releases count.
+
+        None is the usual rule: where they are asked for, or all there is.
+        """
         if _chooses(project, self.all_releases, self.only_final):
             return True
         return False if _chooses(project, self.only_final, self.all_releases) else None

@@ -33,7 +33,7 @@ _UV_KEPT = (
 
 @cache
 def uv_program() -> str:
-    """The path of the uv that came with pip-gpu, or else of any."""
+    """Return the path of the uv that came with pip-gpu, or else of any."""
     try:
         from uv import find_uv_bin
 
@@ -45,7 +45,7 @@ def uv_program() -> str:
 
 
 def as_url(location: str | Path) -> str:
-    """A URL as it is, and a path as a file: URL."""
+    """Return a URL as it is, and a path as a file: URL."""
     path = local_path(str(location))
     if not path:
         return str(location)
@@ -117,7 +117,7 @@ def uses_uv_cache(sources: Sources) -> bool:
 
 
 def uv_cache_folder() -> Path:
-    """Where the user's own uv keeps its cache."""
+    """Tell where the user's own uv keeps its cache."""
     return Path(os.environ.get("UV_CACHE_DIR") or _configured_uv_cache()).absolute()
 
 
@@ -136,7 +136,7 @@ def _uv_cache_is_writable() -> bool:
 
 
 def pip_command(sources: Sources, pip: Sequence[str], *arguments: str | Path) -> Invocation:
-    """The pip that the words in `pip` start, with these sources and no other configuration."""
+    """Return the pip that the words in `pip` start, with these sources and no other configuration."""
     settings = {
         "PIP_INDEX_URL": sources.index_url and as_url(sources.index_url),
         "PIP_EXTRA_INDEX_URL": " ".join(map(as_url, sources.extra_index_urls)),
@@ -158,14 +158,14 @@ def pip_command(sources: Sources, pip: Sequence[str], *arguments: str | Path) ->
 
 
 def binary_options(sources: Sources, only_binary: Sequence[str] = ()) -> list[str]:
-    """The --only-binary and --no-binary options, for pip and uv alike. `only_binary` overrules the settings."""
+    """Return the --only-binary and --no-binary options, for pip and uv alike. `only_binary` overrules the settings."""
     sources = sources.with_settings(("--only-binary", name) for name in only_binary)
     options = [f"--only-binary={name}" for name in sources.only_binary]
     return options + [f"--no-binary={name}" for name in sources.no_binary]
 
 
 def uv_build_constraints(sources: Sources, ours: Path) -> list[str]:
-    """The options that name our file of build constraints, and the user's."""
+    """Return the options that name our file of build constraints, and the user's."""
     return [word for file in (str(ours), *sources.build_constraint_files) for word in ("-b", file)]
 
 
@@ -189,10 +189,10 @@ def write_lines(path: Path, lines: Iterable[object]) -> Path:
 
 
 def last_words(result: Result) -> str:
-    """The end of what a failed pip or uv printed. It is for people to read, and never decides anything."""
+    """Return the end of what a failed pip or uv printed. It is for people to read, and never decides anything."""
     return "\n".join((result.stderr.strip() or result.stdout.strip()).splitlines()[-30:])
 
 
 def failure(doing: str, result: Result) -> InstallerError:
-    """The error for a pip or uv that failed."""
+    """Return the error for a pip or uv that failed."""
     return InstallerError(f"{doing} failed: the installer {result.ending()}.\n{last_words(result)}")

@@ -43,7 +43,7 @@ class TorchIndex:
         return self._failure
 
     def files(self, project: str, backend: str) -> list[File]:
-        """A project's files on the page of one backend."""
+        """Return a project's files on the page of one backend."""
         if not self.in_use:
             return []
         location = f"{self.root}/{backend}/{project}/"

@@ -24,12 +24,12 @@ _LINUX_STORES = (
 
 
 def named_certificates(cert: str | None) -> str | None:
-    """The file or folder in pip's `cert` setting, or else in the variables that requests reads."""
+    """Return the file or folder in pip's `cert` setting, or else in the variables that requests reads."""
     return cert or os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE")
 
 
 def tls_context(cert: str | None) -> ssl.SSLContext:
-    """A context that trusts the system's store, certifi's and the named certificates, all read once."""
+    """Return a context that trusts the system's store, certifi's and the named certificates, all read once."""
     import ssl
 
     import certifi
@@ -69,7 +69,10 @@ def _linux_store() -> list[str]:
 
 
 def uv_trust(cert: str | None) -> dict[str, str]:
-    """The variables that make uv trust the same. A file that it is given replaces all else, so it gets one with all."""
+    """Return the variables that make uv trust the same.
+
+    A file that it is given replaces all else, so it gets one with all.
+    """
     named = list(filter(None, (named_certificates(cert), os.environ.get("SSL_CERT_FILE"))))
     folders = [path for path in (*named, os.environ.get("SSL_CERT_DIR", "")) if os.path.isdir(path)]
     files = [path for path in named if os.path.isfile(path)]

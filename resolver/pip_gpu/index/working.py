@@ -46,7 +46,7 @@ class WorkingSources:
             yield from (page for page in pages if (is_hidden or page not in usual) and index.files_at(page, project))
 
     def exclusions(self) -> list[str]:
-        """The constraints that hold each project with an index of its own to the releases there."""
+        """Return the constraints that hold each project with an index of its own to the releases there."""
         index = self.index
         names = list(index.routed_pages)
         namesakes = zip(names, index.map(index.namesakes, names))
@@ -58,7 +58,7 @@ class WorkingSources:
         return self._folders.get(location, location)
 
     def _fetched(self, location: str) -> Path:
-        """A folder that holds nothing else that could be installed."""
+        """Return a folder that holds nothing else that could be installed."""
         path, file = local_path(location), file_at(location)
         if file and not path:
             downloads = Downloads(self.index.http, self._scratch, self._scratch)

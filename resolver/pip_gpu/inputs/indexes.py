@@ -82,13 +82,13 @@ def backend_of(url: str) -> str:
 
 
 def project_page(index: str, project: str) -> str:
-    """Where an index lists a project's files."""
+    """Tell where an index lists a project's files."""
     address, mark, query = index.partition("?")
     return f"{address.rstrip('/')}/{project}/{mark}{query}"
 
 
 def with_login(url: str, user: str, password: str) -> str:
-    """The URL with that login in place of its own."""
+    """Return the URL with that login in place of its own."""
     login = f"{quote(user, safe='')}:{quote(password, safe='')}@"
     return re.sub(r"://([^/]*@)?", lambda match: f"://{login}", url, count=1)
 

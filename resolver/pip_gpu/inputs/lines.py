@@ -46,7 +46,7 @@ class RequirementLine:
     needed_by: str = ""  # the package that asks for it, where the user did not
 
     def __str__(self) -> str:
-        """The requirement for a resolver, which gets only the lines whose markers hold."""
+        """Return the requirement for a resolver, which gets only the lines whose markers hold."""
         extras = f"[{','.join(self.extras)}]" if self.extras else ""
         if not self.url:
             return f"{self.name}{extras}{self.specifier}"
@@ -55,7 +55,7 @@ class RequirementLine:
         return f"{self.name}{extras} @ {self.url}"
 
     def requirement(self) -> Requirement:
-        """Its name, extras and versions, wherever it comes from."""
+        """Return its name, extras and versions, wherever it comes from."""
         return Requirement(str(RequirementLine(self.name, self.extras, self.specifier)))
 
     @property
@@ -99,7 +99,7 @@ def parse_line(text: str, origin: str = "", editable: bool = False) -> Requireme
 
 
 def _is_location(text: str, editable: bool) -> bool:
-    """Whether it is a bare URL or path, with no `name @` before it."""
+    """Tell whether it is a bare URL or path, with no `name @` before it."""
     if re.match(r"[\w.-]+\s*(\[[^]]*\])?\s*@", text):
         return False
     return editable or bool(_URL.match(text)) or _is_path(text.partition(";")[0].strip())
@@ -128,7 +128,10 @@ def _named(text: str, where: str) -> RequirementLine:
 
 
 def parse_requirements(lines: Iterable[str]) -> list[Requirement]:
-    """The requirements in a package's metadata. Old packages have some that are not valid, and those are left out."""
+    """Return the requirements in a package's metadata.
+
+    Old packages have some that are not valid, and those are left out.
+    """
     found = []
     for line in lines:
         with suppress(InvalidRequirement):
@@ -137,7 +140,7 @@ def parse_requirements(lines: Iterable[str]) -> list[Requirement]:
 
 
 def specifiers_by_name(lines: Iterable[RequirementLine]) -> defaultdict[str, SpecifierSet]:
-    """All that some lines say of each package's version. Of any other package, that is nothing."""
+    """List all that some lines say of each package's version. Of any other package, that is nothing."""
     specifiers: defaultdict[str, SpecifierSet] = defaultdict(SpecifierSet)
     for line in lines:
         specifiers[line.name] = SpecifierSet(f"{specifiers[line.name]},{line.specifier}")
@@ -147,7 +150,7 @@ def specifiers_by_name(lines: Iterable[RequirementLine]) -> defaultdict[str, Spe
 def holding(
     requirements: Iterable[Requirement], markers: Mapping[str, str], extras: Iterable[str]
 ) -> list[Requirement]:
-    """Those of a package's requirements that hold where `markers` do, when it is installed with `extras`."""
+    """List those of a package's requirements that hold where `markers` do, when it is installed with `extras`."""
     environments = [{**markers, "extra": extra} for extra in ("", *extras)]
     found = []
     for requirement in requirements:

@@ -231,7 +231,10 @@ def nearest_pyproject() -> Path | None:
 
 
 def _read_table(path: Path) -> dict[str, Any]:
-    """The [tool.pip-gpu] table. A file that does not mention pip-gpu is not parsed, so its errors do not matter."""
+    """Return the [tool.pip-gpu] table.
+
+    A file that does not mention pip-gpu is not parsed, so its errors do not matter.
+    """
     if not _MENTIONS_PIP_GPU.search(read_text(path, "project file")):
         return {}
     tool = read_toml(path, "project file").get("tool", {})

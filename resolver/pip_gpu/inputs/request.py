@@ -67,7 +67,7 @@ class Request:
         return {name: version for name, version in pinned if version}
 
     def hashes_for(self, name: str, version: Version | None) -> tuple[str, ...]:
-        """The hashes that the user allows for a release; empty if any will do."""
+        """Return the hashes that the user allows for a release; empty if any will do."""
         lines = [line for line in self.hashed if line.name == name]
         if self.retargeted:  # they hold only for a release that stayed exactly as it was
             lines = [line for line in lines if not line.url and line.pin == str(version)]

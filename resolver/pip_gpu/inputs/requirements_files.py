@@ -233,7 +233,7 @@ class _Reader:
 
 
 def _requirement(text: str, options: list[tuple[str, str]], origin: str) -> RequirementLine | None:
-    """The requirement on a line, with the options that belong to it. None for a line of options alone."""
+    """Return the requirement on a line, with the options that belong to it. None for a line of options alone."""
 
     def values(wanted: str) -> tuple[str, ...]:
         return tuple(value for option, value in options if option == wanted)

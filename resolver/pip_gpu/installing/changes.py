@@ -50,12 +50,12 @@ class Changes(NamedTuple):
         return not (self.install or self.helpers or self.remove)
 
     def expected(self) -> list[tuple[str, Version | None]]:
-        """The names and versions that will come in, as far as they are known before anything is built."""
+        """Return the names and versions that will come in, as far as they are known before anything is built."""
         packages = [(package.name or redact(str(package.direct)), package.version) for package in self.install]
         return packages + [(helper.distribution, helper.version) for helper in self.helpers]
 
     def listed(self, incoming: Iterable[tuple[str, Version | None]], state: InstalledState) -> tuple[Change, ...]:
-        """The removals, and then what becomes of each name that comes in."""
+        """Return the removals, and then what becomes of each name that comes in."""
         had = {name: str(dist.version) for name, dist in state.distributions.items()}
         listed = [Change("remove", name, None, had[name], reason or None) for name, reason in self.remove.items()]
         for name, version in sorted(incoming, key=lambda pair: pair[0]):
@@ -128,7 +128,7 @@ def _later_nvrtc(plan: Plan, locked: set[str], state: InstalledState) -> Iterato
 
 
 def _needed_by_others(locked: set[str], state: InstalledState) -> set[str]:
-    """What the packages that stay, and are not in the lock, depend on."""
+    """Tell what the packages that stay, and are not in the lock, depend on."""
     leaving = locked | set(state.overlapping(locked))
     staying = (name for name in state.distributions if name not in leaving and not is_library(name))
     return state.closure(map(Requirement, staying))[0]
@@ -137,7 +137,7 @@ def _needed_by_others(locked: set[str], state: InstalledState) -> set[str]:
 def broken_needs(
     new: Mapping[str, Version], remove: Collection[str], locked: Collection[str], state: InstalledState
 ) -> Iterator[str]:
-    """What the packages outside a lock will lack, once some are removed and others are in `new` versions."""
+    """Tell what the packages outside a lock will lack, once some are removed and others are in `new` versions."""
     if not new and not remove:
         return
     unaffected = {*locked, *remove}
@@ -176,7 +176,7 @@ def require_all_hashes(request: Request, plan: Plan, install: Sequence[LockedPac
 
 
 def _has_hash(package: LockedPackage, request: Request) -> bool:
-    """A line that gives only a URL has no name to look up."""
+    """Return a line that gives only a URL has no name to look up."""
     return bool(request.hashes_for(package.name, package.version) or (package.direct and package.direct.all_hashes))
 
 

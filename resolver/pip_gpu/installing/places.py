@@ -43,7 +43,7 @@ def _about_the_next_sync(plan: Plan, environment: Environment) -> Iterator[str]:
 
 
 def _is_locked_so(plan: Plan, folder: Path, tool: Tool) -> bool:
-    """Whether the project's lock has the very builds of the plan."""
+    """Tell whether the project's lock has the very builds of the plan."""
     if not (folder / tool.lock_file).is_file():
         return False
     lines = read_requirements(files=[str(folder / tool.lock_file)]).for_target(markers(plan.target)).lines

@@ -61,7 +61,10 @@ def _toolkit_in(folder: str) -> SystemToolkit | None:
 
 
 def free_memory() -> int | None:
-    """The bytes that this process may still take, within its container or job. None where the system does not say."""
+    """Return the bytes that this process may still take, within its container or job.
+
+    None where the system does not say.
+    """
     available = re.search(r"MemAvailable: +([0-9]+) kB", read_if_present(Path("/proc/meminfo")))
     return min([int(available[1]) << 10, *_left_in_cgroups()]) if available else None
 
@@ -78,5 +81,5 @@ def _left_in_cgroups() -> Iterator[int]:
 
 
 def processors() -> int:
-    """Those that this process may use."""
+    """List those that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

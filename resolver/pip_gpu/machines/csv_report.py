@@ -18,7 +18,7 @@ _DRIVER_TITLES = ("driver_version", "driver", "kmd_version")
 
 
 def read_csv(lines: list[str]) -> list[Host]:
-    """A machine for each driver, with the GPUs that have it."""
+    """Return a machine for each driver, with the GPUs that have it."""
     gpus: dict[str | None, list[Gpu]] = {}
     for columns, cells in _rows(lines):
         row = dict(zip(columns, cells)) if len(cells) >= len(columns) else {}

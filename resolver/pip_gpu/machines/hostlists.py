@@ -39,7 +39,7 @@ def _names_in(item: str) -> Iterator[str]:
 
 
 def _numbers_in(part: str, item: str) -> Iterator[str]:
-    """The first number's leading zeros give the width of all."""
+    """Return the first number's leading zeros give the width of all."""
     match = re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", part)
     numbers = range(int(match[1]), int(match[2] or match[1]) + 1) if match else ()
     if not match or not numbers:
@@ -48,7 +48,7 @@ def _numbers_in(part: str, item: str) -> Iterator[str]:
 
 
 def compress(names: Iterable[str]) -> str:
-    """The form that `expand` reads back. Only three or more names in a row become a range."""
+    """Return the form that `expand` reads back. Only three or more names in a row become a range."""
     families: dict[tuple[str, str, int], list[int]] = {}
     items = []
     for name in sorted(set(names), key=lambda name: (len(name), name)):

@@ -48,7 +48,7 @@ def _ask(probe: str, timeout: float, system: System) -> Answer:
 
 
 def _working_host(probe: str, answer: Answer, matrix: Matrix, wsl: bool, timeout: float, system: System) -> Host:
-    """The host, from the answer of a probe that listed GPUs."""
+    """Return the host, from the answer of a probe that listed GPUs."""
     windows_driver = wsl or system.is_windows
     driver = answer.driver or probes.ask_kernel(system).driver
     driver_cuda = matrix.cuda_of_driver(driver, windows_driver) if driver else None
@@ -111,7 +111,7 @@ def _numbering_may_differ(host: Host, setting: str, system: System) -> bool:
 
 
 def _unusable_host(answers: dict[str, Answer], matrix: Matrix, wsl: bool, system: System) -> Host:
-    """The host as far as the kernel shows it, when no probe listed a GPU."""
+    """Return the host as far as the kernel shows it, when no probe listed a GPU."""
     kernel = probes.ask_kernel(system)
     driver = kernel.driver or answers["nvml"].driver
     problem = _problem(answers, kernel, driver, system)
@@ -128,7 +128,7 @@ def _unusable_host(answers: dict[str, Answer], matrix: Matrix, wsl: bool, system
 
 
 def _problem(answers: dict[str, Answer], kernel: Answer, driver: str | None, system: System) -> Problem:
-    """Why no probe listed a GPU."""
+    """Tell why no probe listed a GPU."""
     if any(answer.mismatch for answer in answers.values()):
         message = "The loaded NVIDIA driver and its libraries differ in version. Reboot; if that fails, reinstall it."
         return Problem("driver-mismatch", message)

@@ -47,7 +47,7 @@ def read_machine_file(path: str, matrix: Matrix) -> list[Description]:
 
 
 def _with_label(machine: Description, label: str, path: str) -> Description:
-    """A node keeps its name."""
+    """Return a node keeps its name."""
     return replace(machine, host=replace(machine.host, label=machine.host.node or label, source=path))
 
 
@@ -80,7 +80,7 @@ def _from_text(machine: Description, matrix: Matrix) -> Description:
 
 
 def _from_json(text: str, path: str) -> tuple[list[Description], str]:
-    """The machines in every JSON object or array of a text, and the text around those."""
+    """Return the machines in every JSON object or array of a text, and the text around those."""
     machines, around, end = [], [], 0
     try:
         while start := _JSON_START.search(text, end) if _OUR_FIELD.search(text, end) else None:
@@ -98,7 +98,7 @@ def _from_json(text: str, path: str) -> tuple[list[Description], str]:
 
 
 def _read_document(document: dict[str, Any]) -> list[Description]:
-    """A document describes one machine, or lists several. Its software holds for each that states none."""
+    """Return a document describes one machine, or lists several. Its software holds for each that states none."""
     if document.get("schema", 1) != 1:
         raise ValueError(f"it has schema {document['schema']!r}, and this pip-gpu reads schema 1")
     software = {field: document.get(field) for field in _SOFTWARE}
@@ -146,7 +146,7 @@ def _python(document: dict[str, Any], platform: str | None) -> Python | None:
 
 
 def _glibc(document: dict[str, Any]) -> Numbers | None:
-    """The glibc version: None if it is not stated, and empty if the machine has another C library."""
+    """Return the glibc version: None if it is not stated, and empty if the machine has another C library."""
     glibc = None
     if document.get("glibc"):
         glibc = spellings.glibc(document["glibc"])

@@ -29,7 +29,7 @@ VENDORS = {
 
 
 def vendor_of(backend: str) -> str:
-    """Whose GPUs a backend such as cu126 is for; empty for `cpu`."""
+    """Tell whose GPUs a backend such as cu126 is for; empty for `cpu`."""
     return next((key for key, vendor in VENDORS.items() if backend.lower().startswith(vendor.backend[:2])), "")
 
 
@@ -50,7 +50,7 @@ class Gpu(NamedTuple):
         return _text(self.capability)
 
     def to_json(self) -> dict[str, Any]:
-        """Its entry in `detect --json`."""
+        """Return its entry in `detect --json`."""
         known = {"vendor": self.vendor, "gfx": self.gfx or None, "mig_devices": len(self.mig)}
         return {"name": self.name, "compute_capability": self.compute_capability, **known}
 
@@ -108,7 +108,7 @@ class Host:
     like: str = ""  # the node of the same kind that was looked at in its place
 
     def as_node(self, name: str, source: str) -> Host:
-        """The same facts, about a node of a cluster."""
+        """Return the same facts, about a node of a cluster."""
         return replace(self, label=name, node=name, source=source)
 
     @property
@@ -134,7 +134,7 @@ class Host:
         return ", ".join(filter(None, (gpus, driver, f"CUDA {_text(self.cuda)}" if self.cuda else "")))
 
     def to_json(self) -> dict[str, Any]:
-        """Its fields in `detect --json`."""
+        """Return its fields in `detect --json`."""
         return {
             "driver": self.driver,
             "cuda": _text(self.cuda),
@@ -150,7 +150,7 @@ class Host:
         }
 
     def problem_json(self) -> dict[str, Any]:
-        """Its entry among the nodes that are `left_out`."""
+        """Return its entry among the nodes that are `left_out`."""
         return {"node": self.node, "problem": self.why_left_out._asdict()}
 
 
@@ -162,7 +162,7 @@ class Python(NamedTuple):
 
     @classmethod
     def usual(cls, version: Numbers, free_threaded: bool, platform: str | None) -> Python:
-        """The build of a Python version that people have."""
+        """Return the build of a Python version that people have."""
         wide = "u" if version < (3,) and (platform or "linux").startswith("linux") else ""
         return cls(version, "t" if free_threaded else f"m{wide}" if version < (3, 8) else "")
 
@@ -187,7 +187,7 @@ class Description:
         return self.host.wsl or self.platform == "windows-x86_64"
 
     def software_json(self) -> dict[str, Any]:
-        """The fields of `detect --json` that are not the host's."""
+        """Return the fields of `detect --json` that are not the host's."""
         return {
             "platform": self.platform,
             "python": str(self.python) if self.python else None,
@@ -247,7 +247,7 @@ class Target:
         return _text(min((host.cuda for host in self.hosts if host.cuda), default=None))
 
     def windows_numbering(self, host: Host) -> bool:
-        """Whether a machine's driver has a version in NVIDIA's numbering for Windows, as under WSL."""
+        """Tell whether a machine's driver has a version in NVIDIA's numbering for Windows, as under WSL."""
         return host.wsl or self.platform == "windows-x86_64"
 
     @property
@@ -256,18 +256,21 @@ class Target:
         return all(map(self.windows_numbering, self.hosts))
 
     def without_assumed_drivers(self) -> Target:
-        """The target with only the drivers that are known. A guess may steer a choice, but cannot prove a fault."""
+        """Return the target with only the drivers that are known.
+
+        A guess may steer a choice, but cannot prove a fault.
+        """
         hosts = (
             replace(h, driver=None, cuda=None, driver_assumed=False) if h.driver_assumed else h for h in self.hosts
         )
         return replace(self, hosts=tuple(hosts))
 
     def without_gpus(self) -> Target:
-        """The target for CPU builds, which no GPU or driver has a say in."""
+        """Return the target for CPU builds, which no GPU or driver has a say in."""
         return replace(self, hosts=(Host(),))
 
     def software(self) -> str:
-        """The platform, the Python and the glibc, on one line."""
+        """Return the platform, the Python and the glibc, on one line."""
         glibc = f"glibc {_text(self.glibc)}" if self.glibc else ""
         return ", ".join(filter(None, (self.platform, self.python and f"Python {self.python}", glibc)))
 
@@ -277,7 +280,7 @@ class Target:
         return [kind if count == 1 else f"{kind} [{count} machines]" for kind, count in kinds.items()]
 
     def to_json(self) -> dict[str, Any]:
-        """What `detect --json` prints, and a machine file holds."""
+        """Return what `detect --json` prints, and a machine file holds."""
         shared = Description(Host(), self.platform, self.python, self.glibc, self.toolkit)
         own = {one.host.label: one for one in self.descriptions}
         return {

@@ -42,7 +42,7 @@ def _data() -> dict[str, Any]:
 
 
 def table(name: str) -> dict[str, Any]:
-    """A copy of one table of gpus.toml."""
+    """Return a copy of one table of gpus.toml."""
     return dict(_data()[name])
 
 
@@ -69,7 +69,7 @@ def _known_gpus() -> list[tuple[frozenset[str], Gpu]]:
 
 @cache
 def _candidates(name: str) -> list[Gpu]:
-    """The known GPUs that a name can mean. nvidia-smi truncates long names with `...`."""
+    """Return the known GPUs that a name can mean. nvidia-smi truncates long names with `...`."""
     truncated = name.endswith("...")
     name = name.rstrip(".")
     words = _words(re.sub(r"(?i)\bMIG[ -]\d.*", "", name))
@@ -83,7 +83,7 @@ def _candidates(name: str) -> list[Gpu]:
 
 
 def _significant(words: list[str]) -> frozenset[str]:
-    """The words that tell one chip from another."""
+    """Return the words that tell one chip from another."""
     significant = frozenset(word for word in words if not _NOISE.fullmatch(word))
     if significant in ({"grid", "k520"}, {"grid", "k340"}):  # real cards
         return significant
@@ -95,7 +95,7 @@ def _names_a_model(words: frozenset[str]) -> bool:
 
 
 def _completions(wanted: frozenset[str], partial_word: str) -> list[Gpu]:
-    """The GPUs whose names have all the wanted words, and another that starts with `partial_word`."""
+    """Return the GPUs whose names have all the wanted words, and another that starts with `partial_word`."""
     gpus = []
     for words, gpu in _known_gpus():
         if wanted <= words and any(word.startswith(partial_word) for word in words - wanted):
@@ -104,7 +104,10 @@ def _completions(wanted: frozenset[str], partial_word: str) -> list[Gpu]:
 
 
 def _matches(wanted: frozenset[str], truncated: bool) -> list[Gpu]:
-    """The GPUs with exactly these words. If there is none, or the name was truncated, those with more words too."""
+    """Return the GPUs with exactly these words.
+
+    If there is none, or the name was truncated, those with more words too.
+    """
     listed = {word for words, _ in _known_gpus() for word in words}
     wanted = frozenset(word if word in listed else _VARIANT.sub(r"\1\2", word) for word in wanted)
     if not wanted:
@@ -116,13 +119,13 @@ def _matches(wanted: frozenset[str], truncated: bool) -> list[Gpu]:
 
 
 def capability_of(name: str) -> Numbers | None:
-    """The compute capability of a GPU name. None if it is unknown, or fits GPUs of several capabilities."""
+    """Return the compute capability of a GPU name. None if it is unknown, or fits GPUs of several capabilities."""
     capabilities = {gpu.capability for gpu in _candidates(name)}
     return capabilities.pop() if len(capabilities) == 1 else None
 
 
 def by_pci_id(device: str) -> Gpu:
-    """The NVIDIA GPU that has a PCI device id, given as four hexadecimal digits."""
+    """Return the NVIDIA GPU that has a PCI device id, given as four hexadecimal digits."""
     for name, ids in _data()["pci"].items():
         if device in ids.split():
             return Gpu(name, capability_of(name))
@@ -149,7 +152,7 @@ def parse_gpu(value: str) -> Description:
 
 
 def platform_of(gpus: Iterable[Gpu]) -> str | None:
-    """The platform of a machine that has these GPUs, if one of them exists on only one."""
+    """Return the platform of a machine that has these GPUs, if one of them exists on only one."""
     arm_only = set(_data()["aarch64_only"])
     for gpu in gpus:
         if gpu.vendor == "apple":
@@ -161,7 +164,7 @@ def platform_of(gpus: Iterable[Gpu]) -> str | None:
 
 
 def reported_gpu(name: str) -> Gpu:
-    """The GPU that a program has printed the name of. What the name does not tell is left unknown."""
+    """Return the GPU that a program has printed the name of. What the name does not tell is left unknown."""
     name = name.strip()
     spelled = name.lower()
     if target := re.search(r"\b(gfx[0-9]{1,2}[0-9a-f]{2})\b", spelled):
@@ -175,7 +178,7 @@ def reported_gpu(name: str) -> Gpu:
 
 
 def jetson_cuda(driver: str) -> Numbers | None:
-    """The CUDA of a Jetson whose driver has a numbering of its own; None for any other."""
+    """Return the CUDA of a Jetson whose driver has a numbering of its own; None for any other."""
     releases = {numbers(first): numbers(cuda) for first, cuda in table("jetson")["cuda_of_driver"].items()}
     version = (*numbers(driver), 0)
     return max((cuda for first, cuda in releases.items() if first[0] == version[0] and first <= version), default=None)
@@ -190,7 +193,7 @@ def _by_capability(match: re.Match[str], text: str) -> Gpu:
 
 
 def _other_vendor(spelled: str) -> Gpu | None:
-    """The AMD, Apple or Intel GPU that a lower-case name means, if any."""
+    """Return the AMD, Apple or Intel GPU that a lower-case name means, if any."""
     if match := _AMD_TARGET.fullmatch(spelled):
         return Gpu(None, None, vendor="amd", gfx=match[1])
     if _APPLE_NAME.fullmatch(spelled):
@@ -211,7 +214,7 @@ def _amd_by_name(spelled: str) -> Gpu | None:
 
 
 def _cloud_instance(spelled: str) -> str | None:
-    """The GPU of a cloud instance type: empty if that varies, and None if this is not one."""
+    """Return the GPU of a cloud instance type: empty if that varies, and None if this is not one."""
     if spelled.isalnum() and _candidates(spelled):  # a word that also names a GPU means the GPU
         return None
     instance_type = spelled.removeprefix("ml.")  # SageMaker's prefix
@@ -241,7 +244,7 @@ def _by_name(text: str) -> Gpu:
 
 
 def _display_name(text: str, candidates: list[Gpu]) -> str:
-    """The name in gpus.toml, unless several fit or the user's own says more."""
+    """Return the name in gpus.toml, unless several fit or the user's own says more."""
     words = [_SPELLING.get(word, word.upper()) for word in _words(text)]
     typed = " ".join(filter(None, words))
     listed = candidates[0].name or ""
@@ -259,7 +262,7 @@ def _choices(text: str, candidates: list[Gpu]) -> str:
 
 
 def _did_you_mean(text: str) -> str:
-    """A sentence that suggests similar names, or nothing if there are none."""
+    """Return a sentence that suggests similar names, or nothing if there are none."""
     import difflib
 
     names = {}

@@ -34,7 +34,7 @@ _LANDMARKS = {
 
 
 def streams(text: str) -> list[str]:
-    """The text without the prefixes of its lines, once for each task or host whose lines are mixed in it."""
+    """Return the text without the prefixes of its lines, once for each task or host whose lines are mixed in it."""
     lines: dict[str, list[str]] = {}
     for line in text.splitlines():
         line = _COLOUR.sub("", line)
@@ -49,7 +49,7 @@ def streams(text: str) -> list[str]:
 
 
 def tidy(line: str) -> str:
-    """A line without Markdown, quote marks and extra spaces."""
+    """Return a line without Markdown, quote marks and extra spaces."""
     line = re.sub(r"\*\*|`", "", line[:_MAX_LINE]).replace("…", "...")
     return " ".join(_QUOTING.sub("", line).split()).rstrip('"')
 
@@ -65,7 +65,7 @@ class _Report:
 
 
 def read_pasted(text: str) -> list[Description]:
-    """The machines that one stream is about. Facts that it does not state are None."""
+    """Return the machines that one stream is about. Facts that it does not state are None."""
     reports: list[_Report] = []
     for report in _reports(list(map(tidy, text.splitlines()))):
         if reports and _complement(reports[-1], report):
@@ -97,7 +97,7 @@ def _reports(lines: list[str]) -> Iterator[_Report]:
 
 
 def _complement(one: _Report, other: _Report) -> bool:
-    """Whether two reports in a row are of different kinds, and agree as those of one machine would."""
+    """Tell whether two reports in a row are of different kinds, and agree as those of one machine would."""
     return not one.kinds & other.kinds and _agree(read_report(one.lines).host, read_report(other.lines).host)
 
 

@@ -102,7 +102,7 @@ def ask_kernel(system: System) -> Answer:
 
 
 def display_controllers(system: System, vendor: str) -> dict[str, str]:
-    """The device ids of a vendor's GPUs, by their PCI address. Its switches and bridges are of another class."""
+    """Return the device ids of a vendor's GPUs, by their PCI address. Its switches and bridges are of another class."""
     vendors = system.read_all("/sys/bus/pci/devices/*/vendor")
     devices = [PurePosixPath(path).parent for path, found in vendors.items() if found == vendor]
     classes = system.read_all("/sys/bus/pci/devices/*/class") if devices else {}
@@ -111,11 +111,11 @@ def display_controllers(system: System, vendor: str) -> dict[str, str]:
 
 
 def is_wsl(system: System) -> bool:
-    """Whether it is the Windows Subsystem for Linux, where the driver is that of Windows."""
+    """Tell whether it is the Windows Subsystem for Linux, where the driver is that of Windows."""
     return bool(system.file("/dev/dxg")) or "microsoft" in system.read("/proc/sys/kernel/osrelease").lower()
 
 
 def is_container(system: System) -> bool:
-    """Whether it is a Docker, Podman, Singularity or Kubernetes container."""
+    """Tell whether it is a Docker, Podman, Singularity or Kubernetes container."""
     markers = ("/.dockerenv", "/run/.containerenv", "/.singularity.d")
     return any(map(system.file, markers)) or "KUBERNETES_SERVICE_HOST" in system.environ

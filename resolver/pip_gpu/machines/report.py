@@ -38,7 +38,7 @@ _WINDOWS = re.compile(
 
 
 def stated_driver(text: str) -> str | None:
-    """The driver's version, where the text calls it that."""
+    """Return the driver's version, where the text calls it that."""
     return _first(_DRIVER, text)
 
 

@@ -47,19 +47,19 @@ class System:
         return QUERIES[query](*arguments)
 
     def read(self, path: str | PurePath) -> str:
-        """A system file's text; empty if it is missing or closed to us."""
+        """Return a system file's text; empty if it is missing or closed to us."""
         return str(self._ask("read", str(path)))
 
     def read_all(self, pattern: str) -> dict[str, str]:
-        """The text of every file that matches, by its path."""
+        """Return the text of every file that matches, by its path."""
         return dict(self._ask("read_all", pattern))
 
     def find(self, folder: str | PurePath, pattern: str) -> list[str]:
-        """The paths in a folder that match."""
+        """Return the paths in a folder that match."""
         return list(self._ask("find", f"{glob.escape(str(folder))}/{pattern}"))
 
     def which(self, program: str, path: str | None = None) -> str | None:
-        """Where a program is, on `path` or else on PATH."""
+        """Tell where a program is, on `path` or else on PATH."""
         found: str | None = self._ask("which", program, path)
         return found
 
@@ -82,13 +82,13 @@ class System:
         return self.run([sys.executable, "-ISB", probe, library, payloads.pynvml_file()], timeout)
 
     def scratch_folder(self) -> AbstractContextManager[PurePath]:
-        """An empty folder, which is removed afterwards."""
+        """Return an empty folder, which is removed afterwards."""
         from pip_gpu.scratch import scratch_folder
 
         return scratch_folder()
 
     def payload_folder(self) -> str:
-        """Where the smoke tests' programs are."""
+        """Tell where the smoke tests' programs are."""
         return payloads.FOLDER
 
     @cached_property

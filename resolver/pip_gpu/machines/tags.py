@@ -25,7 +25,7 @@ def _platform_tags(target: Target) -> list[str]:
 
 
 def tag_ranks(target: Target) -> dict[tags.Tag, int]:
-    """Every tag that the target can install, numbered from the most preferred."""
+    """List every tag that the target can install, numbered from the most preferred."""
     assert target.python
     return _tag_ranks(target.python, tuple(_platform_tags(target)))
 
@@ -42,7 +42,7 @@ def _tag_ranks(python: Python, platforms: tuple[str, ...]) -> dict[tags.Tag, int
 
 
 def platform_markers(platform: str) -> dict[str, str]:
-    """The environment markers that depend on the platform alone."""
+    """Return the environment markers that depend on the platform alone."""
     system, _, machine = platform.partition("-")
     return {
         "implementation_name": "cpython",
@@ -56,7 +56,7 @@ def platform_markers(platform: str) -> dict[str, str]:
 
 
 def markers(target: Target) -> dict[str, str]:
-    """The environment markers that a requirement's condition is evaluated with."""
+    """Return the environment markers that a requirement's condition is evaluated with."""
     assert target.python
     full = dotted((*target.python.version, 0)[:3])
     return {

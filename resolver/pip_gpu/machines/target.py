@@ -29,7 +29,7 @@ class Overrides(NamedTuple):
 
 
 def overridden(machine: Description, overrides: Overrides, local_platform: str, matrix: Matrix) -> Description:
-    """A machine with the stated facts in place of its own."""
+    """Return a machine with the stated facts in place of its own."""
 
     def holds(fact: str, own: object) -> bool:
         return bool(getattr(overrides, fact)) and (own is None or fact not in overrides.fallbacks)
@@ -48,19 +48,19 @@ def overridden(machine: Description, overrides: Overrides, local_platform: str, 
 
 
 def with_named_driver(host: Host, driver: str, windows: bool, matrix: Matrix) -> Host:
-    """A machine as it would be with the driver that --driver names."""
+    """Return a machine as it would be with the driver that --driver names."""
     found_by = {**dict(host.found_by), "driver": "--driver", "cuda": "driver table"}
     cuda = cuda_of_driver(host, driver, windows, matrix)
     return replace(host, driver=driver, cuda=cuda, forward_compatible=False, found_by=tuple(found_by.items()))
 
 
 def is_jetson(host: Host) -> bool:
-    """Whether a machine's GPU is a Jetson's."""
+    """Tell whether a machine's GPU is a Jetson's."""
     return any(gpu.capability in JETSONS for gpu in host.gpus)
 
 
 def cuda_of_driver(host: Host, driver: str, windows: bool, matrix: Matrix) -> Numbers | None:
-    """The newest CUDA that a machine has with a driver."""
+    """Return the newest CUDA that a machine has with a driver."""
     if is_jetson(host):
         from pip_gpu.machines.names import jetson_cuda
 
@@ -120,7 +120,7 @@ def _require_known_gpus(host: Host) -> None:
 
 
 def _likely_driver(host: Host, windows: bool, matrix: Matrix) -> str:
-    """The matrix's usual branch, or the nearest one that supports the GPUs."""
+    """Return the matrix's usual branch, or the nearest one that supports the GPUs."""
 
     def branch(version: str) -> int:
         return int(version.split(".")[0])
@@ -156,7 +156,7 @@ def combine(machines: Sequence[Description]) -> Target:
 
 
 def single_target(machines: Sequence[Description]) -> Target:
-    """The target to plan for. Raises NoFitError if no one set of wheels could serve the machines."""
+    """Return the target to plan for. Raises NoFitError if no one set of wheels could serve the machines."""
     counted = [one for one in machines if not one.host.is_left_out]
     target = combine(counted or machines)
     if counted:
@@ -176,7 +176,7 @@ def single_target(machines: Sequence[Description]) -> Target:
 
 
 def host_warnings(host: Host, matrix: Matrix) -> list[str]:
-    """What the user should know about how a machine was understood."""
+    """Tell what the user should know about how a machine was understood."""
     notes = [host.problem.message] if host.problem and host.gpus and not host.node else []
     for other in dict.fromkeys(VENDORS[gpu.vendor] for gpu in host.other_gpus):
         chosen = VENDORS[host.gpus[0].vendor].name
@@ -190,7 +190,7 @@ def host_warnings(host: Host, matrix: Matrix) -> list[str]:
 
 
 def by_problem(hosts: Iterable[Host]) -> dict[Problem, str]:
-    """The names of the nodes that have each problem."""
+    """Return the names of the nodes that have each problem."""
     names: dict[Problem, list[str]] = {}
     for host in hosts:
         if host.node and (host.problem or host.is_left_out):

@@ -12,7 +12,7 @@ from pip_gpu.model.cuda import Numbers, from_api_version, numbers
 
 
 def find_toolkit(system: System, prefix: Path | None = None) -> SystemToolkit | None:
-    """The toolkit that CuPy would use: that of the conda environment at `prefix`, or else the system's."""
+    """Return the toolkit that CuPy would use: that of the conda environment at `prefix`, or else the system's."""
     if prefix and (toolkit := _conda_toolkit(prefix, system)):
         return toolkit
     for folder in _toolkit_folders(system):
@@ -29,7 +29,7 @@ def _conda_toolkit(prefix: Path, system: System) -> SystemToolkit | None:
 
 
 def _toolkit_folders(system: System) -> list[str]:
-    """Where a system toolkit may be, in the order to look."""
+    """Tell where a system toolkit may be, in the order to look."""
     folders = [system.environ.get("CUDA_PATH"), system.environ.get("CUDA_HOME")]
     on_path = system.which("nvcc")
     if on_path and (nvcc := system.file(on_path)):
@@ -39,14 +39,14 @@ def _toolkit_folders(system: System) -> list[str]:
 
 
 def stated_version(folder: str, system: System) -> Numbers | None:
-    """The version in a toolkit's version file."""
+    """Return the version in a toolkit's version file."""
     stated = system.read(f"{folder}/version.json") or system.read(f"{folder}/version.txt")
     match = re.search(r'(?:"version"\s*:\s*"|CUDA Version )([0-9]+\.[0-9]+)', stated)
     return numbers(match[1]) if match else None
 
 
 def _version_in(folder: str, system: System) -> Numbers | None:
-    """The version of the toolkit in a folder, from its version file or else from the runtime's header."""
+    """Return the version of the toolkit in a folder, from its version file or else from the runtime's header."""
     if version := stated_version(folder, system):
         return version
     header = system.read(f"{folder}/include/cuda_runtime_api.h")
@@ -56,6 +56,6 @@ def _version_in(folder: str, system: System) -> Numbers | None:
 
 
 def toolkit_files(folder: str, library: str, system: System) -> Iterator[str]:
-    """A library's files in a toolkit, a conda environment or a wheel's folder."""
+    """Return a library's files in a toolkit, a conda environment or a wheel's folder."""
     for pattern in (f"lib*/lib{library}.so*", f"bin/{library}64_*.dll", f"*/*/{library}64_*.dll"):
         yield from system.find(folder, pattern)

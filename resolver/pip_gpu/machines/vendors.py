@@ -19,7 +19,7 @@ def _gfx(major: int, minor: int, step: int) -> str:
 
 
 def amd_gpus(system: System) -> tuple[Gpu, ...]:
-    """The AMD GPUs that ROCm would use.
+    """Return the AMD GPUs that ROCm would use.
 
     An integrated GPU is left out if there is a discrete one, because it would only narrow the choice of builds.
     """
@@ -40,7 +40,7 @@ def amd_gpus(system: System) -> tuple[Gpu, ...]:
 
 
 def _kernel_amd_gpus(system: System) -> list[Gpu]:
-    """The GPUs among the nodes of the kernel's topology. A CPU's node has the target version 0."""
+    """Return the GPUs among the nodes of the kernel's topology. A CPU's node has the target version 0."""
     nodes = system.read_all("/sys/class/kfd/kfd/topology/nodes/[0-9]*/properties")
     gpus = []
     for node in sorted(nodes, key=lambda path: (len(path), path)):  # in numeric order
@@ -52,7 +52,7 @@ def _kernel_amd_gpus(system: System) -> list[Gpu]:
 
 
 def _gfx_override(system: System) -> str | None:
-    """The architecture that the user told ROCm to assume for every GPU, if any."""
+    """Return the architecture that the user told ROCm to assume for every GPU, if any."""
     setting = system.environ.get("HSA_OVERRIDE_GFX_VERSION", "")
     if match := re.fullmatch(r"([0-9]{1,2})\.([0-9]{1,2})\.([0-9]{1,2})", setting):
         return _gfx(int(match[1]), int(match[2]), int(match[3]))
@@ -60,7 +60,7 @@ def _gfx_override(system: System) -> str | None:
 
 
 def intel_gpus(system: System) -> tuple[Gpu, ...]:
-    """The Intel GPUs on the PCI bus that gpus.toml lists as supported."""
+    """Return the Intel GPUs on the PCI bus that gpus.toml lists as supported."""
     gpus = []
     for device_id in display_controllers(system, "0x8086").values():
         for name, ids in names.table("intel").items():
@@ -94,7 +94,7 @@ def as_jetson(host: Host, system: System) -> Host:
 
 
 def _jetson_name(compatible: str) -> str:
-    """The Jetson whose chip the device tree names; empty if there is none."""
+    """Return the Jetson whose chip the device tree names; empty if there is none."""
     for chip, name in names.table("jetson")["chips"].items():
         if chip in compatible:
             return str(name)

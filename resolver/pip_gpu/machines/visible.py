@@ -9,7 +9,7 @@ from pip_gpu.machines.model import Gpu
 
 
 def visible_gpus(gpus: Sequence[Gpu], setting: str | None) -> tuple[Gpu, ...]:
-    """The GPUs that a CUDA_VISIBLE_DEVICES setting selects, in its order. None means that it is not set.
+    """Return the GPUs that a CUDA_VISIBLE_DEVICES setting selects, in its order. None means that it is not set.
 
     As in CUDA, the list ends at the first entry that names no GPU, and a GPU that is named twice hides them all.
     """
@@ -29,7 +29,7 @@ def visible_gpus(gpus: Sequence[Gpu], setting: str | None) -> tuple[Gpu, ...]:
 
 
 def _find(gpus: Sequence[Gpu], entry: str) -> int | None:
-    """The index of the GPU that an entry names, by its number or by the start of a UUID."""
+    """Return the index of the GPU that an entry names, by its number or by the start of a UUID."""
     if match := re.match(r"\+?([0-9]{1,9})", entry):
         index = int(match[1])
         return index if index < len(gpus) else None

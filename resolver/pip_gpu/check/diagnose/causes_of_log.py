@@ -42,7 +42,7 @@ class Diagnosis(NamedTuple):
     causes: tuple[Cause, ...] = ()
 
     def to_json(self) -> dict[str, Any]:
-        """What `diagnose --json` prints."""
+        """Return what `diagnose --json` prints."""
         return {"schema": 1, "causes": [cause.to_json() for cause in self.causes]}
 
 
@@ -96,7 +96,7 @@ def _applies(hit: Hit, context: str, squeezed: bytes) -> bool:
 
 
 def diagnose(symptoms: Symptoms, planner: FixPlanner, local: LocalMachine | None) -> Diagnosis:
-    """The `local` machine helps to decide, where it could be the log's."""
+    """Return the `local` machine helps to decide, where it could be the log's."""
     hits, facts = symptoms
     findings = local.checkup.causes if local and _could_be_the_logs(local, facts) else ()
     if local and not facts.gpu:
@@ -127,14 +127,14 @@ def _distinct(hits: Sequence[Hit]) -> list[Hit]:
 
 
 def _culprit(code: str, hit: Hit, facts: Facts, matrix: Matrix) -> Culprit:
-    """An installer says what it was working on. Otherwise the message and its traceback tell."""
+    """Return an installer says what it was working on. Otherwise the message and its traceback tell."""
     if code in _OF_INSTALLERS and facts.requested:
         return identify(facts.requested, matrix)
     return culprit_of(hit, matrix)
 
 
 def _with_other_readings(causes: dict[str, Cause], first: Hit) -> Iterator[Cause]:
-    """An undecided message keeps its other meanings, after all the rest."""
+    """Return an undecided message keeps its other meanings, after all the rest."""
     yield from causes.values()
     if next(iter(causes.values())).question:
         others = (code for code in first.signature.causes[1:] if code not in causes)
@@ -188,7 +188,7 @@ def _evidence(hit: Hit) -> str:
 
 
 def _found_here(code: str, hit: Hit, culprit: Culprit, findings: Sequence[Cause]) -> Cause | None:
-    """Where the examination of this environment found the same, in the same package, its fix is the surer one."""
+    """Tell where the examination of this environment found the same, in the same package, its fix is the surer one."""
     is_any = not culprit.name or culprit.role in ("framework", "companion")
     alike = (cause for cause in findings if cause.code == code)
     found = next((cause for cause in alike if is_any or canonicalize_name(culprit.name) in cause.packages), None)

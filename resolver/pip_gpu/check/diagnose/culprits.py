@@ -32,7 +32,7 @@ class Culprit(NamedTuple):
 
 
 def culprit_of(hit: Hit, matrix: Matrix) -> Culprit:
-    """The first package that the message, or else its traceback, points to. It has no name if there is none."""
+    """Return the first package that the message, or else its traceback, points to. It has no name if there is none."""
     module = next(filter(None, _suspects(hit, matrix)), "")
     culprit = identify(module, matrix)
     is_unlisted_extension = not culprit.role and _EXTENSION_LIBRARY.search(hit.message)
@@ -40,7 +40,7 @@ def culprit_of(hit: Hit, matrix: Matrix) -> Culprit:
 
 
 def identify(module: str, matrix: Matrix) -> Culprit:
-    """The package of a module or of a distribution. One that nothing lists has no role."""
+    """Return the package of a module or of a distribution. One that nothing lists has no role."""
     role, name = packages_by_module().get(module.lower(), ("", canonicalize_name(module)))
     owner = matrix.owner(name)
     if not owner:
@@ -68,19 +68,19 @@ def _suspects(hit: Hit, matrix: Matrix) -> Iterator[str]:
 
 
 def _installed_module(path: str) -> str:
-    """The top module of a file in site-packages: mmcv, for site-packages/mmcv/_ext.so."""
+    """Return the top module of a file in site-packages: mmcv, for site-packages/mmcv/_ext.so."""
     match = re.search(r"-packages[\\/]+(\w+)", path)
     return match[1] if match and match[1] != _NVIDIA_WHEELS else ""
 
 
 def _known_modules(word: str, matrix: Matrix) -> list[str]:
-    """The known modules that a word or a path names. The folders above site-packages say nothing."""
+    """Return the known modules that a word or a path names. The folders above site-packages say nothing."""
     names = re.findall(r"\w+", word.rpartition("-packages")[2].lower())
     return list(filter(None, (_module_of(name, matrix) for name in names)))
 
 
 def _module_of(name: str, matrix: Matrix) -> str:
-    """The known module that a name starts with: torchcodec, for libtorchcodec_core7."""
+    """Return the known module that a name starts with: torchcodec, for libtorchcodec_core7."""
     parts = name.removeprefix("lib").strip("_").split("_")[:4]
     for length in range(len(parts), 0, -1):
         module = "_".join(parts[:length])

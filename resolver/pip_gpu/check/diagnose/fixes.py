@@ -49,7 +49,7 @@ class FixPlanner(NamedTuple):
     torch_index: bool
 
     def fix_for(self, cause: str, culprit: Culprit, facts: Facts) -> Fix:
-        """An install of the package at fault. Where that is a framework or unknown, of the log's frameworks."""
+        """Return an install of the package at fault. Where that is a framework or unknown, of the log's frameworks."""
         if cause == "missing-compiler":
             return self._without_compiling(culprit, facts)
         if culprit.role in ("framework", "companion"):
@@ -65,7 +65,10 @@ class FixPlanner(NamedTuple):
         return self._of_frameworks(cause, names, facts) if names else Fix(command=_DOCTOR)
 
     def _without_compiling(self, culprit: Culprit, facts: Facts) -> Fix:
-        """A package that an installer was building may have wheels. One that compiles as it runs needs the compiler."""
+        """Return a package that an installer was building may have wheels.
+
+        One that compiles as it runs needs the compiler.
+        """
         if not (facts.requested and culprit.installable):
             return Fix()
         command = _command([RequirementLine(culprit.name)], ())
@@ -85,13 +88,13 @@ class FixPlanner(NamedTuple):
             return Fix()
 
     def _frameworks(self, facts: Facts) -> list[str]:
-        """Those in the log, less any that another of them brings along, as Chainer does CuPy."""
+        """List those in the log, less any that another of them brings along, as Chainer does CuPy."""
         frameworks = [self.matrix.frameworks[name] for name in facts.frameworks]
         brought = {name for framework in frameworks if not framework.follows for name in framework.needed}
         return [framework.name for framework in frameworks if framework.name not in brought][:_MAX_FRAMEWORKS]
 
     def _pinned(self, name: str, cause: str, facts: Facts) -> RequirementLine:
-        """A framework that reaches the GPU through another is never itself the build at fault."""
+        """Return a framework that reaches the GPU through another is never itself the build at fault."""
         framework = self.matrix.frameworks[name]
         keeps_version = cause in _VERSION_IS_FINE or (framework.needed and not framework.follows)
         if keeps_version and name in facts.versions:
@@ -99,7 +102,7 @@ class FixPlanner(NamedTuple):
         return RequirementLine(name)
 
     def _system_toolkit(self, names: list[str], facts: Facts) -> Numbers:
-        """The CUDA of the build in the log, if that is too old to come as wheels. torch brings its own."""
+        """Return the CUDA of the build in the log, if that is too old to come as wheels. torch brings its own."""
         is_old = facts.build_cuda and not self.matrix.toolkit(facts.build_cuda).wheels
         return facts.build_cuda or () if is_old and "torch" not in names else ()
 

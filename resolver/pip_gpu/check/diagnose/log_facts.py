@@ -166,7 +166,7 @@ def _versions(flat: str, matrix: Matrix) -> dict[str, Version]:
 
 
 def known_code(facts: Facts, matrix: Matrix) -> Code:
-    """The targets of the build in the log: as stated, else from its row, else all that its CUDA knows."""
+    """Return the targets of the build in the log: as stated, else from its row, else all that its CUDA knows."""
     code = facts.built_for or _code_of_torch(facts, matrix)
     return code or Code(matrix.toolkit(facts.build_cuda).targets if facts.build_cuda else ())
 

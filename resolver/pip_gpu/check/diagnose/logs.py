@@ -72,7 +72,7 @@ class Findings(NamedTuple):
 
 
 def read_log(path: str) -> Iterator[str]:
-    """The text of a log file, or of standard input for `-`, a piece at a time."""
+    """Return the text of a log file, or of standard input for `-`, a piece at a time."""
     try:
         with nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
             start = file.read(_PIECE)
@@ -102,7 +102,7 @@ def _clean(text: str) -> str:
 
 @cache
 def _phrases() -> list[tuple[Signature, Phrase, frozenset[bytes]]]:
-    """Every phrase, with its signature and the stems that it contains."""
+    """List every phrase, with its signature and the stems that it contains."""
     phrases = []
     for signature in signatures():
         for phrase in signature.phrases:
@@ -181,7 +181,7 @@ class _Scanner:
             self._excerpts.append(text[max(0, start - _CONTEXT) : end + _CONTEXT])
 
     def findings(self) -> Findings:
-        """The hits and the excerpts so far, with the end of the log if it is long."""
+        """Return the hits and the excerpts so far, with the end of the log if it is long."""
         hits = [hit for by_signature in self._hits.values() for hit in by_signature.values()]
         excerpts = list(self._excerpts)
         if self._offset > _PIECE // 8:
@@ -204,7 +204,7 @@ def _unsqueezed(text: str, span: tuple[int, int]) -> tuple[int, int]:
 
 
 def _evidence(text: str, start: int, end: int) -> str:
-    """The message's line, or of a long line the part around it."""
+    """Return the message's line, or of a long line the part around it."""
     before = text[max(0, start - 100) : start].rpartition("\n")[2]
     after = text[end : end + 120].partition("\n")[0]
     return " ".join((before + text[start:end] + after).split())
@@ -220,13 +220,13 @@ def _message(text: str, start: int, end: int) -> str:
 
 
 def _traceback(text: str, start: int) -> str:
-    """The text before a message, back to the start of its traceback, with wrapped paths made whole."""
+    """Return the text before a message, back to the start of its traceback, with wrapped paths made whole."""
     traceback = text[max(0, start - _TRACEBACK) : start].rpartition("most recent call last")[2]
     return re.sub(r"\n(?=\S)", "", traceback)
 
 
 def _is_warning(text: str, start: int) -> bool:
-    """Whether the nearest marker before a message is a warning's. Within a line, a warning may quote an error."""
+    """Tell whether the nearest marker before a message is a warning's. Within a line, a warning may quote an error."""
     before = text[max(0, start - 700) : start]
     line = before.rpartition("\n")[2]
     if _WARNING.search(line[-250:]) and "Traceback" not in line:
@@ -238,7 +238,7 @@ def _is_warning(text: str, start: int) -> bool:
 
 
 def _ends_in_warning(text: str) -> bool:
-    """Whether a warning starts in the last lines of a text, and nothing after it shows that it is over."""
+    """Tell whether a warning starts in the last lines of a text, and nothing after it shows that it is over."""
     warning = _last_match(_WARNING, text)
     if warning < 0 or text[warning:].count("\n") > 5:
         return False
@@ -249,5 +249,5 @@ def _ends_in_warning(text: str) -> bool:
 
 
 def _last_match(pattern: re.Pattern[str], text: str) -> int:
-    """Where the last match starts, or -1."""
+    """Tell where the last match starts, or -1."""
     return max((match.start() for match in pattern.finditer(text)), default=-1)

@@ -33,7 +33,7 @@ def _votes_of_gpu(facts: Facts, matrix: Matrix) -> list[str]:
 
 
 def likelier_side(facts: Facts, matrix: Matrix) -> str:
-    """Whether the GPU is too old or too new, for a build that has no code for it and whose targets are unknown."""
+    """Tell whether the GPU is too old or too new, for a build that has no code for it and whose targets are unknown."""
     gpu = _capability(facts)
     if not gpu or gpu in JETSONS:  # a Jetson is neither: it needs builds of its own
         return "arch-mismatch"
@@ -45,7 +45,7 @@ def likelier_side(facts: Facts, matrix: Matrix) -> str:
 
 
 def stated_code_runs(facts: Facts) -> bool:
-    """Whether the targets that the log itself lists do serve its GPU, as those for 12.0 serve a GPU of 12.1."""
+    """Tell whether the targets that the log itself lists do serve its GPU, as those for 12.0 serve a GPU of 12.1."""
     gpu = _capability(facts)
     return bool(gpu) and facts.built_for.support(gpu, facts.build_cuda or ()) is Support.NATIVE
 

@@ -20,7 +20,7 @@ _TOO_COMMON = {"root", "user", "localhost", "cuda", "nvidia", "torch", "python"}
 
 
 def markdown(checkup: Checkup, state: InstalledState, prefix: Path) -> str:
-    """The findings, the machine and the GPU packages of the environment at `prefix`."""
+    """Return the findings, the machine and the GPU packages of the environment at `prefix`."""
     facts = [f"- **{name}:** {value}" for name, value in _facts(state).items()]
     findings = [f"- `{cause.code}`: {cause.evidence}" for cause in checkup.causes] or ["None."]
     names = (name for name in sorted(state.distributions) if _is_of_interest(name, state))
@@ -46,7 +46,7 @@ def _is_of_interest(name: str, state: InstalledState) -> bool:
 
 
 def anonymous(text: str, prefix: str) -> str:
-    """The text without credentials, GPU ids, user and host names, or the path of the environment at `prefix`."""
+    """Return the text without credentials, GPU ids, user and host names, or the path of the environment at `prefix`."""
     text = redact(text)
     for path, placeholder in ((prefix, "<env>"), (os.path.expanduser("~"), "~")):
         text = text.replace(path, placeholder) if len(path) > len("/usr") else text

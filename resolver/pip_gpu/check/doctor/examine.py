@@ -63,7 +63,7 @@ class Checkup(NamedTuple):
         return [*self.frameworks.values(), *self.extensions]
 
     def to_json(self) -> dict[str, Any]:
-        """What `doctor --json` prints."""
+        """Return what `doctor --json` prints."""
         return {
             "schema": 1,
             "ok": self.ok,

@@ -44,7 +44,7 @@ def _lost_files(dist: Distribution) -> Reason:
 
 
 def mismatched_plugins(state: InstalledState) -> Iterator[Reason]:
-    """A front end such as jax needs a plugin of its own version."""
+    """Return a front end such as jax needs a plugin of its own version."""
     for plugin in state.frameworks:
         framework = state.framework_of(plugin)
         front = state.distributions.get(framework.name) if framework.front_end else None

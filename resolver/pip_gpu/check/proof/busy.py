@@ -13,13 +13,13 @@ _NO_MEMORY = re.compile(
 
 
 def _busy_devices(checks: Sequence[Check]) -> set[int]:
-    """Those on which the driver's own check found little memory, or none."""
+    """List those on which the driver's own check found little memory, or none."""
     of_driver = (check for check in checks if check.package == "driver")
     return {check.device for check in of_driver if check.device is not None and _NO_MEMORY.search(check.detail)}
 
 
 def with_busy_marked(checks: Sequence[Check], require_gpu: bool) -> list[Check]:
-    """A failure for lack of GPU memory is a skip, unless the GPU is required.
+    """Return a failure for lack of GPU memory is a skip, unless the GPU is required.
 
     With little memory left, libraries fail in any way, so on such a GPU every failure without a known cause is one.
     """

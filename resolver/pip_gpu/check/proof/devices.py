@@ -33,7 +33,7 @@ CPU_ONLY = Devices(why_none="CPU builds were asked for")
 
 
 def devices_for(target: Target, local: Host, system: System, is_target: bool) -> Devices:
-    """The `local` machine's GPUs. Unless it `is_target` itself, only those that are like the target's count."""
+    """Return the `local` machine's GPUs. Unless it `is_target` itself, only those that are like the target's count."""
     if problem := local.problem:
         is_fault = bool(local.node) or problem.code in _BROKEN_DRIVER  # a node was named for its GPUs
         return Devices((), _WHY_NONE.get(problem.code, "its GPUs cannot be used"), local, is_target and is_fault)

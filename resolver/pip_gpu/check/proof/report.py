@@ -87,7 +87,7 @@ class Report:
         return failures[0].package.split("+")[-1]
 
     def to_json(self) -> dict[str, Any]:
-        """What `verify --json` prints."""
+        """Return what `verify --json` prints."""
         blame = "build" if self.culprit else "machine"
         return {
             "schema": 1,
@@ -104,7 +104,7 @@ class Report:
 
 
 def with_excuses(report: Report, broken_before: Collection[str], optional: Collection[str]) -> Report:
-    """An install's report, which says of each package that fails and causes no rollback why that is."""
+    """Return an install's report, which says of each package that fails and causes no rollback why that is."""
     failing = dict.fromkeys(check.package for check in report.failures if check.machine not in report.faulty_nodes)
     report = replace(report, excused=frozenset({*broken_before, *optional}))
     blocking = {check.package for check in report.blocking}

@@ -45,7 +45,7 @@ class SmokeRequest(NamedTuple):
 
 
 def suite_requests(request: SmokeRequest, extensions: Sequence[Mapping[str, Any]]) -> list[SmokeRequest]:
-    """One for each suite: the driver's, the frameworks', each extension's, and that of the needed features."""
+    """Make one for each suite: the driver's, the frameworks', each extension's, and that of the needed features."""
     names = [extension["name"] for extension in extensions]
     suites = payloads.suites(list(request.packages), request.vendor)
     suites += ["features"] if request.needs and "torch" in request.packages else []
@@ -109,7 +109,10 @@ def _run(
 
 
 def _read_events(events: list[dict[str, Any]], request: SmokeRequest, result: Result) -> SmokeResult:
-    """The first event lists the checks, and each later one ends a check. A process that died did so in the next."""
+    """Return the first event lists the checks, and each later one ends a check.
+
+    A process that died did so in the next.
+    """
     stderr = result.stderr.strip()[-4000:]
     detail = ": ".join([f"the process {result.ending()}", *stderr.splitlines()[-1:]])
     death = {"status": "failed", "detail": detail, "log": f"{stderr}\nError: the process {result.ending()}"}

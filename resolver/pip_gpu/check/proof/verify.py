@@ -55,7 +55,7 @@ class Subjects(NamedTuple):
 
 
 def subjects(names: Sequence[str], state: InstalledState, python: Path) -> Subjects:
-    """The named packages, each framework with its leader; with no names, every framework and extension."""
+    """Return the named packages, each framework with its leader; with no names, every framework and extension."""
     matrix, present = state.matrix, installed_frameworks(state)
     wanted, named = set(), []
     for name in map(canonicalize_name, names):
@@ -127,7 +127,7 @@ def _smoke_request(frameworks: Mapping[str, Distribution], state: InstalledState
 
 
 def _missing_toolkit(dist: Distribution, state: InstalledState, asked: str) -> str:
-    """Why a framework has no libraries here, where only a system toolkit could give them; else empty."""
+    """Tell why a framework has no libraries here, where only a system toolkit could give them; else empty."""
     candidate = installed_candidate(dist, state, TargetProfile.of(state.target, state.matrix))
     if not candidate or candidate.runtime != ("system", ()):
         return ""

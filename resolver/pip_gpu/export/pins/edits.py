@@ -26,12 +26,12 @@ class Edit(NamedTuple):
         return self.keys, digest(self.value), digest(self.was)
 
     def reversed(self) -> Edit:
-        """The edit that takes it back."""
+        """Return the edit that takes it back."""
         return self._replace(value=self.was, was=self.value)
 
 
 def digest(value: Any) -> str:
-    """A short name for a value; empty for none."""
+    """Return a short name for a value; empty for none."""
     if isinstance(value, str):
         with suppress(InvalidRequirement):
             value = str(Requirement(value))
@@ -41,7 +41,7 @@ def digest(value: Any) -> str:
 
 
 def under(document: Any, keys: Keys) -> Any:
-    """The value under some keys; None if there is none."""
+    """Return the value under some keys; None if there is none."""
     for key in keys:
         document = document.get(key) if isinstance(document, dict) else None
     return document

@@ -45,7 +45,7 @@ class PinnedFile:
         return replace(self.pinned, data=tomli.loads(self.with_record(Record({}, (), ()))))
 
     def with_record(self, record: Record) -> str:
-        """Its text with these edits in place of the earlier ones."""
+        """Return its text with these edits in place of the earlier ones."""
         if not record.edits and not self.pinned.table("tool", KEY).data:
             return self.text
         with suppress(TOMLKitError, UsageError, ValueError):

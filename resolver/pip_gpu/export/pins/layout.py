@@ -129,12 +129,12 @@ class Layout:
             self._remove(block)
 
     def _holder(self, keys: Keys) -> _Block | None:
-        """The block that has a value under the keys, and not as its header."""
+        """Return the block that has a value under the keys, and not as its header."""
         outer = (block for block in self._blocks if len(block.keys) < len(keys) and not block.is_item)
         return next((block for block in outer if block.value_under(keys) is not None), None)
 
     def _parent(self, keys: Keys) -> _Block | None:
-        """The block that defines a table, or the nearest table above it that is inline or has dotted keys."""
+        """Return the block that defines a table, or the nearest table above it that is inline or has dotted keys."""
         for length in range(len(keys), 0, -1):
             headed = next((block for block in self._blocks if block.keys == keys[:length]), None)
             if headed:
@@ -214,7 +214,7 @@ def _pairs(table: dict[str, Any]) -> Iterator[str]:
 
 
 def _spelled(value: Any, is_tall: bool = False) -> str:
-    """A value on one line; or if it `is_tall`, a list of several tables with a line for each."""
+    """Return a value on one line; or if it `is_tall`, a list of several tables with a line for each."""
     if isinstance(value, dict):
         return f"{{ {', '.join(_pairs(value))} }}" if value else "{}"
     if not isinstance(value, list):

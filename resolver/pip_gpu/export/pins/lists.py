@@ -19,13 +19,13 @@ from pip_gpu.model.versions import ANY
 
 
 def key_in(project: Pyproject, keys: Keys, name: str) -> Keys:
-    """The keys of a name in a table, as the project spells it."""
+    """Return the keys of a name in a table, as the project spells it."""
     spellings = (key for key in under(project.table.data, keys) or () if canonicalize_name(key) == name)
     return (*keys, next(spellings, name))
 
 
 def list_of(project: Pyproject, section: Section) -> Keys:
-    """Where a section's requirements stand, or would."""
+    """Tell where a section's requirements stand, or would."""
     if section.extra:
         return key_in(project, ("project", "optional-dependencies"), section.extra)
     if not section.group:
@@ -49,7 +49,7 @@ def adding(project: Pyproject, section: Section, requirement: object, marker: st
 
 
 def is_overruled(line: RequirementLine, sets: Sequence[PinSet]) -> bool:
-    """Whether one of the user's requirements shuts out what some set has, as it may after --retarget."""
+    """Tell whether one of the user's requirements shuts out what some set has, as it may after --retarget."""
     for one in (one for one in sets if holds(line.marker, one.markers, one.wanted.extras)):
         version = one.lock.versions.get(line.name)
         is_a_build = one.matrix.is_build(line.name) and line.name != one.matrix.family(line.name)
@@ -77,7 +77,7 @@ def loosening(sets: Sequence[PinSet], must_go: Callable[[RequirementLine], bool]
 
 
 def index_name(url: str, backend: str, existing: Iterable[dict[str, object]]) -> tuple[str, bool]:
-    """A name for one of PyTorch's indexes, and whether it is new to the project."""
+    """Return a name for one of PyTorch's indexes, and whether it is new to the project."""
     urls = {str(index.get("name")): str(index.get("url")).rstrip("/") for index in existing if "name" in index}
     if known := next((name for name, other in urls.items() if other == url), None):
         return known, False

@@ -41,7 +41,7 @@ def _about_one(one: PinSet, tool: Tool) -> Iterator[str]:
 
 
 def command_for(one: PinSet, tool: Tool) -> str:
-    """The one that installs a set."""
+    """Return the one that installs a set."""
     if not one.extra:
         return tool.sync if tool.name == "uv" else f"{tool.name} lock && {tool.sync}"
     if tool.name == "pdm":

@@ -34,7 +34,7 @@ def pdm_edits(sets: Sequence[PinSet], retarget: bool) -> Iterator[Edit]:
 
 
 def _for_other_machines(alias: str, sets: Sequence[PinSet]) -> Iterator[Edit]:
-    """An exclusion holds on every machine, so the project itself has to ask for what the others still need."""
+    """Return an exclusion holds on every machine, so the project itself has to ask for what the others still need."""
     one = next(one for one in sets if alias in one.lock.aliases)
     bounds = asked_by_dependencies(alias, one)
     line = RequirementLine(alias, specifier=SpecifierSet(",".join(map(str, bounds))))
@@ -43,7 +43,7 @@ def _for_other_machines(alias: str, sets: Sequence[PinSet]) -> Iterator[Edit]:
 
 
 def _spelled(pin: Pin, routed: set[str]) -> str:
-    """Where PyTorch's index serves the same name for other machines, `==` would take its labelled builds too."""
+    """Tell where PyTorch's index serves the same name for other machines, `==` would take its labelled builds too."""
     if pin.url:
         return f"{pin.name} @ {pin.url}"
     return str(pin.requirement).replace("==", "===") if pin.name in routed and not pin.backend else str(pin.requirement)

@@ -58,7 +58,7 @@ def _table_of(project: Pyproject, section: Section) -> Keys:
 
 
 def _is_standard(project: Pyproject, section: Section) -> bool:
-    """Whether a section's requirements stand in a standard list, to which Poetry's table only adds."""
+    """Tell whether a section's requirements stand in a standard list, to which Poetry's table only adds."""
     return (
         under(project.table.data, list_of(project, section)) is not None
         if section.group
@@ -92,7 +92,7 @@ def _is_a_dependencys(pin: Pin, one: PinSet) -> bool:
 
 
 def _taken_out(sets: Sequence[PinSet], aliases: set[str], retarget: bool) -> Iterator[Edit]:
-    """The entries of Poetry's own tables for packages that no set has."""
+    """Return the entries of Poetry's own tables for packages that no set has."""
     first = sets[0]
     project, present = first.project, {name for one in sets for name in one.lock.versions}
     for section in project.sections(first.wanted):
@@ -110,7 +110,7 @@ def _taken_out(sets: Sequence[PinSet], aliases: set[str], retarget: bool) -> Ite
 def _entries(
     name: str, theirs: Any, pins: Sequence[tuple[PinSet, Pin]], sets: Sequence[PinSet], retarget: bool
 ) -> list[Entry]:
-    """One for each set; and for all other machines, the user's own as they were."""
+    """Make one for each set; and for all other machines, the user's own as they were."""
     project, first = sets[0].project, pins[0][0]
     own = _as_list(theirs)
     entries, covered = [], parse_marker("<empty>")
@@ -164,7 +164,7 @@ def _entry(pin: Pin, one: PinSet, theirs: Entry, retarget: bool) -> Entry:
 
 
 def _source(pin: Pin, one: PinSet) -> tuple[str, list[Edit]]:
-    """The name of a pin's index, and the edit that adds it if it is new."""
+    """Return the name of a pin's index, and the edit that adds it if it is new."""
     keys, url = (*_POETRY, "source"), one.index_url(pin.backend)
     name, is_new = index_name(url, pin.backend, under(one.project.table.data, keys) or ())
     return name, [Edit(keys, True, {"name": name, "url": url, "priority": "explicit"})] if is_new else []

@@ -36,7 +36,7 @@ def _in_short(versions: Sequence[str]) -> set[str]:
 
 
 def lock_problems(lock: Path, record: Record, sets: Sequence[PinSet]) -> Iterator[str]:
-    """Where the tool's lock would give a machine other builds than those that fit it."""
+    """Tell where the tool's lock would give a machine other builds than those that fit it."""
     for one in sets if lock.is_file() else ():
         now = one.recorded()
         extra = next(

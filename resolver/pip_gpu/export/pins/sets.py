@@ -74,7 +74,7 @@ class PinSet:
         return " and ".join(tests)
 
     def _oldest_python(self) -> int:
-        """The minor from which on all of the chosen builds exist."""
+        """Return the minor from which on all of the chosen builds exist."""
         minors = [0]
         for pythons in (choice.candidate.facts.pythons for choice in self.lock.plan.choices):
             if isinstance(pythons, SpecifierSet):
@@ -137,7 +137,7 @@ class PinSet:
         return pin._replace(url=strip_credentials(package.files[0].url))
 
     def sections_for(self, name: str) -> tuple[Section, ...]:
-        """The sections whose requirements lead to a package, under any of its framework's names."""
+        """Return the sections whose requirements lead to a package, under any of its framework's names."""
         family = self.matrix.family
         needers = {**self.lock.aliases, **{one.name: one.needed_by for one in self.lock.packages}}
         leading = {other for other in (name, *needers) if family(other) == family(name)}
@@ -161,11 +161,11 @@ class PinSet:
         return {*self.lock.aliases, *(asked & met)} - {package.name for package in self.lock.packages}
 
     def sections_of(self, pin: Pin) -> tuple[Section, ...]:
-        """Where a pin is written."""
+        """Tell where a pin is written."""
         return (Section(extra=self.extra),) if self.extra else pin.sections
 
     def declares(self, section: Section, name: str) -> bool:
-        """Whether the project itself names a package in a section."""
+        """Tell whether the project itself names a package in a section."""
         return any(line.name == name for line in self.project.declared(section, self.markers, self.wanted.extras))
 
     def recorded(self) -> RecordedSet:
@@ -186,22 +186,22 @@ class PinSet:
 
 
 def machines_of(target: Target) -> list[str]:
-    """A line for each kind."""
+    """Return a line for each kind."""
     return [f"{hardware} ({target.platform})" for hardware in sorted(target.hardware())]
 
 
 def oldest_python(specifier: SpecifierSet) -> int:
-    """The lowest minor of Python 3 of which a specifier allows some release."""
+    """Return the lowest minor of Python 3 of which a specifier allows some release."""
     return next((minor for minor in _PYTHON_MINORS if allows_python(specifier, minor)), 0)
 
 
 def allows_python(specifier: SpecifierSet, minor: int) -> bool:
-    """Whether a specifier allows some release of a minor of Python 3."""
+    """Tell whether a specifier allows some release of a minor of Python 3."""
     return any(f"3.{minor}.{patch}" in specifier for patch in range(30))
 
 
 def _fewest(sections: Collection[Section]) -> tuple[Section, ...]:
-    """What the project itself needs, every extra and group has too."""
+    """Tell what the project itself needs, every extra and group has too."""
     return (Section(),) if Section() in sections or not sections else tuple(sorted(sections))
 
 

@@ -80,7 +80,7 @@ def _environments(sets: Sequence[PinSet]) -> Iterator[Edit]:
 
 
 def _requirements(pin: Pin, one: PinSet) -> Iterator[Edit]:
-    """A constraint holds for all extras, so a set that has one keeps its versions in that."""
+    """Return a constraint holds for all extras, so a set that has one keeps its versions in that."""
     requirement, project = pin.requirement, one.project
     if one.extra:
         yield adding(project, one.sections_of(pin)[0], requirement, one.marker)
@@ -145,7 +145,7 @@ def _build_settings(sets: Sequence[PinSet]) -> Iterator[Edit]:
 
 
 def _builds_of(one: PinSet) -> Iterator[tuple[str, list[Any], Mapping[str, str]]]:
-    """The name, the build requirements and the variables of each package to compile; the project may be one."""
+    """Return the name, the build requirements and the variables of each package to compile; the project may be one."""
     for build in one.lock.plan.builds:
         compiler = build.compiler.wheels if build.compiler else []  # uv could not tell a build where they are
         tools = [tool for tool in build.tools if tool not in compiler]

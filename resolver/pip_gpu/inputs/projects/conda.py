@@ -35,7 +35,7 @@ class _Spec(NamedTuple):
 
 
 def read_environment(text: str, path: str) -> ProjectFile:
-    """An environment.yml."""
+    """Return an environment.yml."""
     try:
         document = yaml.compose(text, yaml.BaseLoader)  # nodes know their lines, and keep 3.10 as it is written
         size = _expanded_size(document, {})
@@ -60,7 +60,7 @@ def read_environment(text: str, path: str) -> ProjectFile:
 
 
 def read_package_list(text: str, path: str) -> ProjectFile:
-    """What `conda list --export` prints. pip's packages have the build `pypi_0` there."""
+    """Tell what `conda list --export` prints. pip's packages have the build `pypi_0` there."""
     numbered = enumerate((line.partition("#")[0].strip() for line in text.splitlines()), 1)
     specs = [_spec(line, f"{path}:{number}") for number, line in numbered if line]
     pip_lines = [(f"{spec.name}=={spec.version.lstrip('=')}", spec.origin) for spec in specs if spec.build == "pypi_0"]

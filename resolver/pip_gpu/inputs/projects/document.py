@@ -29,7 +29,7 @@ class Table:
 
     @classmethod
     def parse(cls, text: str, path: str) -> Table:
-        """The whole of a file."""
+        """Return the whole of a file."""
         return cls(parse_toml(text, path, "project file"), path, Positions(text))
 
     @classmethod
@@ -43,7 +43,7 @@ class Table:
         return Path(os.path.abspath(self.path)).parent
 
     def origin(self, word: str) -> str:
-        """The file and the line where a key or a value stands."""
+        """Return the file and the line where a key or a value stands."""
         return f"{self.path}:{self.positions.line_after((*self.trail, word))}"
 
     def error(self, word: str, fault: str, hint: str = "") -> UsageError:
@@ -78,7 +78,7 @@ class Table:
         return list(self._converted(key, [], fields.listed(fields.of_type(str))))
 
     def location(self, place: str) -> str:
-        """A URL as it is, and a path as a URL."""
+        """Return a URL as it is, and a path as a URL."""
         if "://" in place or place.startswith("file:"):
             return place
         return Path(os.path.abspath(self.folder / os.path.expanduser(place))).as_uri()
@@ -89,12 +89,12 @@ class Table:
         return parse_line(filled.removeprefix("-e "), self.origin(text), editable=filled.startswith("-e "))
 
     def requirements(self, key: str) -> list[RequirementLine]:
-        """A list of them."""
+        """Return a list of them."""
         return list(map(self._below(key, self.data).requirement, self.texts(key)))
 
 
 def at_url(line: RequirementLine, url: str, editable: bool = False) -> RequirementLine:
-    """A requirement, taken from a URL."""
+    """Return a requirement, taken from a URL."""
     extras = f"[{','.join(line.extras)}]" if line.extras else ""
     located = parse_line(f"{url}{extras}" if editable else f"{line.name}{extras} @ {url}", line.origin, editable)
     return replace(located, name=line.name, marker=line.marker, hashes=line.hashes)
@@ -107,5 +107,5 @@ def git_url(repository: str, reference: str = "", subdirectory: str = "") -> str
 
 
 def in_subdirectory(url: str, subdirectory: str) -> str:
-    """The URL of a project that lies further down in an archive or a repository."""
+    """Return the URL of a project that lies further down in an archive or a repository."""
     return f"{url}#subdirectory={subdirectory}" if subdirectory else url

@@ -44,7 +44,7 @@ class ProjectFile(NamedTuple):
 
 
 def holds(marker: object, markers: Markers, extras: Collection[str] = ()) -> bool:
-    """Whether a marker holds with several extras at once, as locks and Poetry mean it. No marker always holds."""
+    """Tell whether a marker holds with several extras at once, as locks and Poetry mean it. No marker always holds."""
 
     def decided(test: re.Match[str]) -> str:
         is_on = canonicalize_name(test[2]) in extras

@@ -58,7 +58,7 @@ def pdm_indexes(pyproject: Table) -> Indexes:
 
 
 def pdm_backends(pyproject: Table) -> list[RequirementLine]:
-    """The build of torch, if the sources leave only one."""
+    """Return the build of torch, if the sources leave only one."""
     serving = [one for one in _sources(pyproject) if any(fnmatch("torch", pattern) for pattern in one[2])]
     if len(serving) != 1 or not backend_of(serving[0][1]):
         return []

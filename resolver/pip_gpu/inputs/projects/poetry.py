@@ -71,7 +71,7 @@ class Poetry:
         return Route(canonicalize_name(project), urls.get(name.lower(), ""))
 
     def lines(self, table: Table, markers: Markers, extras: tuple[str, ...]) -> Iterator[tuple[RequirementLine, bool]]:
-        """The requirements of a table that hold, each with whether it is optional."""
+        """Return the requirements of a table that hold, each with whether it is optional."""
         for name in (name for name in table.data if name.lower() != "python"):
             for entry in _entries(table, name):
                 line, marker = _requirement(name, entry)
@@ -81,7 +81,7 @@ class Poetry:
                     yield line, entry.value("optional", bool)
 
     def python(self) -> str:
-        """The Pythons that it is for, as a specifier."""
+        """Return the Pythons that it is for, as a specifier."""
         entries = _entries(self.main, "python") if "python" in self.main.data else []
         return "".join(str(_requirement("python", entry)[0].specifier) for entry in entries[:1])
 
@@ -118,7 +118,10 @@ def _requirement(name: str, entry: Table) -> tuple[RequirementLine, str]:
 
 
 def _as_one_range(ranges: Sequence[Any]) -> tuple[Any, list[str]]:
-    """A specifier cannot say `or`, so ^1 || ^3 becomes >=1,<4,!=2.*. What lies before any other gap is dropped."""
+    """Return a specifier cannot say `or`, so ^1 || ^3 becomes >=1,<4,!=2.*.
+
+    What lies before any other gap is dropped.
+    """
     from poetry.core.constraints.version import VersionRange
 
     oldest = newest = ranges[-1]
@@ -154,7 +157,7 @@ def _located(line: RequirementLine, entry: Table) -> RequirementLine:
 
 
 def enriched(line: RequirementLine, poetrys: RequirementLine) -> RequirementLine:
-    """A requirement of [project], with what Poetry's own table adds to it."""
+    """Return a requirement of [project], with what Poetry's own table adds to it."""
     if poetrys.url:
         return at_url(line, poetrys.url, poetrys.editable)
     both = replace(line, specifier=line.specifier & poetrys.specifier, backend=poetrys.backend, route=poetrys.route)

@@ -64,26 +64,26 @@ class Pyproject:
         return bool(self.poetry.main.data) and not self._project.data.get("dependencies") and is_left_to_poetry
 
     def conflicting_sections(self) -> set[str]:
-        """The names of the extras and groups that uv's table, or Poetry's markers, keep apart from another."""
+        """Return the names of the extras and groups that uv's table, or Poetry's markers, keep apart from another."""
         conflicts = self.table.table("tool", "uv").value("conflicts", list)
         names = re.findall(r"'(?:extra|group)': '([^']+)'", repr(conflicts))
         names += re.findall(r"""extra *!= *\\?['"]([\w.-]+)""", repr(self.poetry.main.data))
         return set(map(canonicalize_name, names))
 
     def members(self) -> list[Pyproject]:
-        """The other projects of the uv workspace that it is the root of."""
+        """Return the other projects of the uv workspace that it is the root of."""
         is_root = "workspace" in self.table.table("tool", "uv").data
         files = [folder / "pyproject.toml" for folder in workspace_folders(self.table)[1:]] if is_root else []
         return [Pyproject(Table.read(file)) for file in files if file.is_file()]
 
     def sections(self, wanted: Wanted) -> list[Section]:
-        """Those of the wanted ones that it has."""
+        """List those of the wanted ones that it has."""
         extras = [Section(extra=name) for name in wanted.extras if name in self.extras]
         groups = [Section(group=name) for name in wanted.groups if name in self.groups]
         return [*([Section()] if wanted.main else []), *extras, *groups]
 
     def as_file(self, wanted: Wanted) -> ProjectFile:
-        """The wanted sections, and the sources for them."""
+        """Return the wanted sections, and the sources for them."""
         settings, sections = self.table.table("tool", "uv"), self.sections(wanted)
         backends = [*self.uv.backends_for_all(), *pdm_backends(self.table)]
         return ProjectFile(
@@ -105,7 +105,7 @@ class Pyproject:
                 yield from _with_local_dependencies(line, markers, seen)
 
     def lines(self, section: Section, markers: Markers, extras: tuple[str, ...] = ()) -> Iterator[RequirementLine]:
-        """A section's requirements on a target, each from its source. `extras` are all that are switched on."""
+        """Return a section's requirements on a target, each from its source. `extras` are all that are switched on."""
         pending, seen = [section], {section}
         for one in pending:  # which grows, where the project names its own extras
             for line in self.declared(one, markers, (*extras, section.extra)):
@@ -119,7 +119,7 @@ class Pyproject:
                     yield line
 
     def declared(self, section: Section, markers: Markers, extras: tuple[str, ...]) -> Iterator[RequirementLine]:
-        """A section's requirements on a target, before uv's sources have had their say."""
+        """Return a section's requirements on a target, before uv's sources have had their say."""
         standard = (line for line in self.standard(section) if holds(line.marker, markers, extras))
         table = self.poetry.groups.get(canonicalize_name(section.group)) if section.group else self.poetry.main
         poetrys = list(self.poetry.lines(table, markers, extras)) if table else []
@@ -135,7 +135,7 @@ class Pyproject:
             yield from (line for line, is_optional in poetrys if not is_optional and line.name not in named)
 
     def names_in(self, section: Section) -> set[str]:
-        """The packages that a section's standard list names, on any target."""
+        """Return the packages that a section's standard list names, on any target."""
         return {line.name for line in self.standard(section)}
 
     def standard(self, section: Section) -> list[RequirementLine]:

@@ -32,7 +32,7 @@ TOOLS = {
 
 
 def tools_of(folder: Path) -> list[Tool]:
-    """Those that have a lock there; or else those that have tables; or else one that has left another sign."""
+    """List those that have a lock there; or else those that have tables; or else one that has left another sign."""
     if locked := [tool for tool in TOOLS.values() if (folder / tool.lock_file).is_file()]:
         return locked
     text = read_text(folder / "pyproject.toml", "project file")
@@ -45,7 +45,7 @@ def tools_of(folder: Path) -> list[Tool]:
 
 
 def tool_for(folder: Path, named: str) -> Tool:
-    """The `named` one, or else the project's. A project that shows no sign of any gets uv."""
+    """Return the `named` one, or else the project's. A project that shows no sign of any gets uv."""
     if named and named.lower() not in TOOLS:
         raise UsageError(f"Unknown tool {named!r}.", f"Choose from {', '.join(TOOLS)}.")
     tools = [TOOLS[named.lower()]] if named else tools_of(folder) or [TOOLS["uv"]]

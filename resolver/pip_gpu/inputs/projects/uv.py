@@ -23,7 +23,7 @@ def index_url(index: Table) -> str:
 
 
 def uv_indexes(settings: Table) -> Indexes:
-    """Those that [tool.uv] or a uv.toml names for all packages."""
+    """List those that [tool.uv] or a uv.toml names for all packages."""
     found = Indexes()
     for index in settings.tables("index"):
         if index.data.get("format") == "flat" and not index.value("explicit", bool):
@@ -43,7 +43,7 @@ def uv_indexes(settings: Table) -> Indexes:
 
 
 def workspace_root(pyproject: Table) -> Table | None:
-    """The pyproject.toml of the workspace that a project is the root or a member of."""
+    """Return the pyproject.toml of the workspace that a project is the root or a member of."""
     if "workspace" in pyproject.table("tool", "uv").data:
         return pyproject
     above = next((folder for folder in pyproject.folder.parents if (folder / "pyproject.toml").is_file()), None)
@@ -52,7 +52,7 @@ def workspace_root(pyproject: Table) -> Table | None:
 
 
 def workspace_folders(root: Table) -> list[Path]:
-    """The root's, and then its members'."""
+    """Return the root's, and then its members'."""
     workspace = root.table("tool", "uv", "workspace")
 
     def matching(key: str) -> set[Path]:
@@ -98,7 +98,7 @@ class UvSources:
                 yield RequirementLine("torch", backend=backend, origin=index.origin("url"))
 
     def entry_for(self, name: str, markers: Markers, extra: str = "", group: str = "") -> Table | None:
-        """The source of a requirement that stands in an extra, in a group, or in neither."""
+        """Return the source of a requirement that stands in an extra, in a group, or in neither."""
         for entry in self.entries.get(name, ()):
             of_extra, of_group = (canonicalize_name(entry.value(key, str)) for key in ("extra", "group"))
             if of_extra in ("", extra) and of_group in ("", group) and holds(entry.value("marker", str), markers):
@@ -106,7 +106,7 @@ class UvSources:
         return None
 
     def located(self, line: RequirementLine, entry: Table) -> RequirementLine:
-        """A requirement, taken from its source."""
+        """Return a requirement, taken from its source."""
         subdirectory = entry.value("subdirectory", str)
         if "index" in entry.data:
             route = self._route(line.name, entry)

@@ -72,7 +72,7 @@ class KubernetesNode(NamedTuple):
         )
 
     def describe(self, matrix: Matrix) -> Description:
-        """A node that is down still counts, since its labels are known and it will be back."""
+        """Return a node that is down still counts, since its labels are known and it will be back."""
         if not self.has_gpus:
             return unreached(self.name, self.source, Problem(CPU_NODE, "Kubernetes lists no GPU for it."))
         gpu = self._gpu()
@@ -91,7 +91,7 @@ class KubernetesNode(NamedTuple):
         return Description(host, self._platform() or names.platform_of([gpu]))
 
     def _gpu(self) -> Gpu:
-        """A label cannot hold a space, so the model's name has hyphens."""
+        """Return a label cannot hold a space, so the model's name has hyphens."""
         products = (value for key, value in sorted(self.labels.items()) if key.endswith(".product"))
         name = printable(next(products, "")).replace("-", " ")
         return Gpu(name or None, self._version("gpu.compute") or names.capability_of(name))
@@ -118,7 +118,7 @@ def _gpu_counts(resources: dict[str, str]) -> dict[str, str]:
 
 
 def list_nodes(source: str, selector: str, timeout: float) -> Iterator[KubernetesNode]:
-    """Those of kubectl's current context that the label selector matches. A `timeout` of 0 is the usual one."""
+    """List those of kubectl's current context that the label selector matches. A `timeout` of 0 is the usual one."""
     kubectl = find_tool("kubectl", source, "Install it, and check that `kubectl get nodes` works.")
     timeout = timeout or REQUEST_SECONDS
     count = 0

@@ -155,7 +155,7 @@ class Node(System):
                     answer.set_exception(NodeLost(self._ending))
 
     def start(self, command: Sequence[str], env: Mapping[str, str] | None = None, stdin: str = "") -> Program:
-        """The program starts when it is waited for."""
+        """Return the program starts when it is waited for."""
         return _RemoteProgram(self, command, env, stdin)
 
     def probe_driver(self, library: str, timeout: float) -> Result:
@@ -164,7 +164,7 @@ class Node(System):
         return Result(*self._call("run_script", [script, library, timeout], timeout))
 
     def scratch_folder(self) -> AbstractContextManager[PurePath]:
-        """The agent removes it as it ends."""
+        """Return the agent removes it as it ends."""
         return nullcontext(PurePosixPath(self._ask("make_folder", {})))
 
     def payload_folder(self) -> str:

@@ -28,10 +28,10 @@ class Route(ABC):
 
     @abstractmethod
     def problem(self, ending: Result) -> Problem:
-        """Why no node answered."""
+        """Tell why no node answered."""
 
     def to_others(self, name: str) -> Route | None:
-        """The way to the rest of its nodes; None if that one was the last."""
+        """Return the way to the rest of its nodes; None if that one was the last."""
         return None
 
     def missing_gpus(self, node: System, timeout: float) -> Problem | None:
@@ -39,15 +39,15 @@ class Route(ABC):
         return None
 
     def name_of(self, environ: Mapping[str, str]) -> str:
-        """The node that has answered with these variables."""
+        """Return the node that has answered with these variables."""
         return self.names[0]
 
     def without_allocation(self, environ: Mapping[str, str]) -> Mapping[str, str]:
-        """A node's variables, less those that only narrow it to the GPUs of our own job."""
+        """Return a node's variables, less those that only narrow it to the GPUs of our own job."""
         return environ
 
     def is_worth_retrying(self, ending: Result) -> bool:
-        """Whether the connection was turned away only because too many came at once."""
+        """Tell whether the connection was turned away only because too many came at once."""
         return False
 
     def cancel(self) -> None:  # noqa: B027 (only a scheduler has anything to cancel)
@@ -55,12 +55,12 @@ class Route(ABC):
 
 
 def unreached(name: str, source: str, problem: Problem) -> Description:
-    """A node of which only the name is known."""
+    """Return a node of which only the name is known."""
     return Description(Host(problem=problem).as_node(name, source))
 
 
 def find_tool(program: str, source: str, hint: str) -> str:
-    """The path of the user's own program."""
+    """Return the path of the user's own program."""
     path = shutil.which(program)
     if not path:
         raise UsageError(f"--on {source} needs `{program}`, which is not on PATH.", hint)

@@ -65,7 +65,7 @@ class SlurmNode(NamedTuple):
 
 
 def list_nodes(sinfo: str, partitions: Sequence[str], env: Mapping[str, str]) -> list[SlurmNode]:
-    """Those of the partitions, or with none of all that the user can see."""
+    """List those of the partitions, or with none of all that the user can see."""
     result = run([sinfo, "--noheader", "--Node", *(["--all"] if partitions else []), "-o", _FORMAT], _SECONDS, env)
     if not result.ok:
         said = printable(result.stderr.strip().rpartition("\n")[2]) or result.ending()

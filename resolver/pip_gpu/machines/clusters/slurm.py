@@ -83,7 +83,7 @@ class SlurmRoute(Route):
     gpu_count: int  # that Slurm lists for each
 
     def problem(self, ending: Result) -> Problem:
-        """A job that is still in the queue at the limit means that its nodes are busy."""
+        """Return a job that is still in the queue at the limit means that its nodes are busy."""
         lines = ending.stderr.splitlines()
         if ending.returncode is None:
             return Problem("busy", f"The job did not start within {self.timeout:g} s (--node-timeout).")
@@ -95,7 +95,7 @@ class SlurmRoute(Route):
         return Problem("down", f"The job ended early: {' '.join(lines[-2:]).rstrip('.') or ending.ending()}.")
 
     def to_others(self, name: str) -> Route | None:
-        """The same job, kept off that node."""
+        """Return the same job, kept off that node."""
         names, other_nodes = [other for other in self.names if other != name], self.other_nodes | {name}
         command = _placed(self.submission, names, other_nodes)
         return replace(self, names=names, other_nodes=other_nodes, command=command) if names else None
@@ -120,7 +120,7 @@ class SlurmRoute(Route):
         return name if name in self.names else self.names[0]
 
     def without_allocation(self, environ: Mapping[str, str]) -> Mapping[str, str]:
-        """The job asks for one GPU of each type, and the node may have more."""
+        """Return the job asks for one GPU of each type, and the node may have more."""
         return {name: value for name, value in environ.items() if name not in _OF_OUR_JOB}
 
     def cancel(self) -> None:
@@ -129,7 +129,7 @@ class SlurmRoute(Route):
 
 
 def routes(source: str, partitions: str, settings: JobSettings) -> tuple[list[Route], list[Description]]:
-    """The jobs to run, and the nodes that get none: those that are down, and those without GPUs."""
+    """Return the jobs to run, and the nodes that get none: those that are down, and those without GPUs."""
     options = SrunOptions.parse(settings.srun_args)
     sinfo, srun = (find_tool(program, source, _ELSEWHERE) for program in ("sinfo", "srun"))
     listed = list_nodes(sinfo, hostlists.expand(partitions) or options.partitions, _environment(options))
@@ -205,7 +205,10 @@ def _job(
 
 
 def _placed(submission: Sequence[str], names: Sequence[str], other_nodes: frozenset[str]) -> list[str]:
-    """The whole command, for any one of the names. `env` finds Python also where --export=NONE leaves no PATH."""
+    """Return the whole command, for any one of the names.
+
+    `env` finds Python also where --export=NONE leaves no PATH.
+    """
     if len(names) == 1:
         place = [f"--nodelist={names[0]}"]
     else:

@@ -45,7 +45,7 @@ class SshRoute(Route):
         return Problem("down", f"It gave no answer: {said}.")
 
     def is_worth_retrying(self, ending: Result) -> bool:
-        """A jump host drops some logins when more than its MaxStartups come at once."""
+        """Return a jump host drops some logins when more than its MaxStartups come at once."""
         is_explained = _REFUSED.search(ending.stderr) or "open failed" in ending.stderr
         return ending.returncode == _OWN_FAILURE and bool(_DROPPED.search(ending.stderr)) and not is_explained
 
@@ -55,7 +55,7 @@ def _reason(line: str) -> str:
 
 
 def routes(source: str, hosts: str, timeout: float) -> list[Route]:
-    """One for each host. A `timeout` of 0 is the usual one."""
+    """Make one for each host. A `timeout` of 0 is the usual one."""
     destinations = {name: _destination(name) for name in hostlists.expand(hosts)}
     if not destinations:
         raise UsageError(f"--on {source} names no host.", "List them, as in --on ssh:node1,node2 or 'ssh:node[01-16]'.")

@@ -41,7 +41,7 @@ class Visit(Generic[T]):
 
 
 def visit_all(routes: Sequence[Route], work: Work[T], reporter: Reporter) -> list[Visit[T]]:
-    """A visit for every name of every route. A node that does not answer is described by its problem."""
+    """Return a visit for every name of every route. A node that does not answer is described by its problem."""
     connections = _Connections()
     with ThreadPoolExecutor(AT_ONCE) as pool:
         try:

@@ -18,7 +18,7 @@ STRONG_HASHES = ("sha256", "sha384", "sha512")
 
 
 def name_of(entry: Table) -> str:
-    """The canonical name of a package, or of an edge to one."""
+    """Return the canonical name of a package, or of an edge to one."""
     return canonicalize_name(entry.value("name", str))
 
 
