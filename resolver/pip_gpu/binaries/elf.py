@@ -116,7 +116,7 @@ class ElfReader:
 
 
 def _segments(start: bytes) -> list[_Segment]:
-    """The loaded segments and the dynamic one; none if this is not the start of an ELF file."""
+    """Return the loaded segments and the dynamic one; none if this is not the start of an ELF file."""
     if not start.startswith(_MAGIC) or len(start) < _HEADER.size:
         return []
     first, size, count = _HEADER.unpack_from(start)
@@ -145,7 +145,7 @@ def _by_layout(start: bytes) -> tuple[bytes, bytes] | None:
 
 
 def _symbols_in(entries: bytes) -> Iterator[tuple[int, int, int]]:
-    """The name's offset, the binding and the section of each symbol. The table ends at what cannot be one."""
+    """Return the name's offset, the binding and the section of each symbol. The table ends at what cannot be one."""
     for name_at, info, visibility, section in _SYMBOL.iter_unpack(_whole_entries(entries, _SYMBOL)[_SYMBOL.size :]):
         binding = info >> 4
         if name_at > _KEPT or visibility & 0x7C or (binding == _LOCAL and not section):

@@ -71,7 +71,7 @@ class CudaBuilder:
         return declared
 
     def wheel(self, job: BuildJob) -> Path:
-        """From the cache, or else compiled now. Raises InstallerError for one that has no code for the target."""
+        """Take a wheel from the cache, or compile it. Raises InstallerError if it has no code for the target."""
         build = job.build
         wheel, in_place = self._compiled(job)
         if build.must_have_gpu_code:

@@ -34,7 +34,7 @@ def installed_build(dist: Distribution, state: InstalledState) -> Candidate | No
 
 
 def installed_candidate(dist: Distribution, state: InstalledState, profile: TargetProfile) -> Candidate | None:
-    """None for a build that nothing is known about."""
+    """Describe an installed build; none if nothing is known about it."""
     framework, build = state.framework_of(dist), installed_build(dist, state)
     if not state.matrix.is_build(dist.name) or dist.name in state.mislabelled:
         return on_target(

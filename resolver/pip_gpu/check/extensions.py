@@ -39,7 +39,7 @@ class ExtensionRequest(NamedTuple):
 
 
 def request_for(candidate: Candidate, profile: TargetProfile) -> ExtensionRequest:
-    """For an extension that is installed, or that an image will have."""
+    """Make the smoke test's request for an extension that is installed, or that an image will have."""
     extension, facts = candidate.framework, candidate.facts
     assert extension
     rules = [rule for rule in candidate.rules if all(as_version(gpu) in rule.gpus for gpu in profile.gpus)]
@@ -82,7 +82,7 @@ def installed_extensions(state: InstalledState, named: Collection[str] = ()) -> 
 
 
 def extension_candidate(dist: Distribution, state: InstalledState, profile: TargetProfile) -> Candidate:
-    """With no facts, if its files could not be read."""
+    """Describe an installed extension. It has no facts if its files could not be read."""
     build = next(iter(state.builds_of(dist)), None)
     facts = build.facts if build else BinaryFacts()
     candidate = on_target(Candidate(dist.name, dist.version, facts._replace(pythons=ANY, glibc=())), profile)

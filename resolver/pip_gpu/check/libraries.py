@@ -67,7 +67,7 @@ def missing(dist: Distribution, build: Candidate, state: InstalledState) -> Reas
 
 
 def shadows(state: InstalledState, prefix: Path) -> Iterator[Reason]:
-    """Older copies of the wheels' libraries, in folders that the system's loader reads first."""
+    """Find older copies of the wheels' libraries, in folders that the system's loader reads first."""
     system = state.system
     conda = [str(prefix / "lib")] if (prefix / "conda-meta").is_dir() else []
     folders = list(filter(system.file, dict.fromkeys([*_library_path(system), *conda])))

@@ -42,7 +42,7 @@ def hashed_contents(exporter: Exporter, target: Target, pins: Pins) -> Contents:
 
 
 def short_contents(exporter: Exporter, target: Target, pins: Pins) -> Contents:
-    """From the matrix alone, unless sources are named, or other packages may bring frameworks in."""
+    """Pin the GPU packages from the matrix alone, unless sources are named, or other packages may bring some in."""
     options = exporter.options
     names_sources = options.index_url or options.find_links or options.no_index or exporter.written.settings
     inputs = selection_input(exporter.request(target), InstalledState(target, exporter.matrix))
@@ -70,7 +70,7 @@ def _with_addresses(exporter: Exporter, lock: Lock) -> Lock:
 
 
 def check_fit(exporter: Exporter, target: Target) -> None:
-    """Raises NoFitError where nothing fits. The sources are asked only about what the matrix does not know."""
+    """Check that something fits. The sources are asked only about what the matrix does not know."""
     _offline(exporter, target, {})
     inputs = selection_input(exporter.request(target), InstalledState(target, exporter.matrix))
     if uses_uv(target) and any(

@@ -11,7 +11,7 @@ from pip_gpu.reporter import Reporter
 
 
 def detect(options: Options, reporter: Reporter) -> Target:
-    """No driver is assumed, and other machines are reported as they stand."""
+    """Describe the machines as they stand, with no driver assumed."""
     environment = find_environment(options)
     machines = describe_machines(options, load_matrix(options.matrix), environment, reporter)
     if options.machine or options.on:

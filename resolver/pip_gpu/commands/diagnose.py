@@ -20,7 +20,7 @@ from pip_gpu.reporter import Reporter
 
 
 def diagnose(pieces: Iterable[str], options: Options, reporter: Reporter) -> Diagnosis:
-    """`pieces` are the log's text, in order."""
+    """Find the causes in a log. `pieces` are the log's text, in order."""
     matrix = load_matrix(options.matrix)
     symptoms = causes.read_symptoms(pieces, matrix)
     if not symptoms:

@@ -22,7 +22,7 @@ from pip_gpu.solver.model import uses_uv
 
 
 def write_dockerfile(words: Sequence[str], options: Options, reporter: Reporter) -> Export:
-    """The image is Linux, whatever builds it, and its base settles the Python and the glibc."""
+    """Make a Dockerfile. The image is Linux, whatever builds it, and its base settles the Python and the glibc."""
     image_python = python_of_image(options.base)
     options = replace(options, python_version=options.python_version or image_python, format="requirements")
     exporter = Exporter.open(words, options, reporter)

@@ -52,7 +52,7 @@ def _read_state(environment: Environment, target: Target, matrix: Matrix) -> Ins
 def _examine_cluster(
     environment: Environment, options: Options, matrix: Matrix, reporter: Reporter
 ) -> tuple[InstalledState, Checkup]:
-    """Each node that can be reached is examined there. Any other machine is, from here, by its description."""
+    """Examine each node that can be reached there, and any other machine from here, by its description."""
     from pip_gpu.commands import node_checks, nodes
 
     described = describe_all_but(nodes.reachable_sources(options), options, matrix, environment, reporter)

@@ -200,7 +200,7 @@ class WheelhouseWriter:
         return self._fetched([package])[0]
 
     def _built(self, source: SourcePackage, package: LockedPackage, plan: Plan, tools: BuildTools) -> Path | None:
-        """None unless it gives a wheel for the target, as one with no compiled code does on any machine."""
+        """Build a source here, if that gives a wheel for the target, as one with no compiled code does anywhere."""
         exporter = self.exporter
         named = (line for line in exporter.request(self.target).lines if line.name == package.name)
         line = replace(package.direct or next(named, RequirementLine(package.name)), editable=False)

@@ -96,7 +96,10 @@ def _arch_names(code: Code) -> dict[str, list[str]]:
 
 
 def inspect(subject: str, options: Options, reporter: Reporter, full: bool, only_installed: bool) -> Inspection:
-    """A bare name means what is installed, if it is; with a version, or for another system, it means the index's."""
+    """Judge a wheel.
+
+    A bare name means what is installed, if it is; with a version, or for another system, it means the index's.
+    """
     matrix, environment = load_matrix(options.matrix), find_environment(options)
     written, sources = read_online([subject], options, environment)
     line, target = written.lines[0], load_target(options, matrix, environment, reporter)

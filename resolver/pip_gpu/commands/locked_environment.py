@@ -64,7 +64,7 @@ class LockedEnvironment:
                 pass
 
     def outcome(self, incoming: Mapping[str, Version], remove: dict[str, str], warnings: Sequence[str]) -> Outcome:
-        """With a warning for each package that is left without something that it needs. Call it before `apply`."""
+        """Describe a change before it is applied, with a warning for each package that would lack something."""
         changes = Changes([], [], remove, []).listed(incoming.items(), self.state)
         warnings = [*warnings, *broken_needs(incoming, remove, incoming, self.state)]
         warnings += _about_shared_files(remove, incoming, self.state)

@@ -70,7 +70,7 @@ def overrides_of(options: MachineOptions) -> Overrides:
 def describe_machines(
     options: Options, matrix: Matrix, environment: Environment, reporter: Reporter
 ) -> list[Description]:
-    """Each machine as its source tells it, with the overrides applied and nothing assumed."""
+    """Describe each machine as its source tells it, with the overrides applied and nothing assumed."""
     with reporter.step("Looking at the machine"):
         machines = _named_machines(options, matrix)
         if not options.names_machines:

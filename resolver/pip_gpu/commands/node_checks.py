@@ -46,7 +46,7 @@ def verify_nodes(
 
 
 def with_kubernetes_jobs(report: Report, options: Options, matrix: Matrix) -> Report:
-    """We start no pods, so the nodes count as skipped, and the report has the Jobs that would test them."""
+    """Add the Jobs that would test Kubernetes nodes. We start no pods, so the nodes count as skipped."""
     nodes = list(kubernetes_nodes(options))
     if not nodes:
         return report

@@ -106,7 +106,7 @@ def _describe(node: Node, greeting: Greeting, missing: Problem | None, options: 
 
 
 def require_an_answer(hosts: Sequence[Host]) -> None:
-    """Raises an error that names every node, if nothing is known of any machine."""
+    """Raise an error that names every node, if nothing is known of any machine."""
     if not all(host.is_unreached for host in hosts):
         return
     codes = {host.problem.code for host in hosts if host.problem}

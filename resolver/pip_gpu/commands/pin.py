@@ -84,7 +84,7 @@ def project_file(words: Sequence[str]) -> Path:
 
 
 def pin(path: Path, options: Options, reporter: Reporter) -> Pinned:
-    """With --check or --dry-run nothing is written. After any error, the file is as it was."""
+    """Pin a project. With --check or --dry-run nothing is written. After any error, the file is as it was."""
     file = PinnedFile(path)
     if not options.check and not options.dry_run:
         file.require_writable()
@@ -136,7 +136,7 @@ def _new_to(project: Pyproject, edits: Iterator[Edit]) -> Iterator[Edit]:
 
 
 def _refuse_to_guess(project: Pyproject, conflicting: set[str], matrix: Matrix) -> None:
-    """Where GPU packages stand in sections that exclude each other, only the user knows which is for the machines."""
+    """Refuse GPU packages in sections that exclude each other, since only the user knows which one is meant."""
     names = tuple(sorted(conflicting))
     sections = project.sections(Wanted(groups=names, extras=names, main=False))
     if with_gpu_packages := [one for one in sections if any(map(matrix.owner, project.names_in(one)))]:
@@ -148,7 +148,7 @@ def _refuse_to_guess(project: Pyproject, conflicting: set[str], matrix: Matrix) 
 
 
 def _all_of(member: Pyproject) -> ProjectFile:
-    """A workspace has one lock, so its members' requirements count as the root's."""
+    """Take all of a member's requirements, since a workspace has one lock."""
     conflicting = member.conflicting_sections()
     wanted = Wanted(tuple(sorted(member.groups - conflicting)), tuple(sorted(member.extras - conflicting)))
     sections = member.sections(wanted)
@@ -198,7 +198,7 @@ class _Pinning:
         return Exporter((), options, written, environment, matrix, index, self._reporter, may_override=True)
 
     def _versions_for(self, target: Target) -> Pins:
-        """Those pinned for the same machines, or for a check any; in a project with no pins yet, those of its lock."""
+        """Collect the versions pinned for the same machines, or for a check any; before the first pin, the lock's."""
         recorded, machines = self._file.record.sets, set(machines_of(target))
         if self._options.upgrade:
             return {}

@@ -62,7 +62,7 @@ def with_detected(options: Options, record: Record) -> Options:
 
 
 def to_record(options: Options, folder: Path, target: Target) -> dict[str, Any]:
-    """Paths are noted from the project's folder, so that they hold in any checkout."""
+    """Note the options. Paths start at the project's folder, so that they hold in any checkout."""
     machines = (Path(os.path.relpath(path, folder)).as_posix() for path in options.machine if path != "-")
     portable = replace(
         options, machine=tuple(machines), extension_index=tuple(map(without_secrets, options.extension_index))
@@ -75,7 +75,7 @@ def to_record(options: Options, folder: Path, target: Target) -> dict[str, Any]:
 
 
 def with_projects_python(options: Options, project: Pyproject, here: Sequence[int]) -> Options:
-    """Unless one is named: that of its environment, or of its .python-version, or the nearest one that it allows."""
+    """Take the Python of the project's environment, or of .python-version, or the nearest that it allows."""
     folder = project.table.folder
     if options.python or options.venv or options.python_version:
         return options
@@ -102,7 +102,7 @@ class Sets:
         self._exporter, self._versions_for = exporter, versions_for
 
     def locks(self) -> list[Lock]:
-        """One if it serves all. A described machine with no GPU gets its own, as --allow-cpu does among several."""
+        """Make one lock if that serves all. A machine with no GPU gets its own, as --allow-cpu does among several."""
         exporter = self._exporter
         options, environment = exporter.options, exporter.environment
         described = describe_machines(options, exporter.matrix, environment, exporter.reporter)
@@ -134,7 +134,7 @@ class Sets:
         return [self._lock(group.machines, exporter) for group in groups]
 
     def _frameworks(self, machines: Sequence[Description]) -> Iterator[RequirementLine]:
-        """Grouping goes by the matrix, which cannot see those that only a dependency asks for."""
+        """Name the frameworks that only a dependency asks for, which the matrix cannot see."""
         for machine in (machines[0], machines[-1]):
             with suppress(NoFitError):
                 choices = self._lock([machine], self._exporter).plan.choices

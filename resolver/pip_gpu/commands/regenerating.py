@@ -21,7 +21,7 @@ _BUILD_LISTS = ("only_binary", "no_binary", "config_settings")
 def regenerating_command(
     command: str, words: Sequence[str], options: Options, target: Target, is_whole: bool
 ) -> list[str]:
-    """It names the target in full, so it gives the same file on any machine. It leaves out --check and -U.
+    """Spell the command with its target in full, so that it gives the same file on any machine.
 
     Unless the target `is_whole`, it is one group of the machines that the options name.
     """
@@ -75,7 +75,7 @@ def _detected_machine(target: Target) -> list[tuple[str, list[str]]]:
 
 
 def _machine_files(paths: list[str]) -> list[str]:
-    """Many files become one pattern, if that matches exactly them."""
+    """Turn many files into one pattern, if that matches exactly them."""
     if len(paths) > _MAX_PATHS:
         pattern = os.path.join(glob.escape(os.path.dirname(paths[0])), f"*{os.path.splitext(paths[0])[1]}")
         if sorted(glob.glob(pattern)) == paths:
@@ -84,5 +84,5 @@ def _machine_files(paths: list[str]) -> list[str]:
 
 
 def _portable(path: str) -> str:
-    """Paths from pyproject.toml are absolute, which would differ from one checkout to the next."""
+    """Make a path relative, since one from pyproject.toml would differ from one checkout to the next."""
     return os.path.relpath(path) if path.startswith(os.getcwd() + os.sep) else path

@@ -93,7 +93,7 @@ def request_for(
 
 
 def _refuse_placeholder(line: RequirementLine, matrix: Matrix) -> None:
-    """Some names that people try lead to a release that only prints an error."""
+    """Refuse a name that leads to a release which only prints an error."""
     for notice in (notice for notice in matrix.notices if notice.name == line.name and notice.renamed):
         if not line.url and (not notice.placeholder or notice.placeholder in line.specifier):
             where = f" ({line.origin})" if line.origin else ""

@@ -59,7 +59,7 @@ def _names_in(lists: Sequence[str]) -> set[str]:
 
 
 def configured_sources(options: SourceOptions, environment: Environment) -> Sources:
-    """pip's configuration and uv's indexes, with the command line on top."""
+    """Merge pip's configuration and uv's indexes, with the command line on top."""
     for location in filter(None, (*options.find_links, *options.extension_index, options.cert)):
         if ":" not in location[2:] and not os.path.exists(os.path.expanduser(location)):
             raise UsageError(f"{location} does not exist.")
@@ -80,7 +80,7 @@ def configured_sources(options: SourceOptions, environment: Environment) -> Sour
 
 
 def _with_uv_config(pips: Sources) -> Sources:
-    """Of two main indexes, pip's variable wins; then uv's variable or project; then pip's files; then uv's."""
+    """Add uv's indexes. As the main one, pip's variable wins; then uv's variable or project; then the files."""
     uvs = read_uv_config()
     pips_wins = pips.index_url and (os.environ.get("PIP_INDEX_URL") or not uvs.main_is_local)
     return replace(
@@ -117,7 +117,7 @@ def with_sources_of(
 def open_torch_index(
     options: SourceOptions, matrix: Matrix, index: Index, python: Path, reporter: Reporter
 ) -> TorchIndex:
-    """`python` is the environment's."""
+    """Open PyTorch's index. `python` is the environment's."""
     sources = index.sources
     root = torch_index_root(options, matrix, sources.no_index, sources.torch_root)
     return TorchIndex(root and with_keyring_login(root, sources.keyring_provider, python), index, reporter)

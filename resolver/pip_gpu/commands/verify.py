@@ -156,7 +156,7 @@ def _causes(
 
 
 def _cause_of(check: Check, matrix: Matrix, environment: Environment, checkup: Checkup) -> Cause:
-    """For a check that knows why it failed. Where the examination found the same, its fix is the surer."""
+    """Name the cause of a check that knows why it failed. Where the examination found the same, take its fix."""
     evidence = f"{check.summary}."
     for cause in checkup.causes:
         if cause.packages[:1] == (check.package,) and cause.code.partition("-")[0] == check.cause.partition("-")[0]:

@@ -210,7 +210,7 @@ def _is_from(dist: Distribution, url: str) -> bool:
 
 
 def _with_true_row(state: InstalledState, dist: Distribution) -> InstalledState:
-    """Where the matrix lacks an installed build, or its files say otherwise than its row, read the files."""
+    """Tell where the matrix lacks an installed build, or its files say otherwise than its row, read the files."""
     framework = state.framework_of(dist)
     if not framework.measured or dist.name not in framework.distributions:
         return state

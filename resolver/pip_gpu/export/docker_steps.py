@@ -11,7 +11,7 @@ MIRROR_ARGUMENT = ["# --build-arg PIP_INDEX_URL=... uses a mirror.", "ARG PIP_IN
 
 
 def run_step(*commands: str) -> list[str]:
-    """One layer, which fails if any of the commands does."""
+    """Make one layer, which fails if any of the commands does."""
     return ["RUN " + " \\\n && ".join(commands)]
 
 

@@ -97,7 +97,7 @@ class RequirementsFile(NamedTuple):
 
 
 def _beyond_plain_pip(lock: Lock, hashed: bool) -> list[str]:
-    """What plain pip or uv cannot do from the file alone."""
+    """Tell what plain pip or uv cannot do from the file alone."""
     notes = [helper.advice() for helper in helpers_of(lock.plan)]
     notes += [*unaddressed_notes(lock.plan), *build_notes(lock.plan)]
     if constraints := " ".join(lock.plan.build_constraints):

@@ -120,7 +120,7 @@ def _chooses(project: str, listed: tuple[str, ...], opposite: tuple[str, ...]) -
 def _with_projects(
     value: str, listed: tuple[str, ...], opposite: tuple[str, ...]
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """A list and its opposite, after one more value for the list. The later word about a project wins."""
+    """Return a list and its opposite, after one more value for the list. The later word about a project wins."""
     for word in re.findall(r"""[^\s,"']+""", value):
         if word == ALL:
             listed, opposite = (ALL,), ()

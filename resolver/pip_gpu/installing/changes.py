@@ -68,7 +68,7 @@ class Changes(NamedTuple):
 def changes_for(
     lock: Lock, state: InstalledState, own_folders: Collection[Path], wanted: Collection[str] | None
 ) -> Changes:
-    """Only what is in the environment's `own_folders` can be removed.
+    """Compare a lock with what is installed. Only what is in the environment's `own_folders` can be removed.
 
     The `wanted` library wheels stay even if nothing uses them any more. With None, all do.
     """

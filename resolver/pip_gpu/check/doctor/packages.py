@@ -17,7 +17,7 @@ from pip_gpu.model.reason import Reason
 
 
 def overwritten_files(state: InstalledState) -> Iterator[Reason]:
-    """Packages that overwrite each other's files, and files that were deleted when one of them was uninstalled."""
+    """Find packages that overwrite each other's files, and files that were deleted when one of them was uninstalled."""
     by_key: dict[str, list[Distribution]] = {}
     for dist in state.distributions.values():
         by_key.setdefault(overlap_key(dist.name, state.matrix), []).append(dist)

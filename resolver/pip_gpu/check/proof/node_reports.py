@@ -23,7 +23,7 @@ def without_environment(reason: str) -> Report:
 
 
 def merged(tested: Sequence[tuple[Host, Report]], untested: Sequence[Host], require_gpu: bool) -> Report:
-    """Each check carries its node's name. The causes that lie in a build come before those that lie in a node."""
+    """Merge the nodes' reports. The causes that lie in a build come before those that lie in a node."""
     sound = {str(host) for host, report in tested if _outcome(host, report).status == "passed"}
     faulty = {host.node for host, report in tested if report.blocking and _is_nodes_fault(report, str(host) in sound)}
     reports = [report for host, report in sorted(tested, key=lambda pair: pair[0].node in faulty)]
@@ -46,7 +46,7 @@ def merged(tested: Sequence[tuple[Host, Report]], untested: Sequence[Host], requ
 
 
 def with_others(nodes: Report, others: Report) -> Report:
-    """With the checks that were run here, for the machines that are only described."""
+    """Add the checks that were run here, for the machines that are only described."""
     return replace(
         nodes,
         checks=(*others.checks, *nodes.checks),
