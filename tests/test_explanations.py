@@ -230,3 +230,50 @@ def test_a_version_that_only_a_lock_file_holds_does_not_outrank_a_named_package(
         Path("pyproject.toml").write_text(f'[project]\nname = "demo"\nversion = "1"\ndependencies = ["{named}"]\n')
         [pinned] = cli("pin", *H100, "--dry-run", "--json").json["sets"]
         assert {one["name"]: one["version"] for one in pinned["packages"]}["torch"] == "2.14.1"
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [("torch\ntorchvision<0.20", {"torch": "2.4.1"}), ("torch<2.7\nxformers", {"torch": "2.6.0"})],
+)
+def test_retarget_keeps_the_ranges_that_fit(lines, expected):
+    Path("old.txt").write_text(lines)
+    found = plan("", "a100/580", requirement="old.txt", retarget=True)
+    assert versions(found).items() >= expected.items() and not any("does not fit" in one for one in found.warnings)
+
+
+def test_the_gpu_is_not_called_the_limit_of_a_package_that_has_code_for_it():
+    assert "no release" not in refusal("bitsandbytes", "gtx1080/535", python_version="3.14").message
+
+
+def test_a_refusal_names_the_package_and_the_cuda_that_were_asked_for():
+    assert "torchaudio==2.5.1 fits" in refusal("torchaudio==2.5.1", "t4/470", python_version="3.13").message
+    assert "Python 3.8" in refusal("jax[cuda13]", "h100/580", python_version="3.8").details["limit"]
+
+
+@linux_only
+def test_a_constraint_holds_for_a_framework_that_is_a_plain_package_on_the_cpu(index):
+    index.add(wheels.wheel("tensorflow", "2.17.0"), wheels.wheel("tensorflow", "2.18.0"), wheels.wheel("app", "1.0"))
+    Path("limits.txt").write_text("tensorflow<2.18")
+    assert pins(lock("tensorflow", "app", "--backend", "cpu", *H100))["tensorflow"] == "2.18.0"
+    assert pins(lock("tensorflow", "-c", "limits.txt", "--backend", "cpu", *H100))["tensorflow"] == "2.17.0"
+
+
+@linux_only
+def test_other_shapes_of_conflict_exit_3_and_invent_nothing(index, tmp_path):
+    index.add(wheels.wheel("low", "1.0"), wheels.wheel("low", "2.0"), wheels.wheel("high", "1.0", ["low>=2"]))
+    index.add(wheels.wheel("app", "1.0", ["low>=2"]), wheels.wheel("app", "2.0", ["low>=2", "unlisted"]))
+    index.add(wheels.wheel("top", "1.0", ["high", "low<2"]), wheels.wheel("old", "1.0", tag="cp310-cp310-linux_x86_64"))
+    folders = [wheels.project(tmp_path / name, name, [f"low=={low}"]) for name, low in (("a", "1.0"), ("b", "2.0"))]
+    Path("limits.txt").write_text("old==1.0\napp<2")
+    assert "do not go together" in lock(*folders, *H100[:4], code=3).text
+    assert "app 1.0 needs low>=2" in lock("app", "low==1.0", *H100, code=3).text
+    assert "app 1.0 needs low>=2" in lock("app", "low==1.0", "-c", "limits.txt", *H100, code=3).text
+    assert "top is at odds with itself" in lock("top", *H100, code=3).text
+    assert "with Python 3.10" in lock("old", "-c", "limits.txt", *H100, code=3).text
+
+
+@linux_only
+def test_a_newest_release_that_names_another_cudas_distribution_gives_way(stocked):
+    stocked.add(wheels.wheel("app", "2.0", ["cupy-cuda13x"]), wheels.wheel("app", "1.0", ["cupy-cuda12x"]))
+    assert pins(lock("app", "--gpu", "t4", "--driver", "535", *TARGET))["app"] == "1.0"

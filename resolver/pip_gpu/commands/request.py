@@ -14,7 +14,7 @@ from pip_gpu.errors import UsageError
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.inputs.options import ChoiceOptions, Options, RequestOptions, SourceOptions
 from pip_gpu.inputs.overrides import with_overrides
-from pip_gpu.inputs.request import Request, retarget
+from pip_gpu.inputs.request import Request
 from pip_gpu.inputs.requirements_files import WrittenRequest, read_requirements
 from pip_gpu.machines import spellings
 from pip_gpu.machines.model import Target
@@ -23,6 +23,7 @@ from pip_gpu.matrix.model import Matrix
 from pip_gpu.model.cuda import Numbers
 from pip_gpu.selection.model import SelectionInput
 from pip_gpu.selection.offline import select_offline
+from pip_gpu.selection.retargeting import retargeted
 
 
 def read_request(
@@ -84,7 +85,7 @@ def request_for(
     if overrides := [line for project in written.projects for line in project.overrides]:
         request = with_overrides(request, overrides, markers(target), matrix, may_override)
     if options.retarget:
-        return retarget(request, matrix)
+        return retargeted(SelectionInput(request, target, matrix), bool(offline_torch_index(written, options, matrix)))
     for backend in filter(None, (project.likely_backend for project in written.projects)):
         likely = SelectionInput(replace(request, backend=request.backend or backend), target, matrix)
         if target.capabilities and select_offline(likely, bool(offline_torch_index(written, options, matrix))).choices:

@@ -75,17 +75,13 @@ class Request:
 
 
 def retarget(request: Request, matrix: Matrix) -> Request:
-    """Forget the builds and the CUDA libraries. Turn pins, and a file's bounds on GPU packages, into preferences."""
+    """Forget the builds and the CUDA libraries. Turn pinned versions into preferences."""
     lines, versions, nearest_to = [], {}, {}
     for line in _without_builds(request.lines, matrix):
-        family = matrix.owner(line.name)
         if version := _pinned_release(line):
             versions[line.name] = version
             line = replace(line, specifier=ANY, hashes=())
             nearest_to[matrix.family(line.name)] = SpecifierSet(f"=={version}")
-        elif family and line.origin and line.specifier and not line.url:
-            nearest_to[family.name] = line.specifier & nearest_to.get(family.name, ANY)
-            line = replace(line, specifier=ANY)
         lines.append(line)
     dropped = tuple(line for line in request.lines if is_library(line.name))
     return replace(request, lines=tuple(lines), retargeted=Retargeted(versions, dropped), nearest_to=nearest_to)

@@ -53,6 +53,7 @@ class Resolver:
             selection_input(request, finder.state, finder.pins),
             ruled_out=tuple(ruled_out),
             has_only_folders=finder.catalogue.index.sources.no_index,
+            torch_index=bool(finder.catalogue.torch_index.root),
         )
         try:
             finder.refuse_tampered_sources(request)
@@ -110,7 +111,7 @@ class Resolver:
         pinning = pin(selection, finder.state, finder.pins, finder.catalogue)
         solver_input = pinning.solver_input(pinning.builds)
         with self._reporter.step("Resolving dependencies"):
-            if known.failed_sets or known.is_trial:
+            if selection.choices and (known.failed_sets or known.is_trial):
                 self._reporter.status(f"trying {', '.join(labels_of(selection.choices))}")
             try:
                 result = resolve(pinning, finder.state, self._solver, finder.catalogue)

@@ -98,7 +98,7 @@ def pin(selection: Selection, state: InstalledState, pins: Mapping[str, Version]
     rest = SolverInput(
         target=inputs.target,
         requirements=tuple(sorted(selection.goal.others, key=str)),
-        constraints=as_constraints(_open_constraints(inputs, builds)),
+        constraints=as_constraints(_open_constraints(selection, builds)),
         build_constraints=from_rules(choices, "build_constraints"),
         only_binary=(*from_rules(choices, "only_binary"), *(name for name in names_of(sources) if name not in plain)),
         overrides=inputs.request.overrides,
@@ -114,16 +114,18 @@ def names_of(stubs: Iterable[Stub]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(stub.name for stub in stubs))
 
 
-def _open_constraints(inputs: SelectionInput, builds: Sequence[Part]) -> list[RequirementLine]:
-    """Return the constraints that are left for the resolver. The selection has met those on builds."""
+def _open_constraints(selection: Selection, builds: Sequence[Part]) -> list[RequirementLine]:
+    """List the constraints left for the resolver. Those on builds are met, but for a plain CPU package."""
+    inputs = selection.inputs
     aliases = {stub.name for part in builds for stub in part.stubs if stub.is_alias}
     pinned = {part.candidate.name for part in builds}
     constraints = []
     for line in (*inputs.request.constraints, *inputs.installed_constraints):
         # `cupy<0` is meant to bar the source build, and must not bar the alias.
         bars_an_alias = line.name in aliases and line.bars_every_release
-        is_met = inputs.matrix.is_build(line.name) and (inputs.matrix.is_framework(line.name) or line.name in pinned)
-        if not is_met and not bars_an_alias:
+        is_planned = inputs.matrix.family(line.name) in selection.goal.frameworks or not selection.goal.cpu
+        is_met = line.name in pinned or (is_planned and inputs.matrix.is_framework(line.name))
+        if not (is_met and inputs.matrix.is_build(line.name)) and not bars_an_alias:
             constraints.append(line)
     return constraints
 
@@ -140,7 +142,20 @@ def _build_part(choice: Choice, selection: Selection, state: InstalledState, cat
     )
     aliases = alias_stubs(build, goal.profile.matrix.frameworks[build.family])
     constraints = [*from_rules([choice], "constraints"), *(f"{stub.name}=={stub.wheel_version}" for stub in aliases)]
+    constraints += _other_distributions(choice, selection)
     return Part(choice.candidate, (exact, *added), lines_of(choice.candidate, constraints), (*stubs, *aliases), choice)
+
+
+def _other_distributions(choice: Choice, selection: Selection) -> list[str]:
+    """Bar a framework's other distributions where a dependency names this one, as its other releases may not."""
+    build, inputs = choice.candidate, selection.inputs
+    if build.is_extension or build.name == build.family or all(line.name != build.name for line in inputs.dependencies):
+        return []
+    return [
+        f"{name}<0"
+        for name in inputs.matrix.frameworks[build.family].distributions
+        if name not in (build.name, build.family)
+    ]
 
 
 def _build_stubs(choice: Choice, selection: Selection, state: InstalledState, catalogue: Catalogue) -> list[Stub]:

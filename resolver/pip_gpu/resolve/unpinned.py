@@ -56,14 +56,15 @@ def narrow_unpinned(known: Known, selection: Selection, finder: Finder, solver: 
     if first.is_narrowed or not first.solution:
         return []
     unmet = list(_unmet_demands(first.solution, selection, finder.catalogue))
-    if not unmet:
+    barred = _unrunnable_distributions(selection)
+    if not unmet and not barred:
         return []
 
     solver_input = first.solution.solver_input
     frameworks = filter(known.inputs.matrix.is_framework, selection.goal.required)
     bounds = (_runnable_releases(name, selection) for name in sorted(frameworks) if selection.open_choices(name))
     try:
-        solution = solver.solve(replace(solver_input, constraints=(*solver_input.constraints, *bounds)))
+        solution = solver.solve(replace(solver_input, constraints=(*solver_input.constraints, *bounds, *barred)))
     except Unsolved:  # so that no release of those packages does without what it asks for
         return [first._replace(dependencies=(*first.dependencies, *unmet), is_narrowed=True)]
     extensions = finder.extensions_in(solution, known.inputs)
@@ -83,6 +84,19 @@ def _unmet_demands(solution: Solution, selection: Selection, catalogue: Catalogu
                 bound = RequirementLine(name, specifier=demand.requirement.specifier, needed_by=demand.by)
                 if demand.package and not any(releases_of(bound).filter(runnable, prereleases=True)):
                     yield bound
+
+
+def _unrunnable_distributions(selection: Selection) -> list[RequirementLine]:
+    """Bar each distribution, such as cupy-cuda13x, that only a dependency names and that cannot run."""
+    matrix, inputs = selection.inputs.matrix, selection.inputs
+    names = {line.name for line in inputs.dependencies} - {line.name for line in inputs.request.lines}
+    of_frameworks = (name for name in sorted(names) if matrix.is_framework(name) and matrix.family(name) != name)
+    unrunnable = (
+        name
+        for name in of_frameworks
+        if matrix.family(name) in selection.rankings and not selection.open_choices(matrix.family(name))
+    )
+    return [RequirementLine(name, specifier=SpecifierSet("<0")) for name in unrunnable]
 
 
 def _runnable_releases(name: str, selection: Selection) -> RequirementLine:

@@ -128,10 +128,13 @@ def wish_for_newer(answer: Answer) -> list[Finding]:
     settled: list[RequirementLine] = []
     for name in dict.fromkeys(line.name for line in answer.selection.goal.others if line.name and not line.url):
         now, best = _release(name, answer.resolution.solution), _release(name, known.unpinned.solution)
-        if now and best and now < best and NewerRelease(name) not in known.denied:
-            return [NewerRelease(name, (*settled, _bound(name, f">{now}")), kept)]
-        if now:
-            settled.append(_bound(name, f">={now}"))
+        if not now:
+            continue
+        newer = _bound(name, f">{now}")
+        is_tried = NewerRelease(name) in known.denied or newer in known.inputs.installed_constraints
+        if best and now < best and not is_tried:
+            return [NewerRelease(name, (*settled, newer), kept)]
+        settled.append(_bound(name, f">={now}"))
     return []
 
 

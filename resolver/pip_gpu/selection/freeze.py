@@ -9,7 +9,6 @@ from packaging.specifiers import SpecifierSet
 
 from pip_gpu.errors import NoFitError
 from pip_gpu.inputs.lines import RequirementLine
-from pip_gpu.inputs.request import retarget
 from pip_gpu.model.candidate import library_wheels
 from pip_gpu.model.cuda import Code, Library, dotted
 from pip_gpu.model.facts import BinaryFacts
@@ -19,6 +18,7 @@ from pip_gpu.rules.profile import TargetProfile
 from pip_gpu.selection.model import SelectionInput
 from pip_gpu.selection.no_fit import Trial, binding_limit
 from pip_gpu.selection.requirements import is_planned, pinned_cuda
+from pip_gpu.selection.retargeting import retargeted
 from pip_gpu.selection.search import Selection, select
 
 
@@ -43,10 +43,11 @@ def with_lines_explained(error: NoFitError, selection: Selection, trial: Trial) 
 
 def _retargeted(inputs: SelectionInput) -> SelectionInput:
     """Apply --retarget, which also forgets the backend that a project's sources name."""
-    request = retarget(inputs.request, inputs.matrix)
+    request = inputs.request
     if any(line.backend for line in (*request.lines, *request.constraints)):
         request = replace(request, backend="")
-    return replace(inputs, request=request, ruled_out=())
+    afresh = replace(inputs, request=request, ruled_out=())
+    return replace(afresh, request=retargeted(afresh, inputs.torch_index))
 
 
 def _reasons(line: RequirementLine, selection: Selection) -> Iterator[str]:

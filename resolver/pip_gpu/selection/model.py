@@ -65,7 +65,7 @@ class SelectionInput:
     ruled_out: tuple[Reason, ...] = ()
     compilers: Compilers | None = None  # None for a machine that is somewhere else
     offline: bool = False  # no source will be asked, so only what the matrix vouches for counts
-    torch_index: bool = True  # offline: whether PyTorch's index is switched on
+    torch_index: bool = True  # whether PyTorch's index is switched on
     has_only_folders: bool = False  # --no-index leaves only the --find-links locations
     memo: Memo = field(default_factory=Memo, compare=False, repr=False)
 

@@ -144,7 +144,10 @@ def _how_to_accept(selection: Selection, trial: Trial) -> str:
 
 def _asked(selection: Selection) -> str:
     names = []
-    for name in sorted(clashing(selection)):
+    matrix, core = selection.inputs.matrix, set(clashing(selection))
+    named = {matrix.family(line.name) for line in selection.inputs.request.lines} & selection.goal.required
+    bringing = {name for name in named if matrix.frameworks[name].needed & (core - named)}
+    for name in sorted(core | bringing):
         asked = selection.goal.frameworks[name]
         label = f"+{asked.backend}" if asked.backend else ""
         names.append(f"{asked.distribution or name}{asked.specifier(name)}{label}")
@@ -192,7 +195,7 @@ def _limit_of(name: str, selection: Selection, wanted: list[str]) -> str:
         return _no_such_release(name, selection)
     asked = list(_asked_builds(name, selection))
     on_gpus = [pair for pair in asked if pair[0].facts.vendor and not pair[0].source_only]
-    if len({build.release for build, _ in on_gpus}) > 1 and all(is_about_the_gpu(why) for _, why in on_gpus):
+    if len({build.release for build, _ in on_gpus}) > 1 and all(map(_lacks_code, on_gpus)):
         others = f"{goal.frameworks[name].distribution or name}{goal.frameworks[name].specifier(name)}"
         return f"{on_gpus[0][0].label} {on_gpus[0][1]}; no release of {others} has code for this GPU"
 
@@ -204,9 +207,16 @@ def _limit_of(name: str, selection: Selection, wanted: list[str]) -> str:
     return "; ".join(dict.fromkeys(str(rejection(*pair, goal.profile.target)) for pair in pairs))
 
 
+def _lacks_code(pair: tuple[Candidate, Evidence]) -> bool:
+    """Tell whether the GPU is beyond a build itself, and not only beyond something that it needs."""
+    return is_about_the_gpu(pair[1]) and not isinstance(pair[1], UnfitDependency)
+
+
 def _asked_builds(name: str, selection: Selection) -> Iterator[tuple[Candidate, Evidence]]:
     asked = selection.goal.frameworks[name]
     builds = (build for build in selection.rankings[name].builds if not asked.mismatch(build))
+    of_the_major = (build for build in builds if build.facts.cuda[:1] in ((), (asked.major,)))
+    builds = of_the_major if asked.major and not selection.inputs.matrix.frameworks[name].spans_majors else builds
     return ((build, why_not(selection, build, ())) for build in builds)
 
 
