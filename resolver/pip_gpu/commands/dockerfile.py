@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pip_gpu.commands.contents import Contents, frameworks_only, hashed_contents, short_contents
-from pip_gpu.commands.exporting import Exporter, Pins
+from pip_gpu.commands.inputs import Pins
+from pip_gpu.commands.locks import LockMaker
+from pip_gpu.commands.regenerating import check_output, export_context
 from pip_gpu.errors import NetworkError, UsageError
 from pip_gpu.export.context import Export
 from pip_gpu.export.dockerfile import Dockerfile
@@ -25,9 +27,10 @@ def write_dockerfile(words: Sequence[str], options: Options, reporter: Reporter)
     """Make a Dockerfile. The image is Linux, whatever builds it, and its base settles the Python and the glibc."""
     image_python = python_of_image(options.base)
     options = replace(options, python_version=options.python_version or image_python, format="requirements")
-    exporter = Exporter.open(words, options, reporter)
+    locks = LockMaker.open(words, options, reporter)
+    check_output(locks.inputs)
     file = Dockerfile(options.output, options.base, options.step)
-    target = single_target(exporter.machines(linux_only=not options.platform))
+    target = single_target(locks.machines(linux_only=not options.platform))
     if jetpack := jetpack_image(target):
         if not options.base and not options.step:
             return write_dockerfile(words, _on_jetpack(options, jetpack), reporter)
@@ -41,8 +44,8 @@ def write_dockerfile(words: Sequence[str], options: Options, reporter: Reporter)
             "Only Linux containers can use a GPU, and not a Mac's.",
             "Name the server's with --gpu, and leave out --platform.",
         )
-    lock, hashed, gaps = _contents(exporter, target, {} if options.upgrade else file.existing_pins())
-    export = file.render(lock, exporter.context("dockerfile", target), hashed, gaps)
+    lock, hashed, gaps = _contents(locks, target, {} if options.upgrade else file.existing_pins())
+    export = file.render(lock, export_context("dockerfile", words, locks.inputs, target), hashed, gaps)
     if options.output:
         save(options.output, export.text)
     return export
@@ -58,13 +61,13 @@ def _on_jetpack(options: Options, image: str) -> Options:
     return replace(options, base=image)
 
 
-def _contents(exporter: Exporter, target: Target, pins: Pins) -> Contents:
+def _contents(locks: LockMaker, target: Target, pins: Pins) -> Contents:
     """Return a hashed lock where one can be had; with --lock, nothing less."""
-    if exporter.options.lock:
-        return hashed_contents(exporter, target, pins)
+    if locks.inputs.options.lock:
+        return hashed_contents(locks, target, pins)
     if not uses_uv(target):
-        return short_contents(exporter, target, pins)
+        return short_contents(locks, target, pins)
     try:
-        return hashed_contents(exporter, target, pins)
+        return hashed_contents(locks, target, pins)
     except (NetworkError, UnobtainableRequirement) as error:
-        return frameworks_only(exporter, target, pins, error)
+        return frameworks_only(locks, target, pins, error)

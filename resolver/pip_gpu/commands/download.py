@@ -12,12 +12,14 @@ from typing import Any, NamedTuple
 from pip_gpu.building.builder import PlainBuild
 from pip_gpu.building.source_package import SourcePackage
 from pip_gpu.building.tools import BuildTools
-from pip_gpu.commands.exporting import Exporter, Pins
-from pip_gpu.commands.plan import groups_of
+from pip_gpu.commands.inputs import Pins
+from pip_gpu.commands.locks import LockMaker
+from pip_gpu.commands.regenerating import export_context
 from pip_gpu.credentials import strip_credentials
 from pip_gpu.environment.mutex import mutex
 from pip_gpu.environment.paths import prune
 from pip_gpu.errors import InstallerError, NoFitError, UsageError
+from pip_gpu.export.context import ExportContext
 from pip_gpu.export.header import build_notes
 from pip_gpu.export.requirements import RequirementsFile
 from pip_gpu.export.wheelhouse import Wheelhouse
@@ -111,24 +113,25 @@ def _with_earlier_index(options: Options, url: str) -> Options:
 
 def download(words: Sequence[str], options: Options, wheelhouse: Wheelhouse, reporter: Reporter) -> Download:
     """Fill a folder. The lock is written last, so a folder that has one is whole. Its versions are kept unless -U."""
-    exporter = Exporter.open(words, replace(options, output="", lock=False), reporter)
-    machines = exporter.machines()
+    locks = LockMaker.open(words, replace(options, output="", lock=False), reporter)
+    machines = locks.machines()
     pins = {} if options.upgrade else RequirementsFile(str(wheelhouse.lock), "requirements", True).existing_pins()
     try:
         target = single_target(machines)
         if not uses_uv(target):
             raise UsageError(f"A wheelhouse needs Python 3.6 or later, not {target.python}.")
+        context = export_context("download", words, locks.inputs, target)
         with scratch_folder() as scratch:
-            return WheelhouseWriter(exporter, wheelhouse, target, scratch).run(pins)
+            return WheelhouseWriter(locks, wheelhouse, target, scratch).run(pins, context)
     except NoFitError as error:
-        raise with_groups(error, groups_of(machines, exporter.written, options, exporter.matrix)) from None
+        raise with_groups(error, locks.inputs.groups(machines)) from None
 
 
 @dataclass
 class WheelhouseWriter:
     """Puts one lock's files into the folder. A source package is built here where the result suits the target."""
 
-    exporter: Exporter
+    locks: LockMaker
     wheelhouse: Wheelhouse
     target: Target
     scratch: Path
@@ -136,12 +139,12 @@ class WheelhouseWriter:
     build_requirements: list[LockedPackage] = field(default_factory=list)  # to build what stays a source archive
     notes: list[str] = field(default_factory=list)
 
-    def run(self, pins: Pins) -> Download:
+    def run(self, pins: Pins, context: ExportContext) -> Download:
         """Lock, fetch or build every file, and write the lock. The `pins` stay where they can."""
-        exporter, context = self.exporter, self.exporter.context("download", self.target)
-        is_here = exporter.environment.serves(self.target)
-        with exporter.locking(self.target, pins, self.scratch, will_build=is_here) as (lock, tools):
-            exporter.reporter.plan(lock.plan)
+        locks = self.locks
+        is_here = locks.environment.serves(self.target)
+        with locks.locking(self.target, pins, self.scratch, will_build=is_here) as (lock, tools):
+            locks.reporter.plan(lock.plan)
             self.notes += tools.cuda.warnings(lock.jobs) if is_here else build_notes(lock.plan)
             self.wheelhouse.refuse_other_target(lock)
             prebuilt = [one for one in lock.packages if one.files and one.files[0].tags]
@@ -154,18 +157,16 @@ class WheelhouseWriter:
         return Download(lock.plan, self.wheelhouse, files, self.fetched, self.notes)
 
     def _fetched(self, packages: Sequence[LockedPackage]) -> list[LockedPackage]:
-        exporter, request = self.exporter, self.exporter.request(self.target)
-        downloads = FolderDownloads(
-            exporter.index.http, self.wheelhouse.folder, open_downloads(exporter.index, self.scratch)
-        )
-        with exporter.reporter.step("Finding the files"):
+        locks, request = self.locks, self.locks.inputs.request(self.target)
+        downloads = FolderDownloads(locks.index.http, self.wheelhouse.folder, open_downloads(locks.index, self.scratch))
+        with locks.reporter.step("Finding the files"):
             files = downloads.sized([package.files[0] for package in packages])
         for file in files:
             if not downloads.is_here(file):
                 self.wheelhouse.refuse_to_replace(downloads.path(file))
         hashes = {file.project: request.hashes_for(file.project, file.version) for file in files}
         self.fetched += download_size(files, downloads)
-        fetch(files, hashes, downloads, exporter.reporter)
+        fetch(files, hashes, downloads, locks.reporter)
         return [
             self.wheelhouse.entry(file.filename, downloads.digests[file.filename], package.extras)
             for file, package in zip(files, packages)
@@ -173,14 +174,14 @@ class WheelhouseWriter:
 
     def _from_source(self, package: LockedPackage, lock: Lock, tools: BuildTools) -> LockedPackage:
         job = next((job for job in lock.jobs if job.build.name == package.name), None)
-        is_here = self.exporter.environment.serves(self.target)
+        is_here = self.locks.environment.serves(self.target)
         if job and is_here:
             as_a_wheel = job._replace(build=job.build._replace(line=replace(job.build.line, editable=False)))
             return self._added(tools.cuda.wheel(as_a_wheel), package)
         source = tools.packages.at(package.direct.url) if package.direct else tools.packages.release(package.files[0])
         if not source:
             raise UsageError(f"{package.name} is in a repository that is not git's.", "Build its wheel, and give that.")
-        source.tree.make_ready(self.exporter.request(self.target).hashes_for(package.name, package.version))
+        source.tree.make_ready(self.locks.inputs.request(self.target).hashes_for(package.name, package.version))
         if wheel := None if job else self._built(source, package, lock.plan, tools):
             return self._added(wheel, package)
         if not package.files:
@@ -190,7 +191,7 @@ class WheelhouseWriter:
                 "Run this on such a machine, or name such a Python with --python.",
             )
         requires = job.build.tools if job else source.scripts.requires
-        for_the_build = replace(self.exporter, written=WrittenRequest(tuple(map(parse_line, requires))))
+        for_the_build = self.locks.changed(written=WrittenRequest(tuple(map(parse_line, requires))))
         self.build_requirements += self._fetched(
             [one for one in for_the_build.lock(self.target, {}).packages if one.files]
         )
@@ -201,20 +202,20 @@ class WheelhouseWriter:
 
     def _built(self, source: SourcePackage, package: LockedPackage, plan: Plan, tools: BuildTools) -> Path | None:
         """Build a source here, if that gives a wheel for the target, as one with no compiled code does anywhere."""
-        exporter = self.exporter
-        named = (line for line in exporter.request(self.target).lines if line.name == package.name)
+        locks = self.locks
+        named = (line for line in locks.inputs.request(self.target).lines if line.name == package.name)
         line = replace(package.direct or next(named, RequirementLine(package.name)), editable=False)
         try:
             wheel = tools.builder.plain_wheel(PlainBuild(line, source, ()), plan.build_constraints)
         except InstallerError:
-            if exporter.environment.serves(self.target):
+            if locks.environment.serves(self.target):
                 raise
             return None
         file = File.named(wheel.name, "")
         return wheel if file and usable([file], tag_ranks(self.target)) else None
 
     def _added(self, wheel: Path, package: LockedPackage) -> LockedPackage:
-        here, there = self.exporter.environment.glibc, self.target.glibc
+        here, there = self.locks.environment.glibc, self.target.glibc
         if "-linux_" in wheel.name and there and here > there:
             self.notes.append(
                 f"{wheel.name} was compiled with glibc {dotted(here)}, and may not load with an older one."

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 from packaging.utils import canonicalize_name
 
-from pip_gpu.commands.exporting import Exporter, Pins
+from pip_gpu.commands.inputs import Inputs, Pins
+from pip_gpu.commands.locks import LockMaker
 from pip_gpu.commands.machines import find_environment
 from pip_gpu.commands.pin_targets import Sets, to_record, with_detected, with_projects_python, with_recorded
-from pip_gpu.commands.request import offline_torch_index
 from pip_gpu.commands.sources import configured_sources, with_sources_of
 from pip_gpu.credentials import redact_settings
 from pip_gpu.errors import NoFitError, UsageError
@@ -175,17 +175,14 @@ class _Pinning:
         )
 
     def sets(self) -> list[PinSet]:
-        exporter = self._exporter()
-        root = offline_torch_index(exporter.written, self._options, exporter.matrix) or ""
-        locks = Sets(exporter, self._versions_for).locks()
+        maker = self._lock_maker()
+        matrix, root = maker.inputs.matrix, maker.inputs.torch_index or ""
+        locks = Sets(maker, self._versions_for).locks()
         return with_extras(
-            [
-                PinSet(lock, self._project, self._wanted, exporter.matrix, root, exporter.index, self._own_extra)
-                for lock in locks
-            ]
+            [PinSet(lock, self._project, self._wanted, matrix, root, maker.index, self._own_extra) for lock in locks]
         )
 
-    def _exporter(self) -> Exporter:
+    def _lock_maker(self) -> LockMaker:
         options, project = self._options, read_pyproject(self._project.table, self._wanted)
         pinned_root = Pyproject(self._file.pinned).as_file(Wanted(main=False)).indexes.torch_root
         project = project._replace(indexes=project.indexes.over(Indexes(torch_root=pinned_root)))
@@ -194,8 +191,8 @@ class _Pinning:
         environment = find_environment(options)
         sources = with_sources_of(written, configured_sources(options, environment), options, environment)
         index = Index(replace(sources, no_deps=False))
-        matrix = load_matrix(options.matrix)
-        return Exporter((), options, written, environment, matrix, index, self._reporter, may_override=True)
+        inputs = Inputs(written, options, load_matrix(options.matrix), may_override=True)
+        return LockMaker(inputs, environment, index, self._reporter)
 
     def _versions_for(self, target: Target) -> Pins:
         """Collect the versions pinned for the same machines, or for a check any; before the first pin, the lock's."""

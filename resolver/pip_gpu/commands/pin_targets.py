@@ -12,9 +12,9 @@ from typing import Any
 
 from packaging.specifiers import SpecifierSet
 
-from pip_gpu.commands.exporting import Exporter, Pins
+from pip_gpu.commands.inputs import Pins
+from pip_gpu.commands.locks import LockMaker
 from pip_gpu.commands.machines import describe_machines, find_environment, probe_this_machine, ready_to_plan
-from pip_gpu.commands.plan import groups_of
 from pip_gpu.environment.interpreter import interpreter_in
 from pip_gpu.errors import NoFitError
 from pip_gpu.export.context import without_secrets
@@ -97,46 +97,50 @@ def _has_no_gpu(host: Host) -> bool:
 class Sets:
     """Locks a project for its machines."""
 
-    def __init__(self, exporter: Exporter, versions_for: Callable[[Target], Pins]) -> None:
+    def __init__(self, locks: LockMaker, versions_for: Callable[[Target], Pins]) -> None:
         """`versions_for` gives the versions to keep, if they fit."""
-        self._exporter, self._versions_for = exporter, versions_for
+        self._locks, self._versions_for = locks, versions_for
 
     def locks(self) -> list[Lock]:
         """Make one lock if that serves all. A machine with no GPU gets its own, as --allow-cpu does among several."""
-        exporter = self._exporter
-        options, environment = exporter.options, exporter.environment
-        described = describe_machines(options, exporter.matrix, environment, exporter.reporter)
+        locks = self._locks
+        options, environment = locks.inputs.options, locks.environment
+        described = describe_machines(options, locks.inputs.matrix, environment, locks.reporter)
         bare = [one for one in described if _has_no_gpu(one.host)]
         elsewhere = options.names_machines
-        machines = ready_to_plan([one for one in described if one not in bare], exporter.matrix, environment, elsewhere)
-        locks = self._for_gpus(machines) if machines else []
-        platforms = [lock.plan.target.platform for lock in locks]
+        machines = ready_to_plan(
+            [one for one in described if one not in bare], locks.inputs.matrix, environment, elsewhere
+        )
+        for_gpus = self._for_gpus(machines) if machines else []
+        platforms = [lock.plan.target.platform for lock in for_gpus]
         if not bare and options.allow_cpu and len(set(platforms)) < len(platforms):
             bare = [replace(machines[0], host=Host())]
         by_platform = {one.platform: one for one in (with_defaults(one, environment.describe(), True) for one in bare)}
-        on_cpu = replace(exporter, options=replace(options, backend="cpu", allow_cpu=True))
-        return [*(self._lock([replace(one, host=Host())], on_cpu) for one in by_platform.values()), *locks]
+        on_cpu = locks.changed(options=replace(options, backend="cpu", allow_cpu=True))
+        return [*(self._lock([replace(one, host=Host())], on_cpu) for one in by_platform.values()), *for_gpus]
 
-    def _lock(self, machines: Sequence[Description], exporter: Exporter) -> Lock:
+    def _lock(self, machines: Sequence[Description], locks: LockMaker) -> Lock:
         target = single_target(machines)
-        return exporter.lock(target, self._versions_for(target))
+        return locks.lock(target, self._versions_for(target))
 
     def _for_gpus(self, machines: Sequence[Description]) -> list[Lock]:
-        exporter = self._exporter
+        locks = self._locks
         try:
-            return [self._lock(machines, exporter)]
+            return [self._lock(machines, locks)]
         except NoFitError as error:
             brought_in = tuple(self._frameworks(machines)) if len(machines) > 1 else ()
-            written = replace(exporter.written, lines=(*exporter.written.lines, *brought_in))
-            groups = groups_of(machines, written, exporter.options, exporter.matrix)
+            written = locks.inputs.written
+            groups = replace(locks.inputs, written=replace(written, lines=(*written.lines, *brought_in))).groups(
+                machines
+            )
             if not groups or not all(group.builds for group in groups):
                 raise with_groups(error, groups) from None
-        return [self._lock(group.machines, exporter) for group in groups]
+        return [self._lock(group.machines, locks) for group in groups]
 
     def _frameworks(self, machines: Sequence[Description]) -> Iterator[RequirementLine]:
         """Name the frameworks that only a dependency asks for, which the matrix cannot see."""
         for machine in (machines[0], machines[-1]):
             with suppress(NoFitError):
-                choices = self._lock([machine], self._exporter).plan.choices
+                choices = self._lock([machine], self._locks).plan.choices
                 yield from (RequirementLine(choice.candidate.family) for choice in choices if not choice.candidate.url)
                 return

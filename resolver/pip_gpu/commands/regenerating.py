@@ -1,4 +1,4 @@
-"""The command that writes an exported file again."""
+"""An exported file: where it may go, and what it says of the command that writes it again."""
 
 from __future__ import annotations
 
@@ -6,10 +6,15 @@ import glob
 import os
 from collections.abc import Iterable, Iterator, Sequence
 
+from pip_gpu.commands.inputs import Inputs
+from pip_gpu.commands.sources import named_sources, projects_indexes
+from pip_gpu.export.context import ExportContext
+from pip_gpu.export.requirements import check_writable, refuse_foreign
 from pip_gpu.inputs.options import MachineOptions, Options
 from pip_gpu.machines.model import VENDORS, Target
 from pip_gpu.model.cuda import dotted
 
+_NOT_EXPORTED = ("--require-hashes", "--no-require-hashes", "--use-feature")
 _MAX_PATHS = 6  # of machine files that are listed one by one
 _CHOICE_OPTIONS = ("toolkit", "backend", "allow_cpu", "retarget", "torch_index", "index_url", "no_index", "pre")
 _BUILD_OPTIONS = ("prefer_binary", "no_build_isolation")
@@ -18,13 +23,38 @@ _LISTS = ("extra_index_url", "find_links", "trusted_host", "extension_index", "a
 _BUILD_LISTS = ("only_binary", "no_binary", "config_settings")
 
 
-def regenerating_command(
-    command: str, words: Sequence[str], options: Options, target: Target, is_whole: bool
-) -> list[str]:
-    """Spell the command with its target in full, so that it gives the same file on any machine.
+def export_context(
+    command: str, words: Sequence[str], inputs: Inputs, target: Target, is_whole: bool = True
+) -> ExportContext:
+    """Gather what a file needs to know besides its lock.
 
     Unless the target `is_whole`, it is one group of the machines that the options name.
     """
+    written, options = inputs.written, inputs.options
+    in_files = [pair for pair in written.settings if pair[0] not in _NOT_EXPORTED]
+    return ExportContext(
+        inputs.request(target),
+        inputs.matrix,
+        _regenerating_command(command, words, options, target, is_whole),
+        [*named_sources(options), *projects_indexes(written, options).as_options(), *in_files],
+        inputs.torch_index,
+        written.variables,
+    )
+
+
+def check_output(inputs: Inputs) -> None:
+    """Refuse, before any work, an output that cannot be written or that is the user's own file."""
+    options = inputs.options
+    if options.output:
+        check_writable(options.output, (*inputs.written.files, *options.machine))
+    if options.output and not options.check and not options.overwrite:
+        refuse_foreign(options.output)
+
+
+def _regenerating_command(
+    command: str, words: Sequence[str], options: Options, target: Target, is_whole: bool
+) -> list[str]:
+    """Spell the command with its target in full, so that it gives the same file on any machine."""
     flags: list[tuple[str, Iterable[str | bool]]] = [
         ("-r", map(_portable, options.requirement)),
         ("-c", map(_portable, options.constraint)),

@@ -8,11 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from pip_gpu.commands.contents import check_fit, hashed_contents, short_contents
-from pip_gpu.commands.exporting import Exporter
-from pip_gpu.commands.plan import groups_of
+from pip_gpu.commands.locks import LockMaker
+from pip_gpu.commands.regenerating import check_output, export_context
 from pip_gpu.errors import NoFitError, UsageError
 from pip_gpu.export.context import Export
-from pip_gpu.export.requirements import FORMATS, RequirementsFile, save
+from pip_gpu.export.requirements import FORMATS, RequirementsFile, refuse_foreign, save
 from pip_gpu.inputs.options import Options, OutputOptions
 from pip_gpu.machines.model import Description
 from pip_gpu.machines.target import single_target
@@ -21,15 +21,16 @@ from pip_gpu.selection.groups import Group, with_groups
 
 
 def write_requirements(words: Sequence[str], options: Options, reporter: Reporter) -> Export:
-    """Tell where the machines cannot share a set, each group gets a numbered file, and the error lists them."""
-    exporter = Exporter.open(words, options, reporter)
-    machines = exporter.machines()
+    """Write the file. If the machines cannot share a set, each group gets a numbered one, and the error lists them."""
+    locks = LockMaker.open(words, options, reporter)
+    check_output(locks.inputs)
+    machines = locks.machines()
     try:
-        return _write(exporter, machines)
+        return _saved(_render(words, locks, machines), options.output)
     except NoFitError as error:
-        groups = groups_of(machines, exporter.written, options, exporter.matrix)
+        groups = locks.inputs.groups(machines)
         if options.output:
-            groups = [_write_group(exporter, group, number) for number, group in enumerate(groups, 1)]
+            groups = [_write_group(words, locks, group, number) for number, group in enumerate(groups, 1)]
         raise with_groups(error, groups) from None
 
 
@@ -37,21 +38,22 @@ def staleness(words: Sequence[str], options: Options, reporter: Reporter) -> lis
     """Tell why the committed file no longer fits; empty if it does. A newer release is no reason: pins are kept."""
     if not os.path.exists(options.output):
         return [f"{options.output} does not exist."]
-    exporter = Exporter.open(words, replace(options, upgrade=False), reporter)
+    locks = LockMaker.open(words, replace(options, upgrade=False), reporter)
+    check_output(locks.inputs)
     try:
-        return _file_of(options).differences(_render(exporter, exporter.machines()).text)
+        return _file_of(options).differences(_render(words, locks, locks.machines()).text)
     except NoFitError as error:
         return [error.message]
 
 
 def misfits(words: Sequence[str], options: Options, reporter: Reporter) -> list[str]:
     """Tell why some requirements do not fit their targets; empty if they do."""
-    exporter = Exporter.open(words, options, reporter)
-    machines = exporter.machines()
+    locks = LockMaker.open(words, options, reporter)
+    machines = locks.machines()
     try:
-        check_fit(exporter, single_target(machines))
+        check_fit(locks, single_target(machines))
     except NoFitError as error:
-        return [with_groups(error, groups_of(machines, exporter.written, options, exporter.matrix)).message]
+        return [with_groups(error, locks.inputs.groups(machines)).message]
     return []
 
 
@@ -61,25 +63,30 @@ def _file_of(options: OutputOptions) -> RequirementsFile:
     return RequirementsFile(options.output, options.format, hashed=options.lock or options.format == "pylock")
 
 
-def _render(exporter: Exporter, machines: Sequence[Description]) -> Export:
-    file, target = _file_of(exporter.options), single_target(machines)
-    pins = {} if exporter.options.upgrade else file.existing_pins()
-    contents = hashed_contents(exporter, target, pins) if file.hashed else short_contents(exporter, target, pins)
-    return file.render(contents.lock, exporter.context("requirements", target), contents.gaps)
+def _render(words: Sequence[str], locks: LockMaker, machines: Sequence[Description], is_whole: bool = True) -> Export:
+    options = locks.inputs.options
+    file, target = _file_of(options), single_target(machines)
+    pins = {} if options.upgrade else file.existing_pins()
+    contents = hashed_contents(locks, target, pins) if file.hashed else short_contents(locks, target, pins)
+    context = export_context("requirements", words, locks.inputs, target, is_whole)
+    return file.render(contents.lock, context, contents.gaps)
 
 
-def _write(exporter: Exporter, machines: Sequence[Description]) -> Export:
-    export = _render(exporter, machines)
-    if exporter.options.output:
-        save(exporter.options.output, export.text)
+def _saved(export: Export, path: str) -> Export:
+    if path:
+        save(path, export.text)
     return export
 
 
-def _write_group(exporter: Exporter, group: Group, number: int) -> Group:
+def _write_group(words: Sequence[str], locks: LockMaker, group: Group, number: int) -> Group:
     if not group.builds:
         return group
-    path = Path(exporter.options.output)
-    separator = "." if exporter.options.format == "pylock" else "-"  # PEP 751 asks for pylock.NAME.toml
+    options = locks.inputs.options
+    path = Path(options.output)
+    separator = "." if options.format == "pylock" else "-"  # PEP 751 asks for pylock.NAME.toml
     numbered = str(path.with_name(f"{path.stem}{separator}{number}{path.suffix}"))
-    _write(exporter.writing_to(numbered), group.machines)
+    if not options.overwrite:
+        refuse_foreign(numbered)
+    for_the_group = locks.changed(options=replace(options, output=numbered))
+    _saved(_render(words, for_the_group, group.machines, is_whole=False), numbered)
     return group._replace(file=numbered)

@@ -26,6 +26,7 @@ from pip_gpu.matrix.rows import Row
 from pip_gpu.model.candidate import Candidate, Origin, library_wheels
 from pip_gpu.model.cuda import Numbers, dotted
 from pip_gpu.model.evidence import Demand, Evidence, MissingDependency, OldGlibc, Stated, Unavailable, WrongPython
+from pip_gpu.model.libraries import TOOLKIT_PACKAGE
 from pip_gpu.model.reason import Reason
 from pip_gpu.model.versions import as_version
 from pip_gpu.rules.check import is_for_python
@@ -175,6 +176,21 @@ class Catalogue:
                 return Location(file, outside=False)
         file = None if framework.extension else self.on_torch_index(build.name, version, build.unlabelled)
         return Location(file, outside=True) if file else None
+
+    def read_pages(self, projects: Sequence[str]) -> None:
+        """Read the pages of some projects side by side, which saves waiting for each when it is needed."""
+        self.index.map(self.index.versions, dict.fromkeys(projects))
+
+    def pages_for(self, selection: Selection) -> Iterator[str]:
+        """Name the projects that have the chosen frameworks, and the libraries under those."""
+        for choice in selection.choices or ():
+            build = choice.candidate
+            if selection.is_on_disk(choice) or build.is_extension or selection.goal.frameworks[build.family].url:
+                continue
+            yield build.name
+            if choice.libraries == "wheels" and choice.cuda not in selection.inputs.installed_libraries:
+                yield selection.inputs.matrix.library_wheel("nvrtc", choice.cuda[0])
+                yield TOOLKIT_PACKAGE
 
     def absent(self, selection: Selection) -> list[Reason]:
         """Rule out the first choice that the sources lack, with all else that is missing from the same pages."""

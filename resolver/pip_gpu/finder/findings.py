@@ -13,9 +13,6 @@ from pip_gpu.model.reason import Reason
 from pip_gpu.selection.model import InstalledBuild
 
 if TYPE_CHECKING:
-    pass
-
-if TYPE_CHECKING:
     from pip_gpu.resolve.known import Known
 
 

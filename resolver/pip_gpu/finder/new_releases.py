@@ -35,16 +35,20 @@ class NewReleases:
 
     def further_builds(self, selection: Selection) -> list[Finding]:
         """Read the releases that could change a selection's outcome."""
-        choices = selection.choices
-        if choices is not None and all(choice.kept for choice in choices):
+        if _keeps_all(selection):
             return []
         findings = list(self._explore(selection, on_torch_index=False))
         if not findings and not _leads_with_newest(selection):
             findings += self._explore(selection, on_torch_index=True)
-        for choice in choices or ():
+        for choice in selection.choices or ():
             if choice.candidate.evidence == "assumed" and not choice.kept and not choice.candidate.is_extension:
                 findings.append(NewBuild(choice.candidate.name, self._confirm(choice.candidate, selection)))
         return findings
+
+    def pages_for(self, selection: Selection) -> Iterator[str]:
+        """Name the projects whose pages `further_builds` will read on the user's sources."""
+        for framework in () if _keeps_all(selection) else self._in_play(selection):
+            yield from self._distributions(framework, selection.goal.frameworks[framework.name])
 
     def _confirm(self, build: Candidate, selection: Selection) -> Row:
         """Return the row of an assumed build.
@@ -70,14 +74,25 @@ class NewReleases:
         )
 
     def _explore(self, selection: Selection, on_torch_index: bool) -> Iterator[Finding]:
+        for framework in self._in_play(selection):
+            rows = self._new_builds(framework, selection, on_torch_index)
+            yield from (build for build in rows if build not in framework.rows)
+
+    def _in_play(self, selection: Selection) -> Iterator[Framework]:
+        """Pick the frameworks whose new releases could matter, and can be read."""
         matrix, goal = selection.inputs.matrix, selection.goal
         in_play = {*goal.required, "torch", *(choice.candidate.family for choice in selection.choices or ())}
         for name in goal.frameworks if goal.profile.vendor in ("", "nvidia") else ():
             framework = matrix.frameworks[name]
             is_readable = framework.measured and not framework.extension and self._platform in framework.measured_on
             if name in in_play and is_readable:
-                rows = self._new_builds(framework, selection, on_torch_index)
-                yield from (build for build in rows if build not in framework.rows)
+                yield framework
+
+    def _distributions(self, framework: Framework, asked: FrameworkRequirement) -> list[str]:
+        """List those of a framework's distributions that may have new releases on the user's sources."""
+        if asked.url:
+            return []
+        return [asked.distribution] if asked.distribution else _live_distributions(framework, self._platform)
 
     def _new_builds(self, framework: Framework, selection: Selection, on_torch_index: bool) -> list[NewBuild]:
         asked, matrix = selection.goal.frameworks[framework.name], selection.inputs.matrix
@@ -99,10 +114,8 @@ class NewReleases:
             for backend in self._backends(leader, asked.backend or selection.goal.backend):
                 files = self._catalogue.torch_index.files(framework.name, backend)
                 yield [file for file in files if file.version.local == backend]
-        elif asked.distribution:
-            yield self._files_without_rows(asked.distribution, framework)
         else:
-            for name in _live_distributions(framework, self._platform):
+            for name in self._distributions(framework, asked):
                 yield self._files_without_rows(name, framework)
 
     def _files_without_rows(self, name: str, framework: Framework) -> list[File]:
@@ -172,6 +185,10 @@ class NewReleases:
         except UsageError as error:
             self.warnings.append(f"{file.filename} was passed over. {error.message}")
             return None
+
+
+def _keeps_all(selection: Selection) -> bool:
+    return selection.choices is not None and all(choice.kept for choice in selection.choices)
 
 
 def _leads_with_newest(selection: Selection) -> bool:
