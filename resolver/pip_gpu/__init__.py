@@ -24,7 +24,7 @@ __all__ = ["__version__", "detect", "install", "plan", "verify"]
 
 
 def _arguments(words: str | Iterable[str], options: dict[str, Any]) -> tuple[list[str], Options, Reporter]:
-    """Tell what a command takes, with a reporter that prints nothing."""
+    """Make a command's arguments, with a reporter that prints nothing."""
     from pip_gpu.inputs.options import load_options
     from pip_gpu.reporter import Reporter
 
@@ -32,7 +32,7 @@ def _arguments(words: str | Iterable[str], options: dict[str, Any]) -> tuple[lis
 
 
 def detect(**options: Any) -> Target:
-    """Return the GPUs, the driver, the toolkit and the interpreter."""
+    """Describe the GPUs, the driver, the toolkit and the interpreter."""
     from pip_gpu.commands.detect import detect
 
     return detect(*_arguments((), options)[1:])

@@ -37,7 +37,7 @@ def _replaced(text: str, login: str, secret: str) -> str:
 
 
 def may_hold_credentials(text: str) -> bool:
-    """Return a quick look, which spares most texts the search."""
+    """Tell at a glance whether a text is worth searching for credentials."""
     return "@" in text or "=" in text or "/t/" in text
 
 
@@ -52,7 +52,7 @@ def redact_settings(text: str) -> str:
 
 
 def redact_document(value: Any) -> Any:
-    """Return the same for every text in what is about to become JSON."""
+    """Redact every text in a value that is about to become JSON."""
     if isinstance(value, dict):
         return {key: redact_document(item) for key, item in value.items()}
     if isinstance(value, (list, tuple)):

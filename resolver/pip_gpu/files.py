@@ -122,7 +122,7 @@ def write_atomically(path: Path, text: str) -> None:
 
 
 def _give_attributes(path: Path, status: os.stat_result) -> None:
-    """Only root can give a file away, and others can still keep its group."""
+    """Copy a file's owner and mode. Only root can give a file away, and others can still keep its group."""
     if sys.platform != "win32":
         for owner in (-1, status.st_uid):
             with suppress(PermissionError):

@@ -23,7 +23,10 @@ def interrupt_as_for_ctrl_c() -> None:
 
 
 def _interrupt_once(number: int, frame: object) -> None:
-    """Return a dropped connection sends its signal twice, and the second must not stop the rollback."""
+    """Interrupt the work, only once.
+
+    A dropped connection sends its signal twice, and the second must not stop the rollback.
+    """
     signal.signal(number, signal.SIG_IGN)
     raise KeyboardInterrupt
 

@@ -17,13 +17,13 @@ class Reporter:
         """Something that the user should see."""
 
     def plan(self, plan: Plan) -> None:
-        """Return the plan that an install is about to carry out."""
+        """Show the plan that an install is about to carry out."""
 
     def detail(self, text: str) -> None:
         """Something for -v."""
 
     def status(self, text: str) -> None:
-        """Tell how far the running step has got."""
+        """Show how far the running step has got."""
 
     @contextmanager
     def step(self, text: str, size: int | None = None) -> Iterator[Callable[[int], None]]:

@@ -65,7 +65,10 @@ def _require_abandoned(folder: Path) -> None:
 
 
 def _remove(folder: Path) -> None:
-    """Return the marker goes last, so that what cannot be deleted now is tried again by a later run."""
+    """Remove a scratch folder.
+
+    The marker goes last, so that what cannot be deleted now is tried again by a later run.
+    """
     with suppress(OSError):
         for entry in list(folder.iterdir()):
             if entry.is_dir() and not entry.is_symlink():

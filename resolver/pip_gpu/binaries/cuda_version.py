@@ -33,7 +33,7 @@ def declared_cuda(source: str) -> Numbers | None:
 
 
 def declared_in_archive(archive: Archive) -> Numbers | None:
-    """Return the same, from the files in which frameworks record their build."""
+    """Read the CUDA version from the files in which frameworks record their build."""
     members = [m for m in archive.costs if re.fullmatch(r"[^/]+/(version|capi/build_and_package_info)\.py", m)]
     found = (declared_cuda(read_member(archive, member)) for member in members[:4])
     return next((cuda for cuda in found if cuda is not None), None)

@@ -48,7 +48,7 @@ class ElfReader:
         self._kept: dict[range, bytearray] = {}
 
     def watching(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        """Return the same chunks."""
+        """Pass the chunks on, and read the library's headers from them."""
         position = 0
         for chunk in chunks:
             if not position:
@@ -127,7 +127,7 @@ def _segments(start: bytes) -> list[_Segment]:
 
 
 def _by_layout(start: bytes) -> tuple[bytes, bytes] | None:
-    """The two tables as GNU's linkers lay them out: the symbols, from a null one on, and straight after them the names.
+    """Find the two tables as GNU's linkers lay them out: the symbols, from a null one on, and then the names.
 
     Every shared object has the C runtime's few symbols, and their names come first or nearly so.
     """

@@ -65,7 +65,7 @@ def extension_row(
 
 
 def _add_ons_for_torch(found: Scan, declared: Sequence[Requirement]) -> list[Linkage]:
-    """Those that link torch, in a package that does not ask for it and has GPU code, or a large library, without."""
+    """List those that link torch, in a package that does not ask for it and has GPU code or a large library apart."""
     with_torch = {linkage.name: linkage for linkage in found.linkages if linkage.torch}
     substantial = (*(library.name for library in found.facts.libraries), *found.facts.unread)
     stands_alone = any(name not in with_torch and ".libs/" not in name for name in substantial)
@@ -83,7 +83,10 @@ def _cuda(
 
 
 def _tie(linkages: Sequence[Linkage], version: Version, declared: Sequence[Requirement], needs_all: bool) -> Tie:
-    """A label or an exact pin is the publisher's word. It also holds for a build of torch with other symbols."""
+    """Find the torch that a wheel is tied to.
+
+    A label or an exact pin is the publisher's word. It also holds for a build of torch with other symbols.
+    """
     if labelled := read_label(version.local or "").torch:
         return Tie(exactly(labelled), exactly(labelled))
     stated = next((need.specifier for need in declared if need.name == "torch"), SpecifierSet())

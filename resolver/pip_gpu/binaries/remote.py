@@ -74,7 +74,10 @@ class WheelFile(io.RawIOBase):
         self.size = self.bytes_read
 
     def _refuse_web_page(self, response: Response, start: bytes) -> None:
-        """A proxy or a portal may answer every request with a page of its own. A zip file starts with P."""
+        """Refuse a reply that is no wheel.
+
+        A proxy or a portal may answer every request with a page of its own. A zip file starts with P.
+        """
         if "html" in response.headers.get("Content-Type", "") and not start.startswith(b"P"):
             raise NetworkError(f"{strip_credentials(self._url)} gave a web page in place of a wheel.")
 

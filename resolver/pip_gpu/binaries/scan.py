@@ -78,7 +78,7 @@ def scan(archive: Archive, framework: Framework | None = None, budget: int | Non
 
 
 def gpu_code_in(archive: Archive) -> tuple[Library, ...]:
-    """For some libraries that come with no metadata."""
+    """Read the GPU code of some libraries that come with no metadata."""
     reader = _LibraryReader(archive, SAMPLE_BUDGET)
     reader.read_all()
     return reader.facts((), cpu_only=False).libraries
@@ -117,7 +117,10 @@ class _LibraryReader:
         return {name for names in self._mentions.values() for name in names if not _TORCH_LIBRARY.fullmatch(name)}
 
     def read_all(self) -> None:
-        """Each library gets an equal share of what the smaller ones have left, so that no large one hides the rest."""
+        """Read the libraries.
+
+        Each library gets an equal share of what the smaller ones have left, so that no large one hides the rest.
+        """
         for place, member in enumerate(self._members):
             self._read(member, shared_among=len(self._members) - place)
 

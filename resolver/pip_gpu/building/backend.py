@@ -53,7 +53,7 @@ class Backend:
             return list(hook(self._settings))
 
     def metadata(self, scratch: Path) -> Declared | None:
-        """None if it can tell that only by building."""
+        """Ask for the project's metadata; None if the backend can tell that only by building."""
         folder = Path(tempfile.mkdtemp(dir=scratch))
         with self._hooks() as hooks:
             try:

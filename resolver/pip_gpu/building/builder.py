@@ -167,7 +167,10 @@ class Builder(ExitStack):
         return not self.is_isolated and not spec.planned and bool(self._environment.site)
 
     def _environment_for(self, spec: BuildSpec) -> ScratchEnvironment:
-        """Without isolation, the installed packages stand in for the declared build requirements."""
+        """Make the environment for a build.
+
+        Without isolation, the installed packages stand in for the declared build requirements.
+        """
         declared = [str(need) for need in parse_requirements(spec.package.scripts.requires)]
         requires = [need for need in spec.tools if need not in declared]
         if self.is_isolated:

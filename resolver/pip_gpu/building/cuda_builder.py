@@ -80,7 +80,7 @@ class CudaBuilder:
         return wheel
 
     def _compiled(self, job: BuildJob) -> tuple[Path, dict[str, str]]:
-        """Give the wheel, and the libraries of an editable project."""
+        """Compile a job. Return the wheel, and the libraries of an editable project."""
         settings = self._key(job) or (job.package, job.build.torch, *job.variables().items(), job.wheels)
         if settings in self._made and not job.build.line.editable:
             return self._made[settings]

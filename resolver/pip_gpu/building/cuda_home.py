@@ -42,7 +42,7 @@ def cuda_variables(compiler: Compiler, site: Path) -> dict[str, str]:
 
 
 def _add_links_for_the_linker(folder: Path) -> None:
-    """It looks for libcudart.so, and nvcc looks in lib64. A wheel has only lib/libcudart.so.13."""
+    """Add the links that tools expect. The linker wants libcudart.so and nvcc wants lib64, which a wheel lacks."""
     links = {path.with_name(f"{path.name.partition('.so')[0]}.so"): path for path in folder.glob("lib/lib*.so.*")}
     for link, original in {**links, folder / "lib64": folder / "lib"}.items():
         with suppress(OSError):  # it is there already

@@ -86,7 +86,7 @@ def build_error(name: str, line: RequirementLine, planned: SourceBuild | None, l
 
 
 def first_error(log: Path) -> str:
-    """A compiler's first error comes before all that the tools above it make of that. Else Python's last exception."""
+    """Find a compiler's first error, from which the later ones follow; or else Python's last exception."""
     last: deque[str] = deque(maxlen=3)
     raised = ""
     with open(log, encoding="utf-8", errors="replace") as file:
@@ -114,7 +114,7 @@ def _advice(error: str, name: str, line: RequirementLine, planned: SourceBuild |
 
 
 def _about_nvcc(build: SourceBuild) -> str:
-    """For a script that found no nvcc, or one of the wrong CUDA."""
+    """Advise on a script that found no nvcc, or one of the wrong CUDA."""
     if not build.cuda:
         return f"{build.name} needs CUDA, and this build has none."
     needs = f"Building {build.name} takes the nvcc of CUDA {build.cuda[0]}"

@@ -47,7 +47,10 @@ class BuildJob(NamedTuple):
     own_torch: str  # the place of a torch that was not published, and so is not known by its version
 
     def variables(self) -> dict[str, str]:
-        """Return the plan's, as the user's own overrule them. Lists of options are joined, with the user's last."""
+        """Merge the plan's variables with the user's, which overrule them.
+
+        Lists of options are joined, the user's last.
+        """
         variables = {}
         for name, ours in self.build.variables.items():
             theirs = os.environ.get(name, "")

@@ -84,7 +84,7 @@ def name_in_a_wheel(library: Path) -> str:
 
 
 def facts_of(wheel: Path, index: Index, in_place: Mapping[str, str], matrix: Matrix) -> BinaryFacts:
-    """List those of a wheel, with the GPU code of the libraries that an editable build has left `in_place`."""
+    """Read a wheel's facts, with the GPU code of the libraries that an editable build has left `in_place`."""
     file = File.named(wheel.name, wheel.as_uri())
     assert file
     found = read_wheel(file, index, None, Effort.SAMPLE).scan

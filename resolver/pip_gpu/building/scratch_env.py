@@ -99,7 +99,7 @@ class ScratchEnvironment:
         return env
 
     def _setuptools_settings(self) -> Path:
-        """It would take the objects that a build against another torch has left in the project's folder."""
+        """Give setuptools its own build folder, so that it takes no objects that were built for another torch."""
         fresh = Path(tempfile.mkdtemp(prefix="build-", dir=self.folder))
         return write_lines(fresh / "setuptools.cfg", ["[build]", f"build_base = {str(fresh).replace('%', '%%')}"])
 

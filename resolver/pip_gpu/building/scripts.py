@@ -146,7 +146,10 @@ def _imports(nodes: Iterator[ast.AST] | list[ast.stmt]) -> Iterator[str]:
 
 
 def _imports_torch(scripts: list[_Script], requires: list[str], compiles: bool) -> bool:
-    """Return a project that compiles nothing, and only looks whether torch is there, can be built without it."""
+    """Tell whether a build needs torch.
+
+    A project that compiles nothing, and only looks whether torch is there, can be built without it.
+    """
     if any(canonicalize_name(need.name) == "torch" for need in parse_requirements(requires)):
         return True
     statements = (ast.walk(script.syntax) if compiles else script.syntax.body for script in scripts)

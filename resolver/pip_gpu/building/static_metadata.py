@@ -32,7 +32,10 @@ class Declared(NamedTuple):
 
 
 def declared_by(project: Path, is_release: bool) -> Declared:
-    """Return the PKG-INFO of a release counts. That of a working folder may be out of date."""
+    """Read what a project declares.
+
+    PKG-INFO counts only in a release, since in a working folder it may be out of date.
+    """
     found = [_in_pyproject(project), _in_setup_script(project)]
     if is_release and (project / "PKG-INFO").is_file():
         found.insert(0, _in_release(project))
@@ -49,7 +52,10 @@ def in_metadata_folder(folder: Path) -> Declared:
 
 
 def _in_release(project: Path) -> Declared:
-    """An older format lists what held where the release was made, and setuptools puts that into a folder beside it."""
+    """Read what a release declares.
+
+    An older format lists what held where the release was made, and setuptools puts that into a folder beside it.
+    """
     headers, declared = PathDistribution(project).metadata, in_metadata_folder(project)
     dynamic = {field.lower() for field in headers.get_all("Dynamic", [])}
     if max(headers.get_all("Metadata-Version", [""])) >= _FIRST_TO_MARK_DYNAMIC:
@@ -95,7 +101,7 @@ def _is_setup(function: ast.expr) -> bool:
 
 
 def _constants(syntax: ast.Module) -> dict[str, ast.expr]:
-    """The names that are given a text once, at the top level, and a list there that only one other place uses."""
+    """Find the names that are given a text once, at the top level, and a list there that only one other place uses."""
     names = [node for node in ast.walk(syntax) if isinstance(node, ast.Name)]
     stores, uses = (
         Counter(node.id for node in names if isinstance(node.ctx, ast.Store)),
@@ -111,7 +117,7 @@ def _constants(syntax: ast.Module) -> dict[str, ast.expr]:
 
 
 def _value(node: ast.expr, constants: Mapping[str, ast.expr]) -> Any:
-    """None for what only running could tell."""
+    """Evaluate an expression; None for what only running could tell."""
     with suppress(ValueError, TypeError, RecursionError):
         return ast.literal_eval(constants.get(getattr(node, "id", ""), node))
     return None

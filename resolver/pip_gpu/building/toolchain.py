@@ -86,7 +86,7 @@ def _visual_studio(build: SourceBuild) -> Toolchain:
 
 
 def _host_compiler(build: SourceBuild) -> Toolchain:
-    """The user's CC and CXX; else the usual compiler; else a g++ of another major, where nvcc or torch needs one."""
+    """Take the user's CC and CXX; else the usual compiler; else a g++ of another major, if nvcc or torch needs it."""
     named = {name: os.environ[name] for name in ("CC", "CXX") if os.environ.get(name)}
     if named:
         return Toolchain({}, list(_about_named_compilers(named, build)))
@@ -156,7 +156,10 @@ def _about_cuda_home(build: SourceBuild) -> Iterator[str]:
 
 
 def _about_architectures(build: SourceBuild, target: Target, matrix: Matrix) -> Iterator[str]:
-    """Only a list of numbers is judged. torch also takes names, such as Ampere."""
+    """Warn about the user's list of architectures.
+
+    Only a list of numbers is judged. torch also takes names, such as Ampere.
+    """
     listed = os.environ.get("TORCH_CUDA_ARCH_LIST", "")
     if not build.compiler or not build.torch or not re.fullmatch(r"([0-9]{1,2}\.[0-9][af]?(\+PTX)?[; ]*)+", listed):
         return

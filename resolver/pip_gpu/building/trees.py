@@ -106,7 +106,7 @@ class Folder(Tree):
         return self._origin(self._path.as_uri(), dir_info={"editable": True} if editable else {})
 
     def make_ready(self, hashes: Sequence[str]) -> None:
-        """A folder has no hash."""
+        """Do nothing, since a folder has no hash."""
 
 
 def is_compiled(path: Path) -> bool:
@@ -214,7 +214,7 @@ class Repository(Tree):
         return self._origin(self._address, vcs_info={"vcs": "git", "commit_id": self.identity(), **revision})
 
     def lasting_url(self) -> str:
-        """With the commit in place of a branch."""
+        """Return the URL with the commit in place of a branch."""
         _, mark, fragment = self.url.partition("#")
         return f"git+{self._address}@{self.identity()}{mark}{fragment}"
 

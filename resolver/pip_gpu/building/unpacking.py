@@ -68,7 +68,7 @@ def _write(content: IO[bytes], path: Path, mode: int) -> None:
 
 
 def _link(path: Path, target: str, folder: Path) -> None:
-    """Return a link that leads outside is left out, as is one that the system does not allow."""
+    """Make a link, unless it leads outside the folder or the system does not allow it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with suppress(ValueError, OSError):
         _within(folder, path.parent / target)

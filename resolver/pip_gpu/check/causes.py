@@ -15,7 +15,10 @@ _GAPS = {"*": 150, "~": 24}
 
 
 def squeeze(text: str) -> bytes:
-    """Only the letters, digits and pluses, in lower case. Wrapping, quoting and escaping leave these as they were."""
+    """Keep only the letters, digits and pluses, in lower case.
+
+    Wrapping, quoting and escaping leave these as they were.
+    """
     return text.encode("utf-8", "ignore").translate(None, _INSIGNIFICANT).lower()
 
 

@@ -69,7 +69,7 @@ def is_only_an_extra(candidate: Candidate) -> bool:
 
 
 def is_pinned_and_optional(candidate: Candidate, state: InstalledState) -> bool:
-    """Whether it works without its compiled code, and another package insists on this very release, as sglang does."""
+    """Tell whether it works without its compiled code, and another package pins this release, as sglang does."""
     if not candidate.is_optional:
         return False
     needs = (need for dist in state.distributions.values() for need in state.requirements_of(dist))

@@ -36,7 +36,7 @@ def features_of(state: InstalledState, environment: Environment) -> dict[str, Av
 
 
 def on_all(machines: Iterable[Mapping[str, Availability]]) -> dict[str, Availability]:
-    """A feature is available if it is on every machine."""
+    """Merge the machines' features. One is available if it is on every machine."""
     rank = {False: 0, None: 1, True: 2}
     shared: dict[str, Availability] = {}
     for features in machines:

@@ -29,17 +29,17 @@ class NodeOutcome(NamedTuple):
 
     @classmethod
     def of(cls, host: Host, status: str, cause: str = "", detail: str = "") -> NodeOutcome:
-        """For a node that was looked at."""
+        """Make the outcome of a node that was looked at."""
         return cls(host.node, status, str(host), cause, printable(detail))
 
     @classmethod
     def failed_by(cls, host: Host, cause: Cause) -> NodeOutcome:
-        """For a node with a known fault."""
+        """Make the outcome of a node with a known fault."""
         return cls.of(host, "failed", cause.code, cause.evidence)
 
     @classmethod
     def unvisited(cls, host: Host, require_gpu: bool) -> NodeOutcome:
-        """For one that could not be reached, or for which another of its kind stood in."""
+        """Make the outcome of a node that could not be reached, or for which another of its kind stood in."""
         if host.like:
             detail = f"Slurm lists it as it does {host.like}, which was tested. --every-node tests each."
             return cls(host.node, "skipped", cause=NOT_TESTED, detail=detail)
@@ -47,7 +47,7 @@ class NodeOutcome(NamedTuple):
 
     @classmethod
     def absent(cls, host: Host, require_gpu: bool) -> NodeOutcome:
-        """For one that has a reason not to have been looked at."""
+        """Make the outcome of a node that has a reason not to have been looked at."""
         code, message = host.why_left_out
         has_failed = code == LOST or (require_gpu and code != CPU_NODE)  # our own test may have brought it down
         return cls(host.node, "failed" if has_failed else "skipped", "", code, message)

@@ -91,11 +91,11 @@ class Console(Reporter):
             _print(coloured(wrap(text, first, rest), highlight, sys.stdout), sys.stdout)
 
     def field(self, label: str, text: str) -> None:
-        """Return a part of the result, beside a label."""
+        """Print a part of the result, beside a label."""
         self.line(text, label.ljust(_LABEL_WIDTH), " " * _LABEL_WIDTH, highlight=label.lower())
 
     def result(self, document: dict[str, Any]) -> None:
-        """Return the result as JSON, if that was asked for."""
+        """Print the result as JSON, if that was asked for."""
         if self.json:
             import json
 
@@ -107,13 +107,13 @@ class Console(Reporter):
             _print(text, sys.stdout)
 
     def document(self, text: str) -> None:
-        """Return a file's text, exactly."""
+        """Print a file's text, exactly."""
         if not self.json:
             with writing(sys.stdout):
                 sys.stdout.buffer.write(text.encode("utf-8"))
 
     def error(self, text: str) -> None:
-        """Tell why the command failed."""
+        """Print why the command failed."""
         self._aside(coloured(wrap(text, "error: "), "error", sys.stderr))
 
     def note(self, text: str) -> None:
@@ -130,7 +130,7 @@ class Console(Reporter):
         _print(text, sys.stderr)
 
     def plan(self, plan: Plan) -> None:
-        """Return the plan that an install is about to carry out."""
+        """Print the plan that an install is about to carry out."""
         from pip_gpu.cli.plan import show_plan
 
         if self.json:
@@ -139,7 +139,7 @@ class Console(Reporter):
             show_plan(plan, self)
 
     def plan_notes(self, plan: Plan) -> None:
-        """Return a plan's departures and warnings, for when stdout is kept for something else."""
+        """Print only a plan's differences and warnings, when stdout is kept for something else."""
         for departure in plan.differences_from_plan:
             self.note(f"note: {departure}")
         for warning in plan.warnings:

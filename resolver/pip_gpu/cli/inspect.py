@@ -61,7 +61,7 @@ def run(args: argparse.Namespace, options: Options, console: Console) -> int:
 
 
 def _listing(result: Inspection, whole: bool) -> str:
-    """Return the libraries that matter come first, and are never cut off."""
+    """List a wheel's libraries. The libraries that matter come first, and are never cut off."""
     libraries = sorted(result.reading.scan.facts.libraries, key=result.matters, reverse=True)
     shown = libraries if whole else libraries[: max(_MAX_LISTED, sum(map(result.matters, libraries)))]
     lines = []

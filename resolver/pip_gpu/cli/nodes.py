@@ -19,7 +19,7 @@ _ORDER = ("passed", "failed", "skipped")
 
 
 def show_kinds(target: Target, console: Console) -> None:
-    """Return the kinds of node, the commonest first; and the nodes of which nothing is known."""
+    """Print the kinds of node, the commonest first, and then the nodes of which nothing is known."""
     by_facts: dict[tuple[str, str, str], list[Description]] = {}
     for machine in target.descriptions:
         host = machine.host
@@ -73,7 +73,7 @@ def _oddity(kind: Sequence[Description], kinds: Sequence[Sequence[Description]])
 
 
 def show_outcomes(outcomes: Sequence[NodeOutcome], console: Console) -> None:
-    """Return the nodes that fared alike, each group with its cause."""
+    """Print the nodes that fared alike, each group with its cause."""
     groups: dict[NodeOutcome, list[str]] = {}
     for outcome in sorted(outcomes, key=lambda one: _ORDER.index(one.status)):
         groups.setdefault(outcome._replace(machine=""), []).append(outcome.machine)

@@ -77,7 +77,10 @@ def _check(args: argparse.Namespace, options: Options, console: Console) -> int:
 
 
 def _what_to_check(args: argparse.Namespace, options: Options) -> tuple[list[str], Options]:
-    """The file may be named without -o. If no requirements are given, its header tells them."""
+    """Find the file and its requirements.
+
+    The file may be named without -o. If no requirements are given, its header tells them.
+    """
     words = args.words
     if not options.output and len(words) == 1 and os.path.isfile(words[0]):
         options, words = replace(options, output=words[0]), []

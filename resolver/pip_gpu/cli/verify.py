@@ -80,7 +80,7 @@ def show_report(report: Report, console: Console, details: bool = False, advice:
 
 
 def show_features(features: Mapping[str, Availability], console: Console) -> None:
-    """Tell what can be used on one line, and a line for each reason why something cannot."""
+    """Print the usable features on one line, and a line for each reason why another is not."""
     alike: dict[tuple[str, str], list[str]] = {}
     for name, (available, reason) in features.items():
         word = {True: "yes", False: "no", None: "unknown"}[available]
@@ -100,7 +100,7 @@ def _show_cluster(report: Report, console: Console, in_full: bool) -> None:
 
 
 def _show_checks(checks: Sequence[Check], console: Console) -> None:
-    """One line for the checks of a package that ended alike, on however many nodes."""
+    """Print one line for the checks of a package that ended alike, on however many nodes."""
     names: dict[tuple[str, str, str, int | None, str], list[str]] = {}
     for check in checks:
         detail = "" if check.status == "passed" else " ".join(check.detail.split())[:600]

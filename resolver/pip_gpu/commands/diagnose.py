@@ -39,7 +39,7 @@ def fix_planner(options: Options, matrix: Matrix, environment: Environment) -> F
 def _local_machine(
     options: Options, matrix: Matrix, environment: Environment, reporter: Reporter
 ) -> LocalMachine | None:
-    """Return a machine that cannot be made out has no say, and the log is still diagnosed."""
+    """Examine this machine. If it cannot be made out, return None, so that the log is still diagnosed."""
     try:
         state = read_installed_state(environment, load_target(options, matrix, environment, reporter), matrix)
     except PipGpuError:

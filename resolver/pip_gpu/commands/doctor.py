@@ -84,13 +84,13 @@ def _leftovers(state: InstalledState, environment: Environment) -> tuple[Distrib
 
 
 def environment_flags(environment: Environment) -> list[str]:
-    """List those that name it in a suggested command."""
+    """List the flags that name an environment in a suggested command."""
     place = {"": [], "user": ["--user"], "target": ["--target", str(environment.root)]}[environment.scheme]
     return ["--python", str(environment.executable), *place]
 
 
 def examine_environment(state: InstalledState, environment: Environment, options: MachineOptions) -> Checkup:
-    """Return the command in its fixes names the same environment and the same target."""
+    """Examine an environment. The command in each fix names the same environment and the same target."""
     flags = environment_flags(environment)
     driver = "" if (options.machine or options.on) and "driver" in options.fallbacks else options.driver
     target = {"--gpu": options.gpu, "--driver": [driver], "--machine": options.machine, "--on": options.on}

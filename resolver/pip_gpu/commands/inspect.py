@@ -166,7 +166,7 @@ def _linked(line: RequirementLine) -> File:
 
 
 def _as_build(line: RequirementLine, options: Options, target: Target, matrix: Matrix) -> RequirementLine:
-    """Return a name such as plain `cupy` has no wheels, so it stands for the build that a plan would choose."""
+    """Replace a name that has no wheels, such as plain `cupy`, by the build that a plan would choose."""
     framework = matrix.owner(line.name)
     if not framework or framework.extension or line.name in framework.distributions:
         return line

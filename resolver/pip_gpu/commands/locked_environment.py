@@ -72,7 +72,7 @@ class LockedEnvironment:
 
 
 def _about_shared_files(remove: Collection[str], incoming: Collection[str], state: InstalledState) -> Iterator[str]:
-    """List all of a package's files go with it, also those that another lists, as with OpenCV's several wheels."""
+    """Warn of the packages that lose files which a removed one lists too, as OpenCV's several wheels do."""
     installed = state.distributions
     owners = {file: name for name in remove for file in installed[name].needed_files()}
     for dist in (dist for name, dist in installed.items() if name not in remove and name not in incoming):

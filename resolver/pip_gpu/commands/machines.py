@@ -93,7 +93,7 @@ def _overrides_for(machine: Description, options: MachineOptions) -> Overrides:
 def describe_all_but(
     clusters: Collection[str], options: Options, matrix: Matrix, environment: Environment, reporter: Reporter
 ) -> list[Description]:
-    """Return the same, less the nodes of these values of --on. That may leave no machine."""
+    """Describe the machines, less the nodes of some values of --on. That may leave none."""
     rest = replace(options, on=tuple(source for source in options.on if source not in clusters))
     return describe_machines(rest, matrix, environment, reporter) if rest.names_machines or not options.on else []
 

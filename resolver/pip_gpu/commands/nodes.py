@@ -44,7 +44,7 @@ def reachable_sources(options: MachineOptions) -> list[str]:
 
 
 def kubernetes_nodes(options: MachineOptions) -> Iterator[kubernetes.KubernetesNode]:
-    """List those that --on names."""
+    """List the Kubernetes nodes that --on names."""
     for source, scheduler, selector in clusters_of(options):
         if scheduler == "k8s":
             yield from kubernetes.list_nodes(source, selector, options.node_timeout)
@@ -95,7 +95,7 @@ def _routes(options: Options, minutes: int) -> tuple[list[Route], list[Descripti
 
 
 def _describe(node: Node, greeting: Greeting, missing: Problem | None, options: Options, matrix: Matrix) -> Description:
-    """Its Python is left open: the environment's is the one that will run there."""
+    """Describe a node. Its Python is left open: the environment's is the one that will run there."""
     platform = printable(greeting.platform)
     with suppress(UsageError):
         platform = spellings.platform(platform.replace("darwin", "macos"))
@@ -116,7 +116,7 @@ def require_an_answer(hosts: Sequence[Host]) -> None:
 
 
 def require_every_node(hosts: Sequence[Host]) -> None:
-    """Tell what --require-gpu asks of a cluster: every node that should have a GPU is up, and has one that works."""
+    """Fail, for --require-gpu, unless every node that should have a GPU is up and has one that works."""
     nodes = (host for host in hosts if host.node and (host.problem or host.is_left_out))
     faulty = [host for host in nodes if not (host.problem and host.problem.code == CPU_NODE)]
     if faulty:

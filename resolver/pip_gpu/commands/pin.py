@@ -128,7 +128,7 @@ def _edits(tool: Tool, sets: Sequence[PinSet], retarget: bool) -> Iterator[Edit]
 
 
 def _new_to(project: Pyproject, edits: Iterator[Edit]) -> Iterator[Edit]:
-    """Each once, and none that the user has made already."""
+    """Yield each edit once, and none that the user has made already."""
     for edit in {edit.identity: edit for edit in edits}.values():
         present = under(project.table.data, edit.keys)
         if edit.value is None or digest(edit.value) not in map(digest, present or () if edit.is_item else [present]):

@@ -52,7 +52,7 @@ def with_recorded(options: Options, record: Record, folder: Path) -> Options:
 
 
 def with_detected(options: Options, record: Record) -> Options:
-    """For a check where there is no GPU, as in CI: the machine that `pin` ran on stands in for this one."""
+    """Let the machine that `pin` ran on stand in for this one, in a check where there is no GPU, as in CI."""
     if options.names_machines or "detected_gpu" not in record.options:
         return options
     if probe_this_machine(options, load_matrix(options.matrix), find_environment(options)).gpus:
@@ -89,7 +89,7 @@ def with_projects_python(options: Options, project: Pyproject, here: Sequence[in
 
 
 def _has_no_gpu(host: Host) -> bool:
-    """Return a report that has a driver and names no GPU is merely cut short."""
+    """Tell whether a described machine has no GPU. A report that has a driver and names no GPU is merely cut short."""
     has_a_driver = (host.driver or host.cuda) and ("driver", "--driver") not in host.found_by
     return bool(host.label) and not host.node and not host.gpus and not has_a_driver
 

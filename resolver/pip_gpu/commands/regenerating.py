@@ -88,7 +88,7 @@ def _spelled(flags: Iterable[tuple[str, Iterable[str | bool]]]) -> Iterator[str]
 
 
 def _described_machines(options: MachineOptions, target: Target, is_whole: bool) -> list[tuple[str, list[str]]]:
-    """Only those in the target, which may be one group of a fleet."""
+    """Spell the machines of the target, which may be one group of a fleet."""
     sources = {host.source for host in target.hosts}
     gpus, clusters = sources & set(options.gpu), sources & set(options.on)
     if clusters and not is_whole:  # no --on value names just these nodes

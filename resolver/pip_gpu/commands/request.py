@@ -109,7 +109,7 @@ def _projects_backend(holding: WrittenRequest, matrix: Matrix) -> str:
 
 
 def needed_features(options: ChoiceOptions, matrix: Matrix) -> tuple[str, ...]:
-    """List those that --need names, each once."""
+    """List the features that --need names, each once."""
     names = tuple(dict.fromkeys(name.lower().replace("_", "-") for name in options.need))
     if unknown := [name for name in names if name not in matrix.features]:
         raise UsageError(f"Unknown feature {unknown[0]!r}.", f"Choose from {', '.join(matrix.features)}.")
@@ -145,6 +145,6 @@ def torch_index_root(options: SourceOptions, matrix: Matrix, no_index: bool, pro
 
 
 def offline_torch_index(written: WrittenRequest, options: SourceOptions, matrix: Matrix) -> str | None:
-    """Return the same, for a command that does not read pip's configuration."""
+    """Return the root of PyTorch's index, for a command that does not read pip's configuration."""
     no_index = options.no_index or ("--no-index", "") in written.settings
     return torch_index_root(options, matrix, no_index, written.indexes.torch_root)

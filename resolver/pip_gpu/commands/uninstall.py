@@ -55,7 +55,7 @@ def _helpers_of(names: Sequence[str], state: InstalledState) -> dict[str, str]:
 
 
 def _about_lost_libraries(names: Collection[str], state: InstalledState) -> Iterator[str]:
-    """List those that a framework loads and does not declare."""
+    """Warn of the removed libraries that a framework loads and does not declare."""
     for dist in (dist for dist in state.frameworks if dist.name not in names):
         declared = {canonicalize_name(need.name) for need in state.requirements_of(dist)}
         if lost := sorted(libraries_for([dist], state).intersection(names) - declared):

@@ -50,7 +50,7 @@ def verify(names: Sequence[str], options: Options, reporter: Reporter) -> Report
 def _verify_environment(
     names: Sequence[str], options: Options, matrix: Matrix, reporter: Reporter, has_kubernetes: bool
 ) -> Report:
-    """Return the nodes of --on are looked at in the job that tests them, so that there is one wait in a queue."""
+    """Test the environment. Each node of --on is looked at in the job that tests it, so it waits in a queue once."""
     environment = find_environment(options)
     require_whole(environment, options.venv, reporter)
     hosts = [machine.host for machine in describe_all_but(options.on, options, matrix, environment, reporter)]
@@ -83,7 +83,7 @@ class Proof:
         return with_extension_rows(state, list(map(canonicalize_name, names)))
 
     def run(self, tested: Subjects, state: InstalledState) -> Report:
-        """Return the checks, the features, and the causes of any failures: on the nodes of --on, and else here."""
+        """Run the checks on the nodes of --on, or else here, and find the causes of any failures."""
         if not self.options.on:
             return self._here(tested, state)
         from pip_gpu.check.proof.node_reports import with_others
@@ -139,7 +139,7 @@ class Proof:
 def _causes(
     report: Report, devices: Devices, state: InstalledState, environment: Environment, options: Options
 ) -> Iterator[Cause]:
-    """Tell what is known as data comes first. Only what the frameworks printed has to be read as a log."""
+    """Find the causes of the failures: first from what is known as data, then by reading the tracebacks as a log."""
     if devices.troubled and report.failures[0].package == "driver":
         yield from filter(None, [cause_of_problem(devices.troubled)])
     checkup = examine_environment(state, environment, options)

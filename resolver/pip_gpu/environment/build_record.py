@@ -29,7 +29,7 @@ class BuildRecord(NamedTuple):
 
 
 def read_build_record(info: Path) -> BuildRecord | None:
-    """That of the package with this metadata folder; None if it has none that can be read."""
+    """Read the record of the package with this metadata folder; None if it has none that can be read."""
     with suppress(ValueError, KeyError, TypeError):
         stored = json.loads(read_if_present(info / FILE))
         return BuildRecord(*(stored[field] for field in BuildRecord._fields))

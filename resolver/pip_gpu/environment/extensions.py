@@ -52,7 +52,7 @@ def _unknown(state: InstalledState, named: Collection[str]) -> dict[str, bool]:
 
 
 def _own_row(dist: Distribution, extension: Framework, state: InstalledState) -> Row | None:
-    """None where a row of the matrix is true of it, or it is no extension."""
+    """Read a row from a package's files; None if a row of the matrix is true of it, or it is no extension."""
     from pip_gpu.binaries.extension_rows import touches_gpu_stack
     from pip_gpu.binaries.measure import row_of
     from pip_gpu.binaries.scan import scan_installed
@@ -71,7 +71,10 @@ def _own_row(dist: Distribution, extension: Framework, state: InstalledState) ->
 
 
 def _is_as_its_row_says(dist: Distribution, extension: Framework, state: InstalledState) -> bool:
-    """One version may have been built here, or for another CUDA on another index."""
+    """Tell whether the files agree with their row.
+
+    One version may have been built here, or for another CUDA on another index.
+    """
     from pip_gpu.binaries.cuda_version import majors_named
     from pip_gpu.binaries.scan import scan_installed
 

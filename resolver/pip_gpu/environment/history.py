@@ -34,7 +34,7 @@ class Snapshot(NamedTuple):
 
     @classmethod
     def of(cls, dist: Distribution) -> Snapshot:
-        """For a package that is installed now."""
+        """Take the snapshot of a package that is installed now."""
         key = dist.build_record.key if dist.build_record else ""
         origin = dist.origin and strip_credentials(dist.origin)
         return cls(dist.name, str(dist.version), fingerprint(dist.record), origin, key)
@@ -89,7 +89,7 @@ class History:
         self.path = self.folder / _FILE
 
     def read(self) -> LastChange | None:
-        """None if pip-gpu has recorded no change here."""
+        """Read the last change; None if pip-gpu has recorded none here."""
         path = self.path
         try:
             stored = json.loads(path.read_bytes())

@@ -19,7 +19,7 @@ _LOADS_FOR_OTHERS = re.compile(r"cuda-pathfinder|pip-gpu(-.*)?")  # they name ev
 
 
 def libraries_for(dists: Iterable[Distribution], state: InstalledState) -> set[str]:
-    """The installed library wheels that some packages declare, under any extra, or that pip-gpu supplies them with."""
+    """Name the installed library wheels that some packages declare, under any extra, or get from pip-gpu."""
     needs = (need for dist in dists for need in (*_declared(dist, state), *_supplied(dist, state)))
     return set(filter(is_library, state.closure(need for need in needs if is_library(canonicalize_name(need.name)))[0]))
 

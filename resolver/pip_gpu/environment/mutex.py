@@ -29,7 +29,7 @@ def mutex(prefix: str, waiting: Callable[[], None]) -> Iterator[tuple[int, ...]]
 
 
 def _lock_folder(prefix: str, waiting: Callable[[], None]) -> int | None:
-    """None on Windows and NFS, which cannot lock a folder."""
+    """Lock a folder, and return its descriptor. Windows and NFS cannot, which gives None."""
     if sys.platform == "win32":
         os.makedirs(prefix, exist_ok=True)
         return None

@@ -141,7 +141,7 @@ class _Survey:
                 self._keep(package, "which was edited since")
 
     def _keep_what_is_needed(self) -> bool:
-        """One round. Says whether it found any, since those have needs of their own."""
+        """Keep the packages that are needed now. Tell whether there were any, since those have needs of their own."""
         decided = len(self.reasons)
         for package in self._undecided():
             if (why := self._need_for(package)) and package.is_whole():

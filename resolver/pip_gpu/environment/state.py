@@ -166,7 +166,7 @@ class InstalledState:
         return {name: other for name, other in alike.items() if not self.stand_apart(name, other)}
 
     def stand_apart(self, name: str, other: str) -> bool:
-        """Whether two that are named alike are both installed and share no file, as CUTLASS's for CUDA 12 and 13 do."""
+        """Tell whether two of like names are both installed and share no file, as CUTLASS's for CUDA 12 and 13 do."""
         records = [set(self.distributions[one].record) for one in (name, other) if one in self.distributions]
         return len(records) == 2 and all(records) and records[0].isdisjoint(records[1])
 
@@ -210,7 +210,7 @@ def _is_from(dist: Distribution, url: str) -> bool:
 
 
 def _with_true_row(state: InstalledState, dist: Distribution) -> InstalledState:
-    """Tell where the matrix lacks an installed build, or its files say otherwise than its row, read the files."""
+    """Read an installed build's files, if the matrix lacks it or its row says otherwise than they do."""
     framework = state.framework_of(dist)
     if not framework.measured or dist.name not in framework.distributions:
         return state

@@ -100,7 +100,7 @@ def _remove(prefix: Path, new_folders: Sequence[Path]) -> None:
 
 
 def require_whole(environment: Environment, venv: str, reporter: Reporter) -> None:
-    """For commands that only read an environment: it must exist, and not be in the middle of a change."""
+    """Make sure, for a command that only reads an environment, that it exists and is not in the middle of a change."""
     if not environment.site:
         where = f"There is no Python environment in {venv}." if venv else "No environment is active."
         raise UsageError(where, "Name one with --python or --venv.")

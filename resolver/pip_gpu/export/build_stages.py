@@ -162,7 +162,7 @@ def _setting_jobs(job_memory: int) -> list[str]:
 
 
 def _setting_cuda_home(compiler: Compiler | None) -> list[str]:
-    """Tell what building/cuda_home.py does for a build on this machine."""
+    """Write the steps that do in an image what building/cuda_home.py does on this machine."""
     if not compiler:
         return []
     exported = 'export CUDA_HOME PATH="$CUDA_HOME/bin:$PATH"'

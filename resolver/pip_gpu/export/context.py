@@ -31,7 +31,7 @@ class ExportContext:
     variables: Mapping[str, str] = field(default_factory=dict)  # those that its inputs expanded
 
     def public(self, text: str) -> str:
-        """Without credentials. A ${VARIABLE} that held them is put back, for pip and uv to expand."""
+        """Remove the credentials. A ${VARIABLE} that held them is put back, for pip and uv to expand."""
         if "://" in text:
             for name, value in self.variables.items():
                 text = re.sub(rf"(?<![\w{{]){re.escape(value)}(?!\w)", f"${{{name}}}", text)
@@ -51,7 +51,7 @@ class Export(NamedTuple):
 
 
 def without_secrets(text: str) -> str:
-    """Without credentials, unless a ${VARIABLE} stands for them."""
+    """Remove the credentials, unless a ${VARIABLE} stands for them."""
     return text if re.search(r"://([^/@:]+:)?\$\{\w+\}@", text) else strip_credentials(text)
 
 
@@ -74,7 +74,10 @@ def with_hashes(lock: Lock, request: Request, http: Http, reporter: Reporter) ->
 
 
 def _without_copies(files: Sequence[File]) -> tuple[File, ...]:
-    """A local mirror and the index may both have a file. The index's address is good on other machines too."""
+    """Keep one address for each file.
+
+    A local mirror and the index may both have a file. The index's address is good on other machines too.
+    """
     best: dict[tuple[str, str | None], File] = {}
     for file in files:
         if (file.filename, file.sha256) not in best or not local_path(file.url):

@@ -60,7 +60,10 @@ class Dockerfile(NamedTuple):
         return as_versions(_PIN.findall(unquote(text)))
 
     def render(self, lock: Lock, context: ExportContext, hashed: bool, gaps: Sequence[str] = ()) -> Export:
-        """Return a lock that is not `hashed` is written as a short file would be. `gaps` are notes on what it lacks."""
+        """Write the Dockerfile.
+
+        A lock that is not `hashed` is written as a short file would be. `gaps` are notes on what it lacks.
+        """
         plan = lock.plan
         python = "python" if str(plan.target.python) == "2.7" else "python3"
         if self.step and plan.builds:
@@ -121,7 +124,7 @@ def _installs(lock: Lock, context: ExportContext, hashed: bool, python: str) -> 
 
 
 def _layers(lock: Lock, context: ExportContext) -> dict[str, list[str]]:
-    """The lock's lines, from the largest and steadiest layer to the smallest, so that a change rebuilds little."""
+    """Sort the lock's lines, from the largest and steadiest layer to the smallest, so that a change rebuilds little."""
     layers: dict[str, list[str]] = {"libraries": [], "frameworks": [], "packages": []}
     for package in (package for package in lock.packages if package.files):
         layer = "frameworks" if context.matrix.is_framework(package.name) else "packages"
@@ -160,7 +163,10 @@ def _smoke_test(plan: Plan, python: str, matrix: Matrix) -> Block:
 
 
 def _extension_requests(plan: Plan, matrix: Matrix) -> list[dict[str, Any]]:
-    """Tell what the plan has warned of, as it has of optional kernels that do not load, does not fail the image."""
+    """Describe the extensions to test.
+
+    What the plan has warned of, such as optional kernels, does not fail the image.
+    """
     profile, requests = TargetProfile.of(plan.target, matrix), []
     for choice in plan.choices:
         if choice.candidate.is_extension and not is_library(choice.candidate.name):

@@ -54,7 +54,7 @@ def _with_own_addresses(lines: Sequence[str], lock: Lock, context: ExportContext
 
 
 def _constraints_in_play(lock: Lock, context: ExportContext) -> list[str]:
-    """Return a file of requirements has no constraints, so those on packages that it brings in become requirements."""
+    """List the constraints on the packages that a file brings in. It can hold them only as requirements."""
     reached = set(lock.versions) or {Requirement(text).name for text in lock.plan.requirements if "://" not in text}
     constraints = (line for line in context.request.constraints if line.name in reached)
     return [context.public(str(line)) for line in constraints if not _is_pinned(line.name, lock.plan, context.matrix)]
@@ -79,7 +79,10 @@ def _as_typed(line: RequirementLine) -> str:
 
 
 def _framework_lines(plan: Plan, context: ExportContext, with_extras: bool) -> list[str]:
-    """Return a page of one project is the only way into PyTorch's index that lets no other package through."""
+    """Write the lines that pin the frameworks.
+
+    A page of one project is the only way into PyTorch's index that lets no other package through.
+    """
     links: list[str] = []
     pins: list[str] = []
     for pin, choice in zip(plan.pins, plan.choices):

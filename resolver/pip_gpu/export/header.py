@@ -47,7 +47,7 @@ def header(plan: Plan, command: Sequence[str], notes: Sequence[str]) -> list[str
 
 
 def unhashable_notes(lock: Lock) -> list[str]:
-    """A folder or a repository has no hash, so a hashed file cannot hold it."""
+    """Warn of each folder or repository, which has no hash and so cannot be in a hashed file."""
     compiled = {build.name for build in lock.plan.builds}
     notes = []
     for package in lock.packages:
@@ -80,7 +80,7 @@ def build_notes(plan: Plan) -> list[str]:
 
 
 def unaddressed_notes(plan: Plan) -> list[str]:
-    """For each build that the file should name by its URL, and cannot."""
+    """Warn of each build that the file should name by its URL, and cannot."""
     return [
         f"The {choice.candidate.backend} wheel of {pin.name} has the same version as the main index's CPU wheel, "
         "and an installer may take either. Write this file again where PyTorch's index answers, "

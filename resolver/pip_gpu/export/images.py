@@ -56,7 +56,7 @@ def python_of_image(image: str) -> str:
 
 
 def glibc_of_image(image: str, python: str) -> Numbers | None:
-    """That of a base image, if its name tells; with no name, that of the slim image of a Python."""
+    """Find the glibc of a base image, if its name tells; with no name, that of the slim image of a Python."""
     usual = _GLIBC_OF[_DEBIAN_OF.get(python, "bookworm")]
     known = next((glibc for system, glibc in _GLIBC_OF.items() if system in _system_in(image)), None)
     is_pythons = not image or re.search(r"(^|/)python:", image)  # built on the latest Debian of its day, or a later one
@@ -117,7 +117,7 @@ def _with_toolkit(slim: str, cuda: Numbers, matrix: Matrix) -> list[Block]:
 
 
 def lacks_intel_driver(base: str, step: bool) -> str:
-    """Tell what to tell of an image into which we cannot put Intel's user-mode driver; empty where we can."""
+    """Warn of an image into which we cannot put Intel's user-mode driver; empty where we can."""
     if "ubuntu24.04" in _system_in(base) or not (base or step):
         return ""
     return (

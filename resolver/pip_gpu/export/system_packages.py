@@ -19,7 +19,7 @@ def apt_lines(packages: list[str]) -> list[str]:
 
 
 def compiler_block(gcc_suffix: str, with_git: bool, base: str) -> list[str]:
-    """The step that gives a build stage its C++ compiler, or else a comment that says what the image must have."""
+    """Write the step that gives a build stage its C++ compiler, or else a comment on what the image must have."""
     packages = [
         f"g++{gcc_suffix}",
         *([] if _has_own_headers(base) else ["python3-dev"]),
@@ -37,7 +37,10 @@ def _asking_for(packages: list[str]) -> list[str]:
 
 
 def system_block(lock: Lock, matrix: Matrix, base: str, step: bool) -> list[str]:
-    """Tell where the image may have no apt, or a compiler is only likely to be wanted, a comment says what to add."""
+    """Write the step that installs system packages.
+
+    Where the image may have no apt, or a compiler is only likely to be wanted, a comment says what to add.
+    """
     plan = lock.plan
     names = {*lock.versions, *(pin.name for pin in plan.pins), *(line.name for line in plan.others)}
     compiler = [*_COMPILER, *([] if _has_own_headers(base) and not step else ["python3-dev"])]

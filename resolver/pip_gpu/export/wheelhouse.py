@@ -104,7 +104,7 @@ class Wheelhouse:
         return LockedPackage(file.project, file.version, (file,), extras=extras)
 
     def add_our_own(self, lock: Lock, scratch: Path, context: ExportContext) -> list[LockedPackage]:
-        """The helpers; and for plain pip, an empty wheel for each name such as `cupy` that a build answers to."""
+        """Add the helpers; and for plain pip, an empty wheel for each name such as `cupy` that a build answers to."""
         wheels = [helper.write(scratch) for helper in helpers_of(lock.plan)]
         for alias in lock.aliases:
             wheels.append(write_wheel(scratch, alias, str(_version_behind(alias, lock, context))))
@@ -113,7 +113,7 @@ class Wheelhouse:
     def write_lock(
         self, lock: Lock, packages: Sequence[LockedPackage], context: ExportContext, notes: Sequence[str]
     ) -> None:
-        """It names no source, so the folder can be moved."""
+        """Write the folder's lock. It names no source, so the folder can be moved."""
         entries = (formats.hashed_entry(one, lock.plan, context) for one in sorted(packages, key=lambda one: one.name))
         lines = [*header(lock.plan, context.command, notes), "", *(" \\\n    ".join(entry) for entry in entries), ""]
         save(str(self.lock), "\n".join(lines if all(map(str.isascii, lines)) else ["# coding: utf-8", *lines]))

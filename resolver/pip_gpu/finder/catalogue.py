@@ -76,7 +76,7 @@ class Catalogue:
         return self.usable(self.index.files(name, version))
 
     def files_with(self, wheels: ListedWheels, name: str, version: Version) -> list[File]:
-        """List them for a package of a solution. Where the resolver has listed its `wheels`, no page is read."""
+        """List the files of a package of a solution. Where the resolver has listed its `wheels`, no page is read."""
         listed = self.usable(wheels.get((name, version), []))
         return listed if listed and self.index.is_on_main_only(name, version) else self.files(name, version)
 

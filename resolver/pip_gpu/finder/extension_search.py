@@ -176,7 +176,7 @@ class ExtensionSearch:
 
 
 def _is_fine(choice: Choice, selection: Selection) -> bool:
-    """Whether it is a wheel, nothing speaks against it, and nothing that is installed has to go for it."""
+    """Tell whether it is a wheel, nothing speaks against it, and nothing that is installed has to go for it."""
     others = [other for other in selection.choices or () if other is not choice]
     is_doubted = choice.uncertain_reasons or any(
         choice.candidate.family in selection.doubted(choice, other) for other in others

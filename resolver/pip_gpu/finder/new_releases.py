@@ -192,7 +192,7 @@ def _keeps_all(selection: Selection) -> bool:
 
 
 def _leads_with_newest(selection: Selection) -> bool:
-    """Whether the first framework got its very best build, so that PyTorch's index can have nothing better."""
+    """Tell whether the first framework got its very best build, so that PyTorch's index can have nothing better."""
     first = next((choice for choice in selection.choices or () if not choice.candidate.is_extension), None)
     if not first:
         return False
@@ -200,7 +200,7 @@ def _leads_with_newest(selection: Selection) -> bool:
 
 
 def _live_distributions(framework: Framework, platform: str) -> list[str]:
-    """Those that still get releases: cupy-cuda12x, and not cupy-cuda80."""
+    """List the distributions that still get releases: cupy-cuda12x, and not cupy-cuda80."""
     builds = framework.own_builds(platform)
     newest_major = max((build.release.major for build in builds), default=0)
     live = {build.name for build in builds if build.release.major == newest_major and build.facts.vendor != "amd"}

@@ -185,7 +185,10 @@ def _by_url(declared: Declared, line: RequirementLine, inputs: SelectionInput) -
 
 
 def _not_among(lines: list[RequirementLine], new: Iterable[RequirementLine]) -> list[RequirementLine]:
-    """The user's own line for a package comes before the URL that a project gives."""
+    """Drop the lines that the request has already.
+
+    The user's own line for a package comes before the URL that a project gives.
+    """
     return [
         one for one in new if not any(line.url and (one.url == line.url or one.name == line.name) for line in lines)
     ]
@@ -199,9 +202,10 @@ def _without_urls(requires: Iterable[str]) -> tuple[str, ...]:
 
 
 def _with_known_needs(scripts: Scripts, owner: Framework | None) -> Scripts:
-    """A release needs what the matrix knows that its package needs, even where reading does not show it.
+    """Complete what a release's scripts show.
 
-    deepspeed only looks whether torch is there, and llama-cpp-python's CUDA is an option of a project inside it.
+    A release needs what the matrix knows that its package needs, even where reading does not show it. deepspeed only
+    looks whether torch is there, and llama-cpp-python's CUDA is an option of a project inside it.
     """
     rows = (row for _, row in reversed(owner.rows if owner else ()))
     known = next((row for row in rows if row.recipe and not row.recipe.is_read), None)
@@ -216,7 +220,7 @@ def _with_known_needs(scripts: Scripts, owner: Framework | None) -> Scripts:
 
 
 def _planned(requires: Iterable[str], extras: Iterable[str], inputs: SelectionInput) -> Iterator[Requirement]:
-    """The requirements on the packages whose builds are chosen too."""
+    """List the requirements on the packages whose builds are chosen too."""
     for need in holding(parse_requirements(requires), markers(inputs.target), extras):
         name = canonicalize_name(need.name)
         if inputs.matrix.owner(name) and not is_library(name):

@@ -76,7 +76,7 @@ class Downloads:
                 raise
 
     def _check_hashes(self, file: File, allowed: Sequence[str]) -> None:
-        """A download's SHA-256 has been checked as it arrived. This checks every other promise about a file."""
+        """Check every promise about a file but a download's SHA-256, which was checked as it arrived."""
         path = self.path(file)
         if not path.is_file():
             raise InstallerError(f"{path} does not exist.")
@@ -107,7 +107,10 @@ class Downloads:
                     raise
 
     def _save(self, file: File, draft: Path, response: requests.Response, advance: Callable[[int], None]) -> None:
-        """A reply may be the whole file; or the rest of the draft; or, with status 416, say that there is no more."""
+        """Write a reply into the draft.
+
+        A reply may be the whole file; or the rest of the draft; or, with status 416, say that there is no more.
+        """
         is_rest = response.status_code in (206, 416)
         sha256, size = hashlib.sha256(), 0
         for chunk in chunks_of(draft) if is_rest else ():
@@ -148,7 +151,7 @@ class FolderDownloads(Downloads):
     """Into a plain folder, where the next run goes on with any file that broke off."""
 
     def __init__(self, http: Http, folder: Path, cached: Downloads) -> None:
-        """What is `cached`, or lies on this disk, is copied."""
+        """Fill a folder. What is `cached`, or lies on this disk, is copied."""
         super().__init__(http, folder, folder)
         self._cached = cached
         self.digests: dict[str, str] = {}  # the SHA-256 of each file there that has been read, by its name

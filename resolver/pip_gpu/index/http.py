@@ -80,7 +80,10 @@ class Http:
                 return host, {**options, "ssl_context": context()} if host["scheme"] == "https" else options
 
             def cert_verify(self, conn: Any, url: str, verify: Any, cert: Any) -> None:
-                """The context has the certificates already. Given a file, urllib3 would read it for each connection."""
+                """Keep urllib3 from reading certificates.
+
+                The context has the certificates already. Given a file, urllib3 would read it for each connection.
+                """
                 super().cert_verify(conn, url, True, cert)  # type: ignore[no-untyped-call]
                 conn.ca_certs = None
 

@@ -56,7 +56,7 @@ def _programs(provider: str, python: Path) -> Iterator[list[str]]:
 
 
 def _ask(program: list[str], service: str, user: str) -> tuple[str, str] | None:
-    """Only recent releases of keyring can find the user's name too."""
+    """Ask keyring for a login. Only recent releases of keyring can find the user's name too."""
     if user:
         result = run([*program, "get", service, user], _TIME_LIMIT)
         return (user, result.stdout.rstrip("\r\n")) if result.ok and result.stdout.strip() else None

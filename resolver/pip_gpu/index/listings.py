@@ -48,7 +48,7 @@ class File:
 
     @classmethod
     def named(cls, filename: str, url: str, **known: Any) -> File | None:
-        """None for a file that is not a distribution."""
+        """Parse a file's name; None if it is not a distribution's."""
         try:
             if filename.endswith(".whl"):
                 project, version, build, tags = parse_wheel_filename(filename)

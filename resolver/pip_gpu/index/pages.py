@@ -95,9 +95,9 @@ def read_page(location: str, project: str, http: Http) -> Page:
 
 
 def _is_portal(html: str, project: str) -> bool:
-    """Return an index's page for a project with no files is blank, or names the project.
+    """Tell whether a page without files is a login page.
 
-    It never asks for a password.
+    An index's page for a project with no files is blank, or names the project. It never asks for a password.
     """
     if re.search(r"""(?i)type\s*=\s*["']?password""", html):
         return True

@@ -57,7 +57,7 @@ def without_pip_settings() -> dict[str, str]:
 
 
 def read_pip_config(prefix: Path | None = None) -> Sources:
-    """What `pip install` would use, with the pip.conf of the environment at `prefix`; and uv's safety variables."""
+    """Read what `pip install` would use, with the pip.conf under `prefix`; and uv's safety variables."""
     values = _settings(prefix)
 
     def path(key: str) -> str | None:
@@ -91,7 +91,10 @@ def read_pip_config(prefix: Path | None = None) -> Sources:
 
 
 def _is_on(value: str | None) -> bool:
-    """Return a value that means neither is refused, as pip and uv refuse it: it may be a safety setting."""
+    """Read a setting that is on or off.
+
+    A value that means neither is refused, as pip and uv refuse it: it may be a safety setting.
+    """
     word = (value or "no").lower()
     if word not in (*_YES, *_NO):
         raise UsageError(

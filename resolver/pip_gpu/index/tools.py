@@ -170,7 +170,7 @@ def uv_build_constraints(sources: Sources, ours: Path) -> list[str]:
 
 
 def isolation_options(sources: Sources) -> list[str]:
-    """For pip and uv alike."""
+    """Return the options for build isolation, for pip and uv alike."""
     return ["--no-build-isolation"] if sources.no_build_isolation else []
 
 

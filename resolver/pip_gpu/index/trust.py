@@ -59,7 +59,7 @@ def tls_context(cert: str | None) -> ssl.SSLContext:
 
 
 def _certificates_in(files: Iterable[str]) -> str:
-    """Each once, since the stores have most of them in common and every one takes time to load."""
+    """Read each certificate once, since the stores have most of them in common and every one takes time to load."""
     found = (match for file in files for match in _CERTIFICATE.findall(read_if_present(Path(file))))
     return "".join(f"{certificate}\n" for certificate in dict.fromkeys(found))
 
@@ -85,7 +85,10 @@ def uv_trust(cert: str | None) -> dict[str, str]:
 
 
 def _bundle(files: list[str]) -> str:
-    """One file with these certificates and certifi's. Without a cache to write it in, the first file has to do."""
+    """Write one file with these certificates and certifi's.
+
+    Without a cache to write it in, the first file has to do.
+    """
     import hashlib
 
     import certifi

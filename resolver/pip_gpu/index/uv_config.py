@@ -67,7 +67,10 @@ def _variables() -> Table:
 
 
 def _of_the_project() -> Iterator[Table]:
-    """Return the nearest. A pyproject.toml that does not mention uv is not parsed, so its errors do not matter."""
+    """Read the nearest project's settings.
+
+    A pyproject.toml that does not mention uv is not parsed, so it cannot fail.
+    """
     for folder in (Path.cwd(), *Path.cwd().parents):
         if os.path.isfile(folder / "uv.toml"):
             yield Table.read(folder / "uv.toml")

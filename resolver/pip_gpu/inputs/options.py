@@ -221,7 +221,7 @@ def _from_pyproject(path: Path | None) -> dict[str, Any]:
 
 
 def nearest_pyproject() -> Path | None:
-    """That of the current folder, or of one above it."""
+    """Find the pyproject.toml of the current folder, or of one above it."""
     current = Path.cwd()
     for folder in (current, *current.parents):
         path = folder / "pyproject.toml"

@@ -15,7 +15,10 @@ from pip_gpu.model.libraries import is_library
 def with_overrides(
     request: Request, overrides: Sequence[RequirementLine], markers: Markers, matrix: Matrix, may_override: bool
 ) -> Request:
-    """One of a GPU package becomes a constraint, since what another package asks of that is seldom safe to overrule."""
+    """Apply a project's overrides.
+
+    One of a GPU package becomes a constraint, since what another package asks of that is seldom safe to overrule.
+    """
     bounds, followed, left_out = [], [], []
     for line in overrides:
         is_gpu_package = matrix.owner(line.name) or is_library(line.name)

@@ -49,7 +49,7 @@ class WrittenRequest:
         return reduce(Indexes.over, (project.indexes for project in (*self.projects, *self.folders)), Indexes())
 
     def for_target(self, markers: Mapping[str, str]) -> WrittenRequest:
-        """Only the lines whose markers hold, with those of its projects among them."""
+        """Keep only the lines whose markers hold, with those of its projects among them."""
 
         def holds(line: RequirementLine) -> bool:
             try:
@@ -107,7 +107,7 @@ def read_requirements(
 
 
 def request_of_project(project: ProjectFile, path: str, wanted: Wanted) -> WrittenRequest:
-    """For a project that has been read already."""
+    """Make the request of a project that has been read already."""
     _require_parts(wanted, [project])
     reader = _Reader(None, wanted)
     reader.take_project(project, path, constraining=False)
@@ -276,7 +276,7 @@ def _with_options_expanded(text: str) -> str:
 
 
 def _options(text: str, origin: str) -> Iterator[tuple[str, str]]:
-    """Each option under its long name, with its value."""
+    """Yield each option under its long name, with its value."""
     words = iter(_words(text, origin))
     for word in words:
         given, _, value = word.partition("=") if word.startswith("--") else (word[:2], "", word[2:])

@@ -150,7 +150,10 @@ def broken_needs(
 
 
 def require_named_hashes(request: Request, state: InstalledState) -> None:
-    """Where a setting demands hashes, refuse before locking, which may run the build script of a source package."""
+    """Refuse a line without a hash that a setting demands.
+
+    Do so before locking, which may run the build script of a source package.
+    """
     for line in request.lines if request.hashes_required_by else ():
         if (
             not line.all_hashes
@@ -176,7 +179,7 @@ def require_all_hashes(request: Request, plan: Plan, install: Sequence[LockedPac
 
 
 def _has_hash(package: LockedPackage, request: Request) -> bool:
-    """Return a line that gives only a URL has no name to look up."""
+    """Tell whether the user has given a hash for a package. A line that gives only a URL has no name to look up."""
     return bool(request.hashes_for(package.name, package.version) or (package.direct and package.direct.all_hashes))
 
 

@@ -27,7 +27,10 @@ def orphans_of(
     state: InstalledState,
     own_folders: Collection[Path],
 ) -> Orphans:
-    """For a change that removes or replaces the `outgoing` names. The `locked` and the `wanted` ones stay."""
+    """Find the orphans of a change that removes or replaces the `outgoing` names.
+
+    The `locked` and the `wanted` ones stay.
+    """
     installed = state.distributions
     served = libraries_for((installed[name] for name in outgoing if name in installed), state)
     candidates = {name for name in served - {*outgoing, *locked} if installed[name].root in own_folders}

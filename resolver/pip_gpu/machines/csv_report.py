@@ -36,7 +36,7 @@ def read_csv(lines: list[str]) -> list[Host]:
 
 
 def _rows(lines: list[str]) -> Iterator[tuple[list[str], list[str]]]:
-    """For each line that is not a header: the columns of the last header before it, if any, and its cells."""
+    """Yield, for each line that is not a header, the columns of the last header before it, if any, and its cells."""
     columns: list[str] = []
     for line in lines:
         cells = [cell.strip() for cell in next(csv.reader([line]), [])]
@@ -48,7 +48,7 @@ def _rows(lines: list[str]) -> Iterator[tuple[list[str], list[str]]]:
 
 
 def _gpu_under_header(row: dict[str, str], cells: list[str]) -> Gpu:
-    """The capability column is trusted more than the name."""
+    """Read a GPU by its columns. The capability column is trusted more than the name."""
     name = row.get("name") or row.get("gpu_name") or _branded_name(cells)
     stated = row.get("compute_cap", "")
     if _CAPABILITY.fullmatch(stated):
@@ -59,7 +59,10 @@ def _gpu_under_header(row: dict[str, str], cells: list[str]) -> Gpu:
 
 
 def _gpu_by_its_cells(cells: list[str], likely_name: str) -> Gpu:
-    """With no columns to go by, the name is trusted more than a number that only looks like a capability."""
+    """Read a GPU from cells alone.
+
+    With no columns to go by, the name is trusted more than a number that only looks like a capability.
+    """
     name = _branded_name(cells) or likely_name
     if not name:
         return Gpu(None, None)

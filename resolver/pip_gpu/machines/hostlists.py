@@ -17,7 +17,7 @@ _NUMBERED = re.compile(r"(.*?)([0-9]{1,9})([^0-9]*)")
 
 
 def expand(text: str) -> list[str]:
-    """Each name once, in the order given."""
+    """List each name once, in the order given."""
     names = (name for item in _ITEM.findall(text) for name in _names_in(item))
     found = list(islice(names, MAX_NODES + 1))
     if len(found) > MAX_NODES:
@@ -39,7 +39,7 @@ def _names_in(item: str) -> Iterator[str]:
 
 
 def _numbers_in(part: str, item: str) -> Iterator[str]:
-    """Return the first number's leading zeros give the width of all."""
+    """Expand a number or a range. The first number's leading zeros give the width of all."""
     match = re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", part)
     numbers = range(int(match[1]), int(match[2] or match[1]) + 1) if match else ()
     if not match or not numbers:
@@ -71,5 +71,5 @@ def _runs(numbers: list[int]) -> Iterator[list[int]]:
 
 
 def shown(names: Iterable[str]) -> str:
-    """For a sentence: every name, with spaces at which a line can break."""
+    """List every name for a sentence, with spaces at which a line can break."""
     return compress(names).replace(",", ", ")

@@ -74,7 +74,10 @@ def _found_by(probe: str, answer: Answer) -> tuple[tuple[str, str], ...]:
 
 
 def _check_other_libcuda(host: Host, driver_cuda: Numbers | None, probe: str, timeout: float, system: System) -> Host:
-    """Only initialising a libcuda that did not come with the driver tells whether it works on this GPU."""
+    """Try another libcuda.
+
+    Only initialising a libcuda that did not come with the driver tells whether it works on this GPU.
+    """
     if probe == "libcuda":  # it has just listed the GPUs
         return host
     answer = probes.ask_library(system, "libcuda", timeout)

@@ -47,7 +47,7 @@ def read_machine_file(path: str, matrix: Matrix) -> list[Description]:
 
 
 def _with_label(machine: Description, label: str, path: str) -> Description:
-    """Return a node keeps its name."""
+    """Label a machine by its file. A node keeps its name."""
     return replace(machine, host=replace(machine.host, label=machine.host.node or label, source=path))
 
 
@@ -98,7 +98,7 @@ def _from_json(text: str, path: str) -> tuple[list[Description], str]:
 
 
 def _read_document(document: dict[str, Any]) -> list[Description]:
-    """Return a document describes one machine, or lists several. Its software holds for each that states none."""
+    """Read a document that describes one machine or lists several. Its software holds for each that states none."""
     if document.get("schema", 1) != 1:
         raise ValueError(f"it has schema {document['schema']!r}, and this pip-gpu reads schema 1")
     software = {field: document.get(field) for field in _SOFTWARE}
@@ -122,7 +122,7 @@ def _machine(document: dict[str, Any]) -> Description:
 
 
 def _with_node_facts(host: Host, entry: dict[str, Any]) -> Host:
-    """A cluster's node comes back with its name, its problem, and how it was looked at."""
+    """Restore a cluster node's name, its problem, and how it was looked at."""
     problem = entry.get("problem")
     return replace(
         host,

@@ -275,7 +275,7 @@ class Target:
         return ", ".join(filter(None, (self.platform, self.python and f"Python {self.python}", glibc)))
 
     def hardware(self) -> list[str]:
-        """One line for each kind of machine."""
+        """Describe each kind of machine on one line."""
         kinds = Counter(map(str, self.hosts))
         return [kind if count == 1 else f"{kind} [{count} machines]" for kind, count in kinds.items()]
 

@@ -59,7 +59,7 @@ def _words(name: str) -> list[str]:
 
 @cache
 def _known_gpus() -> list[tuple[frozenset[str], Gpu]]:
-    """Each NVIDIA GPU of gpus.toml, with the words of its name."""
+    """List each NVIDIA GPU of gpus.toml, with the words of its name."""
     known = []
     for capability, names in _data()["names"].items():
         for name in names:

@@ -78,7 +78,10 @@ def read_pasted(text: str) -> list[Description]:
 
 
 def _reports(lines: list[str]) -> Iterator[_Report]:
-    """A report ends where one of another kind begins, where one of its landmarks comes again, or its driver changes."""
+    """Split a text into reports.
+
+    A report ends where one of another kind begins, where one of its landmarks comes again, or its driver changes.
+    """
     report = _Report()
     for line in lines:
         found = ((kind, match[0]) for kind, pattern in _LANDMARKS.items() if (match := pattern.search(line)))

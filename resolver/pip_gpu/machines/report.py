@@ -71,7 +71,7 @@ def _first(pattern: re.Pattern[str], text: str) -> str | None:
 
 
 def _gpus(lines: list[str]) -> tuple[Gpu, ...]:
-    """A report may show the same GPUs in several forms. Use the form that identifies most of them."""
+    """Read the GPUs. A report may show the same GPUs in several forms. Use the form that identifies most of them."""
     named: list[Gpu] = []
     listed: dict[tuple[str, str], list[Gpu]] = {}  # two programs may list the same one
     in_table: list[Gpu] = []

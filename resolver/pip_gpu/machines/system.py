@@ -64,7 +64,7 @@ class System:
         return found
 
     def file(self, path: str | PurePath) -> File | None:
-        """None if there is no such file or folder."""
+        """Look a path up; None if there is no such file or folder."""
         found = self._ask("stat", str(path))
         return File(*found) if found else None
 

@@ -134,7 +134,7 @@ def _likely_driver(host: Host, windows: bool, matrix: Matrix) -> str:
 
 
 def combine(machines: Sequence[Description]) -> Target:
-    """One target for several machines: the oldest glibc, and the platform, Python and toolkit if all agree on it."""
+    """Merge machines into a target: the oldest glibc, and the platform, Python and toolkit where all agree."""
     unreached = tuple(one.host for one in machines if one.host.is_unreached)
     machines = [one for one in machines if not one.host.is_unreached]
     first = machines[0]

@@ -229,7 +229,7 @@ class Framework:
 
 
 def unknown_extension(name: str, optional: bool) -> Framework:
-    """A package that the matrix lacks. One that is `optional` is never a reason to refuse."""
+    """Describe a package that the matrix lacks. One that is `optional` is never a reason to refuse."""
     rules = (Rule("assumed", "wheel", optional=("*",)),) if optional else ()
     return Framework(name, extension=True, distributions={name: ANY}, is_known=False, rules=rules)
 

@@ -148,7 +148,7 @@ class Rule(NamedTuple):
         return self.selects_release(build.release, build.platform, build.facts.vendor, build.facts.cuda)
 
     def selects_release(self, version: Version, platform: str, vendor: str, cuda: Numbers) -> bool:
-        """Tell the same, for a release that may have no row."""
+        """Tell whether it is about a release, which may have no row."""
         if self.vendor not in ("", vendor) or platform not in self.platforms:
             return False
         if self.cuda and not (cuda and as_version(cuda) in self.cuda):

@@ -12,12 +12,12 @@ _FOR_EXTENSIONS = ("extension_files", "extension_kernels", "extension_loading", 
 
 
 def names() -> list[str]:
-    """Those of all the payloads."""
+    """List the names of all the payloads."""
     return [name[:-3] for name in os.listdir(FOLDER) if name.endswith(".py") and name != "__init__.py"]
 
 
 def source_of(name: str) -> str:
-    """A payload's text, for a machine that does not have the file."""
+    """Read a payload's text, for a machine that does not have the file."""
     with open(os.path.join(FOLDER, f"{name}.py"), encoding="utf-8") as file:
         return file.read()
 
@@ -38,7 +38,7 @@ def pynvml_as_code() -> str:
 
 
 def modules_for(suite: str) -> list[str]:
-    """The payloads that a suite imports, and itself."""
+    """List the payloads that a suite imports, and itself."""
     return [f"smoke_{suite}", *(_FOR_EXTENSIONS if suite in _NOT_OF_A_FRAMEWORK else ())]
 
 

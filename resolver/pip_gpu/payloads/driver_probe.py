@@ -16,7 +16,7 @@ if MYPY:
 
 def load(linux, windows):
     # type: (str, str) -> Optional[ctypes.CDLL]
-    """One of the driver's libraries, by its name on each system; None if it is not there."""
+    """Load one of the driver's libraries, by its name on each system; None if it is not there."""
     places = [linux, "/usr/lib/wsl/lib/" + linux]
     if os.name == "nt":
         places = [windows, os.path.expandvars("%ProgramFiles%\\NVIDIA Corporation\\NVSMI\\" + windows)]
@@ -85,7 +85,7 @@ def ask_nvml():
 
 def libcuda_version():
     # type: () -> Optional[int]
-    """The newest CUDA that the driver supports, with 12040 for 12.4."""
+    """Return the newest CUDA that the driver supports, with 12040 for 12.4."""
     libcuda, version = load("libcuda.so.1", "nvcuda.dll"), ctypes.c_int()
     if libcuda is None or not hasattr(libcuda, "cuDriverGetVersion"):
         return None
@@ -95,7 +95,7 @@ def libcuda_version():
 
 def libcuda_file():
     # type: () -> str
-    """The name of the libcuda that is loaded, which ends in the version of the driver that it came with."""
+    """Return the name of the libcuda that is loaded, which ends in the version of the driver that it came with."""
     try:
         with open("/proc/self/maps", errors="replace") as maps:
             return next((line.rpartition("/")[2].strip() for line in maps if "/libcuda.so" in line), "")
@@ -105,7 +105,7 @@ def libcuda_file():
 
 def ask_libcuda():
     # type: () -> Dict[str, Any]
-    """The GPUs that a CUDA program would see; or the error that it would get."""
+    """Return the GPUs that a CUDA program would see; or the error that it would get."""
     libcuda = load("libcuda.so.1", "nvcuda.dll")
     if libcuda is None:
         return {"error": None, "message": "not found"}

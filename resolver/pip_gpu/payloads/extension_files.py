@@ -24,7 +24,7 @@ OWN_PYTHON = "%d%d" % sys.version_info[:2]
 
 def libraries_of(name):
     # type: (str) -> Dict[str, str]
-    """The path of each of a distribution's libraries, by its name in the wheel."""
+    """Find the path of each of a distribution's libraries, by its name in the wheel."""
     for site in filter(os.path.isdir, sys.path):
         for record in glob.glob(os.path.join(re.sub(r"([*?[])", r"[\1]", site), "*.dist-info", "RECORD")):
             project = os.path.basename(os.path.dirname(record)).partition("-")[0]
@@ -38,7 +38,7 @@ def libraries_of(name):
 
 def _built_in_place(info):
     # type: (str) -> Any
-    """The libraries that pip-gpu's build of an editable project has left in its folder."""
+    """Find the libraries that pip-gpu's build of an editable project has left in its folder."""
     try:
         with open(os.path.join(info, "pip_gpu_build.json")) as record:
             return json.load(record)["in_place"]
@@ -48,13 +48,13 @@ def _built_in_place(info):
 
 def is_python_module(member, path):
     # type: (str, str) -> bool
-    """Whether a library is a top-level module, as the smallest extensions are."""
+    """Tell whether a library is a top-level module, as the smallest extensions are."""
     return "/" not in member and _mapped(path).find(b"PyInit_" + member.partition(".")[0].encode("utf-8")) >= 0
 
 
 def groups_of(libraries, patterns):
     # type: (Dict[str, str], List[str]) -> List[List[str]]
-    """The libraries that hold GPU code, link torch or match a pattern, with the alternatives of each.
+    """Group the libraries that hold GPU code, link torch or match a pattern, with the alternatives of each.
 
     Those whose names differ only in numbers are alternatives: one for each CUDA, FFmpeg or generation of GPU.
     """
@@ -71,7 +71,7 @@ def groups_of(libraries, patterns):
 
 def matches(member, patterns):
     # type: (str, List[str]) -> bool
-    """Whether a file's name in its wheel matches any of some patterns."""
+    """Tell whether a file's name in its wheel matches any of some patterns."""
     return any(fnmatch.fnmatchcase(member, pattern) for pattern in patterns)
 
 
@@ -113,7 +113,7 @@ def fatbins(path, most):
 
 def images_of(fatbin):
     # type: (bytes) -> List[bytes]
-    """What to ask the driver about in a fatbin's place: its compiled code, and an empty module for each of its PTX.
+    """Return what the driver is to load for a fatbin: its compiled code, and an empty module for each of its PTX.
 
     Real PTX can take the driver many minutes to compile. An empty module of its version and target is judged alike.
     """

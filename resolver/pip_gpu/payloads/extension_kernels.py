@@ -12,7 +12,7 @@ if MYPY:
 
 def half_matrix(request):
     # type: (Dict[str, Any]) -> Tuple[Any, Any, Any]
-    """The torch module, a matrix of halves on the GPU, and the same numbers as floats on the CPU."""
+    """Return the torch module, a matrix of halves on the GPU, and the same numbers as floats on the CPU."""
     torch, device = on_device(request)
     torch.cuda.set_device(device)
     matrix = torch.randn(128, 64).half()
@@ -32,7 +32,7 @@ def vllm(request):
 
 def sgl_kernel(request):
     # type: (Dict[str, Any]) -> None
-    """A gated activation."""
+    """Run a gated activation."""
     from sgl_kernel import silu_and_mul
 
     torch, x, on_cpu = half_matrix(request)
@@ -115,7 +115,7 @@ def flash_attn(request):
 
 def torch_scatter(request):
     # type: (Dict[str, Any]) -> None
-    """The maximum of each group of rows, which unlike a sum is never left to torch."""
+    """Take the maximum of each group of rows, which unlike a sum is never left to torch."""
     from torch_scatter import scatter_max
 
     torch, x, on_cpu = half_matrix(request)
@@ -125,14 +125,14 @@ def torch_scatter(request):
 
 def triton(request):
     # type: (Dict[str, Any]) -> None
-    """A kernel that torch.compile writes for it."""
+    """Run a kernel that torch.compile writes for it."""
     torch, x, on_cpu = half_matrix(request)
     expect_same(torch.compile(lambda tensor: tensor.sin() + 1, fullgraph=True)(x), on_cpu.sin() + 1)
 
 
 def faiss(request):
     # type: (Dict[str, Any]) -> None
-    """A search for nearest neighbours."""
+    """Run a search for nearest neighbours."""
     import faiss
 
     points, resources = sample(64, 16), faiss.StandardGpuResources()
@@ -144,7 +144,7 @@ def faiss(request):
 
 def ctranslate2(request):
     # type: (Dict[str, Any]) -> None
-    """A conversion to halves and back. cuBLAS would take a model."""
+    """Run a conversion to halves and back. cuBLAS would take a model."""
     import ctranslate2
     import numpy
 
@@ -157,7 +157,7 @@ def ctranslate2(request):
 
 def xgboost(request):
     # type: (Dict[str, Any]) -> None
-    """One round of training. Where it cannot use the GPU it only warns, and takes the CPU."""
+    """Run one round of training. Where it cannot use the GPU it only warns, and takes the CPU."""
     import xgboost
 
     if int(xgboost.__version__.partition(".")[0]) < 2 or not xgboost.build_info().get("USE_CUDA"):
@@ -171,7 +171,7 @@ def xgboost(request):
 
 def spconv(request):
     # type: (Dict[str, Any]) -> None
-    """A sparse convolution over one point, which meets only the middle of the filter."""
+    """Run a sparse convolution over one point, which meets only the middle of the filter."""
     from spconv import pytorch as sparse
 
     torch, device = on_device(request)
@@ -183,7 +183,7 @@ def spconv(request):
 
 def paddle(request):
     # type: (Dict[str, Any]) -> None
-    """A sum."""
+    """Compute a sum."""
     import paddle
 
     values = sample(64)

@@ -17,15 +17,16 @@ NOT_FOUND = re.compile(r"([^\s:/]+): cannot open shared object file")
 
 def is_mapped(path):
     # type: (str) -> bool
-    """Whether this process has a file in its memory."""
+    """Tell whether this process has a file in its memory."""
     return os.path.realpath(path) in map(os.path.realpath, loaded_files(os.path.basename(os.path.realpath(path))))
 
 
 def try_loading(path, siblings):
     # type: (str, Dict[str, str]) -> Optional[Fault]
-    """None if it loads. Where there is fork, a copy of this process takes the risk, and the library is not left loaded.
+    """Return the loader's error for a library; None if it loads.
 
-    `siblings` are the paths of the package's other libraries, by their file names.
+    Where there is fork, a copy of this process takes the risk, and the library is not left loaded. `siblings` are the
+    paths of the package's other libraries, by their file names.
     """
     if not hasattr(os, "fork"):
         return fault_in(_load(path, siblings), path)
@@ -45,7 +46,10 @@ def try_loading(path, siblings):
 
 def _load(path, siblings):
     # type: (str, Dict[str, str]) -> str
-    """The loader's error, or none. A package may load its own libraries in an order that their files do not tell."""
+    """Return the loader's error, or none.
+
+    A package may load its own libraries in an order that their files do not tell.
+    """
     try:
         ctypes.CDLL(path, mode=ctypes.RTLD_GLOBAL)
     except OSError as error:
@@ -59,7 +63,7 @@ def _load(path, siblings):
 
 def fault_in(error, path):
     # type: (str, str) -> Optional[Fault]
-    """What the loader's error about a library means; None for no error."""
+    """Tell what the loader's error about a library means; None for no error."""
     if not error:
         return None
     missing = NOT_FOUND.search(error)

@@ -26,7 +26,7 @@ def glibc_version():
 
 def abi_flags():
     # type: () -> str
-    """The letters after the version in its ABI tag. Python 2.7 does not tell them, nor does Windows."""
+    """Return the letters after the version in its ABI tag. Python 2.7 does not tell them, nor does Windows."""
     flags = getattr(sys, "abiflags", None)
     if flags is not None:
         return str(flags)
@@ -37,7 +37,10 @@ def abi_flags():
 
 def user_folders():
     # type: () -> List[str]
-    """Those of `pip install --user`: for packages, for scripts, and the base. None in a virtual environment."""
+    """Return the folders of `pip install --user`: for packages, for scripts, and the base.
+
+    None in a virtual environment.
+    """
     if not getattr(site, "ENABLE_USER_SITE", False):
         return []
     library, base = site.getusersitepackages(), site.getuserbase()
@@ -47,7 +50,7 @@ def user_folders():
 
 def describe():
     # type: () -> Dict[str, Any]
-    """What decides which wheels it can use, and where they go."""
+    """Report what decides which wheels it can use, and where they go."""
     paths = sysconfig.get_paths()
     base = getattr(sys, "real_prefix", getattr(sys, "base_prefix", sys.prefix))
     bundled = [os.path.join(paths["stdlib"], "ensurepip", "_bundled"), sysconfig.get_config_var("WHEEL_PKG_DIR")]

@@ -34,25 +34,25 @@ def read(path):
 
 def find(pattern):
     # type: (str) -> List[str]
-    """The paths that match, in order."""
+    """List the paths that match, in order."""
     return sorted(glob.glob(pattern))
 
 
 def read_all(pattern):
     # type: (str) -> Dict[str, str]
-    """The text of each file that matches."""
+    """Read the text of each file that matches."""
     return {path: read(path) for path in find(pattern)}
 
 
 def which(program, path):
     # type: (str, Optional[str]) -> Optional[str]
-    """Where a program is, on `path` or else on PATH."""
+    """Tell where a program is, on `path` or else on PATH."""
     return shutil.which(program, path=path)
 
 
 def stat(path):
     # type: (str) -> Optional[Tuple[str, int]]
-    """The path behind any symbolic links, and the size. None if there is no such file."""
+    """Return the path behind any symbolic links, and the size. None if there is no such file."""
     try:
         return os.path.realpath(path), os.stat(path).st_size
     except (OSError, ValueError):
@@ -64,7 +64,7 @@ QUERIES = {query.__name__: query for query in (read, find, read_all, which, stat
 
 def greeting():
     # type: () -> Dict[str, Any]
-    """What a node says first."""
+    """Return what a node says first."""
     try:
         libc = os.confstr("CS_GNU_LIBC_VERSION") or ""
     except (OSError, ValueError):
@@ -141,7 +141,7 @@ class Agent:
 
     def run(self, command, timeout, env, stdin):
         # type: (List[str], float, Optional[Dict[str, str]], str) -> Tuple[Optional[int], str, str]
-        """The exit status, which is None after a time-out, and what the program printed."""
+        """Return the exit status, which is None after a time-out, and what the program printed."""
         import subprocess
 
         pipe = subprocess.PIPE
@@ -188,7 +188,7 @@ class Agent:
 
     def make_folder(self, files):
         # type: (Dict[str, str]) -> str
-        """A folder with these files, which lasts as long as the agent."""
+        """Make a folder with these files, which lasts as long as the agent."""
         import tempfile
 
         with self.starting:

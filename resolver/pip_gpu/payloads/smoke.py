@@ -52,7 +52,7 @@ def expect_close(actual, wanted, tolerance=1e-3):
 
 def sample(*shape):
     # type: (int) -> Any
-    """An array of floats between -1 and 1, the same on every run."""
+    """Make an array of floats between -1 and 1, the same on every run."""
     import numpy
 
     return numpy.random.RandomState(sum(shape)).uniform(-1, 1, shape).astype("float32")
@@ -60,13 +60,13 @@ def sample(*shape):
 
 def loaded_libraries():
     # type: () -> List[str]
-    """The paths of the CUDA libraries that this process has loaded."""
+    """List the paths of the CUDA libraries that this process has loaded."""
     return sorted(path for path in loaded_files("") if CUDA_LIBRARY.match(os.path.basename(path)))
 
 
 def loaded_files(ending):
     # type: (str) -> List[str]
-    """The paths with that ending among the files that this process has loaded."""
+    """List the paths with that ending among the files that this process has loaded."""
     paths = []  # type: List[str]
     if sys.platform == "win32":
         import ctypes
@@ -85,7 +85,7 @@ def loaded_files(ending):
 
 def chosen_checks(request):
     # type: (Dict[str, Any]) -> List[Tuple[str, str, bool, Any]]
-    """Those of the suite's checks that the request asks for: package, name, whether it needs a GPU, and function."""
+    """List the checks that the request asks of the suite: package, name, whether it needs a GPU, and function."""
     suite = importlib.import_module("smoke_" + request["suite"])
     return [
         (package, name, on_gpu, function)
@@ -96,7 +96,7 @@ def chosen_checks(request):
 
 def outcomes(request):
     # type: (Dict[str, Any]) -> Iterator[Dict[str, str]]
-    """One for each of the chosen checks."""
+    """Run the chosen checks, and yield the outcome of each."""
     warnings.simplefilter("ignore")
     blocked = {}  # type: Dict[str, str]
     for package, name, on_gpu, function in chosen_checks(request):

@@ -9,7 +9,7 @@ if MYPY:
 
 def check_import(request):
     # type: (Dict[str, Any]) -> str
-    """It can be imported. The detail is its version."""
+    """Import it, and return its version."""
     import chainer
 
     return str(chainer.__version__)
@@ -17,7 +17,7 @@ def check_import(request):
 
 def train(device):
     # type: (Optional[int]) -> List[float]
-    """The losses of three steps of a small convolutional net."""
+    """Return the losses of three steps of a small convolutional net."""
     import chainer
     import numpy
 

@@ -9,7 +9,7 @@ if MYPY:
 
 def group_by(request):
     # type: (Dict[str, Any]) -> None
-    """The sums of three groups are NumPy's."""
+    """Sum three groups, and compare with NumPy."""
     import cupy
 
     cupy.cuda.Device(request["device"]).use()

@@ -9,7 +9,7 @@ if MYPY:
 
 def regression(request):
     # type: (Dict[str, Any]) -> None
-    """A fit finds the weights that the data were made with."""
+    """Fit a model, which must find the weights that the data were made with."""
     import cupy
 
     cupy.cuda.Device(request["device"]).use()

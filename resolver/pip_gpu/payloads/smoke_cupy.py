@@ -31,7 +31,7 @@ def without_gpu(request, error):
 
 def check_import(request):
     # type: (Dict[str, Any]) -> str
-    """It can be imported. The detail is its version."""
+    """Import it, and return its version."""
     try:
         import cupy
     except ImportError as error:
@@ -42,7 +42,7 @@ def check_import(request):
 
 def cupy_major():
     # type: () -> int
-    """The first number of CuPy's version."""
+    """Return the first number of CuPy's version."""
     import cupy
 
     return int(cupy.__version__.split(".")[0])
@@ -57,7 +57,7 @@ def binding(library):
 
 def load_nvrtc(request):
     # type: (Dict[str, Any]) -> Tuple[Any, Tuple[int, int]]
-    """The NVRTC that CuPy uses, and its version."""
+    """Load the NVRTC that CuPy uses, and its version."""
     if request["vendor"] != "nvidia":
         raise Skip("this build does not use CUDA's libraries")
     try:
@@ -75,7 +75,7 @@ def load_nvrtc(request):
 
 def libraries(request):
     # type: (Dict[str, Any]) -> str
-    """Each CUDA library loads, and NVRTC is of CuPy's CUDA major."""
+    """Load each CUDA library, and check that NVRTC is of CuPy's CUDA major."""
     version = load_nvrtc(request)[1]
     for name in LIBRARIES:
         if cupy_major() >= 14:  # it links these only at their first use
@@ -88,7 +88,7 @@ def libraries(request):
 
 def header_folders(version):
     # type: (Tuple[int, int]) -> List[str]
-    """Where CuPy looks for the toolkit's headers."""
+    """List where CuPy looks for the toolkit's headers."""
     import cupy
 
     bundled = os.path.join(os.path.dirname(cupy.__file__), "_core", "include", "cupy", "_cuda")
@@ -146,7 +146,7 @@ def compile_for_target(request):
 
 def on_device(request):
     # type: (Dict[str, Any]) -> Any
-    """The cupy module, with the request's GPU made current."""
+    """Return the cupy module, with the request's GPU made current."""
     import cupy
 
     cupy.cuda.Device(request["device"]).use()
@@ -155,7 +155,7 @@ def on_device(request):
 
 def kernel(request):
     # type: (Dict[str, Any]) -> None
-    """A kernel that NVRTC compiles now."""
+    """Run a kernel that NVRTC compiles now."""
     cupy, x = on_device(request), sample(257).astype("float16")  # half precision needs the toolkit's headers
     affine = cupy.ElementwiseKernel("float16 x", "float32 y", "y = 3 * float(x) + 1", "smoke_affine")
     expect_close(affine(cupy.asarray(x)).get(), 3 * x.astype("float32") + 1)
@@ -163,14 +163,14 @@ def kernel(request):
 
 def reduction(request):
     # type: (Dict[str, Any]) -> None
-    """A sum along an axis."""
+    """Compute a sum along an axis."""
     x = sample(33, 65)
     expect_close(on_device(request).asarray(x).sum(axis=1).get(), x.sum(axis=1))
 
 
 def matmul(request):
     # type: (Dict[str, Any]) -> None
-    """A batched product, through cuBLAS."""
+    """Compute a batched product, through cuBLAS."""
     import numpy
 
     cupy, a, b = on_device(request), sample(4, 16, 24), sample(4, 24, 9)
@@ -179,7 +179,7 @@ def matmul(request):
 
 def fft(request):
     # type: (Dict[str, Any]) -> None
-    """A transform, through cuFFT."""
+    """Compute a transform, through cuFFT."""
     import numpy
 
     cupy, x = on_device(request), sample(128).astype("complex64")
@@ -195,7 +195,7 @@ def random(request):
 
 def solver(request):
     # type: (Dict[str, Any]) -> None
-    """A linear system, through cuSOLVER."""
+    """Solve a linear system, through cuSOLVER."""
     import numpy
 
     cupy, b = on_device(request), sample(12)

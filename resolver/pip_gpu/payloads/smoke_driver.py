@@ -59,7 +59,7 @@ class Driver(object):
 
     def status_of_loading(self, image):
         # type: (bytes) -> int
-        """The driver's error for a fatbin or a PTX module; 0 if it has code that runs on this GPU."""
+        """Return the driver's error for a fatbin or a PTX module; 0 if it has code that runs on this GPU."""
         status = int(self.cuda.cuModuleLoadData(ctypes.byref(ctypes.c_void_p()), image))
         self._raise_for("cuModuleLoadData", status if status in BUSY else 0)
         return status
@@ -76,7 +76,7 @@ class Driver(object):
 
 def kernel(request):
     # type: (Dict[str, Any]) -> str
-    """The driver compiles the PTX, runs it, and gives back what it wrote. The detail tells of little free memory."""
+    """Have the driver compile and run the PTX, and read what it wrote. The detail tells of little free memory."""
     driver = Driver(request["device"])
     call, memory = driver.call, ctypes.c_uint64()
     module, function = ctypes.c_void_p(), ctypes.c_void_p()

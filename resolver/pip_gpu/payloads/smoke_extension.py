@@ -39,7 +39,7 @@ class Extension(object):
 
     def check_libraries(self, request):
         # type: (Dict[str, Any]) -> str
-        """Each library is mapped after its framework and the package are imported, or can be."""
+        """Check that each library is mapped after its framework and the package are imported, or can be."""
         self._import()
         faults = [(group, self._load(group)) for group in self.groups]
         if not faults:
@@ -70,7 +70,7 @@ class Extension(object):
 
     def _load(self, group):
         # type: (List[str]) -> Optional[Fault]
-        """None if one of some alternatives loads. Else a fault, by preference not a missing library of the system's."""
+        """Load one of some alternatives, or else return a fault, by preference not a missing system library."""
         if any(is_mapped(self.paths[member]) for member in group):
             return None
         siblings = {os.path.basename(path): path for path in self.paths.values()}
@@ -109,7 +109,7 @@ class Extension(object):
 
     def check_import(self, request):
         # type: (Dict[str, Any]) -> None
-        """The package imports."""
+        """Import the package."""
         self._import()
         if self.unusable:
             raise Skip(self.unusable)
@@ -124,7 +124,7 @@ class Extension(object):
 
     def check_gpu_code(self, request):
         # type: (Dict[str, Any]) -> str
-        """The driver loads the fatbins of each library, which it does only if they have code for this GPU."""
+        """Have the driver load the fatbins of each library, which it does only if they have code for this GPU."""
         self._import()
         driver = Driver(request["device"])
         verdicts = [(group, self._verdict(group, driver)) for group in self.groups]
@@ -142,7 +142,7 @@ class Extension(object):
 
     def _without_fatal_lack(self, lacking, count):
         # type: (List[Tuple[List[str], Any]], int) -> str
-        """A pass says that all that should run on this GPU does."""
+        """Fail unless all that should run on this GPU does."""
         if len(lacking) == count:
             self.unusable = "its optional kernels are for other GPUs"
             raise Skip("its kernels are optional, and " + str(_no_code(*lacking[0])))
@@ -165,7 +165,7 @@ class Extension(object):
 
     def check_kernel(self, request):
         # type: (Dict[str, Any]) -> None
-        """One of its own kernels gives the CPU's numbers."""
+        """Run one of its own kernels, and compare with the CPU's numbers."""
         self.check_import(request)
         name = self.about["kernel"]
         if name in SLOW_KERNELS and not self.about["named"]:
@@ -178,14 +178,17 @@ class Extension(object):
 
 def _is_imported(member, path):
     # type: (str, str) -> bool
-    """Whether a library lies in a package, or is a module itself. auditwheel puts those of `name` into `name.libs`."""
+    """Tell whether a library lies in a package, or is a module itself.
+
+    auditwheel puts those of `name` into `name.libs`.
+    """
     package = os.path.join(path[: -len(member)], re.split(r"[./]", member)[0])
     return os.path.isfile(os.path.join(package, "__init__.py")) or is_python_module(member, path)
 
 
 def _status_of(path, driver):
     # type: (str, Driver) -> Optional[int]
-    """What the driver says of most of a library's fatbins. A few in any library are for one generation only."""
+    """Tell what the driver says of most of a library's fatbins. A few in any library are for one generation only."""
     statuses, deadline = [], time.time() + SECONDS_FOR_FATBINS
     for fatbin in fatbins(path, FATBINS_TRIED):
         status = _status_of_fatbin(fatbin, driver)
@@ -222,7 +225,10 @@ def _no_code(group, status):
 
 def checks(request):
     # type: (Dict[str, Any]) -> List[Tuple[str, str, bool, Any]]
-    """Those of the request's extension. One that compiles all of its kernels at run time has no libraries to judge."""
+    """List the checks of the request's extension.
+
+    One that compiles all of its kernels at run time has no libraries to judge.
+    """
     about = request["extension"]
     extension, name = Extension(about), about["name"]
     found = [(name, "import", False, extension.check_import)]  # type: List[Tuple[str, str, bool, Any]]

@@ -11,7 +11,7 @@ if MYPY:
 
 def bf16(request):
     # type: (Dict[str, Any]) -> None
-    """A product of bfloat16 matrices."""
+    """Compute a product of bfloat16 matrices."""
     torch, device = on_device(request)
     matrix = torch.randint(-2, 3, (64, 16)).float()
     halves = matrix.to(device).bfloat16()
@@ -31,7 +31,7 @@ def flash_attention(request):
 
 def fp8(request):
     # type: (Dict[str, Any]) -> None
-    """A product of 8-bit floats."""
+    """Compute a product of 8-bit floats."""
     torch, device = on_device(request)
     matrix, one = torch.randint(-2, 3, (64, 32)).float(), torch.ones((), device=device)
     small = matrix.to(device).to(torch.float8_e4m3fn)
@@ -41,7 +41,7 @@ def fp8(request):
 
 def nccl(request):
     # type: (Dict[str, Any]) -> str
-    """A sum across all of the GPUs."""
+    """Compute a sum across all of the GPUs."""
     torch, _ = on_device(request)
     if request["vendor"] not in ("nvidia", "amd"):
         raise Skip("NCCL is for NVIDIA's and AMD's GPUs")
@@ -61,6 +61,6 @@ PROOFS = {"compile": triton, "bf16": bf16, "flash-attention": flash_attention, "
 
 def checks(request):
     # type: (Dict[str, Any]) -> List[Tuple[str, str, bool, Any]]
-    """One for each needed feature. NCCL's takes every GPU, so only the first process runs it."""
+    """Make a check for each needed feature. NCCL's takes every GPU, so only the first process runs it."""
     needs = [name for name in request["needs"] if name != "nccl" or request["host_checks"]]
     return [("torch", name, True, PROOFS[name]) for name in needs]

@@ -13,7 +13,7 @@ os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # other checks share the 
 
 def check_import(request):
     # type: (Dict[str, Any]) -> str
-    """It can be imported. The detail is its version."""
+    """Import it, and return its version."""
     import jax
 
     return str(jax.__version__)
@@ -21,7 +21,10 @@ def check_import(request):
 
 def compare(request, function, *inputs):
     # type: (Dict[str, Any], Callable[..., Any], Any) -> None
-    """Without a GPU, the same code runs on the CPU twice: that shows it sound, and nothing more."""
+    """Compare the GPU's result with the CPU's.
+
+    Without a GPU, the same code runs on the CPU twice: that shows it sound, and nothing more.
+    """
     import jax
 
     cpu = jax.devices("cpu")[0]
@@ -34,7 +37,7 @@ def compare(request, function, *inputs):
 
 def kernel(request):
     # type: (Dict[str, Any]) -> None
-    """A kernel that XLA compiles now."""
+    """Run a kernel that XLA compiles now."""
     import jax
 
     compare(request, lambda x: jax.numpy.tanh(3 * x).sum(axis=1), sample(33, 65))
@@ -42,13 +45,13 @@ def kernel(request):
 
 def matmul(request):
     # type: (Dict[str, Any]) -> None
-    """A batched product, through cuBLAS."""
+    """Compute a batched product, through cuBLAS."""
     compare(request, lambda a, b: a @ b, sample(4, 16, 24), sample(4, 24, 9))
 
 
 def convolution(request):
     # type: (Dict[str, Any]) -> None
-    """The gradient of a convolution, through cuDNN."""
+    """Compute the gradient of a convolution, through cuDNN."""
     import jax
 
     gradient = jax.grad(lambda w, x: (jax.lax.conv(x, w, (1, 1), "VALID") ** 2).sum())

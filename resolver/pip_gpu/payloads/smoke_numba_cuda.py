@@ -9,7 +9,7 @@ if MYPY:
 
 def check_import(request):
     # type: (Dict[str, Any]) -> str
-    """It can be imported. The detail is its version."""
+    """Import it, and return its version."""
     import numba.cuda
 
     return str(numba.__version__)
@@ -17,7 +17,7 @@ def check_import(request):
 
 def kernel(request):
     # type: (Dict[str, Any]) -> None
-    """A kernel that Numba compiles now."""
+    """Run a kernel that Numba compiles now."""
     from numba import cuda
 
     def affine(values):

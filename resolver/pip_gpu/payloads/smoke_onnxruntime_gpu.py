@@ -11,7 +11,7 @@ PROVIDER = "CUDAExecutionProvider"
 
 def check_import(request):
     # type: (Dict[str, Any]) -> str
-    """It can be imported, and is no CPU build. The detail is its version."""
+    """Import it, check that it is no CPU build, and return its version."""
     import onnxruntime
 
     expect(request["cpu"] or PROVIDER in onnxruntime.get_available_providers(), "this onnxruntime is a CPU build")
@@ -20,7 +20,7 @@ def check_import(request):
 
 def field(number, *parts):
     # type: (int, bytes) -> bytes
-    """A protobuf field of under 128 bytes. Writing the model by hand spares the onnx package."""
+    """Encode a protobuf field of under 128 bytes. Writing the model by hand spares the onnx package."""
     data = b"".join(parts)
     return bytes(bytearray([number << 3 | 2, len(data)])) + data
 
@@ -36,7 +36,10 @@ def model():
 
 def convolution(request):
     # type: (Dict[str, Any]) -> None
-    """Without a GPU, the same code runs on the CPU twice: that shows it sound, and nothing more."""
+    """Compare the GPU's convolution with the CPU's.
+
+    Without a GPU, the same code runs on the CPU twice: that shows it sound, and nothing more.
+    """
     import onnxruntime
 
     inputs = {"x": sample(2, 4, 12, 12), "w": sample(8, 4, 3, 3)}

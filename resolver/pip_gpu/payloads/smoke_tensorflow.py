@@ -13,7 +13,7 @@ os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"  # other checks share the GPU
 
 def check_import(request):
     # type: (Dict[str, Any]) -> str
-    """It can be imported, and is no CPU build. The detail is its version."""
+    """Import it, check that it is no CPU build, and return its version."""
     import tensorflow
 
     expect(
@@ -24,7 +24,10 @@ def check_import(request):
 
 def compare(request, function, *inputs):
     # type: (Dict[str, Any], Callable[..., Any], Any) -> None
-    """Without a GPU, the same code runs on the CPU twice: that shows it sound, and nothing more."""
+    """Compare the GPU's result with the CPU's.
+
+    Without a GPU, the same code runs on the CPU twice: that shows it sound, and nothing more.
+    """
     import tensorflow
 
     tensorflow.config.set_soft_device_placement(False)
@@ -46,13 +49,13 @@ def kernel(request):
 
 def matmul(request):
     # type: (Dict[str, Any]) -> None
-    """A batched product, through cuBLAS."""
+    """Compute a batched product, through cuBLAS."""
     compare(request, lambda tf, a, b: tf.matmul(a, b), sample(4, 16, 24), sample(4, 24, 9))
 
 
 def convolution(request):
     # type: (Dict[str, Any]) -> None
-    """A convolution, through cuDNN."""
+    """Compute a convolution, through cuDNN."""
     compare(request, lambda tf, x, w: tf.nn.conv2d(x, w, 1, "VALID"), sample(2, 12, 12, 4), sample(3, 3, 4, 8))
 
 

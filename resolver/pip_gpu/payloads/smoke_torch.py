@@ -9,7 +9,7 @@ if MYPY:
 
 def check_import(request):
     # type: (Dict[str, Any]) -> str
-    """It can be imported, and is no CPU build. The detail is its version."""
+    """Import it, check that it is no CPU build, and return its version."""
     import torch
 
     expect(
@@ -33,7 +33,7 @@ def numpy_bridge(request):
 
 def on_device(request):
     # type: (Dict[str, Any]) -> Tuple[Any, Any]
-    """The torch module, and the request's GPU as its device."""
+    """Return the torch module, and the request's GPU as its device."""
     import torch
 
     kind = {"intel": "xpu", "apple": "mps"}.get(request["vendor"], "cuda")  # ROCm builds answer to "cuda"
@@ -67,7 +67,7 @@ def kernel(request):
 
 def matmul(request):
     # type: (Dict[str, Any]) -> None
-    """A product, through cuBLAS."""
+    """Compute a product, through cuBLAS."""
     torch, device = on_device(request)
     a, b = torch.randn(64, 48), torch.randn(48, 32)
     expect_same(a.to(device).mm(b.to(device)), a.mm(b))
@@ -75,7 +75,7 @@ def matmul(request):
 
 def convolution(request):
     # type: (Dict[str, Any]) -> str
-    """A convolution and both of its gradients, through cuDNN."""
+    """Compute a convolution and both of its gradients, through cuDNN."""
     torch, device = on_device(request)
     images, filters = torch.randn(2, 4, 12, 12), torch.randn(8, 4, 3, 3)
     nvidia = request["vendor"] == "nvidia"
@@ -93,7 +93,7 @@ def convolution(request):
 
 def import_torchvision(request):
     # type: (Dict[str, Any]) -> str
-    """It can be imported. The detail is its version."""
+    """Import torchvision, and return its version."""
     import torchvision
 
     return str(torchvision.__version__)
@@ -101,7 +101,7 @@ def import_torchvision(request):
 
 def nms(request):
     # type: (Dict[str, Any]) -> None
-    """One of torchvision's own kernels."""
+    """Run one of torchvision's own kernels."""
     import torchvision
 
     torch, device = on_device(request)
@@ -112,7 +112,7 @@ def nms(request):
 
 def import_torchaudio(request):
     # type: (Dict[str, Any]) -> str
-    """It can be imported. The detail is its version."""
+    """Import torchaudio, and return its version."""
     import torchaudio
 
     return str(torchaudio.__version__)
@@ -120,7 +120,7 @@ def import_torchaudio(request):
 
 def cupy_on_tensor(request):
     # type: (Dict[str, Any]) -> None
-    """A CuPy kernel changes a tensor in place, so the two work in one process."""
+    """Change a tensor in place with a CuPy kernel, which shows that the two work in one process."""
     torch, device = on_device(request)
     import cupy
 

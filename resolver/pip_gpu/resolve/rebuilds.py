@@ -19,7 +19,7 @@ _MAX_QUOTED = 400  # characters of an error
 
 
 def stale_builds(answer: Answer, state: InstalledState) -> list[Distribution]:
-    """List those that would stay as they are, under another torch."""
+    """List the packages built from source that would stay as they are, under another torch."""
     choices, solution = answer.selection.choices or (), answer.resolution.solution
     torch = next((choice for choice in choices if choice.candidate.family == "torch"), None)
     if not torch or torch.kept:

@@ -18,10 +18,10 @@ class Judge(Protocol):
     """Knows what goes together."""
 
     def obstacle(self, choice: Choice, beside: Sequence[Choice]) -> object:
-        """Return something true if a choice cannot be taken beside some others."""
+        """Find what keeps a choice from being taken beside some others; something false if nothing does."""
 
     def clash(self, choice: Choice, newest: Choice, beside: Sequence[Choice]) -> object:
-        """Tell the same of a choice that is known to go with all of them but the `newest`."""
+        """Find the obstacle to a choice that is known to go with all of some others but the `newest`."""
 
     def doubted(self, one: Choice, other: Choice) -> Collection[str]:
         """Name those of the two that may not work beside the other."""

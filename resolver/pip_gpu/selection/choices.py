@@ -45,7 +45,7 @@ class Unfit(Exception):
     """A build cannot be chosen."""
 
     def __init__(self, first: Evidence, further: Iterable[Reason] = ()) -> None:
-        """The `further` reasons are looked for only if the evidence is asked for, which it seldom is."""
+        """Keep the `further` reasons for when the evidence is asked for, which it seldom is."""
         self._first, self._further = first, further
 
     @cached_property

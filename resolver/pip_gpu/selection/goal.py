@@ -116,7 +116,10 @@ def _builds(name: str, inputs: SelectionInput) -> list[Candidate]:
 
 
 def _has_builds(name: str, asked: FrameworkRequirement, inputs: SelectionInput) -> bool:
-    """Return an extension passes through, as any other package does, where none of the releases asked for has a row."""
+    """Tell whether a package has builds to choose from.
+
+    An extension passes through, as any other package does, where none of the releases asked for has a row.
+    """
     if not inputs.matrix.is_extension(name):
         return True
     return any(not asked.mismatch(build) and (build.url or not asked.url) for build in _builds(name, inputs))

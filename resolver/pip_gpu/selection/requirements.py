@@ -86,14 +86,14 @@ class FrameworkRequirement(NamedTuple):
 
 
 def is_planned(line: RequirementLine, matrix: Matrix) -> bool:
-    """Whether the line asks for a framework's wheel. One that builds it from source passes through."""
+    """Tell whether the line asks for a framework's wheel. One that builds it from source passes through."""
     return bool(matrix.owner(line.name)) and not (line.url and not line.pin)
 
 
 def framework_requirements(
     lines: Iterable[RequirementLine], constraints: Iterable[RequirementLine], matrix: Matrix
 ) -> dict[str, FrameworkRequirement]:
-    """One for each framework named in `lines`, and for those that they cannot do without."""
+    """Make a requirement for each framework named in `lines`, and for those that they cannot do without."""
     found: dict[str, FrameworkRequirement] = {}
     for line in lines:
         if is_planned(line, matrix):
@@ -134,7 +134,7 @@ def _with_constraint(old: FrameworkRequirement, line: RequirementLine, framework
 
 
 def _agreed(old: str | None, new: str | None, framework: str) -> str | None:
-    """The distribution or backend that two lines ask for; None stands for any."""
+    """Return the distribution or backend that two lines ask for; None stands for any."""
     if old is None or new is None:
         return new if old is None else old
     if old != new:
@@ -144,7 +144,7 @@ def _agreed(old: str | None, new: str | None, framework: str) -> str | None:
 
 
 def releases_of(line: RequirementLine) -> SpecifierSet:
-    """A line's bounds on the release alone, whatever its build: ==2.7.1, for ==2.7.1+cu126."""
+    """Return a line's bounds on the release alone, whatever its build: ==2.7.1, for ==2.7.1+cu126."""
     return SpecifierSet(",".join(map(_without_label, line.specifier)))
 
 
@@ -158,7 +158,7 @@ def _without_label(spec: Specifier) -> str:
 
 
 def _backend_of(line: RequirementLine) -> str | None:
-    """The build that a line insists on: its label, or the unlabelled one after === or in a wheel's name."""
+    """Return the build that a line insists on: its label, or the unlabelled one after === or in a wheel's name."""
     for spec in line.specifier:
         label = spec.version.partition("+")[2]
         if spec.operator == "===" or (spec.operator == "==" and (label or line.url)):
@@ -175,7 +175,7 @@ def _is_version(text: str) -> bool:
 
 
 def pinned_cuda(line: RequirementLine) -> tuple[int, SpecifierSet] | None:
-    """The CUDA major that a library's line ties the set to, and the minors within it."""
+    """Return the CUDA major that a library's line ties the set to, and the minors within it."""
     if not is_library(line.name):
         return None
     exact = line.pin or "".join(spec.version for spec in line.specifier if spec.operator == "==")
@@ -187,7 +187,7 @@ def pinned_cuda(line: RequirementLine) -> tuple[int, SpecifierSet] | None:
 
 
 def cuda_pins(lines: Iterable[RequirementLine]) -> dict[int, SpecifierSet]:
-    """The CUDA minors that the requested libraries allow, by major."""
+    """Return the CUDA minors that the requested libraries allow, by major."""
     pins: dict[int, SpecifierSet] = {}
     for major, minors in filter(None, map(pinned_cuda, lines)):
         pins[major] = pins.get(major, ANY) & minors

@@ -124,7 +124,7 @@ class Selection:
         return None
 
     def clash(self, choice: Choice, newest: Choice, beside: Sequence[Choice]) -> Evidence | None:
-        """Tell the same of a choice that is known to go with all of them but the `newest`."""
+        """Find the obstacle to a choice that is known to go with all of some others but the `newest`."""
         return self.pairs.clash(choice, newest) or self._learned(choice, beside)
 
     def doubted(self, one: Choice, other: Choice) -> list[str]:
@@ -243,7 +243,7 @@ def _priority(framework: Framework) -> tuple[bool, int, str]:
 
 
 def _idle(inputs: SelectionInput, goal: Goal) -> list[Framework]:
-    """What is installed and was not asked for."""
+    """List what is installed and was not asked for."""
     installed = {inputs.matrix.family(name) for name, build in inputs.installed.items() if build.on_disk}
     return [inputs.matrix.frameworks[name] for name in sorted(installed - goal.required)]
 
@@ -260,7 +260,7 @@ def _joining_frameworks(inputs: SelectionInput, goal: Goal) -> list[RequirementL
 
 
 def _joining_extensions(inputs: SelectionInput, goal: Goal) -> list[RequirementLine]:
-    """Those that work with the torch that is installed, and so must go on working."""
+    """List the extensions that work with the torch that is installed, and so must go on working."""
     torch = inputs.installed.get("torch")
     if not torch or "torch" not in goal.frameworks:
         return []
@@ -277,6 +277,6 @@ def _joining_extensions(inputs: SelectionInput, goal: Goal) -> list[RequirementL
 
 
 def _kept_choice(framework: Framework, inputs: SelectionInput, goal: Goal) -> Choice | None:
-    """A package's installed build, if that can run, whatever else was asked for."""
+    """Return a package's installed build, if that can run, whatever else was asked for."""
     alone = goal._replace(frameworks={framework.name: FrameworkRequirement()}, cuda_pins={}, backend="", toolkit=())
     return next((one for one in rank(framework, alone, replace(inputs, offline=False)).choices if one.kept), None)

@@ -61,7 +61,7 @@ class LocalMachine(NamedTuple):
 
 
 def read_symptoms(pieces: Iterable[str], matrix: Matrix) -> Symptoms | None:
-    """None for a log without any known message."""
+    """Read a log for known messages; None if it has none."""
     hits, context = search(pieces)
     squeezed = squeeze(context)
     hits = [hit for hit in hits if _applies(hit, context, squeezed)]
@@ -77,7 +77,10 @@ def read_symptoms(pieces: Iterable[str], matrix: Matrix) -> Symptoms | None:
 
 
 def _as_meant_here(hit: Hit, facts: Facts, matrix: Matrix) -> Signature:
-    """A message may be a false alarm, and what it means may depend on the package that it is about."""
+    """Interpret a message.
+
+    A message may be a false alarm, and what it means may depend on the package that it is about.
+    """
     signature = hit.signature
     if signature.false_alarm and stated_code_runs(facts):
         return signature._replace(causes=("not-install",), weight=_HARMLESS, fix=signature.false_alarm)
@@ -96,7 +99,7 @@ def _applies(hit: Hit, context: str, squeezed: bytes) -> bool:
 
 
 def diagnose(symptoms: Symptoms, planner: FixPlanner, local: LocalMachine | None) -> Diagnosis:
-    """Return the `local` machine helps to decide, where it could be the log's."""
+    """Find the causes of a log. The `local` machine helps to decide, where it could be the log's."""
     hits, facts = symptoms
     findings = local.checkup.causes if local and _could_be_the_logs(local, facts) else ()
     if local and not facts.gpu:
@@ -117,7 +120,7 @@ def diagnose(symptoms: Symptoms, planner: FixPlanner, local: LocalMachine | None
 
 
 def _distinct(hits: Sequence[Hit]) -> list[Hit]:
-    """The first, and the later ones that add something: not a last resort, nor a weaker reading of the same line."""
+    """Keep the first hit, and each later one that is neither a last resort nor a weaker reading of the same line."""
     kept = [hits[0]]
     for hit in hits[1:]:
         is_repeat = any(hit.phrase.last_in(squeeze(earlier.evidence)) for earlier in kept)
@@ -127,14 +130,17 @@ def _distinct(hits: Sequence[Hit]) -> list[Hit]:
 
 
 def _culprit(code: str, hit: Hit, facts: Facts, matrix: Matrix) -> Culprit:
-    """Return an installer says what it was working on. Otherwise the message and its traceback tell."""
+    """Find the package at fault.
+
+    An installer says what it was working on. Otherwise the message and its traceback tell.
+    """
     if code in _OF_INSTALLERS and facts.requested:
         return identify(facts.requested, matrix)
     return culprit_of(hit, matrix)
 
 
 def _with_other_readings(causes: dict[str, Cause], first: Hit) -> Iterator[Cause]:
-    """Return an undecided message keeps its other meanings, after all the rest."""
+    """Yield the causes, and after them the other meanings of a message that is undecided."""
     yield from causes.values()
     if next(iter(causes.values())).question:
         others = (code for code in first.signature.causes[1:] if code not in causes)
@@ -142,7 +148,7 @@ def _with_other_readings(causes: dict[str, Cause], first: Hit) -> Iterator[Cause
 
 
 def _could_be_the_logs(local: LocalMachine, facts: Facts) -> bool:
-    """It must have the same GPU, and that framework installed."""
+    """Tell whether this machine could be the log's: it has the same GPU, and that framework installed."""
     same_gpu = not facts.gpu or facts.gpu.capability in local.target.capabilities
     installed = set(local.checkup.frameworks)
     return same_gpu and bool(installed & set(facts.frameworks or installed))
@@ -188,7 +194,7 @@ def _evidence(hit: Hit) -> str:
 
 
 def _found_here(code: str, hit: Hit, culprit: Culprit, findings: Sequence[Cause]) -> Cause | None:
-    """Tell where the examination of this environment found the same, in the same package, its fix is the surer one."""
+    """Find the same cause in the same package among the findings for this environment, whose fix is the surer one."""
     is_any = not culprit.name or culprit.role in ("framework", "companion")
     alike = (cause for cause in findings if cause.code == code)
     found = next((cause for cause in alike if is_any or canonicalize_name(culprit.name) in cause.packages), None)

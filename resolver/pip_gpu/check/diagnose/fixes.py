@@ -65,10 +65,7 @@ class FixPlanner(NamedTuple):
         return self._of_frameworks(cause, names, facts) if names else Fix(command=_DOCTOR)
 
     def _without_compiling(self, culprit: Culprit, facts: Facts) -> Fix:
-        """Return a package that an installer was building may have wheels.
-
-        One that compiles as it runs needs the compiler.
-        """
+        """Advise wheels for a package that was being built, or the compiler for one that compiles as it runs."""
         if not (facts.requested and culprit.installable):
             return Fix()
         command = _command([RequirementLine(culprit.name)], ())
@@ -94,7 +91,10 @@ class FixPlanner(NamedTuple):
         return [framework.name for framework in frameworks if framework.name not in brought][:_MAX_FRAMEWORKS]
 
     def _pinned(self, name: str, cause: str, facts: Facts) -> RequirementLine:
-        """Return a framework that reaches the GPU through another is never itself the build at fault."""
+        """Return the requirement that a fix names for a framework.
+
+        A framework that reaches the GPU through another is never itself the build at fault.
+        """
         framework = self.matrix.frameworks[name]
         keeps_version = cause in _VERSION_IS_FINE or (framework.needed and not framework.follows)
         if keeps_version and name in facts.versions:

@@ -119,7 +119,7 @@ def _spellings(framework: str) -> list[str]:
 
 
 def _gpu(flat: str, pasted: tuple[Gpu, ...]) -> Gpu | None:
-    """None where the log names GPUs of several kinds and does not say which one failed."""
+    """Find the log's GPU; None if it names several kinds and does not say which one failed."""
     mentioned = (Gpu(name, names.capability_of(name)) for name in dict.fromkeys(_GPU_NAME.findall(flat)[:50]))
     sure = _identified(pasted)
     named = [*sure, *_identified(mentioned)]

@@ -86,7 +86,7 @@ def read_log(path: str) -> Iterator[str]:
 
 
 def _is_binary(data: bytes) -> bool:
-    """A terminal's log has a few control characters. Compressed data has many."""
+    """Tell whether some data is no text. A terminal's log has a few control characters. Compressed data has many."""
     return len(re.findall(rb"[\x01-\x06\x0e-\x19]", data)) * 20 > len(data)
 
 
@@ -112,7 +112,7 @@ def _phrases() -> list[tuple[Signature, Phrase, frozenset[bytes]]]:
 
 
 def _matches(squeezed: bytes) -> Iterator[tuple[Signature, Phrase, tuple[int, int]]]:
-    """Each phrase that occurs in squeezed text, with the span of its last occurrence."""
+    """Find each phrase that occurs in squeezed text, with the span of its last occurrence."""
     present = {stem for stem in _STEMS if stem in squeezed}
     for signature, phrase, stems in _phrases():
         if stems <= present and (span := phrase.last_in(squeezed)):

@@ -18,7 +18,7 @@ _NEEDS_HEADERS = (12, 2)  # for earlier CUDA releases it carries its own
 
 
 def examine(dist: Distribution, build: Candidate, state: InstalledState, has_libraries: bool) -> Iterator[Reason]:
-    """Tell what CuPy would not find, although its libraries are there; and a CUDA_PATH that misleads it."""
+    """Find what CuPy would miss although its libraries are there, and a CUDA_PATH that misleads it."""
     if has_libraries:
         yield from (Reason.about(dist, "missing-cuda-library", text) for text in _not_found(dist, build, state))
     toolkit, path = state.target.toolkit, state.system.environ.get("CUDA_PATH")

@@ -131,7 +131,10 @@ def _about_one_build(dist: Distribution, state: InstalledState) -> Iterator[Reas
 
 
 def _machine_causes(state: InstalledState) -> Iterator[Cause]:
-    """Without a GPU package, only a driver that is broken for everyone is worth reporting."""
+    """Find the machine's own faults.
+
+    Without a GPU package, only a driver that is broken for everyone is worth reporting.
+    """
     for host in state.target.hosts:
         cause = cause_of_problem(host)
         if cause and (state.frameworks or state.extensions or cause.code == "driver-library-mismatch"):
@@ -139,7 +142,10 @@ def _machine_causes(state: InstalledState) -> Iterator[Cause]:
 
 
 def cause_of_problem(host: Host) -> Cause | None:
-    """None for a machine that simply has no GPU, unless it is a node that was named for its GPUs."""
+    """Turn a machine's problem into a cause.
+
+    There is none for a machine that simply has no GPU, unless it is a node that was named for its GPUs.
+    """
     problem = host.problem
     if not problem or problem.code not in _MACHINE or (problem.code == "no-gpu" and not host.node):
         return None

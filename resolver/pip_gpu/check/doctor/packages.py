@@ -44,7 +44,7 @@ def _lost_files(dist: Distribution) -> Reason:
 
 
 def mismatched_plugins(state: InstalledState) -> Iterator[Reason]:
-    """Return a front end such as jax needs a plugin of its own version."""
+    """Find each front end, such as jax, whose plugin is of another version."""
     for plugin in state.frameworks:
         framework = state.framework_of(plugin)
         front = state.distributions.get(framework.name) if framework.front_end else None

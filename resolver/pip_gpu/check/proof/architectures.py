@@ -32,7 +32,7 @@ class StaticCheck(NamedTuple):
 
 
 def check_architectures(dist: Distribution, state: InstalledState, profile: TargetProfile) -> Iterator[StaticCheck]:
-    """One check where a framework's files show its GPU code. For the others, only a fault in the row is told."""
+    """Make one check where a framework's files show its GPU code. For the others, only a fault in the row is told."""
     framework = state.framework_of(dist)
     shows_code = framework.measured and not framework.thin and profile.vendor in ("", "nvidia")
     candidate = installed_candidate(dist, state, profile)
@@ -57,7 +57,7 @@ def check_architectures(dist: Distribution, state: InstalledState, profile: Targ
 
 
 def check_extension(extension: Candidate, profile: TargetProfile, devices: Devices) -> Iterator[StaticCheck]:
-    """Where the driver cannot be asked about an extension's code, its files are held against the target instead."""
+    """Hold an extension's files against the target, where the driver cannot be asked about its code."""
     if devices.usable or not profile.gpus or not extension.facts.libraries:
         return
     reasons = check([extension], profile)
@@ -75,7 +75,7 @@ def _as_its_files_say(
 
 
 def _facts_in_files(dist: Distribution, state: InstalledState) -> BinaryFacts:
-    """The files are read once, however many nodes are being checked."""
+    """Read a package's files, once however many nodes are being checked."""
     with _READING:
         if dist.name not in state.facts_read:
             found = scan_installed(dist.files, state.framework_of(dist))[0]

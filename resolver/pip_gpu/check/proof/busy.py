@@ -19,9 +19,10 @@ def _busy_devices(checks: Sequence[Check]) -> set[int]:
 
 
 def with_busy_marked(checks: Sequence[Check], require_gpu: bool) -> list[Check]:
-    """Return a failure for lack of GPU memory is a skip, unless the GPU is required.
+    """Turn each failure for lack of GPU memory into a skip, unless the GPU is required.
 
-    With little memory left, libraries fail in any way, so on such a GPU every failure without a known cause is one.
+    With little memory left, libraries fail in any way. On such a GPU, every failure without a known cause counts as
+    one.
     """
     busy = _busy_devices(checks)
 

@@ -65,7 +65,7 @@ def _is_nodes_fault(report: Report, passes_on_its_like: bool) -> bool:
 
 
 def _outcome(host: Host, report: Report) -> NodeOutcome:
-    """A node has passed only if kernels ran on it."""
+    """Judge a node. A node has passed only if kernels ran on it."""
     if report.failures and report.causes:
         return NodeOutcome.failed_by(host, report.causes[0])
     if failure := next(iter(report.failures), None):

@@ -109,9 +109,9 @@ def _run(
 
 
 def _read_events(events: list[dict[str, Any]], request: SmokeRequest, result: Result) -> SmokeResult:
-    """Return the first event lists the checks, and each later one ends a check.
+    """Read what a process reported.
 
-    A process that died did so in the next.
+    The first event lists the checks, and each later one ends a check. A process that died did so in the next.
     """
     stderr = result.stderr.strip()[-4000:]
     detail = ": ".join([f"the process {result.ending()}", *stderr.splitlines()[-1:]])

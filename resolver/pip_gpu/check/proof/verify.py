@@ -178,7 +178,7 @@ def _advice(checks: Sequence[Check], request: SmokeRequest, devices: Devices) ->
 def with_features(
     report: Report, tested: Subjects, state: InstalledState, environment: Environment, needs: Sequence[str]
 ) -> Report:
-    """The report with what the stack can do. A feature that is needed and cannot be had is a failure."""
+    """Add what the stack can do to a report. A feature that is needed and cannot be had is a failure."""
     if not tested.frameworks and not tested.extensions:
         return report
     features, checks = features_of(state, environment), list(report.checks)

@@ -124,7 +124,7 @@ class Layout:
             self._blocks.append(_Block("\n", f"[{_dotted(keys)}]  # {comment}\n"))
 
     def remove_table(self, keys: Keys) -> None:
-        """With all that is under it."""
+        """Remove a table, with all that is under it."""
         for block in [block for block in self._blocks if block.keys[: len(keys)] == keys]:
             self._remove(block)
 

@@ -38,7 +38,7 @@ def list_of(project: Pyproject, section: Section) -> Keys:
 
 
 def adding(project: Pyproject, section: Section, requirement: object, marker: str) -> Edit:
-    """One more requirement in a section."""
+    """Make the edit that adds a requirement to a section."""
     keys = list_of(project, section)
     if keys[0] == "project" and keys[1] in project.table.table("project").texts("dynamic"):
         raise UsageError(

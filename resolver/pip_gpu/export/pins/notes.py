@@ -14,7 +14,7 @@ _PDM_ELSEWHERE = "pdm lock --platform macos -L macos.lock && pdm sync -L macos.l
 
 
 def notes_on(sets: Sequence[PinSet], edits: Sequence[Edit], tool: Tool) -> Iterator[str]:
-    """Each once."""
+    """List the notes on the pins, each once."""
     notes = [note for one in sets for note in _about_one(one, tool)]
     for edit in (edit for edit in edits if edit.was is not None and (edit.is_item or edit.value is None)):
         notes.append(f"Your entry {edit.was} in {'.'.join(edit.keys)} gives way. [tool.pip-gpu-pins] keeps it.")
@@ -41,7 +41,7 @@ def _about_one(one: PinSet, tool: Tool) -> Iterator[str]:
 
 
 def command_for(one: PinSet, tool: Tool) -> str:
-    """Return the one that installs a set."""
+    """Return the command that installs a set."""
     if not one.extra:
         return tool.sync if tool.name == "uv" else f"{tool.name} lock && {tool.sync}"
     if tool.name == "pdm":

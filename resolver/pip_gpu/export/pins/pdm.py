@@ -34,7 +34,10 @@ def pdm_edits(sets: Sequence[PinSet], retarget: bool) -> Iterator[Edit]:
 
 
 def _for_other_machines(alias: str, sets: Sequence[PinSet]) -> Iterator[Edit]:
-    """Return an exclusion holds on every machine, so the project itself has to ask for what the others still need."""
+    """Add the requirements of the other machines.
+
+    An exclusion holds on every machine, so the project itself has to ask for what the others still need.
+    """
     one = next(one for one in sets if alias in one.lock.aliases)
     bounds = asked_by_dependencies(alias, one)
     line = RequirementLine(alias, specifier=SpecifierSet(",".join(map(str, bounds))))
@@ -43,7 +46,10 @@ def _for_other_machines(alias: str, sets: Sequence[PinSet]) -> Iterator[Edit]:
 
 
 def _spelled(pin: Pin, routed: set[str]) -> str:
-    """Tell where PyTorch's index serves the same name for other machines, `==` would take its labelled builds too."""
+    """Spell a pin.
+
+    Where PyTorch's index serves the name for other machines, `==` would take its labelled builds too.
+    """
     if pin.url:
         return f"{pin.name} @ {pin.url}"
     return str(pin.requirement).replace("==", "===") if pin.name in routed and not pin.backend else str(pin.requirement)

@@ -31,7 +31,7 @@ def pin_problems(record: Record, sets: Sequence[PinSet]) -> Iterator[str]:
 
 
 def _in_short(versions: Sequence[str]) -> set[str]:
-    """A library is pinned only to its CUDA release."""
+    """Abridge the pins, for a comparison. A library is pinned only to its CUDA release."""
     return {".".join(text.split(".")[:2]) if is_library(text.partition("==")[0]) else text for text in versions}
 
 
@@ -56,7 +56,7 @@ def lock_problems(lock: Path, record: Record, sets: Sequence[PinSet]) -> Iterato
 
 
 def _allows(pin: Pin, version: Version) -> bool:
-    """A build with a label is another than the one without."""
+    """Tell whether a pin allows a version. A build with a label is another than the one without."""
     specifier = pin.requirement.specifier
     is_exact = any(spec.operator == "==" and "*" not in spec.version for spec in specifier)
     has_other_label = is_exact and bool(version.local) and "+" not in str(specifier) and not (pin.backend or pin.url)

@@ -59,7 +59,10 @@ def read_record(pyproject: Table) -> Record:
 
 
 def write_record(layout: Layout, record: Record) -> None:
-    """Return a key whose value is right already is not touched. A record of no edits is no table."""
+    """Write the record into the project.
+
+    A key whose value is right already is not touched. A record of no edits is no table.
+    """
     keys = "tool", KEY
     if not record.edits:
         layout.remove_table(keys)

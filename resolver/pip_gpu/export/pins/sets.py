@@ -96,7 +96,7 @@ class PinSet:
         return "cpu" if plan.cpu else next(names, next(of_any, "gpu")).replace(".", "")
 
     def index_url(self, backend: str) -> str:
-        """That of one part of PyTorch's index."""
+        """Return the URL of one part of PyTorch's index."""
         return strip_credentials(f"{as_url(self.torch_root)}/{backend}")
 
     @cached_property
@@ -201,7 +201,7 @@ def allows_python(specifier: SpecifierSet, minor: int) -> bool:
 
 
 def _fewest(sections: Collection[Section]) -> tuple[Section, ...]:
-    """Tell what the project itself needs, every extra and group has too."""
+    """Reduce some sections to the project's own, if that is among them: every extra and group has what it needs."""
     return (Section(),) if Section() in sections or not sections else tuple(sorted(sections))
 
 

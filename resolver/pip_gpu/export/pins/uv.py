@@ -33,7 +33,7 @@ _MATCHING_TORCH = {"requirement": "torch", "match-runtime": True}
 
 
 def uv_edits(sets: Sequence[PinSet], retarget: bool) -> Iterator[Edit]:
-    """With `retarget`, the user's own pins and sources for the GPU packages give way."""
+    """Make the edits for uv. With `retarget`, the user's own pins and sources for the GPU packages give way."""
     project = sets[0].project
     if retarget:
         yield from loosening(sets, lambda line: is_overruled(line, sets))
@@ -80,7 +80,10 @@ def _environments(sets: Sequence[PinSet]) -> Iterator[Edit]:
 
 
 def _requirements(pin: Pin, one: PinSet) -> Iterator[Edit]:
-    """Return a constraint holds for all extras, so a set that has one keeps its versions in that."""
+    """Make the edits for one pin.
+
+    A constraint holds for all extras, so a set that has one keeps its versions in that.
+    """
     requirement, project = pin.requirement, one.project
     if one.extra:
         yield adding(project, one.sections_of(pin)[0], requirement, one.marker)

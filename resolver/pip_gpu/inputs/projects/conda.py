@@ -35,7 +35,7 @@ class _Spec(NamedTuple):
 
 
 def read_environment(text: str, path: str) -> ProjectFile:
-    """Return an environment.yml."""
+    """Read an environment.yml."""
     try:
         document = yaml.compose(text, yaml.BaseLoader)  # nodes know their lines, and keep 3.10 as it is written
         size = _expanded_size(document, {})

@@ -29,7 +29,7 @@ class Table:
 
     @classmethod
     def parse(cls, text: str, path: str) -> Table:
-        """Return the whole of a file."""
+        """Parse a whole file."""
         return cls(parse_toml(text, path, "project file"), path, Positions(text))
 
     @classmethod
@@ -51,14 +51,14 @@ class Table:
         return UsageError(f"{word} at {self.origin(word)} {fault}.", hint)
 
     def value(self, key: str, kind: type[T]) -> T:
-        """Return that of a key."""
+        """Return the value of a key."""
         return self._converted(key, kind(), fields.of_type(kind))
 
     def _converted(self, key: str, default: object, convert: Callable[[Any], T]) -> T:
         return fields.converted(self.data.get(key, default), convert, lambda: f"{key} at {self.origin(key)}")
 
     def table(self, *keys: str) -> Table:
-        """One further down."""
+        """Return a table further down."""
         table = self
         for key in keys:
             table = table._below(key, table.value(key, dict))
@@ -84,12 +84,12 @@ class Table:
         return Path(os.path.abspath(self.folder / os.path.expanduser(place))).as_uri()
 
     def requirement(self, text: str) -> RequirementLine:
-        """One that stands in this table, with PDM's and Hatch's words for the project's folder filled in."""
+        """Parse a requirement of this table, with PDM's and Hatch's words for the project's folder filled in."""
         filled = re.sub(r"file:///\$\{PROJECT_ROOT\}|\{root:uri\}", lambda match: self.folder.as_uri(), text)
         return parse_line(filled.removeprefix("-e "), self.origin(text), editable=filled.startswith("-e "))
 
     def requirements(self, key: str) -> list[RequirementLine]:
-        """Return a list of them."""
+        """Return the list of requirements under a key."""
         return list(map(self._below(key, self.data).requirement, self.texts(key)))
 
 

@@ -43,7 +43,7 @@ _CONDA_EXPORT = re.compile(r"(?m)^[\w.-]+=[0-9][\w.+!]*=\w+")
 
 
 def read_project(text: str, path: str, wanted: Wanted) -> ProjectFile | None:
-    """None for what may be a requirements file."""
+    """Read a project file; None for what may be a requirements file."""
     name = os.path.basename(path).lower()
     if _PROJECT_NAMES.fullmatch(name) and not re.search(r"(?m)^\s*[^#\s-]", text):
         raise UsageError(f"{path} is empty, so it asks for nothing.", "Only a requirements file may be empty.")
@@ -67,7 +67,7 @@ def read_project(text: str, path: str, wanted: Wanted) -> ProjectFile | None:
 
 
 def refuse_other_kinds(text: str, path: str) -> None:
-    """For a file that cannot be read as requirements. Raises UsageError if its kind can be named."""
+    """Raise UsageError for a file that cannot be read as requirements, if its kind can be named."""
     name = os.path.basename(path).lower()
     for name_pattern, text_pattern, kind, hint in _OTHER_KINDS:
         if (name_pattern and re.fullmatch(name_pattern, name)) or (text_pattern and re.search(text_pattern, text)):

@@ -17,7 +17,7 @@ from pip_gpu.inputs.projects.document import Table
 
 
 def _sources(pyproject: Table) -> Iterator[tuple[Table, str, list[str]]]:
-    """List each with its URL, and the patterns of the packages that it alone serves."""
+    """List each source with its URL, and the patterns of the packages that it alone serves."""
     for source in pyproject.table("tool", "pdm").tables("source"):
         if url := with_quoted_login(os.path.expandvars(source.value("url", str) or _configured_url(source))):
             yield source, source.location(url), source.texts("include_packages")
@@ -67,7 +67,7 @@ def pdm_backends(pyproject: Table) -> list[RequirementLine]:
 
 
 def pdm_overrides(pyproject: Table) -> Iterator[RequirementLine]:
-    """Each is written as a version, a specifier or a URL."""
+    """Read PDM's overrides. Each is written as a version, a specifier or a URL."""
     table = pyproject.table("tool", "pdm", "resolution", "overrides")
     for name in table.data:
         value = table.value(name, str).strip()

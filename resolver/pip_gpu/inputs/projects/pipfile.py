@@ -18,7 +18,10 @@ _NO_CATEGORIES = ("source", "requires", "scripts", "pipenv", "packages")
 
 
 def read_pipfile(pipfile: Table, wanted: Wanted) -> ProjectFile:
-    """Its groups are `dev`, and any further category. Its first source serves the packages that name no other."""
+    """Read a Pipfile.
+
+    Its groups are `dev`, and any further category. Its first source serves the packages that name no other.
+    """
     urls = {
         source.value("name", str): with_quoted_login(os.path.expandvars(source.value("url", str)))
         for source in pipfile.tables("source")

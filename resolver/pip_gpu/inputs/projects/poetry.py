@@ -87,7 +87,10 @@ class Poetry:
 
 
 def _entries(table: Table, name: str) -> list[Table]:
-    """A dependency is a version, a table, or a list of tables for several kinds of machine."""
+    """List a dependency's entries.
+
+    A dependency is a version, a table, or a list of tables for several kinds of machine.
+    """
     value = table.data[name]
     return (
         replace(table, data={name: {"version": value}}).tables(name) if isinstance(value, str) else table.tables(name)
@@ -95,7 +98,7 @@ def _entries(table: Table, name: str) -> list[Table]:
 
 
 def _requirement(name: str, entry: Table) -> tuple[RequirementLine, str]:
-    """With its marker apart, since Poetry's may test several extras."""
+    """Read a requirement with its marker apart, since Poetry's may test several extras."""
     from poetry.core.factory import Factory
 
     plain: dict[str, Any] = {key: value for key, value in entry.data.items() if key not in _LOCATIONS}
@@ -118,9 +121,9 @@ def _requirement(name: str, entry: Table) -> tuple[RequirementLine, str]:
 
 
 def _as_one_range(ranges: Sequence[Any]) -> tuple[Any, list[str]]:
-    """Return a specifier cannot say `or`, so ^1 || ^3 becomes >=1,<4,!=2.*.
+    """Join some ranges into one.
 
-    What lies before any other gap is dropped.
+    A specifier cannot say `or`, so ^1 || ^3 becomes >=1,<4,!=2.*. What lies before any other gap is dropped.
     """
     from poetry.core.constraints.version import VersionRange
 
@@ -136,7 +139,7 @@ def _as_one_range(ranges: Sequence[Any]) -> tuple[Any, list[str]]:
 
 
 def _series_between(start: Any, end: Any) -> list[str]:
-    """The whole majors, or the whole minors of one major, from `start` up to `end`; empty if they do not fill that."""
+    """List the whole majors, or the whole minors of one major, from `start` up to `end`; none if they do not fill it."""
     if start.patch or end.patch:
         return []
     if start.major == end.major:

@@ -148,7 +148,10 @@ class Pyproject:
         return [*self._dependency_group(section.group), *uvs, *_under_any_spelling(self._pdm_groups, section.group)]
 
     def _dependency_group(self, name: str) -> list[RequirementLine]:
-        """An included group may hold PDM's editable lines, which packaging's own resolver refuses."""
+        """Expand a dependency group.
+
+        An included group may hold PDM's editable lines, which packaging's own resolver refuses.
+        """
         groups = self.table.table("dependency-groups")
         keys = {canonicalize_name(key): key for key in groups.data}
         pending, lines = [canonicalize_name(name)] if name in keys else [], []
@@ -180,7 +183,10 @@ def _under_any_spelling(table: Table, name: str) -> list[RequirementLine]:
 
 
 def _with_local_dependencies(line: RequirementLine, markers: Markers, seen: set[str]) -> Iterable[RequirementLine]:
-    """A project in a folder may have sources of its own, as the members of a workspace do for each other."""
+    """Follow the dependencies in folders.
+
+    A project in a folder may have sources of its own, as the members of a workspace do for each other.
+    """
     yield line
     seen.add(line.name)
     if not line.url.startswith("file:"):
@@ -210,7 +216,7 @@ def sources_of_folder(folder: Path) -> ProjectFile:
 
 
 def read_script(text: str, path: str) -> ProjectFile | None:
-    """None for a file that has no block of metadata."""
+    """Read a script's block of metadata; None if it has none."""
     block = _SCRIPT_BLOCK.search(text)
     if not block:
         return None

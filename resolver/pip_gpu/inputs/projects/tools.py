@@ -32,7 +32,7 @@ TOOLS = {
 
 
 def tools_of(folder: Path) -> list[Tool]:
-    """List those that have a lock there; or else those that have tables; or else one that has left another sign."""
+    """Find a project's tools: those with a lock there, else those with tables, else one that has left another sign."""
     if locked := [tool for tool in TOOLS.values() if (folder / tool.lock_file).is_file()]:
         return locked
     text = read_text(folder / "pyproject.toml", "project file")

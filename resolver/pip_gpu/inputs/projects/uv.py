@@ -16,7 +16,7 @@ from pip_gpu.inputs.projects.model import Markers, holds
 
 
 def index_url(index: Table) -> str:
-    """That of one entry of `index`, with any login."""
+    """Return the URL of one entry of `index`, with any login."""
     if not index.value("url", str):
         raise index.error("index", "has an entry with no url")
     return with_login_from_variables(index.location(index.value("url", str)), "UV_INDEX", index.value("name", str))
@@ -92,7 +92,10 @@ class UvSources:
         raise entry.error(name, "names no index of [[tool.uv.index]]")
 
     def backends_for_all(self) -> Iterator[RequirementLine]:
-        """One of PyTorch's indexes that is not explicit serves torch, whoever asks for it."""
+        """Find the backend that an index gives to all packages.
+
+        One of PyTorch's indexes that is not explicit serves torch, whoever asks for it.
+        """
         for index in (index for settings in self._settings for index in settings.tables("index")):
             if (backend := backend_of(index_url(index))) and not index.value("explicit", bool):
                 yield RequirementLine("torch", backend=backend, origin=index.origin("url"))

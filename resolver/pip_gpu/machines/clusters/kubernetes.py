@@ -72,7 +72,7 @@ class KubernetesNode(NamedTuple):
         )
 
     def describe(self, matrix: Matrix) -> Description:
-        """Return a node that is down still counts, since its labels are known and it will be back."""
+        """Describe the node. One that is down still counts, since its labels are known and it will be back."""
         if not self.has_gpus:
             return unreached(self.name, self.source, Problem(CPU_NODE, "Kubernetes lists no GPU for it."))
         gpu = self._gpu()
@@ -91,7 +91,7 @@ class KubernetesNode(NamedTuple):
         return Description(host, self._platform() or names.platform_of([gpu]))
 
     def _gpu(self) -> Gpu:
-        """Return a label cannot hold a space, so the model's name has hyphens."""
+        """Read the GPU from the labels. A label cannot hold a space, so the model's name has hyphens."""
         products = (value for key, value in sorted(self.labels.items()) if key.endswith(".product"))
         name = printable(next(products, "")).replace("-", " ")
         return Gpu(name or None, self._version("gpu.compute") or names.capability_of(name))
@@ -133,7 +133,7 @@ def list_nodes(source: str, selector: str, timeout: float) -> Iterator[Kubernete
 
 
 def _pages(kubectl: str, source: str, selector: str, timeout: float) -> Iterator[list[dict[str, Any]]]:
-    """The next page is on its way while the caller works on this one."""
+    """Yield the nodes, a page at a time. The next page is on its way while the caller works on this one."""
     path = f"{_path_of_server(kubectl, timeout)}/api/v1/nodes"
 
     def ask(token: str) -> Child:

@@ -127,7 +127,7 @@ class Node(System):
                     self._said.append(remark)
 
     def _read_answers(self, stdout: IO[bytes]) -> None:
-        """A line without the marker is a banner, or the chatter of a login script."""
+        """Read the agent's answers. A line without the marker is a banner, or the chatter of a login script."""
         with stdout:
             for line in iter(lambda: stdout.readline(_LONGEST_ANSWER), b""):
                 if answer := line.partition(self._marker.encode())[2]:
@@ -155,7 +155,7 @@ class Node(System):
                     answer.set_exception(NodeLost(self._ending))
 
     def start(self, command: Sequence[str], env: Mapping[str, str] | None = None, stdin: str = "") -> Program:
-        """Return the program starts when it is waited for."""
+        """Prepare a program on the node. It starts when it is waited for."""
         return _RemoteProgram(self, command, env, stdin)
 
     def probe_driver(self, library: str, timeout: float) -> Result:
@@ -164,7 +164,7 @@ class Node(System):
         return Result(*self._call("run_script", [script, library, timeout], timeout))
 
     def scratch_folder(self) -> AbstractContextManager[PurePath]:
-        """Return the agent removes it as it ends."""
+        """Make a folder on the node, which the agent removes as it ends."""
         return nullcontext(PurePosixPath(self._ask("make_folder", {})))
 
     def payload_folder(self) -> str:

@@ -35,7 +35,7 @@ class Route(ABC):
         return None
 
     def missing_gpus(self, node: System, timeout: float) -> Problem | None:
-        """That a node has fewer GPUs than its scheduler lists, where that can be told."""
+        """Report that a node has fewer GPUs than its scheduler lists, where that can be told."""
         return None
 
     def name_of(self, environ: Mapping[str, str]) -> str:

@@ -83,7 +83,7 @@ class SlurmRoute(Route):
     gpu_count: int  # that Slurm lists for each
 
     def problem(self, ending: Result) -> Problem:
-        """Return a job that is still in the queue at the limit means that its nodes are busy."""
+        """Tell why no node answered. A job that is still in the queue at the limit means that its nodes are busy."""
         lines = ending.stderr.splitlines()
         if ending.returncode is None:
             return Problem("busy", f"The job did not start within {self.timeout:g} s (--node-timeout).")
@@ -120,7 +120,10 @@ class SlurmRoute(Route):
         return name if name in self.names else self.names[0]
 
     def without_allocation(self, environ: Mapping[str, str]) -> Mapping[str, str]:
-        """Return the job asks for one GPU of each type, and the node may have more."""
+        """Drop the variables that narrow a node to our job's GPUs.
+
+        The job asks for one GPU of each type, and the node may have more.
+        """
         return {name: value for name, value in environ.items() if name not in _OF_OUR_JOB}
 
     def cancel(self) -> None:
@@ -178,7 +181,10 @@ def _job(
     options: SrunOptions,
     settings: JobSettings,
 ) -> Route:
-    """The user's options come after the defaults that they may replace, and before those that they must not."""
+    """Make the job.
+
+    The user's options come after the defaults that they may replace, and before those that they must not.
+    """
     names = list(dict.fromkeys(node.name for node in kind))
     partitions = sorted({node.partition for node in kind})
     other_nodes = frozenset(node.name for node in listed if node.partition in partitions).difference(names)

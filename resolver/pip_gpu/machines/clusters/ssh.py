@@ -45,7 +45,7 @@ class SshRoute(Route):
         return Problem("down", f"It gave no answer: {said}.")
 
     def is_worth_retrying(self, ending: Result) -> bool:
-        """Return a jump host drops some logins when more than its MaxStartups come at once."""
+        """Tell whether to log in again. A jump host drops some logins when more than its MaxStartups come at once."""
         is_explained = _REFUSED.search(ending.stderr) or "open failed" in ending.stderr
         return ending.returncode == _OWN_FAILURE and bool(_DROPPED.search(ending.stderr)) and not is_explained
 

@@ -96,7 +96,7 @@ class _Connections:
                 self._open.remove(node)
 
     def close_all(self) -> None:
-        """Each visit then ends by itself."""
+        """Close every connection. Each visit then ends by itself."""
         with self._lock:
             self.ending.set()
             for node in self._open:
@@ -104,7 +104,10 @@ class _Connections:
 
 
 def _visit(route: Route, work: Work[T], connections: _Connections) -> list[Visit[T]]:
-    """One node stands for the route's others. If it is faulty, that tells nothing of them, so another is tried."""
+    """Visit a route.
+
+    One node stands for the route's others. If it is faulty, that tells nothing of them, so another is tried.
+    """
     visits: list[Visit[T]] = []
     while True:
         try:

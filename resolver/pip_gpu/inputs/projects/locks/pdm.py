@@ -14,7 +14,7 @@ from pip_gpu.inputs.projects.pyproject import Pyproject
 
 
 def read_pdm_lock(lock: Table, wanted: Wanted) -> ProjectFile:
-    """It does not tell groups from extras, and leaves the indexes to the pyproject.toml."""
+    """Read a pdm.lock. It does not tell groups from extras, and leaves the indexes to the pyproject.toml."""
     groups = set(map(canonicalize_name, lock.table("metadata").texts("groups")))
     chosen = {"default", *wanted.groups, *wanted.extras}
 

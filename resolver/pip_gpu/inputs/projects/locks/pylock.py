@@ -13,7 +13,7 @@ from pip_gpu.inputs.projects.model import Markers, ProjectFile, Wanted
 
 
 def read_pylock(lock: Table, wanted: Wanted) -> ProjectFile:
-    """Return the standard lock of PEP 751."""
+    """Read the standard lock of PEP 751."""
     from packaging.pylock import Pylock, PylockValidationError
 
     try:

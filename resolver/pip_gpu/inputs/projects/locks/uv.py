@@ -28,7 +28,7 @@ class UvLock:
         self._own, self._roots = own, own or [one for one in self._packages if name_of(one) in members]
 
     def as_file(self) -> ProjectFile:
-        """The project itself is left out."""
+        """Return the locked packages, less the project itself."""
         registries = filter(None, (one.value("source", dict).get("registry") for one in self._packages))
         return as_lock(
             self._lines,
@@ -68,7 +68,10 @@ class UvLock:
         return map(_uv_line, others)
 
     def _target_of(self, edge: Table) -> Table:
-        """An edge has a version and a source only where the name alone is not enough."""
+        """Find the package at the end of an edge.
+
+        An edge has a version and a source only where the name alone is not enough.
+        """
         for package in self._by_name.get(name_of(edge), ()):
             if all(edge.data[key] == package.data.get(key) for key in ("version", "source") if key in edge.data):
                 return package
