@@ -165,7 +165,7 @@ def check_newer_are_readable(solution: Solution, catalogue: Catalogue) -> None:
         if newest and newest.tags and newest.version > package.version:
             catalogue.read_metadata(newest)
 
-    named = (line for line in solver_input.requirements if not (line.url or line.pin or line.needed_by))
+    named = (line for line in solver_input.requirements if not (line.url or line.pin))
     catalogue.index.map(read_newest, named)
 
 

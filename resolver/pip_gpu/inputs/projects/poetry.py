@@ -139,7 +139,7 @@ def _as_one_range(ranges: Sequence[Any]) -> tuple[Any, list[str]]:
 
 
 def _series_between(start: Any, end: Any) -> list[str]:
-    """List the whole majors, or the whole minors of one major, from `start` up to `end`; none if they do not fill it."""
+    """List the whole majors, or whole minors of one major, from `start` up to `end`; none if they do not fill it."""
     if start.patch or end.patch:
         return []
     if start.major == end.major:
