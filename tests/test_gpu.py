@@ -65,6 +65,31 @@ def test_other_frameworks_pass_every_check(name):
     }
 
 
+PLAIN_ONNX_PROGRAM = """
+import numpy, onnxruntime
+from onnxruntime.datasets import get_example
+session = onnxruntime.InferenceSession(get_example("sigmoid.onnx"), providers=["CUDAExecutionProvider"])
+[result] = session.run(None, {"x": numpy.zeros((3, 4, 5), "float32")})
+print(session.get_providers()[0], result.mean())
+"""
+
+
+@pytest.mark.parametrize("beside", [[], ["torch"]])
+def test_a_plain_program_runs_onnxruntime_on_the_gpu(tmp_path, beside):
+    if not list(Path(WHEELHOUSE).glob("onnxruntime_gpu-*")):
+        pytest.skip("TEST_WHEELHOUSE has no onnxruntime-gpu")
+    report = cli("install", "onnxruntime-gpu", *beside, "--venv", "v", *SOURCE, "--json").json["verification"]
+    assert passed(report, "onnxruntime-gpu") >= {"import", "cudnn"}
+    venv = Venv(tmp_path / "v")
+    assert venv.run(PLAIN_ONNX_PROGRAM) == "CUDAExecutionProvider 0.5"
+    if beside:
+        convolution = "torch.nn.Conv2d(1, 1, 3).cuda()(torch.ones(1, 1, 4, 4).cuda()).numel()"
+        assert venv.run(f"import onnxruntime, torch; print({convolution})") == "4"
+        return
+    next(venv.path.rglob("_pip_gpu_libraries_for_onnxruntime_gpu.pth")).unlink()
+    assert "onnxruntime-gpu" in cli("verify", "--venv", "v", code=1).text
+
+
 OWN_KERNELS = {
     "xformers": """
 import torch, xformers.ops

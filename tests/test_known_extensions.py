@@ -119,9 +119,12 @@ def test_cublas_of_another_major_may_be_asked_for_beside_torch():
     assert versions(plan("torch nvidia-cublas-cu12", "h100/580")) == {"torch": "2.10.0"}
 
 
-def test_an_old_onnxruntime_gets_its_own_cudnn_and_a_loader_in_place_of_advice():
-    found = plan("onnxruntime-gpu==1.18.0", "t4/535")
-    assert "nvidia-cudnn-cu11==8.*" in found.requirements
+@pytest.mark.parametrize(
+    ("version", "cudnn"), [("1.18.0", "cu11==8.*"), ("1.21.0", "cu12==9.*"), ("1.32.0", "cu13==9.*")]
+)
+def test_every_onnxruntime_gets_its_own_cudnn_and_a_loader_in_place_of_advice(version, cudnn):
+    found = plan(f"onnxruntime-gpu=={version}", "t4/580")
+    assert f"nvidia-cudnn-{cudnn}" in found.requirements
     assert found.to_json()["helpers"] == ["libraries-for-onnxruntime-gpu"]
     assert not found.warnings
 

@@ -5,6 +5,7 @@ import pytest
 from conftest import MODERN
 from pip_gpu.errors import NoFitError
 from support import wheels
+from support.extensions import compiled, library_wheel
 from support.running import cli, linux_only
 from test_plan import plan
 
@@ -102,6 +103,32 @@ def test_the_cpu_build_of_onnxruntime_goes_and_its_dependents_are_met(stocked, v
     cli("install", "onnxruntime-gpu", "app", *H100, "--python", venv.python, "--no-verify")
     assert "onnxruntime" not in venv.versions()
     assert venv.run("import onnxruntime; print(onnxruntime.kind)") == "onnxruntime-gpu"
+
+
+OPENS_CUDNN = "import ctypes\ncudnn = ctypes.CDLL('libcudnn.so.9')"
+
+
+@pytest.fixture
+def onnxruntime_without_a_loader(stocked, venv):
+    cudnn = library_wheel("nvidia-cudnn-cu13", "9.20.0", "cudnn", "libcudnn.so.9")
+    stocked.add(cudnn, wheels.wheel("onnxruntime-gpu", "1.28.0", files={"onnxruntime/__init__.py": OPENS_CUDNN}))
+    cli("install", "onnxruntime-gpu", *H100, "--python", venv.python, "--no-verify")
+    cli("uninstall", "pip-gpu-libraries-for-onnxruntime-gpu", "--python", venv.python, "-y")
+    assert "pip-gpu-libraries-for-onnxruntime-gpu" not in venv.versions()
+
+
+@linux_only
+@pytest.mark.usefixtures("onnxruntime_without_a_loader")
+def test_installing_onnxruntime_again_lets_a_plain_program_find_cudnn(venv):
+    cli("install", "onnxruntime-gpu", *H100, "--python", venv.python, "--no-verify")
+    loaded = (
+        "import onnxruntime; print(next(l for l in open('/proc/self/maps') if 'libcudnn' in l).split('packages/')[1])"
+    )
+    assert venv.run(loaded) == "nvidia/cudnn/lib/libcudnn.so.9"
+
+    bundled = compiled(soname="libcudnn.so.9")
+    venv.put(wheels.wheel("torch", "2.14.1", files={"torch/lib/libcudnn.so.9": bundled}))
+    assert venv.run(loaded) == "torch/lib/libcudnn.so.9"
 
 
 @pytest.mark.parametrize("gpu", ["v100", "a100", "h100", "b200"])

@@ -250,7 +250,7 @@ def test_a_loader_goes_when_it_is_not_needed_any_more(opens_cublas, venv):
 
 @pytest.mark.slow
 def test_a_dockerfile_carries_the_loader_and_a_plain_file_says_what_it_lacks(opens_cublas):
-    assert "pip_gpu_libraries_for_toy-1+cu12.cublas" in cli("dockerfile", "toy", *H100).out
+    assert "pip_gpu_libraries_for_toy-2+cu12.cublas" in cli("dockerfile", "toy", *H100).out
     assert "does not find the wheels of cublas" in cli("requirements", "toy", *H100).text
 
 

@@ -10,7 +10,8 @@ from packaging.version import Version
 
 from pip_gpu import payloads
 
-_VERSION = Version("1")  # raise it when a helper's code changes, so that installs replace it
+_VERSION = Version("1")  # raise a helper's when its code changes, so that installs replace it
+_LIBRARY_LOADER_VERSION = Version("2")
 LOADER_PREFIX = "pip-gpu-libraries-for-"
 
 
@@ -69,7 +70,7 @@ def library_loader(package: str, imports: Sequence[str], cuda_major: int, librar
         payload="library_loader",
         without_it=f"{package} does not find the wheels of {', '.join(libraries)} by itself. Install with "
         "`pip-gpu install -r{lock}`, which adds a loader, or put site-packages/nvidia/*/lib on LD_LIBRARY_PATH.",
-        version=Version(f"{_VERSION}+cu{cuda_major}.{'.'.join(libraries)}"),
+        version=Version(f"{_LIBRARY_LOADER_VERSION}+cu{cuda_major}.{'.'.join(libraries)}"),
         arguments=f"{list(imports)!a}, {cuda_major}, {list(libraries)!a}",
     )
 

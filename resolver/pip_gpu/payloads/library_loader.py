@@ -12,7 +12,7 @@ _ALWAYS_IN_OWN_FOLDER = ("cudnn", "nccl")
 
 
 def _files_of(library: str, cuda_major: int) -> "list[str]":
-    """The files of a library, such as libcublas.so.12 and libcublasLt.so.12."""
+    """Find the files of a library, such as libcublas.so.12 and libcublasLt.so.12."""
     import glob
 
     shared = cuda_major >= _IN_ONE_FOLDER_FROM and library not in _ALWAYS_IN_OWN_FOLDER
@@ -23,12 +23,18 @@ def _files_of(library: str, cuda_major: int) -> "list[str]":
         names = ((path, os.path.basename(path).lower()) for path in sorted(paths))
         found = [path for path, name in names if name.startswith((library, "lib" + library)) and ".alt." not in name]
         if found:
-            return found
+            return [_preferring_torchs(path, site) for path in found]
     return []
 
 
+def _preferring_torchs(path: str, site: str) -> str:
+    """Take torch's own copy of a file, if it bundles one: a process can load only one library of a name."""
+    bundled = os.path.join(site, "torch", "lib", os.path.basename(path))
+    return bundled if os.path.exists(bundled) else path
+
+
 def _load(paths: "list[str]") -> None:
-    """One library may need another that comes later, so go round for as long as that helps."""
+    """Load some libraries. One may need another that comes later, so go round for as long as that helps."""
     import ctypes
 
     failed = []

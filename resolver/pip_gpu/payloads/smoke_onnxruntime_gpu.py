@@ -45,7 +45,6 @@ def convolution(request):
     inputs = {"x": sample(2, 4, 12, 12), "w": sample(8, 4, 3, 3)}
     on_cpu = under_test = onnxruntime.InferenceSession(model(), providers=["CPUExecutionProvider"])
     if request["device"] is not None:
-        getattr(onnxruntime, "preload_dlls", lambda: None)()
         options = onnxruntime.SessionOptions()
         options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
         under_test = onnxruntime.InferenceSession(model(), options, [(PROVIDER, {"device_id": request["device"]})])
