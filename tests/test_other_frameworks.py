@@ -105,7 +105,13 @@ def test_the_cpu_build_of_onnxruntime_goes_and_its_dependents_are_met(stocked, v
     assert venv.run("import onnxruntime; print(onnxruntime.kind)") == "onnxruntime-gpu"
 
 
-OPENS_CUDNN = "import ctypes\ncudnn = ctypes.CDLL('libcudnn.so.9')"
+OPENS_CUDNN = """
+import ctypes
+try:
+    ctypes.CDLL("libcudnn.so.9")
+except OSError:
+    raise RuntimeError("a failure that does not tell its cause") from None
+"""
 
 
 @pytest.fixture
@@ -119,8 +125,12 @@ def onnxruntime_without_a_loader(stocked, venv):
 
 @linux_only
 @pytest.mark.usefixtures("onnxruntime_without_a_loader")
-def test_installing_onnxruntime_again_lets_a_plain_program_find_cudnn(venv):
+def test_doctor_names_the_lack_and_an_install_lets_a_plain_program_find_cudnn(venv):
+    [cause] = cli("doctor", "--python", venv.python, *H100, "--json", code=1).json["causes"]
+    assert (cause["code"], "nothing loads them" in cause["evidence"]) == ("missing-cuda-library", True)
+    assert cli("verify", "--python", venv.python, *H100, "--json", code=1).json["causes"] == [cause]
     cli("install", "onnxruntime-gpu", *H100, "--python", venv.python, "--no-verify")
+    assert cli("doctor", "--python", venv.python, *H100, "--json").json["ok"]
     loaded = (
         "import onnxruntime; print(next(l for l in open('/proc/self/maps') if 'libcudnn' in l).split('packages/')[1])"
     )

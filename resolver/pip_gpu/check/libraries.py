@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from pip_gpu import shell
+from pip_gpu.building.helpers import LOADER_PREFIX
 from pip_gpu.environment.distributions import Distribution
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.machines.model import Target
@@ -64,6 +65,19 @@ def missing(dist: Distribution, build: Candidate, state: InstalledState) -> Reas
     absent = ", ".join(name for name in not_as_wheels if not is_on_system(name, major, state))
     evidence = f"needs the CUDA {major} libraries {absent}, and neither wheels nor a toolkit has them"
     return Reason.about(dist, "missing-cuda-library", evidence) if absent else None
+
+
+def out_of_reach(dist: Distribution, build: Candidate, state: InstalledState) -> Reason | None:
+    """Find the library wheels that a framework does not look in, while it lacks the loader that makes up for that."""
+    framework, major = state.framework_of(dist), state.cuda_major(build)
+    rules = framework.rules_for(build.version, state.target.platform or "", build.facts.vendor, build.facts.cuda)
+    if not any(rule.preloads_for for rule in rules) or f"{LOADER_PREFIX}{dist.name}" in state.distributions:
+        return None
+    needed = [name for name in (*framework.libraries, *framework.also_brings) if name not in _NOT_LOADED]
+    as_wheels = [name for name in needed if state.matrix.library_wheel(name, major) in state.distributions]
+    unseen = ", ".join(name for name in as_wheels if not is_on_system(name, major, state))
+    evidence = f"does not look in the wheels of {unseen}, and nothing loads them for it"
+    return Reason.about(dist, "missing-cuda-library", evidence) if unseen else None
 
 
 def shadows(state: InstalledState, prefix: Path) -> Iterator[Reason]:

@@ -123,7 +123,7 @@ def _missing_compiler(state: InstalledState, environment: Environment) -> Iterat
 def _about_one_build(dist: Distribution, state: InstalledState) -> Iterator[Reason]:
     build = installed_build(dist, state)
     if build and build.facts.cuda and state.framework_of(dist).libraries:
-        if missing := libraries.missing(dist, build, state):
+        if missing := libraries.missing(dist, build, state) or libraries.out_of_reach(dist, build, state):
             yield missing
         if build.family in _OWN_WAYS:
             yield from _OWN_WAYS[build.family](dist, build, state, has_libraries=not missing)
