@@ -177,10 +177,6 @@ class Catalogue:
         file = None if framework.extension else self.on_torch_index(build.name, version, build.unlabelled)
         return Location(file, outside=True) if file else None
 
-    def read_pages(self, projects: Sequence[str]) -> None:
-        """Read the pages of some projects side by side, which saves waiting for each when it is needed."""
-        self.index.map(self.index.versions, dict.fromkeys(projects))
-
     def pages_for(self, selection: Selection) -> Iterator[str]:
         """Name the projects that have the chosen frameworks, and the libraries under those."""
         for choice in selection.choices or ():

@@ -157,16 +157,15 @@ def check_newer_are_readable(solution: Solution, catalogue: Catalogue) -> None:
     solver_input = solution.solver_input
     bounds = specifiers_by_name((*solver_input.requirements, *solver_input.constraints))
 
-    def read_newest(line: RequirementLine) -> None:
-        package = solution.find(line.name)
-        if not package or not package.version or solver_input.preferences.get(line.name) == package.version:
+    def read_newest(name: str) -> None:
+        package = solution.find(name)
+        if not package or not package.version or solver_input.preferences.get(name) == package.version:
             return
-        newest = catalogue.newest(line.name, bounds[line.name])
+        newest = catalogue.newest(name, bounds[name])
         if newest and newest.tags and newest.version > package.version:
             catalogue.read_metadata(newest)
 
-    named = (line for line in solver_input.requirements if not (line.url or line.pin))
-    catalogue.index.map(read_newest, named)
+    catalogue.index.map(read_newest, solver_input.floating)
 
 
 def preferring_wheels(solver_input: SolverInput, catalogue: Catalogue) -> SolverInput:

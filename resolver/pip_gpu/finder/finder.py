@@ -86,7 +86,8 @@ class Finder:
 
     def confirm(self, selection: Selection) -> list[Finding]:
         """Check that the sources have the chosen builds, and read any wheel that could better them."""
-        self.catalogue.read_pages([*self.catalogue.pages_for(selection), *self._new_releases.pages_for(selection)])
+        needed = [*self.catalogue.pages_for(selection), *self._new_releases.pages_for(selection)]
+        self.catalogue.index.read_pages(needed)
         if absent := self.catalogue.absent(selection):
             return [RuledOut(absent)]
         if selection.inputs.compilers and self._lacks_nvcc_wheels(selection):

@@ -164,6 +164,10 @@ class Index:
         with ThreadPoolExecutor(_PARALLEL) as pool:
             return list(pool.map(function, items))
 
+    def read_pages(self, projects: Iterable[str]) -> None:
+        """Read the pages of some projects side by side, which saves waiting for each when it is needed."""
+        self.map(self.versions, dict.fromkeys(projects))
+
     def namesakes(self, project: str) -> set[Version]:
         """List the releases that only the other sources have under the name of a routed project."""
         elsewhere = {version for page in self._pages_everywhere(project) for version in page.releases(project)}

@@ -16,6 +16,7 @@ from pip_gpu.index.tools import (
 )
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.machines.model import Target
+from pip_gpu.model.libraries import is_library
 from pip_gpu.model.versions import labelled
 from pip_gpu.process import Result
 from pip_gpu.solver.listed_wheels import ListedWheels
@@ -58,6 +59,12 @@ class SolverInput:
     def lines(self) -> tuple[dict[str, RequirementLine], dict[str, RequirementLine]]:
         """Its requirements and its constraints, each by its text."""
         return {str(line): line for line in self.requirements}, {str(line): line for line in self.constraints}
+
+    @property
+    def floating(self) -> list[str]:
+        """The packages that it names with no address and no pin, less the CUDA libraries that a build settles."""
+        unpinned = (line for line in self.requirements if not (line.url or line.pin))
+        return [line.name for line in unpinned if not (line.needed_by and is_library(line.name))]
 
     def setting(self) -> tuple[object, ...]:
         """Return all else that the resolver is told. The GPUs and the drivers are no part of that."""

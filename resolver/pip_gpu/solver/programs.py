@@ -7,6 +7,7 @@ import re
 import sys
 import tempfile
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -123,7 +124,11 @@ class Programs:
         if sources.no_deps:
             arguments.append("--no-deps")
         folders = [wheel.parent for wheel in self._written(solver_input.stubs)[:1]]
-        result = uv_command(sources, *arguments, folders=folders).run("\n".join(map(str, solver_input.requirements)))
+        command = uv_command(sources, *arguments, folders=folders)
+        with ThreadPoolExecutor(1) as meanwhile:  # a failure there comes again when the page is needed
+            new = [name for name in solver_input.floating if name not in solver_input.preferences]
+            meanwhile.submit(self._sources.index.read_pages, new)
+            result = command.run("\n".join(map(str, solver_input.requirements)))
         if not result.ok:
             raise Unsolved(solver_input, result)
         return [_read_pin(line) for line in output.read_text(encoding="utf-8").splitlines() if line.strip()]
