@@ -146,6 +146,15 @@ def test_a_large_wheel_whose_sample_shows_nothing_is_unknown(index):
     assert "a sample shows no GPU code" in dry_run("toy", *H100)["warnings"][0]
 
 
+def test_a_large_new_release_of_a_known_extension_is_read_as_far_as_its_essential_code(index):
+    noise = random.Random(0).randbytes(1 << 20)
+    for version, target in (("90.0", "sm_90"), ("91.0", "sm_100")):
+        files = {f"xgboost/other{number}.so": noise * 13 for number in range(8)}
+        files["xgboost/lib/libxgboost.so"] = noise * 4 + wheels.fatbin(target) + noise * 10
+        index.add(wheels.wheel("xgboost", version, files=files, tag=TAG, compression=zipfile.ZIP_STORED))
+    assert installs("xgboost", *H100) == {"xgboost": "90.0"}
+
+
 def test_a_library_for_each_generation_is_no_fault(index):
     more = {"toy/sm100.so": wheels.library(wheels.fatbin("sm_100a"))}
     index.add(for_gpus("toy", "1.0", ALL), for_gpus("toy", "2.0", ALL, more=more))

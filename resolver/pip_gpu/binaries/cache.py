@@ -54,8 +54,8 @@ def read_wheel(file: File, index: Index, framework: Framework | None, effort: Ef
 
     Only a sample or a whole read is worth a download, where the server cannot send a part of a file.
     """
-    short_cuts = (framework.flags_in, framework.code_in) if framework and not framework.extension else None
-    cache, key = JsonCache(_CACHE, index.sources.no_cache), _key(file, (short_cuts, effort.name))
+    hints = (framework.flags_in, framework.code_in, framework.essential) if framework else None
+    cache, key = JsonCache(_CACHE, index.sources.no_cache), _key(file, (hints, effort.name))
     if cached := cache.get(key, _decode):
         return cached
     with open_wheel(file, index.http, may_download=effort in (Effort.SAMPLE, Effort.WHOLE)) as archive:

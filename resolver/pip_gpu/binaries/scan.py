@@ -17,11 +17,13 @@ from pip_gpu.binaries.metadata import Metadata, metadata_in
 from pip_gpu.binaries.torch_symbols import TORCH_NAME
 from pip_gpu.matrix.framework import Framework
 from pip_gpu.matrix.model import Matrix
+from pip_gpu.matrix.rows import matches
 from pip_gpu.model.cuda import Library, parse_arch_flags
 from pip_gpu.model.facts import BinaryFacts
 
 SAMPLE_FATBINS = 24
 SAMPLE_BUDGET = 256 << 20  # bytes read from one wheel, unless everything is asked for
+ESSENTIAL_BUDGET = 6 << 20  # on top of that, for each library that an extension cannot work without
 SMALL_LIBRARY = 4 << 20  # costs less than this, so it is read to its end
 
 _LIBRARY = re.compile(r"\.(so(\.[0-9]+)*|dll|pyd|fatbin)$")
@@ -65,7 +67,7 @@ def scan(archive: Archive, framework: Framework | None = None, budget: int | Non
     metadata, declared = metadata_in(archive), declared_in_archive(archive)
     # torch writes `cuda = None` in its CPU builds. Others may mean something else by it.
     cpu_only = metadata.version.endswith("+cpu") or (declared == () and bool(framework and framework.flags_in))
-    reader = _LibraryReader(archive, budget)
+    reader = _LibraryReader(archive, budget, framework.essential if framework else ())
     if budget is None:
         reader.read_all()
     elif cpu_only or (framework and reader.read_typical(framework)):
@@ -85,8 +87,8 @@ def gpu_code_in(archive: Archive) -> tuple[Library, ...]:
 
 
 def _top_level_modules(members: Iterable[str]) -> tuple[str, ...]:
-    matches = (re.fullmatch(r"(\w+)(/__init__\.py|\.py|(\.[\w-]+)?\.(so|pyd))", member) for member in members)
-    return tuple(sorted({match[1] for match in matches if match}))
+    found = (re.fullmatch(r"(\w+)(/__init__\.py|\.py|(\.[\w-]+)?\.(so|pyd))", member) for member in members)
+    return tuple(sorted({match[1] for match in found if match}))
 
 
 def scan_installed(
@@ -100,8 +102,8 @@ def scan_installed(
 class _LibraryReader:
     """Reads an archive's libraries within a budget, and collects what they hold."""
 
-    def __init__(self, archive: Archive, budget: int | None) -> None:
-        self._archive, self._budget = archive, budget
+    def __init__(self, archive: Archive, budget: int | None, essential: Sequence[str] = ()) -> None:
+        self._archive, self._budget, self._essential = archive, budget, essential
         members = [member for member in archive.costs if _LIBRARY.search(member)]
         self._members = sorted(members, key=lambda name: (archive.costs[name], name))
         self._carried = {_UNIQUE_SUFFIX.sub("", member.rpartition("/")[2]) for member in members}
@@ -182,6 +184,9 @@ class _LibraryReader:
         archive = self._archive
         budget = math.inf if self._budget is None else self._budget
         limit = archive.bytes_read + (budget - archive.bytes_read) / shared_among
+        if self._budget is not None and matches(member, self._essential):
+            limit += ESSENTIAL_BUDGET
+            self._budget += ESSENTIAL_BUDGET
         stream = archive.chunks(member)
         while archive.bytes_read < limit:
             if not (chunk := next(stream, b"")):

@@ -15,6 +15,7 @@ from pip_gpu.binaries.scan import Scan
 from pip_gpu.binaries.torch_tie import exactly
 from pip_gpu.errors import NetworkError, UsageError
 from pip_gpu.index.listings import File, Index
+from pip_gpu.matrix.framework import Framework
 from pip_gpu.matrix.labels import read_label
 from pip_gpu.matrix.model import Matrix
 from pip_gpu.matrix.rows import Row
@@ -62,7 +63,7 @@ class ExtensionWheels:
     def __init__(self, index: Index) -> None:
         self._unread: dict[str, str] = {}  # by file name, the reason
         self._index = index
-        self._scans: dict[tuple[str, Effort], Scan | None] = {}
+        self._scans: dict[tuple[str, Effort, bool], Scan | None] = {}
 
     def is_extension(self, file: File, is_suspect: bool) -> bool:
         """Tell whether a wheel touches CUDA or torch. Where nothing suggests so, a glance has to do."""
@@ -73,13 +74,13 @@ class ExtensionWheels:
 
     def row(self, offer: Offer, platform: str, matrix: Matrix) -> Row:
         """Make a row from what a wheel's files show; or, if it cannot be read, from its label."""
-        found = self._scan(offer.file, Effort.SPARING)
+        extension = matrix.frameworks[matrix.family(offer.file.project)]
+        found = self._scan(offer.file, Effort.SPARING, extension if extension.essential else None)
         if not found:
             return row_by_label(offer, platform)._replace(evidence="documented", sampled=True)
         version = Version(f"{offer.release}+{offer.backend}") if offer.backend else offer.release
         if offer.file.version.local and "+" not in found.metadata.version:  # pip takes such a wheel only by its URL
             offer = offer._replace(outside=True)
-        extension = matrix.frameworks[matrix.family(offer.file.project)]
         return offer.placed(row_of(found, version, platform, extension, matrix), platform)
 
     def warnings(self, filenames: Iterable[str]) -> list[str]:
@@ -92,14 +93,15 @@ class ExtensionWheels:
             for why, names in by_reason.items()
         ]
 
-    def _scan(self, file: File, effort: Effort) -> Scan | None:
-        if (file.url, effort) not in self._scans:
+    def _scan(self, file: File, effort: Effort, extension: Framework | None = None) -> Scan | None:
+        key = file.url, effort, bool(extension)
+        if key not in self._scans:
             try:
-                self._scans[file.url, effort] = read_wheel(file, self._index, None, effort).scan
+                self._scans[key] = read_wheel(file, self._index, extension, effort).scan
             except (NetworkError, UsageError) as error:
-                self._scans[file.url, effort] = None
+                self._scans[key] = None
                 self._unread[file.filename] = error.message
-        return self._scans[file.url, effort]
+        return self._scans[key]
 
 
 def row_by_label(offer: Offer, platform: str, same_release: Candidate | None = None) -> Row:

@@ -65,7 +65,12 @@ class Framework:
     @cached_property
     def is_optional(self) -> bool:
         """Whether it is an extension that works without any of its compiled code."""
-        return any(rule.optional for rule in self.rules) and not any(rule.essential for rule in self.rules)
+        return any(rule.optional for rule in self.rules) and not self.essential
+
+    @cached_property
+    def essential(self) -> tuple[str, ...]:
+        """The patterns of the libraries that some release of an extension cannot work without."""
+        return tuple(pattern for rule in self.rules for pattern in rule.essential)
 
     def with_rows(self, distribution: str, rows: Iterable[Row]) -> Framework:
         """Return a copy with more rows for one of its distributions."""
