@@ -35,7 +35,7 @@ from pip_gpu.index.sources import Sources
 from pip_gpu.matrix.load import MEASURED, SHIPPED, read_matrix
 from pip_gpu.matrix.model import Matrix
 from pip_gpu.matrix.rows import PLATFORMS, Row
-from pip_gpu.model.cuda import dotted
+from pip_gpu.model.cuda import Library, dotted
 from pip_gpu.model.facts import BinaryFacts
 
 PARALLEL = 6
@@ -54,6 +54,11 @@ class Release(NamedTuple):
         return f"{self.name} {self.version} {self.platform}"
 
 
+def library_words(library: Library) -> str:
+    zstd = (f"zstd_{arch}" for arch in library.zstd)
+    return " ".join([library.name, str(library.code), *zstd, dotted(library.ptx_isa)]).strip()
+
+
 def fields_of(row: Row) -> Fields:
     fields: Fields = {
         "python": " ".join(row.python) if isinstance(row.python, tuple) else str(row.python),
@@ -63,13 +68,14 @@ def fields_of(row: Row) -> Fields:
         "ptx": " ".join(map(str, row.ptx)),
         "needs": str(row.needs or ""),
         "brings": " ".join(row.brings),
+        "searches": " ".join(row.searches),
         "depends": " ".join(map(str, row.depends)),
         "requires": " ".join(map(str, row.requires)),
         "links": row.links,
         "likely": str(row.likely),
         "loads": " ".join(row.loads),
         "imports": " ".join(row.imports),
-        "libraries": "; ".join(f"{one.name} {one.code} {dotted(one.ptx_isa)}".strip() for one in row.libraries),
+        "libraries": "; ".join(map(library_words, row.libraries)),
         "sampled": row.sampled,
         "source_only": row.source_only,
         "note": row.note,

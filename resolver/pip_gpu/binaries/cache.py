@@ -12,14 +12,23 @@ from pip_gpu.caches import JsonCache
 from pip_gpu.index.http import local_path
 from pip_gpu.index.listings import File, Index
 from pip_gpu.matrix.framework import Framework
-from pip_gpu.model.cuda import Library, parse_arch_flags
+from pip_gpu.model.cuda import Library, parse_arch, parse_arch_flags
 from pip_gpu.model.facts import BinaryFacts
 
-_CACHE = "scans-3"  # a new number for each change in what a scan finds
+_CACHE = "scans-4"  # a new number for each change in what a scan finds
 _GLANCE = 4_000_000
 _LARGE_WHEEL = 100_000_000
 _READ_AHEAD = 3 << 19  # a budget can be overrun by this much, or by a sixteenth
-_SCANNED = ("vendor", "cpu_only", "cuda", "needs", "sampled", "unread")  # the facts that a scan sets, and its libraries
+_SCANNED = (
+    "vendor",
+    "cpu_only",
+    "cuda",
+    "needs",
+    "sampled",
+    "unread",
+    "glibc",
+    "searches",
+)  # the facts that a scan sets, and its libraries
 
 
 class Reading(NamedTuple):
@@ -94,7 +103,9 @@ def _encode(reading: Reading) -> dict[str, Any]:
     return {
         "metadata": metadata,
         "facts": {name: getattr(facts, name) for name in _SCANNED},
-        "libraries": [[one.name, str(one.code), str(one.strays), one.ptx_isa] for one in facts.libraries],
+        "libraries": [
+            [one.name, str(one.code), str(one.strays), one.ptx_isa, list(map(str, one.zstd))] for one in facts.libraries
+        ],
         "linkages": linkages,
         "imports": imports,
         "size": reading.size,
@@ -103,8 +114,14 @@ def _encode(reading: Reading) -> dict[str, Any]:
 
 def _decode(stored: dict[str, Any]) -> Reading:
     libraries = tuple(
-        Library(member, parse_arch_flags(code.split()), parse_arch_flags(strays.split()), tuple(isa))
-        for member, code, strays, isa in stored["libraries"]
+        Library(
+            member,
+            parse_arch_flags(code.split()),
+            parse_arch_flags(strays.split()),
+            tuple(isa),
+            tuple(map(parse_arch, zstd)),
+        )
+        for member, code, strays, isa, zstd in stored["libraries"]
     )
     facts: dict[str, Any] = {key: tuple(v) if isinstance(v, list) else v for key, v in stored["facts"].items()}
     linkages = tuple(

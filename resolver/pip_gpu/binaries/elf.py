@@ -22,6 +22,7 @@ _DT_STRTAB, _DT_SYMTAB, _DT_STRSZ = 5, 6, 10
 _LOCAL, _GLOBAL = 0, 1
 _KEPT = 16 << 20  # bytes at the start of a file, and again of its last segments
 _LIBRARY_NAME = re.compile(rb"(?<=\0)lib[\w+-]{1,60}\.so[0-9.]{0,20}(?=\0)")
+_GLIBC_VERSION = re.compile(rb"(?<=\0)GLIBC_2\.([0-9]{1,3})(?:\.[0-9]+)?(?=\0)")
 _FIRST_NAME = re.compile(rb"\0(?:__gmon_start__|_ITM_deregisterTMCloneTable|__cxa_finalize)\0")
 
 
@@ -31,6 +32,7 @@ class Symbols(NamedTuple):
     libraries: frozenset[str]  # the file names in its string table: those that it links, and its own
     undefined: frozenset[str]  # it does not load without these
     defined: frozenset[str]
+    glibc: tuple[int, ...] = ()  # the newest of the versions that its symbols have
 
 
 class _Segment(NamedTuple):
@@ -90,7 +92,8 @@ class ElfReader:
             elif binding == _GLOBAL:  # a weak one may be missing
                 undefined.add(name)
         libraries = frozenset(name.decode() for name in _LIBRARY_NAME.findall(strings))
-        return Symbols(libraries, frozenset(undefined), frozenset(defined))
+        glibc = max(((2, int(minor)) for minor in _GLIBC_VERSION.findall(strings)), default=())
+        return Symbols(libraries, frozenset(undefined), frozenset(defined), glibc)
 
     def _by_dynamic_section(self) -> tuple[bytes, bytes] | None:
         """Return the symbol table and the string table, where the dynamic section says that they are."""

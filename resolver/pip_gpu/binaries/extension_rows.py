@@ -21,6 +21,8 @@ from pip_gpu.model.facts import BinaryFacts
 from pip_gpu.model.libraries import is_library, shared_library
 from pip_gpu.model.versions import ANY, is_exact
 
+_FOR_ONE_TORCH = re.compile(r"torch_?([12]\.[0-9]{1,2}\.[0-9])\.(so|dll)$")
+
 
 def touches_gpu_stack(found: Scan) -> bool:
     """Tell whether a wheel has GPU code, links torch, or names a CUDA library. The driver alone ties it to nothing."""
@@ -39,8 +41,8 @@ def extension_row(
     add_ons = [] if extension.is_known else _add_ons_for_torch(found, declared)
     libraries = tuple(library for library in libraries if library.name not in {one.name for one in add_ons})
     linkages = [linkage for linkage in linkages if linkage not in add_ons]
-    named = [*(need for one in linkages for need in one.needs), *(need for rule in rules for need in rule.loads)]
-    needs = sorted(set(filter(shared_library, named)))
+    wanted = [*(need for one in linkages for need in one.needs), *(need for rule in rules for need in rule.loads)]
+    needs = sorted(set(filter(shared_library, wanted)))
     one_major = len(majors_named(needs)) <= 1  # otherwise it has a library for each, and takes the one that it finds
     loads = tuple(needs) if one_major else ()
     links = max((linkage.torch for linkage in linkages), default="")  # "cuda" sorts after "cpu"
@@ -48,6 +50,8 @@ def extension_row(
     tie = _tie(linkages, version, declared, needs_all=any(rule.essential for rule in rules))
     if add_ons:
         tie = Tie(likely=tie_by_symbols(add_ons, needs_all=False).likely)
+    if named := _torches_named(found.linkages):
+        tie = Tie(named, named)
     return Row(
         evidence="measured",
         source="wheel",
@@ -93,6 +97,13 @@ def _tie(linkages: Sequence[Linkage], version: Version, declared: Sequence[Requi
     if is_exact(stated):
         return Tie()
     return tie_by_symbols(linkages, needs_all)
+
+
+def _torches_named(linkages: Sequence[Linkage]) -> SpecifierSet:
+    """Read the releases of torch off a package that has a library for each, and picks it by torch's version."""
+    matches = (_FOR_ONE_TORCH.search(linkage.name) for linkage in linkages if linkage.torch)
+    versions = [Version(match[1]) for match in matches if match]
+    return SpecifierSet(f">={min(versions)},<={max(versions)}" if versions else "")
 
 
 def _is_planned_with(need: Requirement, extension: Framework, matrix: Matrix) -> bool:

@@ -21,10 +21,11 @@ _MAGIC = struct.pack("<IHH", 0xBA55ED50, 1, 16)  # with the format version and t
 _ENTRY = struct.Struct("<H2xIQ8xHHI8xQ")  # kind, header size, payload size, ISA minor and major, architecture, flags
 _KINDS = {1: "ptx", 2: "sass"}
 _SPECIFIC, _FAMILY = 0x100000, 0x200000  # the flags of targets such as sm_90a and sm_100f
+_ZSTD = 0x8000
 _MAX_ENTRIES = 4096  # in one fatbin
 MAX_HEADERS = 1_000_000  # in one library; real ones have under 20,000
 
-_NEEDED = re.compile(rb"lib(?:cu|nv|nccl|npp)[A-Za-z_-]{1,30}\.so\.[0-9][0-9.]{0,7}(?=\0)")
+_NEEDED = re.compile(rb"lib(?:cu|nv|nccl|npp)[A-Za-z_-]{0,30}\.so\.[0-9][0-9.]{0,7}(?=\0)")
 _NEEDED_DLL = re.compile(
     rb"\0((?:cu|nv|npp)[A-Za-z_-]{1,30}(?:64_[0-9_]{1,8})|nvcuda|torch_c[a-z]{2,3}|c10_cuda)\.dll(?=\0)"
 )
@@ -38,6 +39,7 @@ class _Entry(NamedTuple):
     kind: str  # sass or ptx; empty for any other kind
     arch: Arch
     isa: Numbers  # the PTX version
+    is_zstd: bool
 
 
 @dataclass
@@ -46,6 +48,7 @@ class Census:
 
     entries: Counter[tuple[str, Arch]] = field(default_factory=Counter)  # every entry, as cuobjdump counts
     fatbins: Counter[tuple[str, Arch]] = field(default_factory=Counter)  # the fatbins that have the target
+    zstd: Counter[Arch] = field(default_factory=Counter)  # the entries that are compressed with it
     portable: int = 0  # fatbins that were built for several architectures
     ptx_isa: Numbers = ()  # the newest PTX version
     needs: set[str] = field(default_factory=set)  # the file names of the CUDA libraries that it mentions
@@ -60,6 +63,11 @@ class Census:
             main = {target for target, count in self.fatbins.items() if count * 5 > most}
         main = main or set(self.fatbins)
         return _code(main), _code(set(self.fatbins) - main)
+
+    def compressed(self) -> tuple[Arch, ...]:
+        """List the architectures whose code is for the most part compressed with zstd."""
+        totals = {arch: self.entries["sass", arch] + self.entries["ptx", arch] for arch in self.zstd}
+        return tuple(sorted(arch for arch, count in self.zstd.items() if count * 2 > totals[arch]))
 
 
 def _code(targets: set[tuple[str, Arch]]) -> Code:
@@ -140,6 +148,7 @@ def take_census(chunks: Iterable[bytes], sample: int | None = None) -> Census:
 def _count_fatbin(census: Census, entries: list[_Entry]) -> None:
     targets = [(entry.kind, entry.arch) for entry in entries if entry.kind]
     census.entries.update(targets)
+    census.zstd.update(entry.arch for entry in entries if entry.kind and entry.is_zstd)
     census.fatbins.update(set(targets))
     plain_archs = {arch for _, arch in targets if not arch.suffix}
     if len(plain_archs) > 1:
@@ -174,7 +183,7 @@ def _parse_entry(header: bytes) -> tuple[_Entry, int] | None:
     kind, header_size, payload_size, minor, major, arch, flags = _ENTRY.unpack(header)
     if not (0 < kind <= 0x100 and header_size >= _ENTRY.size and 10 <= arch < 1000):
         return None
-    entry = _Entry(_KINDS.get(kind, ""), Arch(divmod(arch, 10), _suffix(flags)), (major, minor))
+    entry = _Entry(_KINDS.get(kind, ""), Arch(divmod(arch, 10), _suffix(flags)), (major, minor), bool(flags & _ZSTD))
     return entry, header_size + payload_size
 
 

@@ -83,6 +83,7 @@ def _framework_row(found: Scan, framework: Framework, declared: Sequence[Require
         sass=code.sass,
         ptx=code.ptx,
         needs=needs,
+        searches=facts.searches,
     )
 
 

@@ -30,6 +30,8 @@ _LIBRARY = re.compile(r"\.(so(\.[0-9]+)*|dll|pyd|fatbin)$")
 _TORCH_LIBRARY = re.compile(r"(?:lib)?(?:torch|c10)(_cpu|_cuda|_python)?\.(?:so|dll)")
 _UNIQUE_SUFFIX = re.compile(r"-[0-9a-f]{8}(?=\.so)")  # that auditwheel adds to the name of a library that it bundles
 _MINOR_VERSIONS = re.compile(r"(?<=[0-9])(\.[0-9]+)+$")  # libcudart.so.11.8.89 serves as libcudart.so.11.0
+_SEARCHED = re.compile(rb"\$ORIGIN[^\0:]{0,200}?/nvidia/(\w+)/lib")
+_LONGEST_SEARCH_PATH = 1 << 16
 _TARGET = rb"(?:sm|compute)_[0-9]{2,3}[af]?"
 _ARCH_FLAGS = re.compile(rb"sm_[0-9]{2,3}[af]?(?: %s){1,40}(?=\0)" % _TARGET)
 
@@ -76,7 +78,13 @@ def scan(archive: Archive, framework: Framework | None = None, budget: int | Non
         reader.read_all()
 
     cuda = () if cpu_only else declared or implied_cuda(metadata, reader.needs)
-    return Scan(metadata, reader.facts(cuda, cpu_only), reader.linkages(), _top_level_modules(archive.costs))
+    searches = _read_search_path(archive, framework.search_path_in) if framework else ()
+    return Scan(
+        metadata,
+        reader.facts(cuda, cpu_only)._replace(searches=searches),
+        reader.linkages(),
+        _top_level_modules(archive.costs),
+    )
 
 
 def gpu_code_in(archive: Archive) -> tuple[Library, ...]:
@@ -143,6 +151,7 @@ class _LibraryReader:
             needs=self._not_carried(self.needs),
             sampled=self.sampled or bool(self._unread),
             unread=tuple(self._unread),
+            glibc=max((symbols.glibc for symbols in self._symbols.values()), default=()),
         )
 
     def linkages(self) -> tuple[Linkage, ...]:
@@ -178,7 +187,7 @@ class _LibraryReader:
         if symbols := elf.symbols(TORCH_NAME):
             self._symbols[member] = symbols
         if census.fatbins:
-            self._libraries.append(Library(member, *census.split(), census.ptx_isa))
+            self._libraries.append(Library(member, *census.split(), census.ptx_isa, census.compressed()))
 
     def _chunks(self, member: str, shared_among: int) -> Iterator[bytes]:
         archive = self._archive
@@ -203,3 +212,14 @@ def _read_flags(archive: Archive, members: list[str]) -> list[Library]:
                 return [Library(member, parse_arch_flags(match[0].decode().split()))]
             tail = chunk[-512:]
     return []
+
+
+def _read_search_path(archive: Archive, member: str) -> tuple[str, ...]:
+    """Name the folders of library wheels in a library's RUNPATH, which stands in one piece among its symbols' names."""
+    text = b""
+    for chunk in archive.chunks(member) if member in archive.costs else ():
+        text = text[-_LONGEST_SEARCH_PATH:] + chunk
+        first = _SEARCHED.search(text) if b"/nvidia/" in text else None
+        if first and (end := text.find(b"\0", first.start())) > 0:
+            return tuple(sorted({name.decode() for name in _SEARCHED.findall(text, first.start(), end)}))
+    return ()

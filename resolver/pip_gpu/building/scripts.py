@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from packaging.utils import canonicalize_name
 
+from pip_gpu.building.switched_off import without_switched_off
 from pip_gpu.building.trees import MAX_FILES, files_in
 from pip_gpu.files import read_if_present, read_toml
 from pip_gpu.inputs.lines import parse_requirements
@@ -67,6 +68,8 @@ def read_scripts(project: Path) -> Scripts:
     is_cuda_extension = any(_mentions(script.syntax, "CUDAExtension") for script in scripts)
     may_compile = "nvcc" in python or _ALWAYS_CUDA.search(native) or (uses_torch and _CMAKE_CUDA.search(native))
     has_kernels = bool(is_cuda_extension or may_compile) and _has_cuda_sources(project)
+    if is_cuda_extension and not native.strip() and _compiles_only_on_request(scripts):
+        compiles = is_cuda_extension = has_kernels = False
     everything = "\n".join([python, native, read_if_present(project / "pyproject.toml")])
     return Scripts(
         backend=backend,
@@ -154,6 +157,13 @@ def _imports_torch(scripts: list[_Script], requires: list[str], compiles: bool) 
         return True
     statements = (ast.walk(script.syntax) if compiles else script.syntax.body for script in scripts)
     return any(name.partition(".")[0] == "torch" for nodes in statements for name in _imports(nodes))
+
+
+def _compiles_only_on_request(scripts: list[_Script]) -> bool:
+    """Tell whether every extension of a project waits for a variable that is not set."""
+    remaining = [without_switched_off(script.syntax) for script in scripts]
+    kinds = ("CUDAExtension", "CppExtension", "Extension")
+    return not any(_mentions(syntax, kind) for syntax in remaining for kind in kinds)
 
 
 def _mentions(syntax: ast.Module, name: str) -> bool:

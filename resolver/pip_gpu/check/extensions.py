@@ -34,7 +34,9 @@ class ExtensionRequest(NamedTuple):
     imports: list[str]  # its own, where it has no libraries to tell them
     opens: list[str]  # the CUDA libraries that it opens by name, and neither declares nor gets from torch
     for_nvidia: bool
-    dispensable: bool = False  # nothing that is wrong with it fails the stack
+    runs_nvcc: bool  # when it is first used
+    dispensable: bool  # nothing that is wrong with its compiled code fails the stack
+    may_not_import: bool  # and neither does a failed import
     named: bool = False  # it was asked about by name
 
 
@@ -48,6 +50,7 @@ def request_for(candidate: Candidate, profile: TargetProfile) -> ExtensionReques
     for_nvidia = profile.vendor in ("", "nvidia")
     undeclared = [name for name in facts.needs if (one := shared_library(name)) and one.name in facts.undeclared]
     has_roles = any(rule.essential or rule.optional or rule.alternatives for rule in candidate.rules)
+    is_unused = bool(candidate.accepted) or not (for_nvidia or facts.links) or is_only_an_extra(candidate)
     return ExtensionRequest(
         name=candidate.name,
         kernel=extension.name if facts.vendor or extension.thin else "",
@@ -59,7 +62,9 @@ def request_for(candidate: Candidate, profile: TargetProfile) -> ExtensionReques
         imports=list(extension.imports),
         opens=undeclared if for_nvidia and profile.gpus and facts.libraries and not facts.links else [],
         for_nvidia=for_nvidia,
-        dispensable=bool(candidate.accepted) or not (for_nvidia or facts.links) or is_only_an_extra(candidate),
+        runs_nvcc=candidate.runs_nvcc and profile.target.platform != "windows-x86_64",
+        dispensable=is_unused,
+        may_not_import=is_unused,
     )
 
 

@@ -73,7 +73,7 @@ def out_of_reach(dist: Distribution, build: Candidate, state: InstalledState) ->
     rules = framework.rules_for(build.version, state.target.platform or "", build.facts.vendor, build.facts.cuda)
     if not any(rule.preloads_for for rule in rules) or f"{LOADER_PREFIX}{dist.name}" in state.distributions:
         return None
-    needed = [name for name in (*framework.libraries, *framework.also_brings) if name not in _NOT_LOADED]
+    needed = [name for name in build.unsearched if name not in _NOT_LOADED]
     as_wheels = [name for name in needed if state.matrix.library_wheel(name, major) in state.distributions]
     unseen = ", ".join(name for name in as_wheels if not is_on_system(name, major, state))
     evidence = f"does not look in the wheels of {unseen}, and nothing loads them for it"

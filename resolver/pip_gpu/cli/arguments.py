@@ -251,6 +251,7 @@ def testing(parser: argparse.ArgumentParser) -> None:
     """Add how the smoke tests run."""
     add = group(parser, "smoke test (a short run of each package on the GPU)")
     add.value("--verify-timeout", "S", "seconds for each package (default: 300)")
+    add.many("--test", "CMD", "your own check, run in the environment after ours; `none` forgets earlier ones")
 
 
 def output(parser: argparse.ArgumentParser) -> None:

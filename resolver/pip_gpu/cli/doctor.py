@@ -61,7 +61,7 @@ def _show_findings(examination: Examination, console: Console) -> dict[str, Any]
     if not checkup.ok:
         show_causes(checkup.causes, console, "Problem", "Problem")
     elif not checkup.packages:
-        console.line("No GPU framework or extension is installed here.")
+        console.line("No problems found. No GPU framework or extension is installed here.")
     else:
         console.line(f"No problems found with {', '.join(map(str, checkup.packages))}.")
         if not examination.state.target.gpus:
@@ -77,9 +77,14 @@ def _show_findings(examination: Examination, console: Console) -> dict[str, Any]
 def _fix(before: Checkup, options: Options, console: Console) -> tuple[Checkup, dict[str, Any]]:
     """Install the repair, and examine the environment again."""
     from pip_gpu.cli.install import install_and_show
+    from pip_gpu.commands.uninstall import uninstall
 
     console.line()
-    done = install_and_show(before.repair, repair_options(options), console)
+    options = repair_options(options, before)
+    if before.unwanted:
+        for change in uninstall(before.unwanted, options, console).changes:
+            console.field("Would" if options.dry_run else "Changes", str(change))
+    done = install_and_show(before.repair, options, console)
     after = before if options.dry_run else doctor(options, console).checkup
     if after.causes and not options.dry_run:
         console.line()

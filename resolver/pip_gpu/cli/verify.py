@@ -1,4 +1,4 @@
-"""Run real kernels on every GPU, and compare their numbers with the CPU's.
+"""Import the packages, run real kernels on every GPU, and compare their numbers with the CPU's.
 With no GPU, run the checks that need none and mark the rest as skipped."""
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ EXAMPLES = """\
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the command's own arguments."""
-    parser.add_argument("words", nargs="*", metavar="NAME", help="packages to test (default: all with GPU code)")
+    parser.add_argument("words", nargs="*", metavar="NAME", help="packages to test (default: all that were asked for)")
     arguments.need(arguments.group(parser, "features"))
     arguments.place(arguments.group(parser, "packages outside an environment"))
     arguments.testing(parser)
@@ -108,6 +108,10 @@ def _show_checks(checks: Sequence[Check], console: Console) -> None:
     alike: dict[tuple[str, str, int | None, str, str], list[str]] = {}
     for (machine, status, package, device, detail), same in names.items():
         alike.setdefault((status, package, device, detail, ", ".join(same)), []).append(machine)
+    imported = [key for key, machines in alike.items() if key[0::4] == ("passed", "import") and not any(machines)]
+    if len(imported) > 1:
+        alike = {key: machines for key, machines in alike.items() if key not in imported}
+        alike["passed", ", ".join(key[1] for key in imported), None, "", "import"] = []
     label = "Checks"
     for (status, package, device, detail, listed), machines in alike.items():
         places = ["" if device is None else f"GPU {device}", hostlists.shown(filter(None, machines))]

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+from pip_gpu.check.causes import Cause, usual
 from pip_gpu.check.doctor.examine import Checkup, examine
 from pip_gpu.check.nodes import NodeOutcome
 from pip_gpu.commands.machines import describe_all_but, find_environment, load_target, ready_to_plan
@@ -16,13 +18,20 @@ from pip_gpu.environment.library_use import unused_libraries
 from pip_gpu.environment.requested import Requested
 from pip_gpu.environment.state import InstalledState, read_installed_state
 from pip_gpu.environment.venvs import require_whole
+from pip_gpu.errors import NoFitError
+from pip_gpu.inputs.lines import parse_line
 from pip_gpu.inputs.options import InstallOptions, MachineOptions, Options
+from pip_gpu.inputs.request import Request
+from pip_gpu.installing.changes import changes_for
 from pip_gpu.machines.model import UNREACHED, Target
 from pip_gpu.machines.target import single_target
 from pip_gpu.matrix.load import load_matrix
 from pip_gpu.matrix.model import Matrix
 from pip_gpu.model.libraries import is_library
 from pip_gpu.reporter import Reporter
+from pip_gpu.resolve.settled import settled_lock
+from pip_gpu.selection.model import SelectionInput
+from pip_gpu.selection.retargeting import retargeted
 
 
 class Examination(NamedTuple):
@@ -91,14 +100,36 @@ def environment_flags(environment: Environment) -> list[str]:
 
 def examine_environment(state: InstalledState, environment: Environment, options: MachineOptions) -> Checkup:
     """Examine an environment. The command in each fix names the same environment and the same target."""
-    flags = environment_flags(environment)
+    flags: list[str] = []
     driver = "" if (options.machine or options.on) and "driver" in options.fallbacks else options.driver
     target = {"--gpu": options.gpu, "--driver": [driver], "--machine": options.machine, "--on": options.on}
     for flag, values in {**target, "--srun-args": options.srun_args if options.on else ()}.items():
         flags += [word for value in values if value for word in (flag, value)]
-    return examine(state, environment, flags)
+    checkup = examine(state, environment, environment_flags(environment), flags)
+    if not checkup.repair or checkup.unwanted or _would_change_something(checkup, state, environment):
+        return checkup
+    causes = (_without_command(one) if one.command.startswith("pip-gpu install") else one for one in checkup.causes)
+    return checkup._replace(causes=tuple(causes), repair=())
 
 
-def repair_options(options: Options) -> Options:
+def _would_change_something(checkup: Checkup, state: InstalledState, environment: Environment) -> bool:
+    """Tell whether an install of a checkup's repair would find anything to do."""
+    request = Request(tuple(map(parse_line, checkup.repair)), is_for_install=True)
+    state = replace(state, suspects=frozenset(line.name for line in request.lines))
+    with suppress(NoFitError):  # the install says why
+        if checkup.retarget:
+            request = retargeted(SelectionInput(request, state.target, state.matrix), torch_index=True)
+        lock = settled_lock(request, state)
+        return not lock or not changes_for(lock, state, environment.libraries, None).is_empty
+    return True
+
+
+def _without_command(cause: Cause) -> Cause:
+    return cause._replace(
+        fix=f"No install into this environment would change that. {usual(cause.code, 'fix')}", command=""
+    )
+
+
+def repair_options(options: Options, checkup: Checkup) -> Options:
     """Return the options under which an install of a checkup's `repair` makes the smallest change."""
-    return replace(options, requirement=(), editable=(), group=(), extra=(), upgrade=False, retarget=True)
+    return replace(options, requirement=(), editable=(), group=(), extra=(), upgrade=False, retarget=checkup.retarget)

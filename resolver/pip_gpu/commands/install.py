@@ -1,39 +1,35 @@
-"""`install`: lock, prepare, apply, verify; then keep it, or roll back and try the next build."""
+"""`install`: lock, prepare, apply, verify; then keep it, or roll back and try what may cure it."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 
 from pip_gpu.building.tools import open_build_tools
-from pip_gpu.check.proof.report import FailedChecks
-from pip_gpu.commands.install_proof import InstallProof, blamed_build
+from pip_gpu.commands.install_attempts import until_one_passes
+from pip_gpu.commands.install_proof import InstallProof
 from pip_gpu.commands.install_request import read_install_request
 from pip_gpu.commands.machines import find_environment
 from pip_gpu.commands.sources import open_resolver
-from pip_gpu.commands.verify import Proof
+from pip_gpu.commands.verify import Proof, own_tests
 from pip_gpu.environment.extensions import with_extension_rows
 from pip_gpu.environment.interpreter import venv_python
+from pip_gpu.environment.requested import Requested
 from pip_gpu.environment.state import read_installed_state
 from pip_gpu.environment.venvs import Access, exclusive_access, is_unfinished
-from pip_gpu.errors import InstallerError, NoFitError
+from pip_gpu.errors import InstallerError
 from pip_gpu.fetching.unpackers import uses_pip
 from pip_gpu.index.working import WorkingSources
 from pip_gpu.inputs.options import Options
-from pip_gpu.installing.changes import require_named_hashes
 from pip_gpu.installing.installer import Installation, Installer, Manner
 from pip_gpu.installing.new_venv import with_new_venv
 from pip_gpu.matrix.load import load_matrix
-from pip_gpu.model.reason import Reason
 from pip_gpu.reporter import Reporter
-from pip_gpu.resolve.loop import Resolver
-from pip_gpu.resolve.settled import settled_lock
 from pip_gpu.resolve.without_dependencies import holding_the_frameworks
 from pip_gpu.scratch import scratch_folder
-
-MAX_BUILDS = 3  # tried in all, when the smoke test blames the build
 
 
 def install(words: Sequence[str], options: Options, reporter: Reporter) -> Installation:
@@ -66,35 +62,12 @@ def _install(words: Sequence[str], options: Options, access: Access, scratch: Pa
 
     working = WorkingSources(index, scratch)
     proof = Proof(environment, target.hosts, matrix, options, reporter)
-    prover = InstallProof(proof, state, state.reached_by(request.lines))
+    proof = replace(proof, tests=own_tests(options))
+    prover = InstallProof(proof, state, state.reached_by(request.lines), index.sources.no_deps)
     uv_fetches = not uses_pip(options.installer, environment)
     with open_build_tools(environment, state, working, scratch, reporter, uv_fetches) as tools:
-        manner = Manner(options.installer, options.dry_run, options.keep_failed)
+        tests = own_tests(options, Requested(environment).tests) if options.test else None
+        manner = Manner(options.installer, options.dry_run, options.keep_failed, tests)
         installer = Installer(request, environment, state, index, tools, manner, reporter)
-        settled = settled_lock(request, state)
-        if settled and installer.changes_for(settled).is_empty:
-            return installer.carry_out(settled, prover, scratch)
-        require_named_hashes(request, state)
-        return _until_one_passes(
-            open_resolver(options, tools, state, working, scratch, reporter), installer, prover, scratch
-        )
-
-
-def _until_one_passes(resolver: Resolver, installer: Installer, prover: InstallProof, scratch: Path) -> Installation:
-    """Install a lock. When the smoke test blames a build, give that to the resolver as a reason, and install again."""
-    attempts = 1 if installer.manner.keep_failed or installer.index.sources.no_deps else MAX_BUILDS
-    failed: list[Reason] = []
-    lock = resolver.lock(installer.request)
-    while True:
-        try:
-            return installer.carry_out(lock.with_warnings(map(str, failed)), prover, scratch)
-        except FailedChecks as failure:
-            culprit = blamed_build(failure.report, lock.plan)
-            if not culprit or len(failed) + 1 >= attempts:
-                raise
-            failed.append(culprit)
-            try:
-                lock = resolver.lock(installer.request, failed)
-            except NoFitError:
-                raise failure from None
-            installer.reporter.note(f"{culprit}\nTrying the next build ({len(failed) + 1} of at most {MAX_BUILDS}).")
+        resolver = cache(partial(open_resolver, options, tools, state, working, scratch, reporter))
+        return until_one_passes(resolver, installer, prover, scratch)

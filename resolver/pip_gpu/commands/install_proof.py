@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from pip_gpu.check.extensions import installed_extensions
-from pip_gpu.check.proof.report import FailedChecks, Report, with_excuses
+from pip_gpu.check.proof.report import FailedChecks, Report, with_excuses, with_imports_excused
 from pip_gpu.check.proof.verify import Subjects, subjects
 from pip_gpu.commands.verify import Proof
 from pip_gpu.environment.state import InstalledState
@@ -24,15 +24,35 @@ class InstallProof:
     proof: Proof
     state: InstalledState  # before the install
     requested: Collection[str]  # the installed packages that the request reaches
+    no_deps: bool
 
     def before(self, lock: Lock, changing: Collection[str]) -> Callable[[], Report | None]:
         """Find out what is broken already, and return the test to run after the change."""
         if self.proof.options.no_verify:
-            return lambda: None
+            return partial(_run_only_own_tests, self.proof)
         plan = lock.plan
         known_to_fail = [choice.candidate.name for choice in plan.choices if choice.is_known_to_fail]
         proof = replace(self.proof, cpu=plan.cpu, known_to_fail=(*known_to_fail, *lock.stale))
-        return partial(_verify, proof, plan, self._broken_before(proof, changing))
+        # An editable project has no name until it is built.
+        unnamed = set(changing).difference(one.name for one in lock.packages)
+        has_unnamed = any(not one.name for one in lock.packages)
+        asked = {*lock.asked, *(unnamed if has_unnamed else ())}
+        return partial(self._verify, proof, plan, asked, self._broken_before(proof, changing))
+
+    def _verify(self, proof: Proof, plan: Plan, asked: Collection[str], excused: frozenset[str]) -> Report | None:
+        """Test the plan's frameworks, less any that is known to fail; every extension; and the `asked` imports."""
+        state = proof.read_state()
+        names = [choice.candidate.family for choice in plan.frameworks if not choice.candidate.accepted]
+        frameworks = subjects(names, state, proof.environment.executable).frameworks if names else {}
+        extensions = installed_extensions(state)
+        tested = Subjects(frameworks, extensions, driver=bool(frameworks or extensions)).importing(asked, state)
+        if not (tested.driver or tested.imported or proof.tests):
+            return None
+        report = proof.run(tested, state)
+        if self.no_deps:
+            report = with_imports_excused(report, tested.imported, "--no-deps leaves out what it needs")
+        optional = {choice.candidate.name for choice in plan.choices if choice.candidate.is_optional}
+        return _unless_failed(with_excuses(report, excused, optional), proof)
 
     def _broken_before(self, proof: Proof, changing: Collection[str]) -> frozenset[str]:
         """Name the extensions that this install has nothing to do with, and cannot be blamed for.
@@ -44,21 +64,18 @@ class InstallProof:
         moves_ground = any(state.is_gpu_package(name) for name in changing if name in state.distributions)
         if not untouched or not moves_ground:
             return frozenset(dist.name for dist in untouched)
-        report = replace(proof, proves_needs=False).run(Subjects({}, untouched), state)
+        report = replace(proof, proves_needs=False, tests=()).run(Subjects({}, untouched), state)
         return frozenset(check.package for check in report.failures if check.package != "driver")
 
 
-def _verify(proof: Proof, plan: Plan, excused: frozenset[str]) -> Report | None:
-    """Test the plan's frameworks, less any that was accepted and so is known to fail; and every extension."""
-    state = proof.read_state()
-    names = [choice.candidate.family for choice in plan.frameworks if not choice.candidate.accepted]
-    frameworks = subjects(names, state, proof.environment.executable).frameworks if names else {}
-    extensions = installed_extensions(state)
-    if not frameworks and not extensions:
+def _run_only_own_tests(proof: Proof) -> Report | None:
+    if not proof.tests:
         return None
-    report = proof.run(Subjects(frameworks, extensions), state)
-    optional = {choice.candidate.name for choice in plan.choices if choice.candidate.is_optional}
-    report = with_excuses(report, excused, optional)
+    report = replace(proof, proves_needs=False).run(Subjects({}, [], driver=False), proof.read_state())
+    return _unless_failed(report, proof)
+
+
+def _unless_failed(report: Report, proof: Proof) -> Report:
     if report.blocking:
         raise FailedChecks(report, kept=proof.options.keep_failed)
     return report

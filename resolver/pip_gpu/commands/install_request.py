@@ -38,6 +38,7 @@ def read_install_request(
     check_changeable(environment, sources, options, same_in_a_venv(words, options))
     written = with_pip_constraints(written, sources)
     request = request_for(written, options, target, matrix, sources.hashes_required_by, may_override=True)
+    request = replace(request, is_for_install=True)
     if "compile" in request.needs and not options.on and (lack := lack_of_build_tools(environment, System())):
         raise NoFitError(f"--need compile cannot be met on this machine.\n{lack.with_fix}")
     return request, target, routed(Index(sources), written, options, target, matrix, environment.executable)

@@ -14,6 +14,7 @@ from pip_gpu import shell
 from pip_gpu.commands.machines import find_environment
 from pip_gpu.commands.refusals import check_changeable
 from pip_gpu.commands.sources import configured_sources
+from pip_gpu.environment.requested import Wishes
 from pip_gpu.environment.staged import Staged
 from pip_gpu.environment.state import InstalledState, read_installed_state
 from pip_gpu.environment.venvs import Access, exclusive_access, require_whole
@@ -54,10 +55,10 @@ class LockedEnvironment:
     scratch: Path
     reporter: Reporter
 
-    def apply(self, incoming: Staged, remove: Collection[str], folder: Path, asked: Sequence[str] = ()) -> None:
-        """Make the whole change or none. `asked` are the library wheels that count as the user's own."""
+    def apply(self, incoming: Staged, remove: Collection[str], folder: Path, wishes: Wishes) -> None:
+        """Make the whole change or none."""
         environment, changing = self.access.environment, {*remove, *incoming.packages}
-        recorder = Recorder(environment, self.sources, self.scratch, asked)
+        recorder = Recorder(environment, self.sources, self.scratch, wishes)
         policy = Policy(stack=set(filter(self.state.is_gpu_package, changing)))
         if changing:
             with applied(environment, incoming, remove, recorder, policy, folder, self.reporter):

@@ -108,6 +108,7 @@ def merged_checkups(checkups: Sequence[Checkup], outcomes: Sequence[NodeOutcome]
     return checkups[0]._replace(
         causes=tuple(dict.fromkeys(cause for checkup in checkups for cause in checkup.causes)),
         repair=tuple(dict.fromkeys(text for checkup in checkups for text in checkup.repair)),
+        retarget=any(checkup.retarget for checkup in checkups),
         features=on_all([checkup.features for checkup in checkups]),
         machines=tuple(outcomes),
     )

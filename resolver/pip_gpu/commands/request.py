@@ -21,6 +21,7 @@ from pip_gpu.machines.model import Target
 from pip_gpu.machines.tags import markers
 from pip_gpu.matrix.model import Matrix
 from pip_gpu.model.cuda import Numbers
+from pip_gpu.selection.gpu_extras import with_gpu_extras
 from pip_gpu.selection.model import SelectionInput
 from pip_gpu.selection.offline import select_offline
 from pip_gpu.selection.retargeting import retargeted
@@ -84,11 +85,13 @@ def request_for(
     )
     if overrides := [line for project in written.projects for line in project.overrides]:
         request = with_overrides(request, overrides, markers(target), matrix, may_override)
+    has_torch_index = bool(offline_torch_index(written, options, matrix))
+    request = with_gpu_extras(SelectionInput(request, target, matrix, torch_index=has_torch_index))
     if options.retarget:
-        return retargeted(SelectionInput(request, target, matrix), bool(offline_torch_index(written, options, matrix)))
+        return retargeted(SelectionInput(request, target, matrix), has_torch_index)
     for backend in filter(None, (project.likely_backend for project in written.projects)):
         likely = SelectionInput(replace(request, backend=request.backend or backend), target, matrix)
-        if target.capabilities and select_offline(likely, bool(offline_torch_index(written, options, matrix))).choices:
+        if target.capabilities and select_offline(likely, has_torch_index).choices:
             return likely.request
     return request
 

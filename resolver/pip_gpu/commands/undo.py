@@ -7,6 +7,7 @@ from packaging.version import Version
 from pip_gpu.commands.locked_environment import Outcome, locked_environment
 from pip_gpu.commands.sources import open_torch_index
 from pip_gpu.environment.history import History, LastChange
+from pip_gpu.environment.requested import Wishes
 from pip_gpu.errors import UsageError
 from pip_gpu.fetching.fetcher import Fetcher
 from pip_gpu.finder.catalogue import Catalogue
@@ -36,7 +37,7 @@ def undo(options: Options, reporter: Reporter) -> Outcome:
         with Fetcher(environment, index, place.scratch, reporter, options.installer) as fetcher:
             if options.dry_run:
                 return outcome._replace(download_size=fetcher.download_size(files, {}))
-            place.apply(fetcher.stage(files, {}), remove, fetcher.new_folder(), last.requested)
+            place.apply(fetcher.stage(files, {}), remove, fetcher.new_folder(), Wishes(last.requested, last.tests))
         return outcome._replace(download_size=fetcher.downloaded)
 
 

@@ -6,12 +6,12 @@ from collections.abc import Collection, Iterator, Sequence
 
 from packaging.utils import canonicalize_name
 
-from pip_gpu.building.helpers import HELPERS, LOADER_PREFIX
+from pip_gpu.building.helpers import HELPERS, helpers_for
 from pip_gpu.commands.locked_environment import Outcome, locked_environment
 from pip_gpu.commands.request import read_request
 from pip_gpu.environment.extensions import with_extension_rows
 from pip_gpu.environment.library_use import libraries_for
-from pip_gpu.environment.requested import Requested
+from pip_gpu.environment.requested import Requested, Wishes
 from pip_gpu.environment.staged import Staged
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.errors import UsageError
@@ -43,12 +43,12 @@ def uninstall(words: Sequence[str], options: Options, reporter: Reporter) -> Out
         remove |= dict.fromkeys(orphans.unused, ORPHANED)
         outcome = place.outcome({}, remove, warnings)
         if not options.dry_run:
-            place.apply(Staged(), remove, place.scratch)
+            place.apply(Staged(), remove, place.scratch, Wishes())
         return outcome
 
 
 def _helpers_of(names: Sequence[str], state: InstalledState) -> dict[str, str]:
-    helpers = {f"{LOADER_PREFIX}{name}": name for name in names}
+    helpers = {helper: name for name in names for helper in helpers_for(name)}
     families = {state.matrix.family(name): name for name in names}
     helpers |= {one.distribution: families[one.framework] for one in HELPERS.values() if one.framework in families}
     return {helper: f"it served {name}" for helper, name in helpers.items() if helper in state.distributions}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +15,8 @@ from pip_gpu.check.causes import Cause, usual
 from pip_gpu.check.diagnose.causes_of_log import LocalMachine, diagnose, read_symptoms
 from pip_gpu.check.doctor.examine import Checkup, cause_of_problem
 from pip_gpu.check.proof.devices import CPU_ONLY, Devices, devices_for
-from pip_gpu.check.proof.report import BUSY, Check, Report
+from pip_gpu.check.proof.own_tests import run_own_tests
+from pip_gpu.check.proof.report import BUSY, OWN_TEST, Check, Report
 from pip_gpu.check.proof.verify import Subjects, Trial, run_checks, subjects, with_features
 from pip_gpu.commands.diagnose import fix_planner
 from pip_gpu.commands.doctor import environment_flags, examine_environment
@@ -22,13 +24,15 @@ from pip_gpu.commands.machines import describe_all_but, find_environment, probe_
 from pip_gpu.commands.request import needed_features
 from pip_gpu.environment.extensions import with_extension_rows
 from pip_gpu.environment.interpreter import Environment
+from pip_gpu.environment.requested import OwnTest, Requested
 from pip_gpu.environment.state import InstalledState, read_installed_state
 from pip_gpu.environment.venvs import require_whole
-from pip_gpu.inputs.options import Options
+from pip_gpu.inputs.options import InstallOptions, Options
 from pip_gpu.machines.model import Host, Target
 from pip_gpu.machines.target import by_problem
 from pip_gpu.matrix.load import load_matrix
 from pip_gpu.matrix.model import Matrix
+from pip_gpu.model.failed_import import FailedImport
 from pip_gpu.reporter import Reporter
 
 
@@ -58,7 +62,17 @@ def _verify_environment(
         reporter.note(f"{nodes} ({problem.code}): {problem.message}")
     proof = Proof(environment, hosts, matrix, options, reporter, needs_an_answer=not hosts and not has_kubernetes)
     state = proof.read_state(names)
-    return proof.run(subjects(names, state, environment.executable), state)
+    requested = Requested(environment)
+    proof = replace(proof, tests=own_tests(options, () if names else requested.tests))
+    return proof.run(subjects(names, state, environment.executable, requested.packages), state)
+
+
+def own_tests(options: InstallOptions, remembered: Sequence[OwnTest] = ()) -> list[OwnTest]:
+    """Add the commands of --test to the `remembered` ones. The word `none` drops all that come before it."""
+    tests = list(remembered)
+    for command in filter(str.strip, options.test):
+        tests = [] if command.strip().lower() == "none" else [*tests, OwnTest(command, os.getcwd())]
+    return list(dict.fromkeys(tests))
 
 
 @dataclass(frozen=True)
@@ -74,6 +88,7 @@ class Proof:
     needs_an_answer: bool = False  # it is an error if no node can be reached
     known_to_fail: Sequence[str] = ()  # the packages that are treated as --accept would
     proves_needs: bool = True
+    tests: Sequence[OwnTest] = ()
 
     def read_state(self, names: Sequence[str] = ()) -> InstalledState:
         """Return the environment as it is now."""
@@ -125,9 +140,12 @@ class Proof:
             require_gpu,
             needed_features(options, self.matrix) if self.proves_needs else (),
             frozenset(map(canonicalize_name, (*options.accept, *self.known_to_fail))),
-            environment.root if environment.scheme == "target" else None,
+            environment.package_folder,
         )
         report = with_features(run_checks(tested, state, trial), tested, state, environment, trial.needs)
+        if self.tests:
+            own = run_own_tests(self.tests, environment, state.system, options.verify_timeout)
+            report = replace(report, checks=(*report.checks, *own))
         if report.ok:
             return report
         causes: dict[str, Cause] = {}
@@ -148,14 +166,28 @@ def _causes(
         found = next((cause for cause in checkup.causes if cause.code == code), None)
         # The examination has the surer fix, and the check the surer evidence: it read the files.
         yield found._replace(evidence=evidence) if found else Cause(code, evidence, usual(code, "fix"))
-    for check in (check for check in report.failures if check.cause not in ("", BUSY)):
+    for check in (check for check in report.failures if check.cause not in ("", BUSY, OWN_TEST)):
         yield _cause_of(check, state.matrix, environment, checkup)
+    of_imports = [_cause_of_import(failure, state.matrix, environment) for failure in report.failed_imports]
+    yield from (cause for cause in of_imports if cause.command)
     if symptoms := read_symptoms(["\n".join(check.log for check in report.failures)], state.matrix):
         planner = fix_planner(options, state.matrix, environment)
         yield from diagnose(symptoms, planner, LocalMachine(state.target, checkup)).causes
     else:  # a framework that falls back to the CPU raises no known error, but its files may tell why
         unexplained = {check.package for check in report.failures if not check.cause}
         yield from (cause for cause in checkup.causes if unexplained.intersection(cause.packages[:1]))
+    yield from of_imports
+
+
+def _cause_of_import(failure: FailedImport, matrix: Matrix, environment: Environment) -> Cause:
+    """Name the cause of a failed import. It has a command only where a well-known package is missing."""
+    evidence, flags = f"{failure.package} cannot be imported: {failure.error}.", environment_flags(environment)
+    if lacking := matrix.requirement_for(failure.missing) if not failure.provider else "":
+        return Cause.mended_by(shell.join(["pip-gpu", "install", lacking, *flags]), "missing-package", evidence)
+    if failure.missing and not failure.provider:
+        return Cause("missing-package", evidence, f"Install the package that has the module {failure.missing}.")
+    command = shell.join(["pip-gpu", "install", failure.package, *flags])
+    return Cause("companion-mismatch", evidence, f"`{command}` looks for releases that can be imported together.")
 
 
 def _cause_of(check: Check, matrix: Matrix, environment: Environment, checkup: Checkup) -> Cause:

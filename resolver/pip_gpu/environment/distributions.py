@@ -27,6 +27,10 @@ if TYPE_CHECKING:  # slow to import, and a plan needs only the names and version
 from pip_gpu.files import path_of_url, read_if_present
 
 _METADATA_FOLDER = re.compile(r"([A-Za-z0-9][\w.]*)-([^-]+?)(-py[0-9.]+)?\.(dist|egg)-info")
+_CODE = re.compile(r"\.(py|pyd|dll|so(\.[0-9]+)*)$")
+_NOT_NEEDED = re.compile(
+    r"(^|/)(tests?|examples?|docs?|benchmarks?)/|^(scripts|tools|build)/|^(setup|conftest|__init__)\.py$"
+)
 _EGG = re.compile(r"([A-Za-z0-9][\w.]*)-([^-]+)-py[0-9.]+(-.+)?\.egg")
 
 
@@ -129,6 +133,16 @@ class Distribution:
         """Files that it installed and that are gone, as after a package that shared them was uninstalled."""
         root = str(self.root)
         return [name for name in self.needed_files() if not os.path.lexists(f"{root}/{name}")]
+
+    @cached_property
+    def code_files(self) -> list[str]:
+        """Its modules and libraries, less the tests and examples that images strip and that wheels ship by mistake."""
+        return [name for name in self.needed_files() if _CODE.search(name) and not _NOT_NEEDED.search(name)]
+
+    def missing_code(self) -> list[str]:
+        """List those of its `code_files` that are gone. A module that is left as bytecode counts as there."""
+        root = str(self.root)
+        return [name for name in self.code_files if not any(os.path.lexists(f"{root}/{name}{c}") for c in ("", "c"))]
 
 
 def distributions_in(folder: Path) -> list[Distribution]:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from pip_gpu.credentials import strip_credentials
 from pip_gpu.environment.distributions import Distribution, distributions_in
 from pip_gpu.environment.interpreter import Environment
+from pip_gpu.environment.requested import OwnTest
 from pip_gpu.errors import UsageError
 
 FORMAT = 1
@@ -58,7 +59,8 @@ class LastChange(NamedTuple):
     before: list[Snapshot]
     after: list[Snapshot]
     folders: list[str]  # of wheels, that this and earlier changes had as sources
-    requested: list[str]  # the library wheels among `before` that the user had asked for
+    requested: list[str]  # those among `before` that the user had asked for
+    tests: list[OwnTest] | None  # those that were remembered before it, if it changed them
 
     def to_bytes(self) -> bytes:
         """Write the content of the record."""
@@ -99,7 +101,8 @@ class History:
                 [Snapshot(*map(one.__getitem__, Snapshot._fields)) for one in stored[key]]
                 for key in ("before", "after")
             )
-            return LastChange(before, after, list(stored["folders"]), list(stored["requested"]))
+            tests = None if stored.get("tests") is None else [OwnTest(*one) for one in stored["tests"]]
+            return LastChange(before, after, list(stored["folders"]), list(stored["requested"]), tests)
         except FileNotFoundError:
             return None
         except (ValueError, KeyError, TypeError, AttributeError) as error:

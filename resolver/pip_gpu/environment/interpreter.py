@@ -51,6 +51,11 @@ class Environment:
         return self.data if self.scheme else self.prefix
 
     @property
+    def package_folder(self) -> Path | None:
+        """Where its packages are, if the interpreter does not look there by itself."""
+        return self.root if self.scheme == "target" else None
+
+    @property
     def records(self) -> Path:
         """Where pip-gpu keeps what it has to remember about this environment."""
         return self.libraries[0] / RECORDS

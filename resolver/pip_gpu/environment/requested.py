@@ -1,4 +1,4 @@
-"""Which CUDA library wheels the user asked for, as against those that came with something else.
+"""What the user asked for, as against what came with something else; and the commands that they test it with.
 
 An installer's REQUESTED file cannot tell that: uv writes it for every package, and pip-gpu names every package to pip.
 """
@@ -6,8 +6,9 @@ An installer's REQUESTED file cannot tell that: uv writes it for every package, 
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from pip_gpu.environment.distributions import Distribution
 from pip_gpu.environment.interpreter import Environment
@@ -17,29 +18,58 @@ from pip_gpu.model.libraries import is_library
 _FILE, _FORMAT = "requested.json", 1
 
 
+class OwnTest(NamedTuple):
+    """A command that --test has named."""
+
+    command: str
+    folder: str  # where it was given, and so where it runs
+
+
+class Wishes(NamedTuple):
+    """What one command adds to the record."""
+
+    names: Collection[str] = ()
+    tests: Sequence[OwnTest] | None = None  # all that are to be remembered; None leaves them as they are
+
+
 class Requested:
     """An environment's record of that."""
 
     def __init__(self, environment: Environment) -> None:
         self.path = environment.records / _FILE
-        self._known: dict[str, bool] = {}
-        with suppress(ValueError, KeyError, TypeError):
-            self._known = dict(json.loads(read_if_present(self.path) if environment.site else "")["libraries"])
+        self._libraries: dict[str, bool] = {}
+        self.packages: list[str] = []  # other than library wheels
+        self.tests: list[OwnTest] = []
+        with suppress(ValueError, KeyError, TypeError, AttributeError):
+            stored = json.loads(read_if_present(self.path) if environment.site else "")
+            self._libraries = dict(stored["libraries"])
+            self.packages = list(map(str, stored.get("packages", ())))
+            self.tests = [OwnTest(str(one["command"]), str(one["folder"])) for one in stored.get("tests", ())]
 
     def among(self, dists: Iterable[Distribution]) -> set[str]:
-        """Return the names of the library wheels that were asked for: of pip-gpu, or else of pip."""
-        libraries = (dist for dist in dists if is_library(dist.name))
-        return {dist.name for dist in libraries if self._known.get(dist.name, _was_asked_of_pip(dist))}
+        """Return the names of those that were asked for. A library wheel counts if it was asked of pip, too."""
+        return {dist.name for dist in dists if self._was_asked_for(dist)}
 
-    def updated(self, asked: Collection[str], added: Collection[str], removed: Collection[str]) -> bytes:
+    def _was_asked_for(self, dist: Distribution) -> bool:
+        if is_library(dist.name):
+            return self._libraries.get(dist.name, _was_asked_of_pip(dist))
+        return dist.name in self.packages
+
+    def updated(self, wishes: Wishes, added: Collection[str], removed: Collection[str]) -> bytes:
         """Write the record for after a change in which the `added` packages come in. Empty if it stays as it is."""
-        known = {name: was_asked for name, was_asked in self._known.items() if name not in removed}
-        known |= {name: name in asked for name in (*added, *asked) if is_library(name)}
-        return b"" if known == self._known else json.dumps({"format": _FORMAT, "libraries": known}, indent=2).encode()
+        asked = wishes.names
+        libraries = {name: was_asked for name, was_asked in self._libraries.items() if name not in removed}
+        libraries |= {name: name in asked for name in (*added, *asked) if is_library(name)}
+        packages = sorted({*self.packages, *(name for name in asked if not is_library(name))}.difference(removed))
+        tests = self.tests if wishes.tests is None else list(wishes.tests)
+        if (libraries, packages, tests) == (self._libraries, self.packages, self.tests):
+            return b""
+        record = {"libraries": libraries, "packages": packages, "tests": [test._asdict() for test in tests]}
+        return json.dumps({"format": _FORMAT, **record}, indent=2).encode()
 
-    def save(self, asked: Collection[str]) -> None:
+    def save(self, wishes: Wishes) -> None:
         """Note some wishes that take no change."""
-        if content := self.updated(asked, (), ()):
+        if content := self.updated(wishes, (), ()):
             with suppress(OSError):
                 self.path.parent.mkdir(exist_ok=True)
                 write_atomically(self.path, content.decode())

@@ -40,6 +40,7 @@ class InstalledState:
     distributions: Mapping[str, Distribution] = field(default_factory=dict)
     mislabelled: frozenset[str] = frozenset()  # builds that are not what their name and version say
     compilers: Compilers | None = None  # None for a machine that is somewhere else
+    suspects: frozenset[str] = frozenset()  # the other packages whose files are looked for, since they were named
     is_distrusted: bool = False  # whatever a lock has is installed again, as --force-reinstall asks
     system: System = field(default_factory=System)  # where the packages are to run: this machine, or a node
     facts_read: dict[str, BinaryFacts] = field(default_factory=dict)  # by name: what its files were found to hold
@@ -114,8 +115,8 @@ class InstalledState:
         """Tell what is installed under a name, or meets a need for it, as any build of CuPy does for plain `cupy`."""
         if name in self.distributions:
             return self.distributions[name]
-        frameworks = ((dist, self.framework_of(dist)) for dist in (*self.frameworks, *self.extensions))
-        return next((dist for dist, framework in frameworks if name in (framework.name, *framework.replaces)), None)
+        others = (*self.frameworks, *self.extensions, *map(self.distributions.get, self.matrix.alike(name)))
+        return next((dist for dist in others if dist and self.matrix.meets_need_for(dist.name, name)), None)
 
     def closure(self, requirements: Iterable[Requirement]) -> tuple[set[str], bool]:
         """Return the installed names that the requirements reach, and whether all of them are met."""
@@ -171,9 +172,15 @@ class InstalledState:
         return len(records) == 2 and all(records) and records[0].isdisjoint(records[1])
 
     def damaged(self, names: Iterable[str]) -> set[str]:
-        """Return the GPU packages among `names` that have lost files."""
-        present = (name for name in names if name in self.distributions and self.is_gpu_package(name))
-        return {name for name in present if self.distributions[name].missing_files()}
+        """Return the GPU packages and the suspects among `names` that have lost files."""
+        return {name for name in names if name in self.distributions and self.lost_files(name)}
+
+    def lost_files(self, name: str) -> list[str]:
+        """List the files that a package has lost, if it is one whose files are looked for."""
+        dist = self.distributions[name]
+        if self.is_gpu_package(name):
+            return dist.missing_files()
+        return dist.missing_code() if name in self.suspects else []
 
     def needing_repair(self, names: set[str]) -> set[str]:
         """List those of `names` that must be installed again even at the same version."""
@@ -186,12 +193,14 @@ def overlap_key(name: str, matrix: Matrix) -> str:
     """Distributions with one key overwrite each other. The unsuffixed CUDA 13 wheels have folders of their own."""
     if matrix.is_build(name):
         return f"build of {matrix.family(name)}"
+    if alike := matrix.alike(name):
+        return f"build of {min(alike)}"
     replacing = next((f"build of {f.name}" for f in matrix.frameworks.values() if name in f.replaces), None)
     return replacing or re.sub(r"[-_]cu(da)?[0-9]{2}\b", "-cu*", name)
 
 
 def read_installed_state(
-    environment: Environment, target: Target, matrix: Matrix, requested: Iterable[RequirementLine] = ()
+    environment: Environment, target: Target, matrix: Matrix, requested: Sequence[RequirementLine] = ()
 ) -> InstalledState:
     """Read an environment. A framework's wheel among the `requested` lines must be the very one that is installed."""
     state = InstalledState(target, matrix, installed(environment), compilers=find_compilers(environment.prefix))
@@ -200,7 +209,9 @@ def read_installed_state(
     wheels = (line for line in requested if line.pin and line.url.startswith("file:") and matrix.is_build(line.name))
     present = state.distributions
     others = {line.name for line in wheels if line.name in present and not _is_from(present[line.name], line.url)}
-    return replace(state, mislabelled=state.mislabelled | others)
+    # One from a URL or a folder is never fetched again by its name, which may be a stranger's.
+    suspects = frozenset(line.name for line in requested if line.name in present and not present[line.name].origin)
+    return replace(state, mislabelled=state.mislabelled | others, suspects=suspects)
 
 
 def _is_from(dist: Distribution, url: str) -> bool:

@@ -23,6 +23,7 @@ from packaging.version import Version
 from pip_gpu import payloads
 from pip_gpu.building.helpers import Helper
 from pip_gpu.check.extensions import request_for
+from pip_gpu.check.proof.imports import import_requests
 from pip_gpu.check.proof.smoke_runs import SmokeRequest, suite_requests
 from pip_gpu.errors import UsageError
 from pip_gpu.export import formats
@@ -85,7 +86,7 @@ class Dockerfile(NamedTuple):
             *installs,
             *stages.blocks(),
             *(_helper(helper, python) for helper in helpers_of(plan)),
-            _smoke_test(plan, python, context.matrix),
+            _smoke_test(lock, python, context.matrix),
         ]
         return Export(with_checksum("\n\n".join(map("\n".join, blocks)) + "\n"), plan, notes)
 
@@ -141,7 +142,8 @@ def _helper(helper: Helper, python: str) -> Block:
     return about + run_step(*_unpack(path, data), pip_install(python, f"--no-index {path}"))
 
 
-def _smoke_test(plan: Plan, python: str, matrix: Matrix) -> Block:
+def _smoke_test(lock: Lock, python: str, matrix: Matrix) -> Block:
+    plan = lock.plan
     vendor, path = plan.target.vendor or "nvidia", SMOKE_TEST
     request = SmokeRequest(
         packages=["driver", *(choice.candidate.family for choice in plan.frameworks if not choice.candidate.accepted)],
@@ -153,7 +155,8 @@ def _smoke_test(plan: Plan, python: str, matrix: Matrix) -> Block:
         missing_toolkits={},
         needs=plan.needs,
     )
-    suites = suite_requests(request, _extension_requests(plan, matrix)) or [request._replace(suite="driver")]
+    suites = suite_requests(request, _extension_requests(plan, matrix), _import_requests(lock, matrix))
+    suites = suites or [request._replace(suite="driver")]
     access = "--runtime nvidia" if any(map(is_jetson, plan.target.hosts)) else _GPU_ACCESS[vendor]
     about = [
         "# pip-gpu's smoke test, as a zip of Python files. The build runs the part that needs no GPU. For the rest:",
@@ -172,13 +175,22 @@ def _extension_requests(plan: Plan, matrix: Matrix) -> list[dict[str, Any]]:
         if choice.candidate.is_extension and not is_library(choice.candidate.name):
             request = request_for(choice.candidate, profile)
             dispensable = request.dispensable or choice.candidate.is_optional or choice.is_known_to_fail
-            requests.append(request._replace(dispensable=dispensable)._asdict())
+            may_not_import = request.may_not_import or choice.is_known_to_fail
+            requests.append(request._replace(dispensable=dispensable, may_not_import=may_not_import)._asdict())
     return requests
+
+
+def _import_requests(lock: Lock, matrix: Matrix) -> list[dict[str, Any]]:
+    """Describe the other packages that were asked for, less those that are accepted as they are."""
+    plan = lock.plan
+    chosen = {name for choice in plan.choices for name in (choice.candidate.name, choice.candidate.family)}
+    asked = set(lock.asked) if lock.packages else {line.name for line in plan.others if line.name}
+    return list(import_requests(asked - chosen - plan.accepted, {*lock.versions, *asked, *chosen}, matrix))
 
 
 def _as_program(suites: Sequence[SmokeRequest]) -> bytes:
     """Return a zip that Python can run, with the payloads that its suites need."""
-    sources = {"__main__.py": "smoke_alone.py", "smoke.py": "smoke.py"}
+    sources = {"__main__.py": "smoke_alone.py"}
     sources |= {f"{name}.py": f"{name}.py" for suite in suites for name in payloads.modules_for(suite.suite)}
     members = {name: Path(payloads.FOLDER, source).read_text(encoding="utf-8") for name, source in sources.items()}
     buffer = io.BytesIO()

@@ -47,6 +47,9 @@ def system_block(lock: Lock, matrix: Matrix, base: str, step: bool) -> list[str]
     needs_compiler = "compile" in plan.needs or bool(names & matrix.needs_compiler)
     frameworks = (choice.candidate.framework for choice in plan.choices)
     libraries = [library for one in frameworks if one for library in one.system_libraries]
+    libraries += (library for name in sorted(names) for library in matrix.package(name).system_libraries)
+    if any(toolchain.wheels for toolchain in plan.toolchains):
+        compiler, needs_compiler = ["g++", *compiler], True
     packages = [*(compiler if needs_compiler else ()), *filter(None, map(matrix.system_package, libraries))]
     lines = []
     if "torch" in names and not needs_compiler and not plan.cpu:

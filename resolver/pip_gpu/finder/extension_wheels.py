@@ -81,7 +81,9 @@ class ExtensionWheels:
         version = Version(f"{offer.release}+{offer.backend}") if offer.backend else offer.release
         if offer.file.version.local and "+" not in found.metadata.version:  # pip takes such a wheel only by its URL
             offer = offer._replace(outside=True)
-        return offer.placed(row_of(found, version, platform, extension, matrix), platform)
+        row = row_of(found, version, platform, extension, matrix)
+        glibc = found.facts.glibc if offer.is_self_built else ()  # any other tag names one
+        return offer.placed(row._replace(glibc=glibc), platform)
 
     def warnings(self, filenames: Iterable[str]) -> list[str]:
         """Warn of those among a lock's files that could not be read, once for each reason."""

@@ -112,8 +112,14 @@ class Extensions:
 
         packages = [package for package in solution.packages if package.name in unknown]
         verdicts = self._catalogue.index.map(is_extension, packages)
-        found = (self._extension(one.name, inputs, unknown[one.name]) for one in compress(packages, verdicts))
+        optional = {one.name: unknown[one.name] or self._has_pure_wheel(one) for one in compress(packages, verdicts)}
+        found = (self._extension(name, inputs, is_optional) for name, is_optional in optional.items())
         return [*self._extras(solution, inputs), *found]
+
+    def _has_pure_wheel(self, package: ResolvedPackage) -> bool:
+        """Tell whether a release has a wheel with no compiled code beside its others, and so can do without that."""
+        files = self._catalogue.files(package.name, package.version) if package.version else []
+        return {file.is_pure for file in files if file.tags} == {True, False}
 
     def _is_extension(
         self, package: ResolvedPackage, solution: Solution, inputs: SelectionInput, is_suspect: bool
@@ -121,12 +127,11 @@ class Extensions:
         file = self._file_of(package, solution)
         if not file:
             return False
-        is_compiled = any(tag.platform != "any" for tag in file.tags)
         is_suspect = is_suspect or bool(_NAMED_FOR_GPUS.search(file.filename))
         if not file.tags:
             is_to_build = not package.direct and not package.stub  # a stub stands for what is installed
             return self._is_prebuilt(package.name) or (is_to_build and bool(self._sources.of_release(file, inputs)))
-        return (is_compiled or is_suspect) and self._wheels.is_extension(file, is_suspect)
+        return (not file.is_pure or is_suspect) and self._wheels.is_extension(file, is_suspect)
 
     def _file_of(self, package: ResolvedPackage, solution: Solution) -> File | None:
         if package.file or not package.version:

@@ -46,6 +46,11 @@ class File:
     has_metadata: bool = False  # beside it on the index, as in PEP 658
     index: str = field(default="", repr=False, compare=False)  # the main or extra index that lists it, if one does
 
+    @property
+    def is_pure(self) -> bool:
+        """Whether it is a wheel for any platform."""
+        return bool(self.tags) and all(tag.platform == "any" for tag in self.tags)
+
     @classmethod
     def named(cls, filename: str, url: str, **known: Any) -> File | None:
         """Parse a file's name; None if it is not a distribution's."""

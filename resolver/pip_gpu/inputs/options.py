@@ -112,6 +112,7 @@ class InstallOptions:
     keep_failed: bool = False
     require_gpu: bool = False
     verify_timeout: float = 300
+    test: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, repr=False)  # no repr: index URLs may hold credentials
@@ -161,7 +162,7 @@ _SEPARATORS = {  # between the values of a variable, where that is not a comma
     **dict.fromkeys(("extra_index_url", "trusted_host", "accept", "need"), r"[,\s]"),
     "config_settings": r"\s(?=[\w.-]+=)",
     "on": r"[,\s](?=(?:ssh|slurm|k8s):)|\s(?=(?:slurm|k8s)(?!\S))",
-    "srun_args": r"\n",
+    **dict.fromkeys(("srun_args", "test"), r"\n"),
 }
 _MENTIONS_PIP_GPU = re.compile(r"tool[\s\"'.]+pip-gpu|(?m:^\s*pip-gpu\s*[.=])")
 _BOOLEANS = {**dict.fromkeys(("1", "true", "yes", "on"), True), **dict.fromkeys(("0", "false", "no", "off"), False)}
@@ -211,6 +212,9 @@ def _from_pyproject(path: Path | None) -> dict[str, Any]:
     if path is None:
         return {}
     table = {key.replace("-", "_"): value for key, value in _read_table(path).items()}
+    if "test" in table:
+        message = f"test in [tool.pip-gpu] of {path} is not allowed: a project file may be a stranger's."
+        raise UsageError(message, "Take it out, and give the command with --test.")
     values = _checked(table, lambda key: f"{key.replace('_', '-')} in [tool.pip-gpu] of {path}")
     for key in set(values) & set(_PATHS):
         if isinstance(values[key], tuple):
@@ -260,7 +264,9 @@ def _checked(values: Mapping[str, Any], spell: Callable[[str], str]) -> dict[str
     for key, value in values.items():
         if key not in _DEFAULTS:
             raise UsageError(f"Unknown option {spell(key)}.", suggestion(key, _DEFAULTS, spell))
-        if value not in (None, "", [], ()):
+        if key == "test" and value:  # a command may have several lines, and is the shell's to read
+            checked[key] = (value,) if isinstance(value, str) else tuple(map(str, value))
+        elif value not in (None, "", [], ()):
             checked[key] = converted(value, _CONVERTERS[type(_DEFAULTS[key])], partial(spell, key))
     return checked
 

@@ -43,6 +43,7 @@ class Request:
     overrides: tuple[RequirementLine, ...] = ()  # a project's, and those for the URLs by which others ask for a source
     hashes_required_by: str = ""  # a setting that wants them even for what pip-gpu adds
     is_a_projects: bool = False  # some lines are from a project's own list, which no tool generates
+    is_for_install: bool = False  # so that no other installer has to accept the result
     notes: tuple[str, ...] = ()  # about how its files were read
 
     @property
@@ -58,7 +59,8 @@ class Request:
     @property
     def is_frozen(self) -> bool:
         """Whether it may be a lock or a freeze, whose lines do not tell a wish from what came with one."""
-        return not self.is_a_projects and all(line.origin and (line.pin or line.url) for line in self.lines)
+        own = (line for line in self.lines if not line.needed_by)
+        return not self.is_a_projects and all(line.origin and (line.pin or line.url) for line in own)
 
     @property
     def hashed_releases(self) -> dict[str, Version]:

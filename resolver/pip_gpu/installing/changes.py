@@ -10,7 +10,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from pip_gpu.building.helpers import HELPERS, LOADER_PREFIX, Helper
+from pip_gpu.building.helpers import HELPERS, Helper, helpers_for
 from pip_gpu.credentials import redact
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.errors import UsageError
@@ -111,9 +111,11 @@ def _idle_helpers(plan: Plan, state: InstalledState) -> Iterator[tuple[str, str]
 
 
 def _idle_loaders(plan: Plan, locked: set[str], state: InstalledState) -> Iterator[tuple[str, str]]:
-    for package in sorted(locked - {loader.package for loader in plan.loaders}):
-        if f"{LOADER_PREFIX}{package}" in state.distributions:
-            yield f"{LOADER_PREFIX}{package}", f"this {package} does not need it"
+    wanted = {helper.distribution for helper in helpers_of(plan)}
+    for package in sorted(locked):
+        for helper in helpers_for(package):
+            if helper in state.distributions and helper not in wanted:
+                yield helper, f"this {package} does not need it"
 
 
 def _later_nvrtc(plan: Plan, locked: set[str], state: InstalledState) -> Iterator[tuple[str, str]]:
@@ -145,7 +147,8 @@ def broken_needs(
     for dist in others:
         for need in state.requirements_of(dist):
             name = canonicalize_name(need.name)
-            if name in remove or (name in new and not need.specifier.contains(new[name], prereleases=True)):
+            is_gone = name in remove and not any(state.matrix.meets_need_for(other, name) for other in locked)
+            if is_gone or (name in new and not need.specifier.contains(new[name], prereleases=True)):
                 yield f"{dist} needs {need.name}{need.specifier}, which will no longer be met."
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -13,7 +13,7 @@ from pip_gpu.building.helpers import is_helper
 from pip_gpu.building.tools import BuildTools
 from pip_gpu.check.proof.report import FailedChecks, Report
 from pip_gpu.environment.interpreter import Environment
-from pip_gpu.environment.requested import Requested
+from pip_gpu.environment.requested import OwnTest, Requested, Wishes
 from pip_gpu.environment.staged import Staged
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.fetching.fetcher import Fetcher
@@ -68,6 +68,7 @@ class Manner(NamedTuple):
     installer: str
     dry_run: bool
     keep_failed: bool
+    tests: Sequence[OwnTest] | None  # all that `verify` is to run from now on; None leaves those as they are
 
 
 @dataclass(frozen=True)
@@ -131,7 +132,8 @@ class Installer:
     ) -> Report | None:
         changing = {*remove, *incoming.packages}
         prove = prover.before(lock, changing)
-        recorder = Recorder(self.environment, self.index.sources, scratch, asked_for(lock, self.request, self.state))
+        wishes = Wishes(asked_for(lock, self.state), self.manner.tests)
+        recorder = Recorder(self.environment, self.index.sources, scratch, wishes)
         if not changing:
             report = prove()
             recorder.note_wishes()

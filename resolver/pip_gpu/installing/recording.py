@@ -17,32 +17,26 @@ from pip_gpu.environment.history import History, LastChange, Snapshot, fingerpri
 from pip_gpu.environment.interpreter import Environment
 from pip_gpu.environment.library_use import libraries_for
 from pip_gpu.environment.paths import files_under
-from pip_gpu.environment.requested import Requested
+from pip_gpu.environment.requested import Requested, Wishes
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.errors import UsageError
 from pip_gpu.index.fetched import FetchedWheels
 from pip_gpu.index.http import local_path
 from pip_gpu.index.sources import Sources
-from pip_gpu.inputs.request import Request
 from pip_gpu.model.libraries import is_library
 from pip_gpu.resolve.lock import Lock
 
-_NOT_IN_A_FREEZE = {"pip", "setuptools", "wheel"}
 MAX_KEPT = 50_000_000  # bytes of a package that is kept as a wheel
 _MAX_KEPT_RELEASES = 200_000_000  # bytes of those together that an index may well have
 
 
-def asked_for(lock: Lock, request: Request, state: InstalledState) -> set[str]:
-    """List the library wheels that the user named, and those that were here for their own sake and now serve one."""
+def asked_for(lock: Lock, state: InstalledState) -> set[str]:
+    """List what the user named, and the library wheels that were here for their own sake and now serve a package."""
     installed = state.distributions
     adopted = {package.name for package in lock.packages if is_library(package.name) and package.name in installed}
     if adopted:
         adopted -= libraries_for((dist for name, dist in installed.items() if not is_library(name)), state)
-    named = {line.name for line in request.lines}
-    # A freeze lists every package, but for those that the plan adds or that `pip freeze` leaves out.
-    unlisted = {one.name for one in lock.packages if one.needed_by and one.name not in named} - _NOT_IN_A_FREEZE
-    is_frozen = request.is_frozen and (not unlisted or bool(request.hashed))
-    return adopted if is_frozen else adopted | named
+    return adopted | set(lock.asked)
 
 
 class Records(NamedTuple):
@@ -57,9 +51,8 @@ class Records(NamedTuple):
 class Recorder:
     """Writes the notes for one environment."""
 
-    def __init__(self, environment: Environment, sources: Sources, scratch: Path, asked: Collection[str] = ()) -> None:
-        """`asked` are the names that count from now on as the user's own wish."""
-        self._environment, self._sources, self._scratch, self._asked = environment, sources, scratch, asked
+    def __init__(self, environment: Environment, sources: Sources, scratch: Path, wishes: Wishes) -> None:
+        self._environment, self._sources, self._scratch, self._wishes = environment, sources, scratch, wishes
         self._history, self._requested = History(environment), Requested(environment)
 
     def records(self, outgoing: Sequence[Distribution], incoming: Mapping[str, Distribution]) -> Records:
@@ -70,17 +63,18 @@ class Recorder:
             after=list(map(Snapshot.of, incoming.values())),
             folders=self._folders(),
             requested=sorted(self._requested.among(outgoing)),
+            tests=None if self._wishes.tests is None else self._requested.tests,
         )
         written = {self._history.path: change.to_bytes()}
         added, removed = incoming.keys() - before.keys(), before.keys() - incoming.keys()
-        if requested := self._requested.updated(self._asked, added, removed):
+        if requested := self._requested.updated(self._wishes, added, removed):
             written[self._requested.path] = requested
         wheels = list(self._wheels_of(before.values()))
         return Records(self._history.folder, list(files_under(str(self._history.folder))), written, wheels)
 
     def note_wishes(self) -> None:
         """Note what was asked for, where no package comes or goes. The last change stays the one to undo."""
-        self._requested.save(self._asked)
+        self._requested.save(self._wishes)
 
     def _folders(self) -> list[str]:
         """List the folders that were sources. A file in one is installed from there, and never enters the cache."""

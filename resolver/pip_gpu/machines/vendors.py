@@ -30,7 +30,7 @@ def amd_gpus(system: System) -> tuple[Gpu, ...]:
     visible = visible_gpus(
         visible, system.environ.get("HIP_VISIBLE_DEVICES", system.environ.get("CUDA_VISIBLE_DEVICES"))
     )
-    numbered = [gpu._replace(number=index) for index, gpu in enumerate(visible)]
+    numbered = [gpu._replace(number=index, uuid=None) for index, gpu in enumerate(visible)]
     integrated = names.table("integrated")["amd"].split()
     discrete = [gpu for gpu in numbered if gpu.gfx not in integrated]
     chosen = discrete or numbered
@@ -47,7 +47,9 @@ def _kernel_amd_gpus(system: System) -> list[Gpu]:
         if match := re.search(r"^gfx_target_version ([1-9][0-9]*)$", nodes[node], re.MULTILINE):
             version = int(match[1])  # 90010 is 9.0.10
             gfx = _gfx(version // 10000, version // 100 % 100, version % 100)
-            gpus.append(Gpu(None, None, vendor="amd", gfx=gfx))
+            unique = re.search(r"^unique_id ([1-9][0-9]*)$", nodes[node], re.MULTILINE)
+            uuid = f"GPU-{int(unique[1]):016x}" if unique else None
+            gpus.append(Gpu(None, None, vendor="amd", gfx=gfx, uuid=uuid))
     return gpus
 
 
@@ -60,13 +62,27 @@ def _gfx_override(system: System) -> str | None:
 
 
 def intel_gpus(system: System) -> tuple[Gpu, ...]:
-    """Return the Intel GPUs on the PCI bus that gpus.toml lists as supported."""
+    """Return the Intel GPUs that torch would use, among those that gpus.toml lists as supported.
+
+    Level Zero numbers the discrete ones first, and torch takes an integrated one only where it sees no other.
+    """
     gpus = []
     for device_id in display_controllers(system, "0x8086").values():
         for name, ids in names.table("intel").items():
             if device_id.startswith(tuple(ids.split())):
                 gpus.append(Gpu(name, None, vendor="intel"))
-    return tuple(gpus)
+    integrated = names.table("integrated")["intel"]
+    gpus.sort(key=lambda gpu: gpu.name == integrated)
+    if mask := system.environ.get("ZE_AFFINITY_MASK"):
+        gpus = _within_mask(gpus, mask)
+    return tuple([gpu for gpu in gpus if gpu.name != integrated] or gpus)
+
+
+def _within_mask(gpus: list[Gpu], mask: str) -> list[Gpu]:
+    """Pick the GPUs that ZE_AFFINITY_MASK names, as `1` or `1.0`. It counts each stack of a data centre's card."""
+    places = sorted({int(place) for place in re.findall(r"(?:^|,) *([0-9]{1,4})", mask)})
+    stacks = [gpu for gpu in gpus for _ in range(2 if "Max" in (gpu.name or "") else 1)]
+    return [stacks[place] for place in places if place < len(stacks)]
 
 
 def as_jetson(host: Host, system: System) -> Host:

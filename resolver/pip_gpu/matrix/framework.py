@@ -48,6 +48,8 @@ class Framework:
     measured_on: tuple[str, ...] = PLATFORMS
     measured: SpecifierSet = ANY  # the releases whose wheels are read; none when it is empty
     flags_in: str = ""
+    search_path_in: str = ""  # the library whose RUNPATH decides which library wheels it finds
+    opens: tuple[str, ...] = ()  # the CUDA libraries that it must find so, or else it takes the CPU
     code_in: tuple[str, ...] = ()
     rules: tuple[Rule, ...] = ()
     rows: tuple[tuple[str, Row], ...] = ()
@@ -179,6 +181,7 @@ class Framework:
                 links=row.links,
                 cxx11_abi=row.cxx11_abi,
                 brings=row.brings,
+                searches=row.searches,
                 pythons=row.python,
                 glibc=row.glibc,
                 sampled=row.sampled,
@@ -223,9 +226,8 @@ class Framework:
     def _derive(self, release: Candidate, row: Row, backend: str) -> Candidate:
         cuda, inherited = backend_cuda(backend) or row.cuda, release.depends
         if cuda != release.facts.cuda:  # a build for another CUDA pins other libraries, which only its wheel can tell
-            inherited = tuple(
-                need for need in inherited if not is_library(need.name) or (cuda and need.name == "triton")
-            )
+            same = (need for need in inherited if not is_library(need.name) or (cuda and need.name == "triton"))
+            inherited = (*same, *(_cudnn_major(inherited, cuda) if cuda else ()))
         named = tuple(library for library in release.facts.libraries if library.name)
         code = _as_libraries(Code(row.sass, row.ptx)) or named
         release = release._replace(depends=row.depends or inherited, evidence=row.evidence)
@@ -237,6 +239,13 @@ def unknown_extension(name: str, optional: bool) -> Framework:
     """Describe a package that the matrix lacks. One that is `optional` is never a reason to refuse."""
     rules = (Rule("assumed", "wheel", optional=("*",)),) if optional else ()
     return Framework(name, extension=True, distributions={name: ANY}, is_known=False, rules=rules)
+
+
+def _cudnn_major(needs: Iterable[Requirement], cuda: Numbers) -> list[Requirement]:
+    """Carry over the major of a pinned cuDNN, which all builds of a release share."""
+    pins = (spec for need in needs if need.name.startswith("nvidia-cudnn") for spec in need.specifier)
+    majors = (spec.version.partition(".")[0] for spec in pins if spec.operator == "==")
+    return [Requirement(f"nvidia-cudnn-cu{cuda[0]}=={major}.*") for major in majors]
 
 
 def _as_libraries(code: Code) -> tuple[Library, ...]:

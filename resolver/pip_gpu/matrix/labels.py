@@ -9,6 +9,7 @@ from pip_gpu.model.cuda import Numbers
 
 _CUDA = re.compile(r"cu(?:da)?\.?(1[0-9])(?:\.?([0-9]))?(?![0-9])")
 _TORCH = re.compile(r"torch\.?([12])\.([0-9]+)|pt([12])([0-9]{1,2})(?![0-9])")
+_CONTAINER = re.compile(r"(?:torch|\bnv)\.?(2[0-9])\.([0-9]{1,2})(?![0-9])")
 _CXX11_ABI = re.compile(r"cxx11\.?abi\.?(true|false)")
 
 
@@ -18,6 +19,7 @@ class Label(NamedTuple):
     cuda: Numbers = ()  # (12, 8), or (12,)
     torch: Numbers = ()  # a minor
     cxx11_abi: bool | None = None
+    container: Numbers = ()  # the year and the month of NVIDIA's PyTorch image that it is built in
     other_backend: bool = False  # it is for the CPU, or for another vendor's GPUs
 
     @property
@@ -34,6 +36,7 @@ def read_label(label: str) -> Label:
         cuda=_numbers(_CUDA.search(label)),
         torch=_numbers(_TORCH.search(label)),
         cxx11_abi=abi[1] == "true" if abi else None,
+        container=_numbers(_CONTAINER.search(label)),
         other_backend=bool(re.search("cpu|rocm|xpu", label)),
     )
 

@@ -15,6 +15,7 @@ from pip_gpu.files import DATA, read_data, read_toml
 from pip_gpu.matrix import schema
 from pip_gpu.matrix.framework import Framework
 from pip_gpu.matrix.model import Matrix
+from pip_gpu.matrix.packages import GpuExtra, KnownBreak, PackageRow
 from pip_gpu.matrix.rows import Drivers, Feature, LastDriver, Notice, Row, Rule, Toolkit
 from pip_gpu.model.facts import Recipe
 from pip_gpu.model.versions import ANY
@@ -22,6 +23,7 @@ from pip_gpu.model.versions import ANY
 FORMAT = 1
 SHIPPED = DATA / "compat_matrix.toml"
 MEASURED = "measured"  # the folder beside it, with a generated file for each framework
+_PACKAGES = "packages.toml"  # the part of the matrix that is about ordinary packages
 
 
 def load_matrix(overlay: str | Path = "") -> Matrix:
@@ -38,6 +40,7 @@ def read_matrix(path: str | Path, base: Matrix | None = None) -> Matrix:
 def _shipped() -> Matrix:
     """Load the shipped matrix. A command needs few frameworks, so each one's file is read when first asked for."""
     matrix = _matrix(read_data(SHIPPED.name), str(SHIPPED), None)
+    matrix = _matrix(read_data(_PACKAGES), _PACKAGES, matrix)
     frameworks = dict(matrix.frameworks)
     for name, framework in matrix.frameworks.items():
         if framework.measured:
@@ -90,6 +93,12 @@ def _matrix(document: dict[str, Any], path: str, base: Matrix | None) -> Matrix:
         },
         needs_compiler=base.needs_compiler.union(top.get("needs_compiler", ())),
         system_packages={**base.system_packages, **names("system_packages")},
+        packages={
+            **base.packages,
+            **{name: _package(row, f"{path}: packages.{name}") for name, row in top.get("packages", {}).items()},
+        },
+        modules={**base.modules, **_modules(top.get("modules", {}), f"{path}: modules")},
+        breaks=(*(_break(*row) for row in section("breaks")), *base.breaks),
     )
     _check_references(matrix, path)
     return matrix
@@ -123,7 +132,31 @@ def _feature(table: Any, where: str) -> Feature:
 
 def _notice(table: Any, where: str) -> Notice:
     row = read_table(table, where, schema.NOTICE, (*schema.PROVENANCE, "name", "text"))
-    return Notice(row["name"], row.get("below", ()), row["text"], row.get("renamed", ""), row.get("placeholder"))
+    return Notice(**_without_provenance(row))
+
+
+def _package(table: Any, where: str) -> PackageRow:
+    row = _without_provenance(read_table(table, where, schema.PACKAGE, schema.PROVENANCE))
+    extras = _rows(row.pop("gpu_extras", []), f"{where}.gpu_extras")
+    return PackageRow(
+        **row, gpu_extras=tuple(GpuExtra(**read_table(*one, schema.GPU_EXTRA, ["name"])) for one in extras)
+    )
+
+
+def _modules(table: Mapping[str, Any], where: str) -> dict[str, str]:
+    return read_table(table, where, dict.fromkeys(table, schema.MODULE))
+
+
+def _break(table: Any, where: str) -> KnownBreak:
+    row = _without_provenance(read_table(table, where, schema.BREAK, (*schema.PROVENANCE, "new", "errors")))
+    known = KnownBreak(old=row.pop("old", None), **row)
+    if not known.errors or not known.ways_out():
+        raise UsageError(f"{where} needs an error, and a range with a bound such as >=2 or <2.")
+    return known
+
+
+def _without_provenance(row: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in row.items() if key not in schema.PROVENANCE}
 
 
 def _rule(table: Any, where: str) -> Rule:

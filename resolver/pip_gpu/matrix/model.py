@@ -7,7 +7,10 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from packaging.version import Version
+
 from pip_gpu.matrix.framework import Framework
+from pip_gpu.matrix.packages import KnownBreak, PackageRow
 from pip_gpu.matrix.rows import Drivers, Feature, LastDriver, Notice, Row, Toolkit
 from pip_gpu.model.candidate import Candidate
 from pip_gpu.model.cuda import Numbers, driver_at_least
@@ -32,6 +35,9 @@ class Matrix:
     features: Mapping[str, Feature] = field(default_factory=dict)
     needs_compiler: frozenset[str] = frozenset()  # the packages that run Triton kernels, for which that takes one
     system_packages: Mapping[str, str] = field(default_factory=dict)  # Debian's, by the start of a library's name
+    packages: Mapping[str, PackageRow] = field(default_factory=dict)
+    modules: Mapping[str, str] = field(default_factory=dict)  # the requirement that brings each well-known module
+    breaks: tuple[KnownBreak, ...] = ()
 
     @cached_property
     def _owners(self) -> dict[str, Framework]:
@@ -145,6 +151,38 @@ class Matrix:
     def released_between(self, older: Numbers, newer: Numbers) -> bool:
         """Tell whether a toolkit came out after `older`, up to `newer`. R565 reports a CUDA 12.7 that never did."""
         return any(older < toolkit.version <= newer for toolkit in self.toolkits)
+
+    def package(self, name: str) -> PackageRow:
+        """Return what is known of a package, which may be nothing."""
+        return self.packages.get(name, PackageRow())
+
+    def requirement_for(self, module: str) -> str:
+        """Return the requirement that brings a module or a package above it; empty unless that is well known."""
+        while module and module not in self.modules:
+            module = module.rpartition(".")[0]
+        return self.modules.get(module, "")
+
+    def breaks_among(self, versions: Mapping[str, Version]) -> list[KnownBreak]:
+        """List the known breaks between two of some packages."""
+        return [known for known in self.breaks if known.old and known.covers(versions)]
+
+    def alike(self, name: str) -> tuple[str, ...]:
+        """Return the distributions that have one's module, itself among them; none for most."""
+        return self._alike.get(name, ())
+
+    @cached_property
+    def _alike(self) -> dict[str, tuple[str, ...]]:
+        groups = [(name, *row.stands_in_for) for name, row in self.packages.items() if row.stands_in_for]
+        alike: dict[str, tuple[str, ...]] = {}
+        for group in sorted(groups, key=len, reverse=True):
+            alike |= {name: group for name in group if name not in alike}
+        return alike
+
+    def meets_need_for(self, name: str, needed: str) -> bool:
+        """Tell whether a distribution will do where another is asked for, as any build of CuPy does for `cupy`."""
+        owner = self._owners.get(name)
+        others = (owner.name, *owner.replaces) if owner and self.is_build(name) else self.package(name).stands_in_for
+        return needed == name or needed in others
 
     def system_package(self, library: str) -> str:
         """Return the Debian package that has a library; empty if that is not known."""

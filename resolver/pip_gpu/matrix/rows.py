@@ -60,6 +60,7 @@ class Row(NamedTuple):
     glibc: Numbers = ()
     needs: Requirement | None = None
     brings: tuple[str, ...] = ()
+    searches: tuple[str, ...] = ()  # the folders under `nvidia` that its search path names
     depends: tuple[Requirement, ...] = ()
     gfx: tuple[str, ...] = ()
     unofficial: str = ""
@@ -191,7 +192,9 @@ class Notice(NamedTuple):
     """What to tell those who ask for a package that has no builds to choose from."""
 
     name: str
-    below: Numbers
     text: str
+    below: Numbers = ()
+    for_gpus: bool = False  # it is of no interest where CPU builds are wanted
+    unless: tuple[str, ...] = ()  # the packages whose presence in the request makes it needless
     renamed: str = ""  # the name to ask for in its place
     placeholder: Version | None = None  # where its other releases are real: the one that is not

@@ -41,14 +41,15 @@ def _template(value: Any) -> str:
 
 
 def _libraries(value: str) -> tuple[Library, ...]:
-    """Parse `NAME sm_80 compute_80 8.7; NAME ...`: each file with its targets, and the version of any PTX."""
+    """Parse `NAME sm_80 compute_80 zstd_80 8.7; NAME ...`: each file with its targets, and the version of any PTX."""
     libraries = []
     for name, *words in (entry.split() or [""] for entry in value.split(";")):
         isa = _pair(words.pop()) if words and words[-1][0].isdigit() else ()
         code = parse_arch_flags(words)
         if not code:
             raise ValueError(f"{name!r} has no target such as sm_80 or compute_80")
-        libraries.append(Library(name, code, ptx_isa=isa))
+        zstd = tuple(cuda.parse_arch(word.removeprefix("zstd_")) for word in words if word.startswith("zstd_"))
+        libraries.append(Library(name, code, ptx_isa=isa, zstd=zstd))
     return tuple(libraries)
 
 
@@ -70,6 +71,8 @@ TOP = {
     **dict.fromkeys(("extensions", "features", "system_packages", "recipes"), _table),
     "needs_compiler": f.words(_name),
     "unrelated": f.listed(f.words(_name)),
+    **dict.fromkeys(("packages", "modules"), _table),
+    "breaks": _list,
 }
 TOOLKIT = {
     **PROVENANCE,
@@ -86,7 +89,39 @@ TOOLKIT = {
 LAST_DRIVER = {**PROVENANCE, "below": _pair, "branch": _driver, "generation": f.text}
 FEATURE = {**PROVENANCE, "min_capability": _pair, "because": f.text}
 
-NOTICE = {**PROVENANCE, "name": _name, "below": _pair, "text": f.text, "renamed": _name, "placeholder": Version}
+NOTICE = {
+    **PROVENANCE,
+    **dict.fromkeys(("name", "renamed"), _name),
+    "below": _pair,
+    "text": f.text,
+    "placeholder": Version,
+    "for_gpus": f.of_type(bool),
+    "unless": f.words(_name),
+}
+_imports = f.words(f.matching(r"[\w.]+(:[\w.]+)?", "transformers:BertModel.from_pretrained"))
+PACKAGE = {
+    **PROVENANCE,
+    "imports": _imports,
+    "imports_beside": lambda value: {_name(name): _imports(text) for name, text in _table(value).items()},
+    "not_imported": f.text,
+    "gpu_extras": _list,
+    "system_libraries": f.words(str),
+    "stands_in_for": f.words(_name),
+    "loads_ptx": f.of_type(bool),
+}
+GPU_EXTRA = {
+    **dict.fromkeys(("name", "beside"), _name),
+    "vendor": f.one_of("nvidia", "amd", "intel", "apple", ""),
+    "cuda": f.of_type(int),
+    "releases": _specifier,
+}
+BREAK = {
+    **PROVENANCE,
+    **dict.fromkeys(("new", "old"), _requirement),
+    "errors": f.listed(f.text),
+    "cause": f.one_of("companion-mismatch", "numpy-abi", "library-conflict"),
+}
+MODULE = f.matching(r"[a-z0-9]+(-[a-z0-9]+)*([<>=!][<>=!,.0-9]+)?", "pillow or setuptools<81")
 ROW = {
     **PROVENANCE,
     "versions": f.words(Version),
@@ -100,6 +135,7 @@ ROW = {
     "glibc": _pair,
     "needs": _requirement,
     "brings": f.words(_name),
+    "searches": f.words(f.matching(r"\w+", "cuda_runtime")),
     "depends": f.words(_requirement),
     "gfx": f.words(f.matching("gfx[0-9a-f]+", "gfx90a")),
     "unofficial": f.text,
@@ -156,7 +192,8 @@ FRAMEWORK = {
     "advice": lambda value: {f.one_of(*PLATFORMS)(key): f.text(text) for key, text in _table(value).items()},
     "measured_on": _platforms,
     "measured": _specifier,
-    "flags_in": f.text,
+    **dict.fromkeys(("flags_in", "search_path_in"), f.text),
+    "opens": f.words(_name),
     "code_in": f.words(str),
     "rules": _list,
 }

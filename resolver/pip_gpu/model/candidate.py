@@ -11,7 +11,7 @@ from packaging.version import Version
 
 from pip_gpu.model.cuda import Code, Numbers, dotted
 from pip_gpu.model.facts import BinaryFacts, Recipe
-from pip_gpu.model.libraries import TOOLKIT_PACKAGE
+from pip_gpu.model.libraries import TOOLKIT_PACKAGE, wheel_folder
 from pip_gpu.model.versions import release_of
 
 if TYPE_CHECKING:
@@ -149,10 +149,23 @@ class Candidate(NamedTuple):
         return any(rule.alternatives for rule in self.rules)
 
     @property
+    def runs_nvcc(self) -> bool:
+        """Whether it compiles its kernels when it is first used."""
+        return any(rule.nvcc_at_first_use for rule in self.rules)
+
+    @property
     def cuda_libraries(self) -> set[str]:
         """The CUDA libraries that are installed for it as wheels, by their names in the matrix."""
         for_all_builds = (*self.framework.libraries, *self.framework.also_brings) if self.framework else ()
         return {*self.facts.brings, *self.facts.undeclared, *for_all_builds}
+
+    @property
+    def unsearched(self) -> tuple[str, ...]:
+        """The library wheels that a framework does not look in; none if it finds all that it cannot do without."""
+        assert self.framework
+        wheels = (*self.framework.libraries, *self.framework.also_brings)
+        missed = tuple(name for name in wheels if wheel_folder(name) not in self.facts.searches)
+        return missed if set(missed).intersection(self.framework.opens or wheels) else ()
 
     @property
     def cxx11_abi(self) -> bool | None:

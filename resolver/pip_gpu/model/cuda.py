@@ -73,6 +73,9 @@ def parse_arch_flags(flags: Iterable[str]) -> Code:
     return Code(tuple(sorted(sass)), tuple(sorted(ptx)))
 
 
+ZSTD_FROM = (12, 4)  # the CUDA whose driver first reads GPU code that is compressed with it
+
+
 class Support(enum.IntEnum):
     """How code reaches a GPU, worst first."""
 
@@ -109,6 +112,12 @@ class Library(NamedTuple):
     code: Code
     strays: Code = Code()  # the targets that only a few of its kernels have
     ptx_isa: Numbers = ()
+    zstd: tuple[Arch, ...] = ()  # the architectures whose code is compressed with it
+
+    def needs_zstd(self, gpu: Numbers, cuda: Numbers) -> bool:
+        """Tell whether the driver must unpack zstd to run it on a GPU."""
+        plain = Code(*(tuple(arch for arch in archs if arch not in self.zstd) for archs in self.code))
+        return bool(self.zstd) and plain.support(gpu, cuda) < self.code.support(gpu, cuda)
 
     @property
     def file_name(self) -> str:

@@ -140,11 +140,13 @@ class OldDriver(NamedTuple):
     cuda: Numbers = ()  # the CUDA that needs that driver, unless a rule does
     ptx: bool = False  # compiled code would have run
     libraries: tuple[Library, ...] = ()  # where only these need it
+    zstd: bool = False  # it is for the way in which their code is compressed
 
     def __str__(self) -> str:
         ptx = " PTX, which the driver must compile" if self.ptx and self.cuda >= (11,) else ""
         names = "".join(f" in {library.file_name}" for library in self.libraries[:1] if library.name)
         why = f" (CUDA {dotted(self.cuda)}{ptx}{names})" if self.cuda else ""
+        why = f" (GPU code compressed with zstd{names})" if self.zstd else why
         return f"needs driver {self.needed} or newer{why}, and the target has {self.driver}"
 
 

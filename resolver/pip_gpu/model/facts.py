@@ -39,6 +39,7 @@ class BinaryFacts(NamedTuple):
     links: str = ""  # "cpu" or "cuda", if it links that part of torch
     cxx11_abi: bool | None = None
     brings: tuple[str, ...] = ()  # the CUDA libraries that it declares, by their names in the matrix
+    searches: tuple[str, ...] = ()  # the folders under `nvidia` that its search path names
     pythons: tuple[str, ...] | SpecifierSet = ANY
     glibc: Numbers = ()
     sampled: bool = False  # only a part of its code was read

@@ -15,7 +15,7 @@ _LIBRARY = re.compile(
 
 
 _SHARED_LIBRARY = re.compile(
-    r"(?:lib)?(cudart|cublas|cudnn|cufft|cupti|curand|cusolver|cusparse(?!Lt)|nccl|npp|nvJitLink|nvjpeg|nvrtc)"
+    r"(?:lib)?(cudart|cublas|cudnn|cufft|cupti|curand|cusolver|cusparse(?!Lt)|nccl|npp|nvJitLink|nvjpeg|nvrtc|nvToolsExt)"
     r"[A-Za-z_-]*(?:\.so\.|64_)([0-9]{1,2})"
 )
 # Their wheels for all CUDA majors have a suffix, and own the same files.
@@ -23,6 +23,7 @@ ONE_PER_ENVIRONMENT = frozenset({"cudnn", "nccl"})
 # A package that needs only these can have them from a second CUDA major, beside a framework's own.
 SECOND_MAJOR = frozenset({"cudart", "cublas"})
 NOT_IN_TORCH = frozenset({"npp", "nvjpeg"})  # it brings the others, and loads them for its extensions
+_FOLDERS = {"cudart": "cuda_runtime", "cupti": "cuda_cupti", "nvcc": "cuda_nvcc", "nvrtc": "cuda_nvrtc"}
 _OWN_MAJORS = {"cufft": 12, "curand": 10, "cusolver": 12, "cusparse": 12}
 OWN_FOLDER_FROM = 13  # the wheels of earlier CUDA majors overwrite each other's files
 
@@ -37,12 +38,17 @@ class SharedLibrary(NamedTuple):
 def shared_library(file_name: str) -> SharedLibrary | None:
     """Return the library that a file such as libcublasLt.so.12 or cudnn_ops64_9.dll belongs to."""
     match = _SHARED_LIBRARY.match(file_name)
-    return SharedLibrary(match[1].lower(), int(match[2])) if match else None
+    return SharedLibrary(match[1].replace("ToolsExt", "tx").lower(), int(match[2])) if match else None
 
 
 def file_name_of(library: str, cuda_major: int) -> str:
     """Name a library's file on Linux. Some libraries have majors of their own, which matter from CUDA 13 on."""
     return f"lib{library}.so.{_OWN_MAJORS.get(library, cuda_major) if cuda_major >= OWN_FOLDER_FROM else cuda_major}"
+
+
+def wheel_folder(library: str) -> str:
+    """Name a library's folder under `nvidia`, in the wheels before CUDA 13."""
+    return _FOLDERS.get(library, library)
 
 
 def is_library(name: str) -> bool:

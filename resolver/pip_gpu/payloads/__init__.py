@@ -7,8 +7,14 @@ import os
 import sys
 
 FOLDER = os.path.dirname(os.path.abspath(__file__))
-_NOT_OF_A_FRAMEWORK = ("alone", "extension", "features")
-_FOR_EXTENSIONS = ("extension_files", "extension_kernels", "extension_loading", "smoke_driver", "smoke_torch")
+_NOT_OF_A_FRAMEWORK = ("alone", "extension", "features", "import")
+_FOR_IMPORTS = ("distribution_files", "smoke_import")
+_FOR_KERNELS = ("extension_kernels", "smoke_torch")
+_IMPORTED_BY = {
+    "import": _FOR_IMPORTS,
+    "features": _FOR_KERNELS,
+    "extension": (*_FOR_IMPORTS, *_FOR_KERNELS, "extension_files", "extension_loading", "first_use", "smoke_driver"),
+}
 
 
 def names() -> list[str]:
@@ -39,7 +45,7 @@ def pynvml_as_code() -> str:
 
 def modules_for(suite: str) -> list[str]:
     """List the payloads that a suite imports, and itself."""
-    return [f"smoke_{suite}", *(_FOR_EXTENSIONS if suite in _NOT_OF_A_FRAMEWORK else ())]
+    return ["smoke", "closed_network", "import_failures", f"smoke_{suite}", *_IMPORTED_BY.get(suite, ())]
 
 
 def suites(packages: list[str], vendor: str) -> list[str]:

@@ -1,13 +1,13 @@
 """An installed extension's compiled files, and the fatbins in them."""
 
 import fnmatch
-import glob
-import json
 import mmap
 import os
 import re
 import struct
 import sys
+
+from distribution_files import built_in_place, files_of
 
 MYPY = False
 if MYPY:
@@ -25,25 +25,8 @@ OWN_PYTHON = "%d%d" % sys.version_info[:2]
 def libraries_of(name):
     # type: (str) -> Dict[str, str]
     """Find the path of each of a distribution's libraries, by its name in the wheel."""
-    for site in filter(os.path.isdir, sys.path):
-        for record in glob.glob(os.path.join(re.sub(r"([*?[])", r"[\1]", site), "*.dist-info", "RECORD")):
-            project = os.path.basename(os.path.dirname(record)).partition("-")[0]
-            if re.sub(r"[-_.]+", "-", project).lower() == name:
-                with open(record, "rb") as lines:
-                    members = [line.decode("utf-8").rsplit(",", 2)[0].strip('"') for line in lines]
-                libraries = {member: os.path.join(site, member) for member in members if LIBRARY.search(member)}
-                return dict(libraries, **_built_in_place(os.path.dirname(record)))
-    return {}
-
-
-def _built_in_place(info):
-    # type: (str) -> Any
-    """Find the libraries that pip-gpu's build of an editable project has left in its folder."""
-    try:
-        with open(os.path.join(info, "pip_gpu_build.json")) as record:
-            return json.load(record)["in_place"]
-    except (EnvironmentError, ValueError, KeyError):
-        return {}
+    libraries = {member: path for member, path in files_of(name).items() if LIBRARY.search(member)}
+    return dict(libraries, **built_in_place(name))
 
 
 def is_python_module(member, path):

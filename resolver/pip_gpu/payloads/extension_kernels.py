@@ -14,7 +14,6 @@ def half_matrix(request):
     # type: (Dict[str, Any]) -> Tuple[Any, Any, Any]
     """Return the torch module, a matrix of halves on the GPU, and the same numbers as floats on the CPU."""
     torch, device = on_device(request)
-    torch.cuda.set_device(device)
     matrix = torch.randn(128, 64).half()
     return torch, matrix.to(device), matrix.float()
 
@@ -101,6 +100,18 @@ def flashinfer(request):
     _, x, on_cpu = half_matrix(request)
     cache = x.view(128, 1, 64)
     expect_same(single_decode_with_kv_cache(x[:1], cache, cache), attention(on_cpu)[:1])
+
+
+def deepspeed(request):
+    # type: (Dict[str, Any]) -> None
+    """Take one step with FusedAdam, which moves each weight by the learning rate."""
+    from deepspeed.ops.adam import FusedAdam
+
+    torch, device = on_device(request)
+    weights = torch.zeros(64, device=device, requires_grad=True)
+    weights.sum().backward()
+    FusedAdam([weights], lr=0.5).step()
+    expect_same(weights.detach(), torch.full((64,), -0.5))
 
 
 def flash_attn(request):
@@ -212,6 +223,7 @@ KERNELS = {
     "torchcodec": torchcodec,
     "bitsandbytes": bitsandbytes,
     "flashinfer-python": flashinfer,
+    "deepspeed": deepspeed,
     "flash-attn": flash_attn,
     "torch-scatter": torch_scatter,
     "triton": triton,
@@ -224,4 +236,5 @@ KERNELS = {
     "paddlepaddle-gpu": paddle,
     "tensorrt": tensorrt,
 }
-SLOW_KERNELS = ("flashinfer-python", "triton", "tensorrt")  # they run only for a package that is asked about by name
+# They run only for a package that is asked about by name.
+SLOW_KERNELS = ("deepspeed", "flashinfer-python", "triton", "tensorrt")

@@ -18,10 +18,11 @@ def _files_of(library: str, cuda_major: int) -> "list[str]":
     shared = cuda_major >= _IN_ONE_FOLDER_FROM and library not in _ALWAYS_IN_OWN_FOLDER
     folder = "cu%d" % cuda_major if shared else {"cudart": "cuda_runtime"}.get(library, "*" + library)
     files = os.path.join("bin", "**", "*.dll") if os.name == "nt" else os.path.join("lib", "lib*.so.*")
+    stem = {"nvtx": "nvtoolsext"}.get(library, library)
     for site in filter(None, sys.path):
         paths = glob.glob(os.path.join(glob.escape(site), "nvidia", folder, files), recursive=True)
         names = ((path, os.path.basename(path).lower()) for path in sorted(paths))
-        found = [path for path, name in names if name.startswith((library, "lib" + library)) and ".alt." not in name]
+        found = [path for path, name in names if name.startswith((stem, "lib" + stem)) and ".alt." not in name]
         if found:
             return [_preferring_torchs(path, site) for path in found]
     return []

@@ -8,12 +8,24 @@ import sys
 import traceback
 import warnings
 
+from closed_network import close_network
+from import_failures import trace_of
+
 MYPY = False
 if MYPY:
     from typing import Any, Dict, Iterator, List, Tuple
 
 CUDA_LIBRARY = re.compile(
     r"(lib)?(cuda|cudart|cublas|cublasLt|cudnn|cufft|curand|cusolver|cusparse|nvrtc|nvrtc-builtins|nvJitLink|nvcuda|nccl)(64)?[-_0-9a-f]*\.(so|dll)"
+)
+
+# Ultralytics would store the folder of its first import among the user's settings.
+IN_SCRATCH = (
+    "CUPY_CACHE_DIR",
+    "TRITON_CACHE_DIR",
+    "TORCHINDUCTOR_CACHE_DIR",
+    "TORCH_EXTENSIONS_DIR",
+    "YOLO_CONFIG_DIR",
 )
 
 
@@ -95,7 +107,7 @@ def chosen_checks(request):
 
 
 def outcomes(request):
-    # type: (Dict[str, Any]) -> Iterator[Dict[str, str]]
+    # type: (Dict[str, Any]) -> Iterator[Dict[str, Any]]
     """Run the chosen checks, and yield the outcome of each."""
     warnings.simplefilter("ignore")
     blocked = {}  # type: Dict[str, str]
@@ -105,31 +117,38 @@ def outcomes(request):
                 raise Skip(blocked[package])
             if on_gpu and request["device"] is None:
                 raise Skip(request["no_gpu"])
-            outcome = {"status": "passed", "detail": function(request) or ""}
+            outcome = {"status": "passed", "detail": function(request) or ""}  # type: Dict[str, Any]
         except Skip as reason:
             outcome = {"status": "skipped", "detail": str(reason)}
         except Fault as fault:
             outcome = {"status": "failed", "detail": str(fault), "cause": fault.cause}
-        except Exception:
-            said = "".join(traceback.format_exception_only(*sys.exc_info()[:2])).strip()
+        except (Exception, SystemExit) as error:
+            said = "".join(traceback.format_exception_only(type(error), error)).strip()
             outcome = {"status": "failed", "detail": said[-4000:], "log": traceback.format_exc()[-8000:]}
+            if name == "import":
+                outcome["trace"] = trace_of(error)
         if name == "import" and outcome["status"] != "passed" and not request["extension"]:
             blocked[package] = outcome["detail"] if outcome["status"] == "skipped" else "it cannot be imported"
         yield outcome
 
 
-def use_fresh_caches(folder):
-    # type: (str) -> None
-    """Make the driver and the frameworks really compile every kernel."""
-    os.environ.update(
-        CUDA_CACHE_DISABLE="1", CUPY_CACHE_DIR=folder, TRITON_CACHE_DIR=folder, TORCHINDUCTOR_CACHE_DIR=folder
-    )
+def isolate(request, folder):
+    # type: (Dict[str, Any], str) -> None
+    """Keep what the checks write in a scratch folder, so that every kernel is really compiled.
+
+    Packages that are not frameworks get no network, since some reach for it when they are imported.
+    """
+    os.chdir(folder)
+    os.environ.update(dict.fromkeys(IN_SCRATCH, folder), CUDA_CACHE_DISABLE="1")
+    del sys.argv[1:]  # some packages read it when they are imported
+    if request["imported"] or request["extension"]:
+        close_network()
 
 
 def main(request, folder):
     # type: (Dict[str, Any], str) -> None
     """Run a request, and write each event to a file in the scratch `folder`."""
-    use_fresh_caches(folder)
+    isolate(request, folder)
     with open(os.path.join(folder, "events"), "w") as log:
 
         def emit(event):

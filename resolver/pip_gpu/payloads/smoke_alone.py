@@ -2,12 +2,13 @@
 
 import ctypes
 import json
+import os
 import pkgutil
 import subprocess
 import sys
 import tempfile
 
-from smoke import chosen_checks, outcomes, use_fresh_caches
+from smoke import chosen_checks, isolate, outcomes
 
 MYPY = False
 if MYPY:
@@ -30,14 +31,14 @@ def count_gpus():
 def run_suite(request):
     # type: (Dict[str, Any]) -> int
     """Print the outcome of each check, and return the exit code."""
-    use_fresh_caches(tempfile.mkdtemp())
+    isolate(request, tempfile.mkdtemp())
     status = 0
     for (package, name, on_gpu, _), outcome in zip(chosen_checks(request), outcomes(request)):
         where = " on GPU %d" % request["device"] if on_gpu and request["device"] is not None else ""
         sys.stdout.write("%-8s %s %s%s %s\n" % (outcome["status"], package, name, where, outcome["detail"]))
         sys.stdout.flush()
-        # A later step of the image may yet install a library of the system's.
-        may_wait = request["device"] is None and outcome.get("cause") == "system-library"
+        # A later step of the image may yet install a library or a compiler of the system's.
+        may_wait = request["device"] is None and outcome.get("cause") in ("system-library", "missing-compiler")
         status = FAILED if outcome["status"] == "failed" and not may_wait else status
     return status
 
@@ -45,9 +46,9 @@ def run_suite(request):
 def run_apart(request):
     # type: (Dict[str, Any]) -> bool
     """Run a suite in a process of its own, so that a crash is laid to its package. False if anything failed."""
-    status = subprocess.call([sys.executable, "-B", sys.argv[0], "--suite", json.dumps(request)])
+    status = subprocess.call([sys.executable, "-B", os.path.abspath(sys.argv[0]), "--suite", json.dumps(request)])
     if status not in (0, FAILED):
-        package = request["extension"]["name"] if request["extension"] else request["suite"]
+        package = (request["extension"] or request["imported"] or {"name": request["suite"]})["name"]
         sys.stdout.write("%-8s %s: its process ended with status %d\n" % ("failed", package, status))
         sys.stdout.flush()
     return status == 0
@@ -65,7 +66,8 @@ def main():
     if not devices:
         sys.stderr.write("There is no usable GPU. Start the container with `docker run --gpus all`.\n")
         return 1
-    runs = [dict(suite, device=gpu, devices=devices, host_checks=not gpu) for suite in suites for gpu in devices]
+    usable = [gpu for gpu in devices if gpu is not None]
+    runs = [dict(suite, device=gpu, devices=usable, host_checks=not gpu) for suite in suites for gpu in devices]
     return 0 if all(list(map(run_apart, runs))) else 1
 
 

@@ -4,17 +4,20 @@ An import proves nothing, since many packages go on without a library that does 
 """
 
 import ctypes
-import importlib
 import os
 import re
 import sys
 import time
 
+from distribution_files import main_module
 from extension_files import fatbins, groups_of, images_of, is_python_module, libraries_of, matches
 from extension_kernels import KERNELS, SLOW_KERNELS
 from extension_loading import fault_in, is_mapped, try_loading
+from first_use import compile_and_run
+from import_failures import load
 from smoke import Fault, Skip
 from smoke_driver import Driver
+from smoke_import import excuse
 
 MYPY = False
 if MYPY:
@@ -34,7 +37,9 @@ class Extension(object):
         self.about = about
         self.paths = {}  # type: Dict[str, str]
         self.groups = []  # type: List[List[str]]
-        self.import_error = None  # type: Optional[Exception]
+        self.is_imported = False
+        self.import_error = None  # type: Optional[BaseException]
+        self.lack = ""  # what its libraries need of the machine, and do not find
         self.unusable = ""  # why the later checks are skipped
 
     def check_libraries(self, request):
@@ -56,16 +61,18 @@ class Extension(object):
 
     def _import(self):
         # type: () -> None
-        if self.paths:
+        if self.is_imported:
             return
+        self.is_imported = True
         self.paths = libraries_of(self.about["name"])
         self.groups = groups_of(self.paths, self.about["essential"] + self.about["optional"])
         members = [member for group in self.groups for member in group if _is_imported(member, self.paths[member])]
         modules = sorted({re.split(r"[./]", member)[0] for member in members})
+        own = modules or self.about["imports"] or [main_module(self.about["name"])]
         try:
-            for module in self.about["after"] + (modules or self.about["imports"]):
-                importlib.import_module(module)
-        except Exception as error:
+            for module in filter(None, self.about["after"] + own):
+                load(module)
+        except (Exception, SystemExit) as error:
             self.import_error = error
 
     def _load(self, group):
@@ -93,9 +100,10 @@ class Extension(object):
     def _give_up(self, fault, request):
         # type: (Fault, Dict[str, Any]) -> None
         if fault.cause == "driver-not-loaded" and request["device"] is None:
-            self.unusable = "it links the driver, and " + request["no_gpu"]
+            self.unusable = self.lack = "it links the driver, and " + request["no_gpu"]
             raise Skip(self.unusable)
         self.unusable = "its libraries do not load"
+        self.lack = self.unusable if fault.cause == "system-library" else ""
         if self.about["dispensable"]:
             raise Skip("it is optional here, and " + str(fault))
         raise fault
@@ -109,16 +117,15 @@ class Extension(object):
 
     def check_import(self, request):
         # type: (Dict[str, Any]) -> None
-        """Import the package."""
+        """Import the package. Others may import it wherever it is installed, so that must work without its kernels."""
         self._import()
-        if self.unusable:
-            raise Skip(self.unusable)
         if not self.import_error:
             return
-        self.unusable = "it cannot be imported"
-        if self.about["dispensable"] or (
-            request["device"] is None and re.search("(?i)driver|libcuda|gpu", str(self.import_error))
-        ):
+        self.unusable = self.unusable or "it cannot be imported"
+        if self.lack:
+            raise Skip(self.lack)
+        excuse(self.import_error, request)
+        if self.about["may_not_import"]:
             raise Skip("it cannot be imported here: %s" % self.import_error)
         raise self.import_error
 
@@ -163,13 +170,28 @@ class Extension(object):
             error = error or status
         return error
 
+    def check_compiler(self, request):
+        # type: (Dict[str, Any]) -> str
+        """Compile a kernel with the tools that the package will find."""
+        self._import()
+        if self.import_error:
+            raise Skip("it cannot be imported")
+        try:
+            return str(compile_and_run(request))
+        except (Skip, Fault) as lack:
+            self.unusable = str(lack).partition("\n")[0]
+            raise
+
     def check_kernel(self, request):
         # type: (Dict[str, Any]) -> None
         """Run one of its own kernels, and compare with the CPU's numbers."""
-        self.check_import(request)
+        self._import()
+        if self.unusable or self.import_error:
+            raise Skip(self.unusable or "it cannot be imported")
         name = self.about["kernel"]
         if name in SLOW_KERNELS and not self.about["named"]:
             raise Skip("it compiles its kernels first; `pip-gpu verify %s` waits for that" % self.about["name"])
+        Driver(request["device"])  # which makes it the current device, for a package that takes none as an argument
         try:
             KERNELS[name](request)
         except (AttributeError, ImportError, NotImplementedError, TypeError):
@@ -236,6 +258,8 @@ def checks(request):
         found.insert(0, (name, "libraries", False, extension.check_libraries))
     if not about["thin"] and about["for_nvidia"]:
         found.append((name, "gpu-code", True, extension.check_gpu_code))
+    if about["runs_nvcc"] and about["for_nvidia"] and not request["cpu"]:
+        found.append((name, "compiler", False, extension.check_compiler))
     if about["kernel"] in KERNELS and about["for_nvidia"]:
         found.append((name, "kernel", True, extension.check_kernel))
     return found

@@ -39,6 +39,8 @@ def on_device(request):
     kind = {"intel": "xpu", "apple": "mps"}.get(request["vendor"], "cuda")  # ROCm builds answer to "cuda"
     if kind == "cuda":
         torch.cuda.init()  # says why, where is_available() would only say no
+    if kind != "mps":  # many kernels run on the current device, whichever their tensors are on
+        getattr(torch, kind).set_device(request["device"])
     torch.manual_seed(0)
     torch.backends.cudnn.allow_tf32 = False
     return torch, torch.device(kind, request["device"])
@@ -104,6 +106,8 @@ def nms(request):
     """Run one of torchvision's own kernels."""
     import torchvision
 
+    if request["vendor"] == "apple" and tuple(map(int, torchvision.__version__.split(".")[:2])) < (0, 16):
+        raise Skip("torchvision has kernels for a Mac's GPU from 0.16 on")
     torch, device = on_device(request)
     boxes = torch.tensor([[0, 0, 10, 10], [1, 1, 11, 11], [20, 20, 30, 30]], dtype=torch.float32)
     scores = torch.tensor([0.8, 0.9, 0.7])

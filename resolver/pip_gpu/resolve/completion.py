@@ -10,10 +10,12 @@ from pip_gpu.errors import PipGpuError
 from pip_gpu.finder.demands import check_newer_are_readable
 from pip_gpu.finder.finder import Finder
 from pip_gpu.model.candidate import Candidate
+from pip_gpu.model.cuda import numbers
 from pip_gpu.reporter import Reporter
 from pip_gpu.resolve.build_jobs import as_the_sources_allow, build_job
+from pip_gpu.resolve.companions import companion_warnings, driver_for_ptx
 from pip_gpu.resolve.differences import differences_from_plan
-from pip_gpu.resolve.lock import Lock, LockedPackage
+from pip_gpu.resolve.lock import Lock, LockedPackage, asked_names
 from pip_gpu.resolve.not_newer import requested_versions, why_not_newer
 from pip_gpu.resolve.outcomes import Answer
 from pip_gpu.resolve.packages import locked_packages, with_addresses
@@ -30,7 +32,7 @@ def lock_of(answer: Answer, finder: Finder, explain: Callable[[Exception], PipGp
     """Find the files of an answer. `explain` gives the error for a failure to which a wish has led."""
     known, selection, resolution = answer
     solution, catalogue = resolution.solution, finder.catalogue
-    plan, builds = make_plan(selection, resolution.libraries), _builds(answer, finder)
+    plan, builds = make_plan(selection, resolution.libraries, resolution.compiler), _builds(answer, finder)
     with reporter.step("Finding the files"):
         check_newer_are_readable(solution, catalogue)
         packages = _packages(answer, builds, finder)
@@ -40,6 +42,7 @@ def lock_of(answer: Answer, finder: Finder, explain: Callable[[Exception], PipGp
     obstacles = {wish.dist: explain(error) for wish, error in known.denied.items() if isinstance(wish, Rebuild)}
     warnings = [
         *plan.warnings,
+        *companion_warnings(answer),
         *finder.source_warnings,
         *finder.wheel_warnings([file.filename for package in packages for file in package.files[:1]]),
         *_idle_acceptances(selection, packages, finder),
@@ -52,9 +55,12 @@ def lock_of(answer: Answer, finder: Finder, explain: Callable[[Exception], PipGp
         differences_from_plan=(*differences, *resolution.notes),
         requested=requested_versions(plan, solution),
         builds=builds,
+        min_driver=max(filter(None, (plan.min_driver, driver_for_ptx(answer))), key=numbers, default=None),
     )
     aliases = {one.name: one.needed_by for one in solution.packages if one.stub and one.stub.is_alias}
-    return Lock(plan, packages, aliases, _jobs(answer, builds, packages, finder), tuple(dist.name for dist in stale))
+    jobs = _jobs(answer, builds, packages, finder)
+    asked = asked_names(known.inputs.request, packages, known.inputs.matrix)
+    return Lock(plan, packages, aliases, jobs, tuple(dist.name for dist in stale), asked)
 
 
 def build_jobs(answer: Answer, finder: Finder) -> tuple[BuildJob, ...]:
@@ -73,7 +79,14 @@ def _builds(answer: Answer, finder: Finder) -> tuple[SourceBuild, ...]:
 def _packages(answer: Answer, builds: Sequence[SourceBuild], finder: Finder) -> tuple[LockedPackage, ...]:
     selection, solution = answer.selection, answer.resolution.solution
     replaced = [choice.candidate.name for choice in selection.choices or () if _replaces_another(choice, selection)]
-    return locked_packages(solution, selection.inputs.request, finder.state, finder.catalogue, replaced, builds)
+    packages = locked_packages(solution, selection.inputs.request, finder.state, finder.catalogue, replaced, builds)
+    unusable = {choice.candidate.name for choice in selection.choices or () if choice.loses_its_code}
+    return tuple(_as_pure(package) if package.name in unusable else package for package in packages)
+
+
+def _as_pure(package: LockedPackage) -> LockedPackage:
+    """Keep only the wheel with no compiled code, if a release has one."""
+    return package._replace(files=tuple(file for file in package.files if file.is_pure) or package.files)
 
 
 def _jobs(

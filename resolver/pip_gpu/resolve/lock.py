@@ -11,7 +11,12 @@ from packaging.version import Version
 from pip_gpu.building.jobs import BuildJob
 from pip_gpu.index.listings import File
 from pip_gpu.inputs.lines import RequirementLine
+from pip_gpu.inputs.request import Request
+from pip_gpu.matrix.model import Matrix
+from pip_gpu.model.libraries import is_library
 from pip_gpu.selection.model import Plan
+
+_NOT_IN_A_FREEZE = {"pip", "setuptools", "wheel"}
 
 
 class LockedPackage(NamedTuple):
@@ -42,6 +47,7 @@ class Lock:
     aliases: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     jobs: tuple[BuildJob, ...] = ()  # one for each of the plan's builds
     stale: tuple[str, ...] = ()  # the installed packages that were built against another torch, and stay
+    asked: tuple[str, ...] = ()  # the packages that are there for their own sake
 
     @property
     def versions(self) -> dict[str, Version]:
@@ -58,3 +64,16 @@ class Lock:
         packages = (one._replace(files=(), direct=None) if one.name in done else one for one in self.packages)
         plan = replace(self.plan, builds=tuple(job.build for job in jobs))
         return replace(self, plan=plan, packages=tuple(packages), jobs=tuple(jobs))
+
+
+def asked_names(request: Request, packages: Sequence[LockedPackage], matrix: Matrix) -> tuple[str, ...]:
+    """Name the packages that a request asks for. Of a lock or a freeze, those are the ones that nothing else needs."""
+    named = {line.name for line in request.lines if not line.needed_by} - {""}
+    listed = [
+        one for one in packages if {one.name, matrix.family(one.name)} & named or (one.direct and not one.needed_by)
+    ]
+    # A freeze lists every package, but for those that the plan adds or that `pip freeze` leaves out.
+    unlisted = {one.name for one in packages if one.needed_by} - {one.name for one in listed} - _NOT_IN_A_FREEZE
+    if request.is_frozen and (not unlisted or request.hashed):
+        listed = [one for one in listed if not one.needed_by and not is_library(one.name)]
+    return tuple(one.name for one in listed if one.name)

@@ -13,12 +13,15 @@ from pip_gpu.errors import PipGpuError
 from pip_gpu.finder.finder import Finder
 from pip_gpu.finder.findings import Finding
 from pip_gpu.inputs.request import Request
+from pip_gpu.model.failed_import import FailedImport
 from pip_gpu.model.reason import Reason
 from pip_gpu.reporter import Reporter
+from pip_gpu.resolve.companions import wish_for_working_set
 from pip_gpu.resolve.completion import build_jobs, lock_of
 from pip_gpu.resolve.dependencies import UNFIT_DEPENDENCY, blame_needers, further_dependencies
 from pip_gpu.resolve.known import FailedSet, Known, SourcesDown
 from pip_gpu.resolve.lock import Lock
+from pip_gpu.resolve.mending import Mend, mends_for
 from pip_gpu.resolve.outcomes import Answer, DeadEnd
 from pip_gpu.resolve.pinning import pin
 from pip_gpu.resolve.rebuilds import stale_builds
@@ -49,19 +52,36 @@ class Resolver:
         Raises NoFitError with advice that has been through the same loop, or the error of the sources or the resolver.
         """
         finder = self._finder
-        inputs = replace(
+        try:
+            finder.refuse_tampered_sources(request)
+            answer = self._search(Known(self._inputs(request, ruled_out)).as_a_start())
+            lock = lock_of(answer, finder, self._explain, self._reporter)
+        except (DeadEnd, PipGpuError) as failure:
+            raise with_failed_sources(self._explain(failure), finder) from None
+        return lock.with_warnings(slide_warnings(lock.plan, answer.known.inputs, self._versions))
+
+    def mend(self, failure: FailedImport, lock: Lock, request: Request, earlier: Sequence[Mend]) -> Mend | None:
+        """Find a change to a request that may cure a failed import, that resolves, and that breaks nothing else."""
+        versions = {**{name: dist.version for name, dist in self._finder.state.distributions.items()}, **lock.versions}
+        bounds = self._finder.state.installed_constraints(request.lines)
+        met = tuple(line for line in bounds if line.specifier.contains(versions.get(line.name, "0"), prereleases=True))
+        with self._reporter.step(f"Looking for what {failure.package} can be imported with"):
+            for mend in mends_for(failure, versions, lock, earlier, self._finder):
+                if mend.adds and request.require_hashes:
+                    continue
+                with suppress(DeadEnd, PipGpuError):
+                    self._first_answer(replace(self._inputs(mend.applied_to(request)), installed_constraints=met))
+                    return mend
+        return None
+
+    def _inputs(self, request: Request, ruled_out: Sequence[Reason] = ()) -> SelectionInput:
+        finder = self._finder
+        return replace(
             selection_input(request, finder.state, finder.pins),
             ruled_out=tuple(ruled_out),
             has_only_folders=finder.catalogue.index.sources.no_index,
             torch_index=bool(finder.catalogue.torch_index.root),
         )
-        try:
-            finder.refuse_tampered_sources(request)
-            answer = self._search(Known(inputs).as_a_start())
-            lock = lock_of(answer, finder, self._explain, self._reporter)
-        except (DeadEnd, PipGpuError) as failure:
-            raise with_failed_sources(self._explain(failure), finder) from None
-        return lock.with_warnings(slide_warnings(lock.plan, answer.known.inputs, self._versions))
 
     def _search(self, known: Known) -> Answer:
         """Go round until nothing new is learned."""
@@ -129,7 +149,8 @@ class Resolver:
         """Look for what could be better about an answer, or untrue."""
         if answer.known.is_trial:
             return []
-        return wish_for_newer(answer) or self._metadata.check(answer) or self._wish_to_rebuild(answer)
+        wishes = wish_for_working_set(answer, self._finder) or wish_for_newer(answer)
+        return wishes or self._metadata.check(answer) or self._wish_to_rebuild(answer)
 
     def _wish_to_rebuild(self, answer: Answer) -> list[Finding]:
         known = answer.known

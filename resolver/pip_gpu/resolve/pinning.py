@@ -95,15 +95,17 @@ def pin(selection: Selection, state: InstalledState, pins: Mapping[str, Version]
     )
     # A release with no recipe is the resolver's to build, even if others of its package must not be.
     plain = {one.candidate.name for one in choices if one.candidate.source_only and not one.candidate.recipe}
+    stand_ins = [Stub(one.name, one.version, (one.met_by,), is_alias=True) for one in inputs.stand_ins]
+    to_stand_ins = [parse_line(f"{stub.name}=={stub.wheel_version}") for stub in stand_ins]
     rest = SolverInput(
         target=inputs.target,
         requirements=tuple(sorted(selection.goal.others, key=str)),
-        constraints=as_constraints(_open_constraints(selection, builds)),
+        constraints=as_constraints([*_open_constraints(selection, builds), *to_stand_ins]),
         build_constraints=from_rules(choices, "build_constraints"),
         only_binary=(*from_rules(choices, "only_binary"), *(name for name in names_of(sources) if name not in plain)),
         overrides=inputs.request.overrides,
         preferences={name: version for name, version in preferences(inputs, state, pins).items() if name not in chosen},
-        stubs=one_for_each_release([*sources, *installed_stubs(state)]) if uses_uv(inputs.target) else (),
+        stubs=one_for_each_release([*sources, *installed_stubs(state), *stand_ins]) if uses_uv(inputs.target) else (),
     )
     preferred = preferring_wheels(with_parts(rest, builds), catalogue).prefer_binary
     return Pinning(selection, replace(rest, prefer_binary=preferred), builds)

@@ -10,8 +10,9 @@ from pip_gpu.model.evidence import Stated
 from pip_gpu.model.libraries import TOOLKIT_PACKAGE
 from pip_gpu.model.reason import Reason
 from pip_gpu.resolve.blame import Experiments
-from pip_gpu.resolve.pinning import Pinning, library_parts
+from pip_gpu.resolve.pinning import Part, Pinning, library_parts, lines_of
 from pip_gpu.selection.additions import LibraryPins, library_pins
+from pip_gpu.selection.first_use import compiler_wheels
 from pip_gpu.solver.model import Solution, Unsolved
 from pip_gpu.solver.solver import Solver
 
@@ -22,6 +23,7 @@ class Resolution(NamedTuple):
     solution: Solution
     libraries: LibraryPins
     notes: tuple[str, ...] = ()  # why those are not the usual ones
+    compiler: tuple[str, ...] = ()  # the requirements that have brought an nvcc
 
 
 class Conflict(NamedTuple):
@@ -42,6 +44,8 @@ def resolve(pinning: Pinning, state: InstalledState, solver: Solver, catalogue: 
 
     one_by_one = library_pins(choices, goal, as_a_set=False)
     usual = library_pins(choices, goal) if one_by_one.cuda and _has_toolkit_package(state, catalogue) else one_by_one
+    if resolution := _with_compiler(pinning, usual, solver):
+        return resolution
     try:
         return Resolution(solver.solve(pinning.solver_input([*pinning.builds, *library_parts(usual)])), usual)
     except Unsolved as failure:
@@ -51,6 +55,17 @@ def resolve(pinning: Pinning, state: InstalledState, solver: Solver, catalogue: 
     if usual.cuda and solver.attempt(pinning.solver_input(pinning.builds)):
         return _with_looser_libraries(pinning, usual, one_by_one, experiments, solver)
     return Conflict(experiments.blame(pinning.builds))
+
+
+def _with_compiler(pinning: Pinning, libraries: LibraryPins, solver: Solver) -> Resolution | None:
+    """Resolve with the wheels of an nvcc, where one is needed. No build gives way for those."""
+    wheels = compiler_wheels(pinning.selection)
+    if not wheels:
+        return None
+    user = next(part.candidate for part in pinning.builds if part.candidate.runs_nvcc)
+    parts = [*pinning.builds, *library_parts(libraries), Part(user, lines_of(user, wheels))]
+    solution = solver.attempt(pinning.solver_input(parts))
+    return Resolution(solution, libraries, compiler=wheels) if solution else None
 
 
 def _with_looser_libraries(

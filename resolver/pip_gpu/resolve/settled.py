@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from pip_gpu.credentials import is_recorded_url
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.inputs.request import Request
 from pip_gpu.model.libraries import TOOLKIT_PACKAGE, is_library
-from pip_gpu.resolve.lock import Lock, LockedPackage
+from pip_gpu.resolve.lock import Lock, LockedPackage, asked_names
+from pip_gpu.rules.profile import TargetProfile
 from pip_gpu.selection.additions import library_pins
 from pip_gpu.selection.installed import selection_input
 from pip_gpu.selection.model import Plan
@@ -32,9 +35,31 @@ def settled_lock(request: Request, state: InstalledState) -> Lock | None:
     )
     if not met or not _within_bounds(names, plan, request, state) or state.needing_repair(names):
         return None
+    if _may_not_work({name: state.distributions[name].version for name in names}, state):
+        return None
     named = sorted({line.name for line in plan.others} & names)
     plan = replace(plan, requested=tuple((name, str(state.distributions[name].version)) for name in named))
-    return Lock(plan, tuple(LockedPackage(name, state.distributions[name].version) for name in sorted(names)))
+    packages = _packages(names, request, state)
+    return Lock(plan, packages, asked=asked_names(request, packages, state.matrix))
+
+
+def _packages(names: set[str], request: Request, state: InstalledState) -> tuple[LockedPackage, ...]:
+    """Describe the installed packages. Who needs each matters only in a freeze, where it tells what was asked for."""
+    needers: dict[str, list[str]] = {name: [] for name in sorted(names)}
+    for name in needers if request.is_frozen else ():
+        for need in state.requirements_of(state.distributions[name]):
+            needers.get(canonicalize_name(need.name), []).append(name)
+    return tuple(
+        LockedPackage(name, state.distributions[name].version, needed_by=tuple(by)) for name, by in needers.items()
+    )
+
+
+def _may_not_work(versions: Mapping[str, Version], state: InstalledState) -> bool:
+    """Tell whether a lock would wish for other releases."""
+    cuda = TargetProfile.of(state.target, state.matrix).cuda
+    is_too_new = any(dist.version.major == cuda[0] and dist.version.release[:2] > cuda for dist in state.nvrtc_wheels)
+    loads_ptx = any(state.matrix.package(name).loads_ptx for name in versions)
+    return bool(state.matrix.breaks_among(versions)) or (loads_ptx and is_too_new)
 
 
 def _has(line: RequirementLine, state: InstalledState) -> bool:

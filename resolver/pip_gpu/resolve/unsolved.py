@@ -15,7 +15,7 @@ from pip_gpu.resolve.blame import smallest_failing
 from pip_gpu.selection.advice import later_glibcs, other_pythons
 from pip_gpu.selection.assumptions import lifted_by
 from pip_gpu.selection.no_fit import Trial, add_wheel, error_with_remedies, first_that_fits
-from pip_gpu.selection.plan import notices
+from pip_gpu.selection.notices import notices
 from pip_gpu.selection.search import Selection
 from pip_gpu.solver.model import Solution, SolverInput, Unsolved
 from pip_gpu.solver.solver import Solver

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Union
 
@@ -17,6 +17,7 @@ from pip_gpu.resolve.known import Known
 from pip_gpu.resolve.outcomes import Answer, DeadEnd
 from pip_gpu.resolve.pinning import preferences
 from pip_gpu.resolve.rebuilds import with_rebuild
+from pip_gpu.selection.model import StandIn
 from pip_gpu.solver.model import Solution, uses_uv
 
 
@@ -45,9 +46,38 @@ class NewerRelease:
 
     def added_to(self, known: Known) -> Known:
         """Add the bounds. What was learned holds under them too."""
-        bounds = (*known.inputs.installed_constraints, *self.bounds)
-        bounded = known.with_inputs(installed_constraints=bounds, dependencies=())
-        return _in_force(self, known, replace(bounded, unpinned=None, failed_sets=0, dropped=frozenset()))
+        return _in_force(self, known, _bounded(known, self.bounds))
+
+    def gives_way_to(self, failure: Exception) -> bool:
+        """Tell whether the lock succeeds without it."""
+        return isinstance(failure, (DeadEnd, WouldReplace))
+
+
+@dataclass(frozen=True)
+class Hold:
+    """Keep a package to releases that work, where declared bounds allow more."""
+
+    bound: RequirementLine
+    why: str
+
+    def added_to(self, known: Known) -> Known:
+        """Add the bound."""
+        return _in_force(self, known, _bounded(known, [self.bound]))
+
+    def gives_way_to(self, failure: Exception) -> bool:
+        """Tell whether the lock succeeds without it."""
+        return isinstance(failure, (DeadEnd, WouldReplace))
+
+
+@dataclass(frozen=True)
+class LeaveOut:
+    """Let one distribution meet the needs for others that would overwrite it."""
+
+    stand_ins: tuple[StandIn, ...]
+
+    def added_to(self, known: Known) -> Known:
+        """Tell the resolver so."""
+        return _in_force(self, known, known.with_inputs(stand_ins=(*known.inputs.stand_ins, *self.stand_ins)))
 
     def gives_way_to(self, failure: Exception) -> bool:
         """Tell whether the lock succeeds without it."""
@@ -72,7 +102,7 @@ class Rebuild:
         return True
 
 
-Wish = Union[SpareInstalled, NewerRelease, Rebuild]
+Wish = Union[SpareInstalled, NewerRelease, Hold, LeaveOut, Rebuild]
 
 
 class WouldReplace(Exception):
@@ -93,6 +123,12 @@ class Denied(NamedTuple):
 
 def _in_force(wish: Wish, before: Known, after: Known) -> Known:
     return replace(after, wishes=(*before.wishes, (wish, before)))
+
+
+def _bounded(known: Known, bounds: Sequence[RequirementLine]) -> Known:
+    """Add bounds, and forget what the request was found to bring in without them."""
+    bounded = known.with_inputs(installed_constraints=(*known.inputs.installed_constraints, *bounds), dependencies=())
+    return replace(bounded, unpinned=None, failed_sets=0, dropped=frozenset())
 
 
 def give_up_a_wish(failure: Exception, known: Known) -> list[Finding]:

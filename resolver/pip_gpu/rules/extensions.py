@@ -87,7 +87,13 @@ def check_torch(extension: Candidate, torch: Candidate) -> Iterator[Reason]:
     """Check an extension against the torch that it would be loaded into."""
     facts, pair = extension.facts, (extension, torch)
     is_official = not torch.version.is_prerelease  # a nightly or a vendor's build may have any symbols
-    if facts.recipe and (fault := _why_it_cannot_compile(extension, facts.recipe, torch)):
+    container = read_label(extension.backend).container
+    if container and container != read_label(torch.backend).container:
+        image = f"{container[0]}.{container[1]:02}"
+        yield Reason(
+            pair, "extension-abi", found.Stated(f"is built for the torch in NVIDIA's image {image}, not {torch}")
+        )
+    elif facts.recipe and (fault := _why_it_cannot_compile(extension, facts.recipe, torch)):
         yield fault
     elif facts.tied_to and not facts.tied_to.specifier.contains(torch.version, prereleases=True):
         yield Reason(pair, "extension-abi", found.WrongPartner(facts.tied_to, torch), is_official)

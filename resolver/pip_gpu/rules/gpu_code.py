@@ -8,7 +8,7 @@ from pip_gpu.machines.model import Gpu
 from pip_gpu.matrix.model import Matrix
 from pip_gpu.model import evidence as found
 from pip_gpu.model.candidate import Candidate
-from pip_gpu.model.cuda import Code, Library, Numbers, Support, nvrtc_support
+from pip_gpu.model.cuda import ZSTD_FROM, Code, Library, Numbers, Support, nvrtc_support
 from pip_gpu.model.evidence import arch_cause
 from pip_gpu.model.reason import Reason
 from pip_gpu.rules.profile import TargetProfile
@@ -31,6 +31,7 @@ def check_libraries(
         by_support[library.code.support(capability, facts.cuda)].append(library)
     lacking, by_ptx = by_support[Support.NONE], by_support[Support.JIT]
     old_driver = _ptx_shortfall(by_ptx, capability, facts.cuda, profile)
+    old_driver = old_driver or _zstd_shortfall(libraries, capability, facts.cuda, profile)
 
     unusable = len(lacking) + (len(old_driver.libraries) if old_driver else 0)
     certain = (needs_all or unusable == len(libraries)) and not facts.sampled
@@ -41,7 +42,9 @@ def check_libraries(
         cause, evidence = arch_cause(capability, lacking[0].code), found.NoCode(gpu, tuple(lacking))
         yield Reason((candidate,), cause, evidence, is_typical or (certain and not in_part))
     if old_driver:
-        yield Reason((candidate,), "driver-too-old", old_driver, certain)
+        # A sample shows how code is compressed, whatever else the library holds.
+        is_seen = old_driver.zstd and (needs_all or unusable == len(libraries))
+        yield Reason((candidate,), "driver-too-old", old_driver, certain or is_seen)
     elif by_ptx:
         yield Reason((candidate,), "arch-too-new", found.OnlyPtx(gpu), certain=False)
 
@@ -55,6 +58,15 @@ def _ptx_shortfall(
     cuda = max((needs[library] for library in unreadable), default=())
     shortfall = profile.shortfall(cuda, True, capability)
     return found.OldDriver(*shortfall, cuda, ptx=True, libraries=unreadable) if shortfall else None
+
+
+def _zstd_shortfall(
+    libraries: Sequence[Library], capability: Numbers, built_with: Numbers, profile: TargetProfile
+) -> found.OldDriver | None:
+    """Return the libraries whose code a driver above such a GPU cannot unpack."""
+    packed = tuple(library for library in libraries if library.needs_zstd(capability, built_with))
+    shortfall = profile.shortfall(ZSTD_FROM, True, capability) if packed else None
+    return found.OldDriver(*shortfall, ZSTD_FROM, libraries=packed, zstd=True) if shortfall else None
 
 
 def _ptx_cuda(library: Library, built_with: Numbers, matrix: Matrix) -> Numbers:

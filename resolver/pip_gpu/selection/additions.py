@@ -38,7 +38,13 @@ def from_rules(choices: Sequence[Choice], effect: str) -> tuple[str, ...]:
 def undeclared_libraries(choice: Choice, goal: Goal, beside: Sequence[Choice] = ()) -> list[SharedLibrary]:
     """Return the CUDA libraries that an extension needs, and that neither it declares nor its torch loads."""
     facts, major = choice.candidate.facts, choice.cuda[:1]
-    if not choice.candidate.is_extension or not major or goal.toolkit[:1] == major or goal.profile.jetson:
+    if (
+        not choice.candidate.is_extension
+        or choice.loses_its_code
+        or not major
+        or goal.toolkit[:1] == major
+        or goal.profile.jetson
+    ):
         return []
     needed = {library for library in map(shared_library, facts.needs) if library and library.name in facts.undeclared}
     torch = next((other for other in beside if other.candidate.family == "torch"), None)
@@ -68,11 +74,11 @@ def added_requirements(choice: Choice, goal: Goal, beside: Sequence[Choice]) -> 
 def loaders(choices: Sequence[Choice], goal: Goal) -> Iterator[Loader]:
     """List a loader for each package that does not declare a library, and so does not look for it among the wheels."""
     for choice in choices:
-        build, framework = choice.candidate, goal.profile.matrix.frameworks[choice.candidate.family]
+        build = choice.candidate
         names = [library.name for library in undeclared_libraries(choice, goal, choices)]
         imports = build.imports
         for rule in (rule for rule in choice.rules if rule.preloads_for):
-            names, imports = [*framework.libraries, *framework.also_brings], rule.preloads_for
+            names, imports = list(build.unsearched), rule.preloads_for
         if names and imports:
             yield Loader(build.name, imports, choice.cuda[0], tuple(dict.fromkeys(names)))
 

@@ -17,7 +17,7 @@ from pip_gpu.matrix.model import Matrix
 from pip_gpu.matrix.rows import Rule
 from pip_gpu.model.candidate import Candidate, Key, Origin, library_wheels
 from pip_gpu.model.cuda import Numbers, dotted
-from pip_gpu.model.evidence import Accepted, Evidence
+from pip_gpu.model.evidence import Accepted, Evidence, NotLoaded
 from pip_gpu.model.reason import Reason
 from pip_gpu.rules.source import SourceBuild
 
@@ -43,6 +43,14 @@ class InstalledBuild(NamedTuple):
         return self.version == build.version or str(self.version) == build.full_version
 
 
+class StandIn(NamedTuple):
+    """A release that is left out, since another distribution has the same module."""
+
+    name: str
+    version: Version
+    met_by: str  # a requirement on the other
+
+
 @dataclass
 class Memo:
     """The work that one selection can leave to the next, since a lock makes many from nearly the same input."""
@@ -62,6 +70,7 @@ class SelectionInput:
     installed_libraries: frozenset[Numbers] = frozenset()  # the CUDA releases whose library wheels are installed
     dependencies: tuple[RequirementLine, ...] = ()  # the builds that other packages bring in, with their bounds
     installed_constraints: tuple[RequirementLine, ...] = ()
+    stand_ins: tuple[StandIn, ...] = ()
     ruled_out: tuple[Reason, ...] = ()
     compilers: Compilers | None = None  # None for a machine that is somewhere else
     offline: bool = False  # no source will be asked, so only what the matrix vouches for counts
@@ -101,6 +110,12 @@ class Choice(NamedTuple):
         return bool(self.candidate.accepted) or any(isinstance(doubt, Accepted) for doubt in self.uncertain_reasons)
 
     @property
+    def loses_its_code(self) -> bool:
+        """Whether it is an unknown package that is taken although its optional GPU code cannot run."""
+        is_lost = any(isinstance(doubt, NotLoaded) for doubt in self.uncertain_reasons)
+        return is_lost and not (self.candidate.framework and self.candidate.framework.is_known)
+
+    @property
     def needs_full_driver(self) -> bool:
         """Whether the driver compiles PTX for it, so that minor-version compatibility is not enough."""
         return self.jit or (bool(self.cuda) and self.candidate.compiles == "ptx")
@@ -125,6 +140,20 @@ class Loader(NamedTuple):
     def name(self) -> str:
         """That of its helper."""
         return f"libraries-for-{self.package}"
+
+
+class Toolchain(NamedTuple):
+    """The tools with which a package compiles at first use, and which a helper lets it find."""
+
+    package: str
+    imports: tuple[str, ...]
+    cuda_major: int
+    wheels: tuple[str, ...]  # the names of those that make up nvcc; none where it has to come from the system
+
+    @property
+    def name(self) -> str:
+        """That of its helper."""
+        return f"compiler-for-{self.package}"
 
 
 class Rejection(NamedTuple):
@@ -188,9 +217,11 @@ class Plan:
     held_back_by: tuple[str, ...] = ()  # the labels of machines
     differences_from_plan: tuple[str, ...] = ()  # in a lock: why it differs from what the matrix alone would give
     loaders: tuple[Loader, ...] = ()
+    toolchains: tuple[Toolchain, ...] = ()
     needs: tuple[str, ...] = ()  # the features that it was made for
     requested: tuple[tuple[str, str], ...] = ()  # in a lock: the name and version of each other package that was named
     builds: tuple[SourceBuild, ...] = ()  # the choices that are compiled
+    accepted: frozenset[str] = frozenset()  # what --accept names
 
     @property
     def packages(self) -> tuple[Package, ...]:
@@ -234,7 +265,7 @@ class Plan:
             "constraints": list(self.constraints),
             "build_constraints": list(self.build_constraints),
             "builds": [build.to_json() for build in self.builds],
-            "helpers": [*self.helpers, *(loader.name for loader in self.loaders)],
+            "helpers": [*self.helpers, *(one.name for one in self.loaders), *(one.name for one in self.toolchains)],
             "requested": [{"name": name, "version": version} for name, version in self.requested],
             "min_driver": self.min_driver,
             "warnings": list(self.warnings),

@@ -10,24 +10,28 @@ from packaging.specifiers import SpecifierSet
 from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.machines.model import Target
 from pip_gpu.machines.target import host_warnings, node_warnings
-from pip_gpu.model.cuda import JETSONS, dotted, numbers
+from pip_gpu.model.cuda import JETSONS, ZSTD_FROM, dotted, numbers
 from pip_gpu.model.evidence import Evidence, Stated, root_fault
 from pip_gpu.model.versions import ANY, is_exact
 from pip_gpu.selection.additions import LibraryPins, added_requirements, from_rules, library_pins, loaders
 from pip_gpu.selection.assumptions import rejection
 from pip_gpu.selection.choices import warning_of
+from pip_gpu.selection.first_use import compiler_wheels, first_use_notices, toolchains
 from pip_gpu.selection.fleet import holdback
 from pip_gpu.selection.goal import Goal
 from pip_gpu.selection.model import Choice, Plan, Rejection, SelectionInput
+from pip_gpu.selection.notices import notices
 from pip_gpu.selection.search import Selection
-from pip_gpu.selection.source_builds import first_use_notices, source_builds
+from pip_gpu.selection.source_builds import source_builds
 from pip_gpu.selection.why_not import why_not
 
 
-def make_plan(selection: Selection, libraries: LibraryPins | None = None) -> Plan:
+def make_plan(
+    selection: Selection, libraries: LibraryPins | None = None, compiler: Sequence[str] | None = None
+) -> Plan:
     """Return the plan for a selection that found a set.
 
-    `libraries` replace the usual pins of the CUDA library wheels.
+    `libraries` replace the usual pins of the CUDA library wheels, and `compiler` those of the wheels of nvcc.
     """
     assert selection.choices is not None
     goal, choices = selection.goal, _with_leaders_cuda(selection.choices)
@@ -35,15 +39,20 @@ def make_plan(selection: Selection, libraries: LibraryPins | None = None) -> Pla
     passed_over = [_passed_over(selection, choice) for choice in selection.choices]
     held_back = holdback(selection) if any(passed_over) else None
     added = [text for choice in choices for text in added_requirements(choice, goal, choices)]
+    compiler = compiler_wheels(selection) if compiler is None else compiler
+    warnings = [*_warnings(selection), *(() if compiler else first_use_notices(selection))]
     return Plan(
         target=selection.inputs.target,
         choices=tuple(choices),
         pins=tuple(pin_of(choice, goal) for choice in choices),
-        additions=tuple(dict.fromkeys([*libraries.requirements, *added, *front_end_extras(choices, goal)])),
+        additions=tuple(dict.fromkeys([*libraries.requirements, *added, *compiler, *front_end_extras(choices, goal)])),
         added_for=tuple(
             (choice.candidate.name, text)
             for choice in choices
-            for text in _additions_of(choice, goal, choices, libraries)
+            for text in (
+                *_additions_of(choice, goal, choices, libraries),
+                *(compiler if choice.candidate.runs_nvcc else ()),
+            )
         ),
         others=tuple(sorted(goal.others, key=str)),
         bounds=from_rules(choices, "constraints"),
@@ -52,12 +61,14 @@ def make_plan(selection: Selection, libraries: LibraryPins | None = None) -> Pla
         only_binary=from_rules(choices, "only_binary"),
         helpers=_helpers(choices),
         min_driver=_min_driver(choices, goal),
-        warnings=tuple(dict.fromkeys([*_warnings(selection), *([str(held_back)] if held_back else [])])),
+        warnings=tuple(dict.fromkeys([*warnings, *([str(held_back)] if held_back else [])])),
         rejected=tuple(rejection for some in passed_over for rejection in some),
         why_not_newest=tuple(_why_not_newest(choices, passed_over, selection.inputs)),
         cpu=goal.cpu,
+        accepted=selection.inputs.request.accepted,
         needs=tuple(sorted(goal.profile.needs)),
         loaders=tuple(loaders(choices, goal)),
+        toolchains=tuple(toolchains(selection, compiler)),
         builds=source_builds(selection),
         held_back_by=held_back.labels if held_back else (),
     )
@@ -104,10 +115,13 @@ def _min_driver(choices: Sequence[Choice], goal: Goal) -> str | None:
     matrix, target = goal.profile.matrix, goal.profile.target
     windows = target.all_windows_numbering
     needed = []
-    for choice in (choice for choice in choices if choice.cuda):
+    for choice in (choice for choice in choices if choice.cuda and not choice.loses_its_code):
         toolkit = matrix.toolkit(max(choice.cuda, choice.candidate.facts.cuda) if choice.jit else choice.cuda)
         needed.append((toolkit.driver if choice.needs_full_driver else toolkit.floor).pick(windows))
         needed += filter(None, (rule.min_driver for rule in choice.rules))
+        libraries = () if choice.candidate.is_optional else choice.candidate.facts.libraries
+        if any(library.needs_zstd(gpu, choice.cuda) for library in libraries for gpu in goal.profile.gpus):
+            needed.append(matrix.toolkit(ZSTD_FROM).driver.pick(windows))
     if needed and goal.profile.gpus:  # and the least that any of the GPUs needs
         needed.append(min((matrix.driver_range(gpu, windows)[0] for gpu in goal.profile.gpus), key=numbers))
     return max(needed, key=numbers, default=None)
@@ -165,8 +179,7 @@ def _warnings(selection: Selection) -> Iterator[str]:
         yield from map(warning_of, selection.pairs.uncertain_reasons(one, other))
     yield from _without_gpu_code(selection)
     yield from _frameworks_from_source(goal)
-    yield from first_use_notices(selection)
-    yield from notices(goal)
+    yield from notices(goal, choices)
     yield from _retargeting_notes(selection)
 
 
@@ -202,17 +215,6 @@ def _retargeting_notes(selection: Selection) -> Iterator[str]:
             yield f"{build.family}{asked} does not fit, so it moves to {build.release}."
     if dropped := sorted({line.name for line in retargeted.dropped}):
         yield f"The pins of {', '.join(dropped)} belonged to the old builds; the new ones bring what they need."
-
-
-def notices(goal: Goal) -> Iterator[str]:
-    """List the matrix's notices on requested packages that have no builds: for each GPU, the first that applies."""
-    gpus = {capability: str(gpu) for capability, gpu in goal.profile.gpus.items()} or {(99,): "any later GPU"}
-    for name in sorted({line.name for line in goal.others}):
-        about = [notice for notice in goal.profile.matrix.notices if notice.name == name]
-        for capability, gpu in gpus.items():
-            applying = (notice for notice in about if not notice.below or capability < notice.below)
-            if notice := next(applying, None):
-                yield notice.text.replace("{gpu}", gpu)
 
 
 def toolkit_advice(choice: Choice, target: Target) -> str:

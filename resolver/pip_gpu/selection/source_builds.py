@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from packaging.specifiers import SpecifierSet
 
 from pip_gpu.inputs.lines import RequirementLine
-from pip_gpu.matrix.rows import Rule
 from pip_gpu.model.candidate import Origin
 from pip_gpu.model.cuda import Code, Numbers, dotted
 from pip_gpu.model.facts import Recipe
@@ -17,11 +16,10 @@ from pip_gpu.rules.source import (
     SourceBuild,
     cmake_architectures,
     code_for,
-    how_to_get_nvcc,
     torch_arch_list,
 )
 from pip_gpu.selection.additions import from_rules
-from pip_gpu.selection.compilers import compiler_for, toolkit_for
+from pip_gpu.selection.compilers import compiler_for
 from pip_gpu.selection.model import Choice
 from pip_gpu.selection.search import Selection
 from pip_gpu.selection.why_not import why_not_each
@@ -43,7 +41,7 @@ def _source_build(choice: Choice, recipe: Recipe, selection: Selection) -> Sourc
     compiler = compiler_for(cuda, inputs, profile) if choice.cuda and cuda else None
     code = _code(compiler.cuda, torch, selection) if compiler else Code()
     # A package that compiles at first use gets no nvcc now. Unless it is told the GPUs, its script asks one for them.
-    told = _code(cuda, torch, selection) if torch and cuda and _first_use_rules(choice) else code
+    told = _code(cuda, torch, selection) if torch and cuda and choice.candidate.runs_nvcc else code
     max_gcc = inputs.matrix.toolkit(compiler.cuda).max_gcc if compiler else 0
     min_gcc = max((rule.min_gcc for rule in torch.rules), default=0) if torch else 0
     for_the_build = from_rules([choice, torch] if torch else [choice], "build_requires")
@@ -127,22 +125,3 @@ def _why_no_wheel(choice: Choice, selection: Selection) -> str:
     if selection.inputs.offline:
         return "the matrix knows no wheel of it; an install looks for one first"
     return "the sources have no wheel of it for this target"
-
-
-def first_use_notices(selection: Selection) -> Iterator[str]:
-    """Warn of the packages that run nvcc when first used, unless this machine has the one that they need."""
-    choices = selection.choices or []
-    torch = _torch_among(choices)
-    names = [one.candidate.name for one in choices if _first_use_rules(one)]
-    if names and torch and torch.cuda and not toolkit_for(torch.cuda, selection.inputs, selection.goal.profile):
-        lack = "which this machine lacks" if selection.inputs.compilers else "on the machine that runs it"
-        losses = [rule.without for one in choices for rule in _first_use_rules(one) if rule.without]
-        yield (
-            f"The kernels of {' and '.join(names)} are compiled at first use. That takes a C++ compiler, and the nvcc "
-            f"of CUDA {torch.cuda[0]}, {lack}. {''.join(f'Without it, {loss}. ' for loss in losses)}"
-            f"{how_to_get_nvcc(torch.cuda, with_libraries=True)}"
-        )
-
-
-def _first_use_rules(choice: Choice) -> list[Rule]:
-    return [rule for rule in choice.rules if rule.nvcc_at_first_use]

@@ -108,6 +108,12 @@ class Solution:
         return line.specifier.contains(package.version, prereleases=True)
 
     @cached_property
+    def versions(self) -> dict[str, Version]:
+        """The version of each package that has one, and is more than an alias."""
+        real = (package for package in self.packages if not (package.stub and package.stub.is_alias))
+        return {package.name: package.version for package in real if package.version}
+
+    @cached_property
     def _by_name(self) -> dict[str, ResolvedPackage]:
         return {package.name: package for package in reversed(self.packages)}
 

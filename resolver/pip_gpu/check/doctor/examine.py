@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from packaging.requirements import Requirement
+
 from pip_gpu import shell
 from pip_gpu.check import libraries
 from pip_gpu.check.candidates import installed_build, installed_candidate, installed_frameworks
 from pip_gpu.check.causes import Cause
 from pip_gpu.check.doctor import cupy, packages
+from pip_gpu.check.doctor.whole_environment import Problem, problems_in
 from pip_gpu.check.extensions import (
     extension_candidate,
     installed_extensions,
@@ -26,6 +29,7 @@ from pip_gpu.machines.model import Host
 from pip_gpu.model.candidate import Candidate
 from pip_gpu.model.evidence import NotLoaded, Stated
 from pip_gpu.model.reason import Reason
+from pip_gpu.model.versions import is_exact
 from pip_gpu.rules.check import check
 from pip_gpu.rules.profile import TargetProfile
 
@@ -46,11 +50,13 @@ class Checkup(NamedTuple):
 
     causes: tuple[Cause, ...]
     frameworks: dict[str, Distribution]
-    repair: tuple[str, ...]  # requirements whose install, with --retarget, mends what an install can
+    repair: tuple[str, ...]  # requirements whose install mends what an install can
     extensions: tuple[Distribution, ...] = ()
     features: Mapping[str, Availability] = {}
     leftovers: tuple[Distribution, ...] = ()  # library wheels that nothing uses; they take room, and do no harm
     machines: tuple[NodeOutcome, ...] = ()  # with --on, one for each node
+    retarget: bool = False  # the pins in `repair` are only preferred
+    unwanted: tuple[str, ...] = ()  # the packages to uninstall before that
 
     @property
     def ok(self) -> bool:
@@ -75,8 +81,10 @@ class Checkup(NamedTuple):
         }
 
 
-def examine(state: InstalledState, environment: Environment, target_flags: Sequence[str]) -> Checkup:
-    """Examine an environment. `target_flags` name it and its target, for the command that mends it."""
+def examine(
+    state: InstalledState, environment: Environment, place_flags: Sequence[str], target_flags: Sequence[str]
+) -> Checkup:
+    """Examine an environment. The flags name it and its target, for the command that mends it."""
     frameworks = {name: state.distributions.get(name, dist) for name, dist in installed_frameworks(state).items()}
     reasons = [*packages.overwritten_files(state), *_faults(state), *packages.mismatched_plugins(state)]
     for dist in state.frameworks:
@@ -86,16 +94,47 @@ def examine(state: InstalledState, environment: Environment, target_flags: Seque
 
     reasons = list({str(reason): reason for reason in reasons}.values())
 
-    by_install = [reason for reason in reasons if not reason.fix]
-    blamed = {candidate.name for reason in by_install for candidate in reason.candidates}
     extensions = installed_extensions(state)
-    at_fault = [dist for dist in extensions if dist.name in blamed]
-    mended = {**frameworks, **{dist.name: dist for dist in at_fault}}
-    repair = tuple(f"{name}=={dist.version.public}" for name, dist in mended.items()) if by_install else ()
-    install = shell.join(["pip-gpu", "install", *repair, "--retarget", *target_flags])
-    causes = [Cause.of(reason, install) for reason in sorted(reasons, key=lambda reason: bool(reason.fix))]
+    own = [dist for dist in state.distributions.values() if dist.root in environment.libraries]
+    problems = [_as_problem(reason, frameworks, state) for reason in reasons] + list(problems_in(state, own))
+    problems.sort(key=lambda problem: not problem.install)
+
+    repair = _merged(problems, frameworks)
+    retarget = any(problem.may_move for problem in problems)
+    unwanted = tuple(dict.fromkeys(name for problem in problems for name in problem.uninstall))
+    commands = [["pip-gpu", "uninstall", *unwanted, *place_flags]] if unwanted else []
+    commands.append(["pip-gpu", "install", *repair, *(["--retarget"] if retarget else []), *place_flags, *target_flags])
+    causes = (
+        *_machine_causes(state),
+        *(_cause(problem, " && ".join(map(shell.join, commands))) for problem in problems),
+    )
     features = features_of(state, environment) if frameworks or extensions else {}
-    return Checkup((*_machine_causes(state), *causes), frameworks, repair, tuple(extensions), features)
+    return Checkup(causes, frameworks, repair, tuple(extensions), features, retarget=retarget, unwanted=unwanted)
+
+
+def _as_problem(reason: Reason, frameworks: Mapping[str, Distribution], state: InstalledState) -> Problem:
+    """Mend a fault of the GPU packages by choosing them again, as near to what they are as can run."""
+    if reason.fix:
+        return Problem(reason)
+    blamed = [state.distributions[one.name] for one in reason.candidates if one.name in state.distributions]
+    chosen = {**frameworks, **{dist.name: dist for dist in blamed if state.matrix.is_extension(dist.name)}}
+    if chosen:
+        return Problem(reason, tuple(f"{name}=={dist.version.public}" for name, dist in chosen.items()), may_move=True)
+    return Problem(reason, tuple(f"{dist.name}=={dist.version.public}" for dist in blamed[-1:]))
+
+
+def _merged(problems: Sequence[Problem], frameworks: Mapping[str, Distribution]) -> tuple[str, ...]:
+    """Join the repairs. A bound that one asks for outranks another's pin, and a framework moves with the others."""
+    needs = [Requirement(text) for problem in problems for text in problem.install]
+    if any(need.name in frameworks for need in needs):
+        needs += (Requirement(f"{name}=={dist.version.public}") for name, dist in frameworks.items())
+    bounded = {need.name for need in needs if not is_exact(need.specifier)}
+    return tuple(dict.fromkeys(str(need) for need in needs if need.name not in bounded or not is_exact(need.specifier)))
+
+
+def _cause(problem: Problem, command: str) -> Cause:
+    cause = Cause.of(problem.reason, command)
+    return cause if problem.install or problem.reason.fix else cause._replace(fix=problem.advice, command="")
 
 
 def _faults(state: InstalledState) -> Iterator[Reason]:

@@ -39,6 +39,7 @@ def merged(tested: Sequence[tuple[Host, Report]], untested: Sequence[Host], requ
         advice=tuple(dict.fromkeys(advice)),
         causes=tuple(dict.fromkeys(cause for report in reports for cause in report.causes)),
         reasons=tuple(one for report in reports for one in report.reasons),
+        failed_imports=tuple(one for report in reports for one in report.failed_imports),
         features=on_all([report.features for report in reports]),
         machines=(*(_outcome(host, report) for host, report in tested), *absent),
         faulty_nodes=frozenset({*faulty, *(one.machine for one in absent if one.status == "failed")}),
@@ -53,6 +54,7 @@ def with_others(nodes: Report, others: Report) -> Report:
         advice=tuple(dict.fromkeys((*others.advice, *nodes.advice))),
         causes=tuple(dict.fromkeys((*others.causes, *nodes.causes))),
         reasons=(*others.reasons, *nodes.reasons),
+        failed_imports=(*others.failed_imports, *nodes.failed_imports),
         features=on_all([others.features, nodes.features]),
         lacks_toolkit=others.lacks_toolkit,
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -10,10 +10,12 @@ from pip_gpu.check.causes import Cause
 from pip_gpu.check.features import Availability, features_to_json
 from pip_gpu.check.nodes import NodeOutcome, outcomes_to_json
 from pip_gpu.errors import VerificationError
+from pip_gpu.model.failed_import import FailedImport
 from pip_gpu.model.reason import Reason
 
 BUSY = "busy"  # the cause of a check that another job kept from running
 KILLED, TOO_SLOW = "killed", "too-slow"
+OWN_TEST = "own-test"  # the cause of a failure in a command of the user's
 _NOT_OF_A_BUILD = ("system-library", "missing-compiler")
 
 
@@ -29,6 +31,12 @@ class Check(NamedTuple):
     cause: str = ""  # where the check itself knows it
     machine: str = ""  # the node that it ran on, unless it ran here
     cut_short: str = ""  # KILLED or TOO_SLOW, where its process was
+    trace: Mapping[str, Any] | None = None  # of a failed import, as payloads/import_failures.py describes it
+
+    @property
+    def is_failed_import(self) -> bool:
+        """Whether it tried to import its package, and failed."""
+        return (self.check, self.status) == ("import", "failed")
 
     def to_json(self) -> dict[str, Any]:
         """Return its entry among a report's `checks`."""
@@ -54,8 +62,10 @@ class Report:
     lacks_toolkit: bool = False
     causes: tuple[Cause, ...] = ()
     reasons: tuple[Reason, ...] = ()  # those that failed a check
+    failed_imports: tuple[FailedImport, ...] = ()
     features: dict[str, Availability] = field(default_factory=dict, hash=False)
     excused: frozenset[str] = frozenset()  # the packages whose failures are not this install's doing
+    optional: frozenset[str] = frozenset()  # those that need only be importable
     machines: tuple[NodeOutcome, ...] = ()  # with --on, one for each node
     faulty_nodes: frozenset[str] = frozenset()  # those that fail for a reason of their own, whatever the build
     jobs: tuple[dict[str, Any], ...] = field(default=(), hash=False)  # those that would test Kubernetes nodes
@@ -74,6 +84,7 @@ class Report:
     def blocking(self) -> list[Check]:
         """The failures for which an install is rolled back. No other build would bring what the system lacks."""
         failures = (one for one in self.failures if one.machine not in self.faulty_nodes)
+        failures = (one for one in failures if one.package not in self.optional or one.is_failed_import)
         return [one for one in failures if one.package not in self.excused and one.cause not in _NOT_OF_A_BUILD]
 
     @property
@@ -106,7 +117,7 @@ class Report:
 def with_excuses(report: Report, broken_before: Collection[str], optional: Collection[str]) -> Report:
     """Return an install's report, which says of each package that fails and causes no rollback why that is."""
     failing = dict.fromkeys(check.package for check in report.failures if check.machine not in report.faulty_nodes)
-    report = replace(report, excused=frozenset({*broken_before, *optional}))
+    report = replace(report, excused=frozenset(broken_before), optional=frozenset(optional))
     blocking = {check.package for check in report.blocking}
     advice = []
     for name in (name for name in failing if name not in blocking):
@@ -119,6 +130,17 @@ def with_excuses(report: Report, broken_before: Collection[str], optional: Colle
     return replace(report, advice=(*report.advice, *advice))
 
 
+def with_imports_excused(report: Report, packages: Collection[str], why: str) -> Report:
+    """Turn the failed imports of some packages into skips."""
+
+    def excused(check: Check) -> Check:
+        is_meant = check.is_failed_import and check.package in packages
+        return check._replace(status="skipped", detail=f"{why}: {check.detail}") if is_meant else check
+
+    report = replace(report, checks=tuple(map(excused, report.checks)))
+    return replace(report, causes=()) if report.ok else report
+
+
 class FailedChecks(VerificationError):
     """An install failed its smoke test. It was rolled back, unless it is `kept`."""
 
@@ -129,8 +151,10 @@ class FailedChecks(VerificationError):
         if report.faulty_nodes and not report.blocking:
             cause = " The fault is the node's, so the install was kept."
         first = next(iter(report.blocking or (one for one in report.failures if one.machine in report.faulty_nodes)))
+        if first.is_failed_import and not kept:
+            hint = f"--accept {first.package} takes it anyway.\n{hint}"
         super().__init__(
-            f"The smoke test failed.{cause}\n{first.summary}",
+            f"{'Your test' if first.cause == OWN_TEST else 'The smoke test'} failed.{cause}\n{first.summary}",
             hint,
             verification=report.to_json(),
             kept=kept,

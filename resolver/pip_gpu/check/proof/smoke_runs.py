@@ -33,25 +33,39 @@ class SmokeRequest(NamedTuple):
     devices: Sequence[int] = ()  # all that are tested
     suite: str = ""
     extension: Mapping[str, Any] | None = None  # for the suite of that name, an ExtensionRequest
+    imported: Mapping[str, Any] | None = None  # for the suite `import`, what `import_requests` makes
     device: int | None = None
     host_checks: bool = True  # those that need no GPU, which one process of a suite runs for all
 
     @property
     def subject(self) -> str:
         """The package to name when its process fails outside any check."""
-        if self.extension:
-            return str(self.extension["name"])
+        if about := self.extension or self.imported:
+            return str(about["name"])
         return "torch" if self.suite == "features" else self.suite
 
 
-def suite_requests(request: SmokeRequest, extensions: Sequence[Mapping[str, Any]]) -> list[SmokeRequest]:
-    """Make one for each suite: the driver's, the frameworks', each extension's, and that of the needed features."""
-    names = [extension["name"] for extension in extensions]
+def suite_requests(
+    request: SmokeRequest, extensions: Sequence[Mapping[str, Any]], imported: Sequence[Mapping[str, Any]]
+) -> list[SmokeRequest]:
+    """Make one for the driver, each framework, the needed features, each extension and each imported package."""
     suites = payloads.suites(list(request.packages), request.vendor)
     suites += ["features"] if request.needs and "torch" in request.packages else []
-    request = request._replace(packages=[*request.packages, *names])
-    for_extensions = [request._replace(suite="extension", extension=extension) for extension in extensions]
-    return [*(request._replace(suite=suite) for suite in suites), *for_extensions]
+    request = request._replace(packages=[*request.packages, *(about["name"] for about in extensions)])
+    return [
+        *(request._replace(suite=suite) for suite in suites),
+        *(request._replace(suite="extension", extension=about) for about in extensions),
+        *(request._replace(suite="import", imported=about, packages=[about["name"]]) for about in imported),
+    ]
+
+
+def variables_for(system: System, folder: Path | None) -> dict[str, str]:
+    """Return the variables for a program under test. A `folder` of packages goes on PYTHONPATH."""
+    variables = {**system.environ, "PYTHONDONTWRITEBYTECODE": "1"}  # so that a rollback has no .pyc files to miss
+    variables.pop("PYTHONSAFEPATH", None)
+    if folder:
+        variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(folder), variables.get("PYTHONPATH")]))
+    return variables
 
 
 class SmokeResult(NamedTuple):
@@ -72,14 +86,10 @@ def running(
 ) -> Iterator[Callable[[], list[SmokeResult]]]:
     """Start the tests, and yield a function that waits for them. Leaving the block kills any that still run.
 
-    CUDA numbers GPUs from the fastest. Given their `uuids`, it numbers them in that order. A `folder` of
-    packages goes on PYTHONPATH.
+    CUDA numbers GPUs from the fastest. Given their `uuids`, it numbers them in that order.
     """
-    env = {**system.environ, "PYTHONDONTWRITEBYTECODE": "1"}  # so that a rollback has no .pyc files to miss
-    env.pop("PYTHONSAFEPATH", None)
+    env = variables_for(system, folder)
     env |= {"CUDA_VISIBLE_DEVICES": ",".join(uuids)} if uuids else {}
-    if folder:
-        env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(folder), env.get("PYTHONPATH")]))
     command = [str(python), os.path.join(system.payload_folder(), "smoke.py")]
     children: list[Program] = []
     with ThreadPoolExecutor(system.parallel_tests) as pool:
@@ -115,7 +125,11 @@ def _read_events(events: list[dict[str, Any]], request: SmokeRequest, result: Re
     """
     stderr = result.stderr.strip()[-4000:]
     detail = ": ".join([f"the process {result.ending()}", *stderr.splitlines()[-1:]])
-    death = {"status": "failed", "detail": detail, "log": f"{stderr}\nError: the process {result.ending()}"}
+    death: dict[str, Any] = {
+        "status": "failed",
+        "detail": detail,
+        "log": f"{stderr}\nError: the process {result.ending()}",
+    }
     death["cut_short"] = _CUT_SHORT.get(result.returncode, "")
     if not events:
         return SmokeResult([Check(request.subject, request.device, "start", **death)], [])
@@ -125,7 +139,7 @@ def _read_events(events: list[dict[str, Any]], request: SmokeRequest, result: Re
         unreached = (
             death if place == len(outcomes) else {"status": "skipped", "detail": "an earlier check ended the process"}
         )
-        outcome = dict(outcomes[place] if place < len(outcomes) else unreached)
+        outcome: dict[str, Any] = dict(outcomes[place] if place < len(outcomes) else unreached)
         cause = outcome.pop("cause", "")
         checks.append(Check(package, request.device if on_gpu else None, name, **outcome, cause=cause))
     if not result.ok and len(outcomes) == len(planned):

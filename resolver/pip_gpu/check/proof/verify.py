@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,12 +16,14 @@ from pip_gpu.check.features import Availability, features_of, lack_of_build_tool
 from pip_gpu.check.proof.architectures import check_architectures, check_extension
 from pip_gpu.check.proof.busy import with_busy_marked
 from pip_gpu.check.proof.devices import CPU_ONLY, Devices
+from pip_gpu.check.proof.imports import failed_import, import_requests, top_packages, with_accepted_skipped
 from pip_gpu.check.proof.report import BUSY, Check, Report
 from pip_gpu.check.proof.smoke_runs import SmokeRequest, running, suite_requests
 from pip_gpu.environment.distributions import Distribution
 from pip_gpu.environment.interpreter import Environment
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.errors import UsageError
+from pip_gpu.matrix.model import Matrix
 from pip_gpu.model.candidate import AS_ASKED, Candidate
 from pip_gpu.model.cuda import dotted
 from pip_gpu.rules.profile import TargetProfile
@@ -46,6 +49,15 @@ class Subjects(NamedTuple):
     frameworks: dict[str, Distribution]
     extensions: list[Distribution]
     named: tuple[str, ...] = ()  # the distributions that were asked about
+    imported: frozenset[str] = frozenset()  # the further packages that are only imported
+    driver: bool = True
+
+    def importing(self, names: Iterable[str], state: InstalledState) -> Subjects:
+        """Add some packages to import, less those that have a smoke test."""
+        dists = filter(None, map(state.provider, names))
+        has_test = {dist.name for dist in self.extensions} | self.frameworks.keys()
+        others = (dist.name for dist in dists if not {dist.name, state.matrix.family(dist.name)} & has_test)
+        return self._replace(imported=frozenset(others))
 
     @property
     def without_gpu_code(self) -> list[str]:
@@ -54,8 +66,11 @@ class Subjects(NamedTuple):
         return [name for name in self.named if name not in tested]
 
 
-def subjects(names: Sequence[str], state: InstalledState, python: Path) -> Subjects:
-    """Return the named packages, each framework with its leader; with no names, every framework and extension."""
+def subjects(names: Sequence[str], state: InstalledState, python: Path, asked: Collection[str] = ()) -> Subjects:
+    """Return the named packages, each framework with its leader.
+
+    With no names, that is every framework and extension, what was once `asked` for, and what nothing else needs.
+    """
     matrix, present = state.matrix, installed_frameworks(state)
     wanted, named = set(), []
     for name in map(canonicalize_name, names):
@@ -67,17 +82,18 @@ def subjects(names: Sequence[str], state: InstalledState, python: Path) -> Subje
         named.append(dist.name)
     frameworks = {name: dist for name, dist in present.items() if name in wanted or not names}
     extensions = [dist for dist in installed_extensions(state, named) if dist.name in named or not names]
-    return Subjects(frameworks, extensions, tuple(named))
+    return Subjects(frameworks, extensions, tuple(named)).importing(named or {*asked, *top_packages(state)}, state)
 
 
 def run_checks(tested: Subjects, state: InstalledState, trial: Trial) -> Report:
     """Run the smoke tests, and meanwhile read the packages' files. The report has no causes yet."""
     frameworks, devices = tested.frameworks, trial.devices
-    request = _smoke_request(frameworks, state, trial)
+    request = _smoke_request(tested, state, trial)
     target = state.target.without_gpus() if devices is CPU_ONLY else state.target
     profile = TargetProfile.of(target, state.matrix)
     extensions = [_with_acceptance(extension_candidate(dist, state, profile), trial) for dist in tested.extensions]
-    suites = suite_requests(request, [_extension_request(one, tested, state, profile) for one in extensions])
+    imported = list(import_requests(tested.imported, state.distributions, state.matrix))
+    suites = suite_requests(request, [_extension_request(one, tested, state, profile) for one in extensions], imported)
     with running(
         list(_each_process(suites, devices)), state.system, trial.python, trial.timeout, devices.uuids, trial.folder
     ) as wait:
@@ -85,12 +101,14 @@ def run_checks(tested: Subjects, state: InstalledState, trial: Trial) -> Report:
         static += [one for extension in extensions for one in check_extension(extension, profile, devices)]
         results = wait()
     checks = [*(check for result in results for check in result.checks), *(one.check for one in static)]
+    checks = [with_accepted_skipped(check, trial.accepted, state) for check in checks]
     order = [*frameworks, *(extension.name for extension in extensions)]
-    checks = _in_order(with_busy_marked(_completed(checks, tested, trial), trial.require_gpu), order)
+    checks = _in_order(with_busy_marked(_completed(checks, tested, trial, state.matrix), trial.require_gpu), order)
     return Report(
         tuple(checks),
         libraries=tuple(sorted({path for result in results for path in result.libraries})),
-        advice=tuple(_advice(checks, request, devices)),
+        advice=tuple(_advice(checks, tested, request, devices, state.matrix)),
+        failed_imports=tuple(failed_import(check, state) for check in checks if check.is_failed_import),
         lacks_toolkit=bool(request.missing_toolkits),
         reasons=tuple(one.reason for one in static if one.reason),
     )
@@ -108,13 +126,13 @@ def _extension_request(
     return request._replace(dispensable=dispensable, named=extension.name in tested.named)._asdict()
 
 
-def _smoke_request(frameworks: Mapping[str, Distribution], state: InstalledState, trial: Trial) -> SmokeRequest:
-    target, devices = state.target, trial.devices
+def _smoke_request(tested: Subjects, state: InstalledState, trial: Trial) -> SmokeRequest:
+    frameworks, target, devices = tested.frameworks, state.target, trial.devices
     capabilities = [] if devices is CPU_ONLY else target.capabilities
     builds = {name: installed_build(dist, state) for name, dist in frameworks.items()}
     toolkits = {name: _missing_toolkit(dist, state, trial.toolkit) for name, dist in frameworks.items()}
     return SmokeRequest(
-        packages=["driver", *frameworks],
+        packages=["driver", *frameworks] if tested.driver else list(frameworks),
         vendor=target.vendor or "nvidia",
         capabilities=capabilities,
         cpu=not capabilities and not devices.usable,
@@ -140,20 +158,21 @@ def _missing_toolkit(dist: Distribution, state: InstalledState, asked: str) -> s
 
 def _each_process(suites: Sequence[SmokeRequest], devices: Devices) -> Iterator[SmokeRequest]:
     for suite in suites:
-        for place, device in enumerate(devices.usable or [None]):
+        for place, device in enumerate(devices.usable if devices.usable and not suite.imported else [None]):
             yield suite._replace(device=device, host_checks=place == 0)
 
 
-def _completed(checks: list[Check], asked: Subjects, trial: Trial) -> list[Check]:
+def _completed(checks: list[Check], asked: Subjects, trial: Trial, matrix: Matrix) -> list[Check]:
     """Nothing that was asked for goes without a line, and a lack of GPUs that is a fault fails the driver's check."""
     tested = {check.package for check in checks}
     untested = [(name, "smoke-test", "it has none") for name in asked.frameworks if name not in tested]
     untested += [(name, "libraries", "it has no GPU code and does not link torch") for name in asked.without_gpu_code]
+    untested += [(name, "import", why) for name in sorted(asked.imported) if (why := matrix.package(name).not_imported)]
     if "torch" not in asked.frameworks:
         untested += [("torch", need, "a feature is proven through torch, which is not tested") for need in trial.needs]
     checks = checks + [Check(package, None, name, "skipped", why) for package, name, why in untested]
     devices = trial.devices
-    if devices.usable or not (devices.is_broken or trial.require_gpu):
+    if devices.usable or not asked.driver or not (devices.is_broken or trial.require_gpu):
         return checks
     others = [check for check in checks if check.package != "driver"]
     return [Check("driver", None, "ptx-kernel", "failed", devices.why_none), *others]
@@ -164,14 +183,26 @@ def _in_order(checks: list[Check], frameworks: Sequence[str]) -> list[Check]:
     return sorted(checks, key=lambda check: (places.get(check.package, len(places)), check.device is not None))
 
 
-def _advice(checks: Sequence[Check], request: SmokeRequest, devices: Devices) -> Iterator[str]:
+def _advice(
+    checks: Sequence[Check], tested: Subjects, request: SmokeRequest, devices: Devices, matrix: Matrix
+) -> Iterator[str]:
+    for check in (check for check in checks if (check.check, check.status) == ("import", "skipped")):
+        lacking = re.search(r"(\S+): cannot open shared object", check.detail)
+        if lacking and (package := matrix.system_package(lacking[1])):
+            yield f"{check.package} needs {lacking[1]} from the system. Run: apt-get install {package}"
     yield from (f"{reason}." for reason in request.missing_toolkits.values())
     if any(check.cause == BUSY for check in checks):
         yield "Another job holds the GPU's memory, so the proof is not complete. When it is free, run `pip-gpu verify`."
-    if all(check.package == "driver" or check.status == "skipped" for check in checks):
+    if tested.driver and all(check.package == "driver" or check.status == "skipped" for check in checks):
         yield "No package was checked: none that was asked about has GPU code that could be tried here."
         return
-    if not devices.usable and devices is not CPU_ONLY and all(check.status != "failed" for check in checks):
+    has_kernels = tested.frameworks or tested.extensions
+    if (
+        has_kernels
+        and not devices.usable
+        and devices is not CPU_ONLY
+        and all(check.status != "failed" for check in checks)
+    ):
         yield "No kernel has run. On the machine with the GPU, run `pip-gpu verify`."
 
 

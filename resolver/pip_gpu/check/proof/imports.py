@@ -1,0 +1,68 @@
+"""The proof that packages can be imported: which ones, how deeply, and whose files a failure runs through."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterable, Iterator
+from functools import cache
+from typing import Any
+
+from packaging.utils import canonicalize_name
+
+from pip_gpu.building.helpers import is_helper
+from pip_gpu.check.proof.report import Check
+from pip_gpu.environment.state import InstalledState
+from pip_gpu.matrix.model import Matrix
+from pip_gpu.model.failed_import import FailedImport, Place
+from pip_gpu.model.libraries import is_library
+
+_IN_EVERY_ENVIRONMENT = {"pip", "setuptools", "wheel"}
+
+
+def top_packages(state: InstalledState) -> set[str]:
+    """Name the installed packages that no other needs."""
+    installed = state.distributions.values()
+    needed = (
+        state.provider(canonicalize_name(need.name)) for dist in installed for need in state.requirements_of(dist)
+    )
+    return state.distributions.keys() - {dist.name for dist in needed if dist} - _IN_EVERY_ENVIRONMENT
+
+
+def import_requests(names: Iterable[str], present: Collection[str], matrix: Matrix) -> Iterator[dict[str, Any]]:
+    """Tell the payload what to import of each package. `present` are all the packages of the environment."""
+    for name in sorted(names):
+        row = matrix.package(name)
+        if not (is_library(name) or is_helper(name) or row.not_imported):
+            deeper = [one for partner, imports in row.imports_beside.items() if partner in present for one in imports]
+            yield {"name": name, "imports": list(row.imports), "deeper": deeper}
+
+
+def failed_import(check: Check, state: InstalledState) -> FailedImport:
+    """Lay the files in a failed check's traceback to the installed packages."""
+
+    @cache
+    def owner(path: str) -> Place | None:
+        for dist in state.distributions.values():
+            member = os.path.normpath(path).removeprefix(f"{dist.root}{os.sep}").replace(os.sep, "/")
+            if member in dist.record:
+                return Place(dist.name, dist.version, member)
+        return None
+
+    trace = check.trace or {}
+    frames = (place._replace(line=line) for path, line in trace.get("frames", ()) if (place := owner(path)))
+    provider = owner(trace["provider"]) if trace.get("provider") else None
+    error = " ".join(check.detail.split())[:200]
+    return FailedImport(
+        check.package, error, check.log, tuple(frames), trace.get("missing", ""), provider, trace.get("name", "")
+    )
+
+
+def with_accepted_skipped(check: Check, accepted: Collection[str], state: InstalledState) -> Check:
+    """Skip a failed import of a package that the user accepts as it is, or that fails inside such a package."""
+    if not (accepted and check.is_failed_import):
+        return check
+    failure = failed_import(check, state)
+    involved = {check.package, *(place.package for place in failure.frames)}
+    if involved.isdisjoint(accepted):
+        return check
+    return check._replace(status="skipped", detail=f"it is accepted, and cannot be imported: {failure.error}")

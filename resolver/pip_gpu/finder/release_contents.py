@@ -1,0 +1,68 @@
+"""Searching a package's releases for the newest whose files have, or lack, some text. Only those files are fetched."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from posixpath import dirname, join
+
+from packaging.specifiers import SpecifierSet
+
+from pip_gpu.binaries.archive import Archive, read_member
+from pip_gpu.binaries.metadata import open_wheel
+from pip_gpu.errors import PipGpuError
+from pip_gpu.finder.catalogue import Catalogue
+from pip_gpu.finder.stepping import next_to_read
+from pip_gpu.index.listings import File
+from pip_gpu.model.failed_import import Place
+
+Test = Callable[[Archive], bool]
+
+
+def has_name(provider: Place, name: str, is_module: bool) -> Test:
+    """Make the test that a release has a module of that name below `provider`; or else that its file mentions it."""
+    module = re.compile(re.escape(join(dirname(provider.member), name)) + r"(/|\.py$|\.(.+\.)?(so|pyd)$)")
+    is_package = provider.member.endswith("__init__.py")
+
+    def test(wheel: Archive) -> bool:
+        if is_package and any(map(module.match, wheel.costs)):
+            return True
+        return not is_module and bool(re.search(rf"\b{re.escape(name)}\b", _text(wheel, provider.member)))
+
+    return test
+
+
+def lacks_line(place: Place) -> Test:
+    """Make the test that a release does not have a line of a traceback."""
+    return lambda wheel: place.line not in _text(wheel, place.member)
+
+
+def _text(wheel: Archive, member: str) -> str:
+    return read_member(wheel, member) if member in wheel.costs and member.endswith(".py") else ""
+
+
+def wheels_of(name: str, specifier: str, catalogue: Catalogue) -> list[File]:
+    """List the target's best wheel of each release, from the newest on."""
+    wheels = (file for file in catalogue.on_offer(name, SpecifierSet(specifier)) if file.tags)
+    return list({file.version: file for file in reversed(list(wheels))}.values())[::-1]
+
+
+def newest_passing(wheels: list[File], test: Test, catalogue: Catalogue) -> int | None:
+    """Find the place of the first wheel that passes, taking it that those which pass lie together."""
+    failing: dict[int, str] = {}
+    found = None
+    while (place := next_to_read(len(wheels), failing, found)) is not None:
+        if passes(wheels[place], test, catalogue):
+            found = place
+        else:
+            failing[place] = "fails"
+    return found
+
+
+def passes(wheel: File, test: Test, catalogue: Catalogue) -> bool:
+    """Try a test on a wheel. One that cannot be read does not pass."""
+    try:
+        with open_wheel(wheel, catalogue.index.http) as archive:
+            return test(archive)
+    except PipGpuError:
+        return False

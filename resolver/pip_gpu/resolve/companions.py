@@ -1,0 +1,110 @@
+"""What an answer may hold that no declared bound forbids, and that does not work: each is a wish, or a warning."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from packaging.specifiers import SpecifierSet
+
+from pip_gpu.finder.demands import demands_on
+from pip_gpu.finder.finder import Finder
+from pip_gpu.finder.findings import Finding
+from pip_gpu.inputs.lines import RequirementLine, parse_line
+from pip_gpu.model.cuda import Numbers, dotted
+from pip_gpu.resolve.outcomes import Answer
+from pip_gpu.resolve.wishes import Hold, LeaveOut, Wish
+from pip_gpu.selection.model import StandIn
+from pip_gpu.solver.model import ResolvedPackage, uses_uv
+
+
+def wish_for_working_set(answer: Answer, finder: Finder) -> list[Finding]:
+    """Make the first such wish that has not been tried."""
+    for wishes in (_avoiding_breaks(answer), _holding_nvrtc(answer), _leaving_out_twins(answer, finder)):
+        for wish in wishes:
+            if not answer.known.has_tried(wish):
+                return [wish]
+    return []
+
+
+def companion_warnings(answer: Answer) -> Iterator[str]:
+    """Tell what is held back for that, and what could not be."""
+    known, versions = answer.known, answer.resolution.solution.versions
+    for hold in (wish for wish, _ in known.wishes if isinstance(wish, Hold) and wish.bound.name in versions):
+        yield f"{hold.bound.name} is held to {hold.bound.specifier}, since {hold.why}."
+    for broken in known.inputs.matrix.breaks_among(versions):
+        yield f"{broken}, and no other release of either fits."
+    for hold in _holding_nvrtc(answer) if _loading_ptx(answer) else ():
+        yield f"{hold.bound.name} cannot be held to {hold.bound.specifier}, although {hold.why}. Update the driver."
+
+
+def _avoiding_breaks(answer: Answer) -> Iterator[Wish]:
+    versions = answer.resolution.solution.versions
+    for broken in answer.known.inputs.matrix.breaks_among(versions):
+        for bound in broken.ways_out():
+            other = next(side.name for side in broken.sides if side.name != bound.name)
+            yield Hold(replace(parse_line(str(bound)), needed_by=f"{other} {versions[other]}"), str(broken))
+
+
+def _loading_ptx(answer: Answer) -> list[ResolvedPackage]:
+    matrix = answer.known.inputs.matrix
+    return [package for package in answer.resolution.solution.packages if matrix.package(package.name).loads_ptx]
+
+
+def _nvrtc_wheels(answer: Answer) -> Iterator[tuple[str, Numbers]]:
+    for name, version in answer.resolution.solution.versions.items():
+        if name.startswith("nvidia-cuda-nvrtc"):
+            yield name, version.release[:2]
+
+
+def _holding_nvrtc(answer: Answer) -> Iterator[Hold]:
+    """Keep NVRTC to the driver's CUDA, since a driver cannot load later PTX.
+
+    The frameworks have rules of their own. Without one, any package that has brought an NVRTC may load its PTX.
+    """
+    cuda, solution = answer.selection.goal.profile.cuda, answer.resolution.solution
+    users = _loading_ptx(answer)
+    if not users and any(not choice.candidate.is_extension for choice in answer.selection.choices or ()):
+        return
+    for name, release in _nvrtc_wheels(answer):
+        wheel = solution.find(name)
+        needers = users or list(filter(None, map(solution.find, wheel.needed_by if wheel else ())))
+        if needers and release[0] == cuda[0] and release > cuda:
+            bound = RequirementLine(
+                name, specifier=SpecifierSet(f"<{cuda[0]}.{cuda[1] + 1}"), needed_by=str(needers[0])
+            )
+            yield Hold(
+                bound, f"the driver cannot load the PTX that {needers[0]} would get from one after {dotted(cuda)}"
+            )
+
+
+def driver_for_ptx(answer: Answer) -> str | None:
+    """Return the driver that can load the PTX of the answer's NVRTC, if some package is known to need that."""
+    inputs = answer.known.inputs
+    releases = [release for _, release in _nvrtc_wheels(answer)] if _loading_ptx(answer) else []
+    return inputs.matrix.toolkit(max(releases)).driver.pick(inputs.target.all_windows_numbering) if releases else None
+
+
+def _leaving_out_twins(answer: Answer, finder: Finder) -> Iterator[Wish]:
+    """Keep one of the distributions that have the same module, by preference within the bounds on all of them."""
+    inputs, solution = answer.known.inputs, answer.resolution.solution
+    if not inputs.request.is_for_install or not uses_uv(inputs.target):
+        return
+    for group in dict.fromkeys(filter(None, map(inputs.matrix.alike, solution.versions))):
+        needed = [name for name in group if name in solution.versions]
+        keeper = _keeper(group, needed, answer, finder)
+        others = [name for name in needed if name != keeper]
+        demands = (demand for name in others for demand in demands_on(name, solution, finder.catalogue))
+        bounds = SpecifierSet(",".join(str(demand.requirement.specifier) for demand in demands))
+        for met_by in (f"{keeper}{bounds}", keeper) if others else ():
+            yield LeaveOut(tuple(StandIn(name, solution.versions[name], met_by) for name in others))
+
+
+def _keeper(group: tuple[str, ...], needed: list[str], answer: Answer, finder: Finder) -> str:
+    """Pick one that meets every need: one that the user named, else one that is installed, else the most complete."""
+    inputs = answer.known.inputs
+    named = {line.name for line in inputs.request.lines}
+    installed = [name for name in group if name in finder.state.distributions]
+    by_preference = [*(name for name in needed if name in named), *installed, *needed]
+    serving = (one for one in by_preference if all(inputs.matrix.meets_need_for(one, name) for name in needed))
+    return next(serving, group[0])

@@ -1,0 +1,30 @@
+"""What the matrix has to tell those who ask for a name that leads to no GPU build."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from pip_gpu.selection.goal import Goal
+from pip_gpu.selection.model import Choice
+
+
+def notices(goal: Goal, choices: Sequence[Choice] = ()) -> Iterator[str]:
+    """List the notices on the named packages that have no GPU code: for each GPU, the first that applies."""
+    gpus = {capability: str(gpu) for capability, gpu in goal.profile.gpus.items()} or {(99,): "any later GPU"}
+    has_nvidia_gpu = goal.profile.vendor == "nvidia" and bool(goal.profile.gpus)
+    in_play = {*goal.frameworks, *(line.name for line in goal.others)}
+    for name in sorted(_plain_names(goal, choices)):
+        about = [notice for notice in goal.profile.matrix.notices if notice.name == name]
+        about = [notice for notice in about if has_nvidia_gpu or not notice.for_gpus]
+        about = [notice for notice in about if in_play.isdisjoint(notice.unless)]
+        for capability, gpu in gpus.items():
+            applying = (notice for notice in about if not notice.below or capability < notice.below)
+            if notice := next(applying, None):
+                yield notice.text.replace("{gpu}", gpu)
+
+
+def _plain_names(goal: Goal, choices: Sequence[Choice]) -> set[str]:
+    """Name the requested packages that come from an index as they are, and show no GPU code."""
+    passing_through = {line.name for line in goal.others if not line.url and not line.config_settings}
+    builds = (choice.candidate for choice in choices if choice.candidate.family in goal.named)
+    return passing_through | {build.name for build in builds if not build.facts.vendor and not build.url}
