@@ -70,7 +70,8 @@ def request_for(candidate: Candidate, profile: TargetProfile) -> ExtensionReques
 
 def is_only_an_extra(candidate: Candidate) -> bool:
     """Tell whether it is an unknown package that only a known extension needs."""
-    return bool(candidate.is_optional and candidate.framework and not candidate.framework.is_known)
+    extension = candidate.framework
+    return bool(candidate.is_optional and extension and not extension.is_known and not extension.has_pure_wheel)
 
 
 def is_pinned_and_optional(candidate: Candidate, state: InstalledState) -> bool:

@@ -177,6 +177,8 @@ class ExtensionSearch:
 
 def _is_fine(choice: Choice, selection: Selection) -> bool:
     """Tell whether it is a wheel, nothing speaks against it, and nothing that is installed has to go for it."""
+    if choice.loses_its_code and choice.candidate.framework and choice.candidate.framework.has_pure_wheel:
+        return True
     others = [other for other in selection.choices or () if other is not choice]
     is_doubted = choice.uncertain_reasons or any(
         choice.candidate.family in selection.doubted(choice, other) for other in others

@@ -112,8 +112,10 @@ class Extensions:
 
         packages = [package for package in solution.packages if package.name in unknown]
         verdicts = self._catalogue.index.map(is_extension, packages)
-        optional = {one.name: unknown[one.name] or self._has_pure_wheel(one) for one in compress(packages, verdicts)}
-        found = (self._extension(name, inputs, is_optional) for name, is_optional in optional.items())
+        found = (
+            self._extension(one.name, inputs, unknown[one.name])._replace(has_pure_wheel=self._has_pure_wheel(one))
+            for one in compress(packages, verdicts)
+        )
         return [*self._extras(solution, inputs), *found]
 
     def _has_pure_wheel(self, package: ResolvedPackage) -> bool:

@@ -39,13 +39,14 @@ class NewExtension(NamedTuple):
     name: str
     is_optional: bool
     present: InstalledBuild | None  # what is installed or pinned of it
+    has_pure_wheel: bool = False
 
     def added_to(self, known: Known) -> Known:
         """Make room for its builds."""
         inputs = known.inputs
         if inputs.matrix.is_extension(self.name):
             return known
-        matrix = inputs.matrix.with_extension(unknown_extension(self.name, self.is_optional))
+        matrix = inputs.matrix.with_extension(unknown_extension(self.name, self.is_optional, self.has_pure_wheel))
         installed = {**inputs.installed, self.name: self.present} if self.present else inputs.installed
         return known.with_inputs(matrix=matrix, installed=installed)
 

@@ -45,6 +45,7 @@ class Framework:
     imports: tuple[str, ...] = ()  # the modules of an extension that has no libraries to tell them
     system_libraries: tuple[str, ...] = ()  # those that no wheel brings
     is_known: bool = True  # False for an extension that the matrix lacks, and that an answer has turned up
+    has_pure_wheel: bool = False  # beside its compiled ones, which then need not be able to run
     measured_on: tuple[str, ...] = PLATFORMS
     measured: SpecifierSet = ANY  # the releases whose wheels are read; none when it is empty
     flags_in: str = ""
@@ -235,10 +236,11 @@ class Framework:
         return self.for_backend(release, backend, cuda=cuda, libraries=code, gfx=row.gfx, glibc=glibc)
 
 
-def unknown_extension(name: str, optional: bool) -> Framework:
+def unknown_extension(name: str, optional: bool, has_pure_wheel: bool = False) -> Framework:
     """Describe a package that the matrix lacks. One that is `optional` is never a reason to refuse."""
-    rules = (Rule("assumed", "wheel", optional=("*",)),) if optional else ()
-    return Framework(name, extension=True, distributions={name: ANY}, is_known=False, rules=rules)
+    without = "its wheel with no compiled code is taken" if has_pure_wheel else ""
+    rules = (Rule("assumed", "wheel", optional=("*",), without=without),) if optional or has_pure_wheel else ()
+    return Framework(name, True, distributions={name: ANY}, is_known=False, has_pure_wheel=has_pure_wheel, rules=rules)
 
 
 def _cudnn_major(needs: Iterable[Requirement], cuda: Numbers) -> list[Requirement]:

@@ -9,6 +9,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from pip_gpu.model.cuda import Numbers
 from pip_gpu.model.versions import ANY
 
 _OPPOSITE = {">=": "<", ">": "<=", "<": ">=", "<=": ">"}
@@ -22,6 +23,7 @@ class GpuExtra(NamedTuple):
     cuda: int = 0  # the major that it is built for, if it names one
     beside: str = ""  # the framework that it is for, if it is for one
     releases: SpecifierSet = ANY  # those that have it
+    glibc: Numbers = ()  # that their wheels for Linux need
 
 
 class PackageRow(NamedTuple):

@@ -93,6 +93,7 @@ class Rule(NamedTuple):
     releases: SpecifierSet = ANY
     cuda: SpecifierSet = ANY
     python: SpecifierSet = ANY
+    glibc: SpecifierSet = ANY
     platforms: tuple[str, ...] = PLATFORMS
     vendor: str = ""
     feature: str = ""  # it holds only where --need names that

@@ -113,6 +113,7 @@ GPU_EXTRA = {
     **dict.fromkeys(("name", "beside"), _name),
     "vendor": f.one_of("nvidia", "amd", "intel", "apple", ""),
     "cuda": f.of_type(int),
+    "glibc": _pair,
     "releases": _specifier,
 }
 BREAK = {
@@ -157,7 +158,7 @@ RECIPE = {
 }
 RULE = {
     **PROVENANCE,
-    **dict.fromkeys(("releases", "cuda", "python", "runtime", "toolkits", "gpus"), _specifier),
+    **dict.fromkeys(("releases", "cuda", "python", "glibc", "runtime", "toolkits", "gpus"), _specifier),
     **dict.fromkeys(("below_capability", "for_capability", "min_capability", "max_capability"), _pair),
     **dict.fromkeys(("refuse", "warning", "because", "without"), f.text),
     **dict.fromkeys(("essential", "optional", "alternatives", "loads", "preloads_for"), f.words(str)),

@@ -164,7 +164,7 @@ class Candidate(NamedTuple):
         """The library wheels that a framework does not look in; none if it finds all that it cannot do without."""
         assert self.framework
         wheels = (*self.framework.libraries, *self.framework.also_brings)
-        missed = tuple(name for name in wheels if wheel_folder(name) not in self.facts.searches)
+        missed = tuple(name for name in wheels if name != "nvcc" and wheel_folder(name) not in self.facts.searches)
         return missed if set(missed).intersection(self.framework.opens or wheels) else ()
 
     @property

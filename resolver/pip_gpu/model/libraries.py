@@ -23,7 +23,7 @@ ONE_PER_ENVIRONMENT = frozenset({"cudnn", "nccl"})
 # A package that needs only these can have them from a second CUDA major, beside a framework's own.
 SECOND_MAJOR = frozenset({"cudart", "cublas"})
 NOT_IN_TORCH = frozenset({"npp", "nvjpeg"})  # it brings the others, and loads them for its extensions
-_FOLDERS = {"cudart": "cuda_runtime", "cupti": "cuda_cupti", "nvcc": "cuda_nvcc", "nvrtc": "cuda_nvrtc"}
+_FOLDERS = {"cudart": "cuda_runtime", "cupti": "cuda_cupti", "nvrtc": "cuda_nvrtc"}
 _OWN_MAJORS = {"cufft": 12, "curand": 10, "cusolver": 12, "cusparse": 12}
 OWN_FOLDER_FROM = 13  # the wheels of earlier CUDA majors overwrite each other's files
 

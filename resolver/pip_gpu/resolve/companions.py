@@ -12,6 +12,7 @@ from pip_gpu.finder.finder import Finder
 from pip_gpu.finder.findings import Finding
 from pip_gpu.inputs.lines import RequirementLine, parse_line
 from pip_gpu.model.cuda import Numbers, dotted
+from pip_gpu.model.libraries import is_library
 from pip_gpu.resolve.outcomes import Answer
 from pip_gpu.resolve.wishes import Hold, LeaveOut, Wish
 from pip_gpu.selection.model import StandIn
@@ -68,7 +69,8 @@ def _holding_nvrtc(answer: Answer) -> Iterator[Hold]:
         return
     for name, release in _nvrtc_wheels(answer):
         wheel = solution.find(name)
-        needers = users or list(filter(None, map(solution.find, wheel.needed_by if wheel else ())))
+        others = (needer for needer in (wheel.needed_by if wheel else ()) if not is_library(needer))
+        needers = users or list(filter(None, map(solution.find, others)))
         if needers and release[0] == cuda[0] and release > cuda:
             bound = RequirementLine(
                 name, specifier=SpecifierSet(f"<{cuda[0]}.{cuda[1] + 1}"), needed_by=str(needers[0])

@@ -110,6 +110,7 @@ def on_target(candidate: Candidate, profile: TargetProfile) -> Candidate:
         rule
         for rule in framework.rules_for(candidate.version, target.platform, facts.vendor, facts.cuda)
         if rule.concerns(profile.gpus) and (not rule.python or python in rule.python)
+        if not rule.glibc or (target.glibc and as_version(target.glibc) in rule.glibc)
         if not rule.feature or rule.feature in profile.needs
     )
     return candidate._replace(framework=framework, rules=rules)

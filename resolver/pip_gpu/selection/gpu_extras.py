@@ -33,7 +33,7 @@ def with_gpu_extras(inputs: SelectionInput) -> Request:
             notes.append(
                 f"{line.name} is taken as {line.name}[{fitting[0].name}], which is its build for this machine."
             )
-            line = better
+            line = better if line.url or line.pin else replace(better, specifier=line.specifier & fitting[0].releases)
         elif extras and _vendor(inputs):
             notes.append(f"{line.name} has no extra for this GPU and driver, so it gets no GPU code.")
         lines.append(line)
@@ -59,6 +59,7 @@ def _fitting(line: RequirementLine, inputs: SelectionInput) -> list[GpuExtra]:
         extra
         for extra in inputs.matrix.package(line.name).gpu_extras
         if extra.vendor == vendor and extra.cuda in (0, *majors)
+        if extra.glibc <= (inputs.target.glibc or extra.glibc)
         if not (line.specifier & extra.releases).is_unsatisfiable()
     ]
     return sorted(fitting, key=lambda extra: (extra.beside not in asked, (0, *majors).index(extra.cuda)))

@@ -111,9 +111,8 @@ class Choice(NamedTuple):
 
     @property
     def loses_its_code(self) -> bool:
-        """Whether it is an unknown package that is taken although its optional GPU code cannot run."""
-        is_lost = any(isinstance(doubt, NotLoaded) for doubt in self.uncertain_reasons)
-        return is_lost and not (self.candidate.framework and self.candidate.framework.is_known)
+        """Whether it is taken although its optional GPU code cannot run."""
+        return any(isinstance(doubt, NotLoaded) for doubt in self.uncertain_reasons)
 
     @property
     def needs_full_driver(self) -> bool:

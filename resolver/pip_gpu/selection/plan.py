@@ -175,7 +175,7 @@ def _warnings(selection: Selection) -> Iterator[str]:
         yield "No GPU is known, so the builds were not checked against one; set --gpu."
     for choice in choices:
         yield from filter(None, (*choice.warnings, choice.candidate.unofficial, toolkit_advice(choice, target)))
-    for one, other in combinations(choices, 2):
+    for one, other in combinations((choice for choice in choices if not choice.loses_its_code), 2):
         yield from map(warning_of, selection.pairs.uncertain_reasons(one, other))
     yield from _without_gpu_code(selection)
     yield from _frameworks_from_source(goal)
