@@ -192,12 +192,51 @@ def test_an_extension_is_built_with_nvidias_wheels_and_gives_the_cpus_results(tm
     assert not list(venv.site.rglob("nvcc"))
 
 
-def test_deepspeed_is_built_and_imported_with_a_notice_of_the_compiler_that_it_lacks():
-    skip_without("deepspeed")
-    done = cli("install", "deepspeed", "--venv", "v", *SOURCE, "--json")
-    assert "The kernels of deepspeed are compiled at first use" in done.text
-    assert "import" in passed(done.json["verification"], "deepspeed")
-    assert "kernel" not in passed(done.json["verification"], "deepspeed")
+FIRST_USE = {
+    "deepspeed": """
+import torch
+from deepspeed.ops.adam import FusedAdam
+weights = torch.zeros(8, device="cuda", requires_grad=True)
+weights.sum().backward()
+FusedAdam([weights], lr=0.5).step()
+print(round(weights.sum().item()) == -4)
+""",
+    "flashinfer-python": """
+import flashinfer, torch
+x = torch.randn(4, 128, device="cuda", dtype=torch.float16)
+cache = torch.randn(64, 4, 128, device="cuda", dtype=torch.float16)
+wanted = torch.einsum("hn,nhd->hd", (torch.einsum("hd,nhd->hn", x, cache) / 128**0.5).softmax(-1), cache)
+print(torch.allclose(flashinfer.single_decode_with_kv_cache(x, cache, cache), wanted, atol=2e-2))
+""",
+}
+
+
+@pytest.mark.parametrize("name", FIRST_USE)
+def test_a_plain_program_compiles_its_kernel_with_no_variable_set(tmp_path, monkeypatch, name):
+    skip_without(name)
+    monkeypatch.setenv("HOME", str(tmp_path))  # which has no kernels from an earlier run
+    report = cli("install", name, "--venv", "v", *SOURCE, "--json").json["verification"]
+    assert passed(report, name) == {"import", "compiler"}
+    assert Venv(tmp_path / "v").run(FIRST_USE[name]).endswith("True")
+    assert "kernel" in passed(cli("verify", name, "--venv", "v", "--json").json, name)
+
+
+OPENMM = """
+import openmm
+system = openmm.System()
+system.addParticle(1)
+context = openmm.Context(system, openmm.VerletIntegrator(0.1), openmm.Platform.getPlatformByName("CUDA"))
+context.setPositions([(0, 0, 0)])
+context.setVelocities([(1, 0, 0)])
+context.getIntegrator().step(10)
+print(round(context.getState(getPositions=True).getPositions()[0].x, 3))
+"""
+
+
+def test_plain_openmm_simulates_on_the_gpu(tmp_path):
+    skip_without("openmm")
+    cli("install", "openmm", "--venv", "v", *SOURCE)
+    assert Venv(tmp_path / "v").run(OPENMM) == "1.0"
 
 
 KERNELS = {

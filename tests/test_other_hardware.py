@@ -14,7 +14,7 @@ from test_plan import chosen, plan
 
 def kfd(*versions):
     return {
-        f"sys/class/kfd/kfd/topology/nodes/{n}/properties": f"simd_count 1\ngfx_target_version {v}\n"
+        f"sys/class/kfd/kfd/topology/nodes/{n}/properties": f"gfx_target_version {v}\nunique_id {256 + n}\n"
         for n, v in enumerate(versions)
     }
 
@@ -37,6 +37,12 @@ def probe(tmp_path, files, platform="linux-x86_64", backend=""):
         (kfd(0, 90010, 90402, 110000), {"ROCR_VISIBLE_DEVICES": "1,2", "HIP_VISIBLE_DEVICES": "1"}, ["AMD (gfx1100)"]),
         (intel("0:1", "56a0"), {}, ["Intel Arc A"]),
         (intel("0:1", "3e92"), {}, []),
+        (intel("0:1", "7d55"), {}, ["Intel Core Ultra Arc graphics"]),
+        (intel("0:1", "7d55") | intel("0:3", "e20b"), {}, ["Intel Arc B"]),
+        (intel("0:1", "7d55") | intel("0:3", "e20b"), {"ZE_AFFINITY_MASK": "1"}, ["Intel Core Ultra Arc graphics"]),
+        (intel("0:1", "56a0") | intel("0:3", "e20b"), {"ZE_AFFINITY_MASK": "1.0"}, ["Intel Arc B"]),
+        (intel("0:1", "0bd5"), {"ZE_AFFINITY_MASK": "1"}, ["Intel Data Center GPU Max"]),
+        (kfd(0, 90010, 90402), {"ROCR_VISIBLE_DEVICES": "GPU-0000000000000102"}, ["AMD (gfx942)"]),
     ],
 )
 def test_detection(no_gpu, tmp_path, monkeypatch, files, env, expected):

@@ -50,7 +50,7 @@ def test_every_gpu_is_tried_and_a_bad_driver_is_blamed(venv, fake_driver):
 
 
 def test_any_installed_package_can_be_named_and_one_with_nothing_to_check_says_so(venv, no_gpu):
-    venv.put(wheels.wheel("six", "1.0"))
+    venv.put(wheels.wheel("six", "1.0", files={}))
     assert "No package was checked" in cli("verify", "six", "--python", venv.python).text
     assert "No package was checked" in cli("verify", "--python", venv.python).text
     assert "pip-gpu install cupy" in cli("verify", "cupy", "--python", venv.python, code=2).text

@@ -1,4 +1,4 @@
-"""Import the packages, run real kernels on every GPU, and compare their numbers with the CPU's.
+"""Import the packages, and compare real kernels on every GPU with the CPU.
 With no GPU, run the checks that need none and mark the rest as skipped."""
 
 from __future__ import annotations

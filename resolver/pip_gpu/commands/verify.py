@@ -176,7 +176,8 @@ def _causes(
     else:  # a framework that falls back to the CPU raises no known error, but its files may tell why
         unexplained = {check.package for check in report.failures if not check.cause}
         yield from (cause for cause in checkup.causes if unexplained.intersection(cause.packages[:1]))
-    yield from of_imports
+    explained = {name for cause in checkup.causes for name in cause.packages}
+    yield from (cause for cause, one in zip(of_imports, report.failed_imports) if one.package not in explained)
 
 
 def _cause_of_import(failure: FailedImport, matrix: Matrix, environment: Environment) -> Cause:

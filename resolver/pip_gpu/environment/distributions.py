@@ -100,6 +100,11 @@ class Distribution:
         return str(self.direct_url["url"]) if "url" in self.direct_url else None
 
     @property
+    def may_be_on_an_index(self) -> bool:
+        """Whether it came from an index or as a wheel, and so not from a folder or a repository."""
+        return (self.origin or ".whl").endswith(".whl")
+
+    @property
     def editable_folder(self) -> Path | None:
         """The project that it was installed from, if it runs from there."""
         with suppress(ValueError, KeyError, TypeError):

@@ -209,8 +209,8 @@ def read_installed_state(
     wheels = (line for line in requested if line.pin and line.url.startswith("file:") and matrix.is_build(line.name))
     present = state.distributions
     others = {line.name for line in wheels if line.name in present and not _is_from(present[line.name], line.url)}
-    # One from a URL or a folder is never fetched again by its name, which may be a stranger's.
-    suspects = frozenset(line.name for line in requested if line.name in present and not present[line.name].origin)
+    named = (present[line.name] for line in requested if line.name in present)
+    suspects = frozenset(dist.name for dist in named if dist.may_be_on_an_index)
     return replace(state, mislabelled=state.mislabelled | others, suspects=suspects)
 
 

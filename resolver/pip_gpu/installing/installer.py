@@ -25,6 +25,7 @@ from pip_gpu.installing.orphans import ORPHANED
 from pip_gpu.installing.places import about_the_place
 from pip_gpu.installing.preparing import Preparation
 from pip_gpu.installing.recording import Recorder, asked_for
+from pip_gpu.installing.repairs import refuse_namesakes, refuse_sources
 from pip_gpu.reporter import Reporter
 from pip_gpu.resolve.lock import Lock
 from pip_gpu.resolve.without_dependencies import without_dependencies
@@ -101,7 +102,9 @@ class Installer:
             for name, reason in changes.remove.items():
                 if reason != ORPHANED:
                     self.reporter.note(f"Will remove {self.state.distributions[name]}: {reason}.")
+            refuse_sources(changes.install, self.state)
             incoming = preparation.stage(scratch)
+            refuse_namesakes(changes.install, incoming.packages, self.state)
             report = self._apply(incoming, changes.remove, lock, prover, fetcher.new_folder(), scratch)
         if report and report.faulty_nodes:
             raise FailedChecks(report, kept=True)

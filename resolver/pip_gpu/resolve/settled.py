@@ -64,8 +64,8 @@ def _may_not_work(versions: Mapping[str, Version], state: InstalledState) -> boo
 
 def _has(line: RequirementLine, state: InstalledState) -> bool:
     """Tell whether a URL's wheel is what is installed. A folder or a branch may have changed, so it never is."""
-    if not line.url:
-        return True
+    if not line.url:  # whoever names one of OpenCV's distributions wants that one
+        return not state.matrix.alike(line.name) or line.name in state.distributions
     dist = state.distributions.get(line.name)
     if not dist or not line.pin:
         return False

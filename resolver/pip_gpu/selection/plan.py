@@ -119,9 +119,11 @@ def _min_driver(choices: Sequence[Choice], goal: Goal) -> str | None:
         toolkit = matrix.toolkit(max(choice.cuda, choice.candidate.facts.cuda) if choice.jit else choice.cuda)
         needed.append((toolkit.driver if choice.needs_full_driver else toolkit.floor).pick(windows))
         needed += filter(None, (rule.min_driver for rule in choice.rules))
-        libraries = () if choice.candidate.is_optional else choice.candidate.facts.libraries
-        if any(library.needs_zstd(gpu, choice.cuda) for library in libraries for gpu in goal.profile.gpus):
-            needed.append(matrix.toolkit(ZSTD_FROM).driver.pick(windows))
+    essential = (
+        library for one in choices if not one.candidate.is_optional for library in one.candidate.facts.libraries
+    )
+    if any(library.needs_zstd(gpu, ()) for library in essential for gpu in goal.profile.gpus):
+        needed.append(matrix.toolkit(ZSTD_FROM).driver.pick(windows))
     if needed and goal.profile.gpus:  # and the least that any of the GPUs needs
         needed.append(min((matrix.driver_range(gpu, windows)[0] for gpu in goal.profile.gpus), key=numbers))
     return max(needed, key=numbers, default=None)

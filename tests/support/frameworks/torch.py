@@ -5,7 +5,7 @@ from simulation import CPU, HAS_CUDA, HAS_CUDNN, Array, computed
 
 __version__ = "2.14.1"
 version = SimpleNamespace(cuda="13.0" if HAS_CUDA else None)
-cuda = SimpleNamespace(init=lambda: None, synchronize=lambda device: None)
+cuda = SimpleNamespace(init=lambda: None, synchronize=lambda device: None, set_device=lambda number: None)
 backends = SimpleNamespace(cudnn=SimpleNamespace(is_acceptable=lambda x: HAS_CUDNN, version=lambda: 91000))
 nn = SimpleNamespace(functional=SimpleNamespace(conv2d=Array.convolve))
 float32, manual_seed = numpy.float32, numpy.random.seed

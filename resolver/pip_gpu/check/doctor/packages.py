@@ -19,9 +19,7 @@ from pip_gpu.model.reason import Reason
 def overwritten_files(state: InstalledState) -> Iterator[Reason]:
     """Find packages that overwrite each other's files, and files that were deleted when one of them was uninstalled."""
     by_key: dict[str, list[Distribution]] = {}
-    for dist in (
-        dist for name, dist in state.distributions.items() if state.matrix.owner(name) or _is_related(name, state)
-    ):
+    for dist in (dist for name, dist in state.distributions.items() if not state.matrix.alike(name)):
         by_key.setdefault(overlap_key(dist.name, state.matrix), []).append(dist)
     for alike in by_key.values():
         pairs = (pair for pair in combinations(alike, 2) if not state.stand_apart(pair[0].name, pair[1].name))
@@ -31,10 +29,6 @@ def overwritten_files(state: InstalledState) -> Iterator[Reason]:
             yield Reason(candidates, "duplicate-packages", Stated(f"and {others} overwrite each other's files"))
     for name in sorted(state.damaged(filter(state.is_gpu_package, state.distributions))):
         yield _lost_files(state.distributions[name])
-
-
-def _is_related(name: str, state: InstalledState) -> bool:
-    return is_library(name) or any(name in framework.replaces for framework in state.matrix.frameworks.values())
 
 
 def _lost_files(dist: Distribution) -> Reason:

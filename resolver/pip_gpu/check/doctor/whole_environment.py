@@ -92,11 +92,13 @@ def _unmet_requirements(dist: Distribution, demands: _Demands, state: InstalledS
         else:
             cause = "numpy-abi" if name == "numpy" else "companion-mismatch"
             reason = Reason.about(dist, cause, f"needs {name}{need.specifier}, and {have} is installed")
-        rivals = [one for one in (dist, *demands.against(name, need.specifier)) if not one.origin]
-        if demands.against(name, need.specifier):  # one of them has to move
-            yield Problem(reason, tuple(map(_pin, rivals)), may_move=True)
-        else:
+        rivals = demands.against(name, need.specifier)
+        if not rivals:
             yield Problem(reason, (strip_credentials(wanted),))
+        elif any(one.origin for one in (dist, *rivals)):  # whose name on an index may be a stranger's
+            yield Problem(reason, advice=f"No {name} suits {rivals[0]} too. Install another release of one of them.")
+        else:
+            yield Problem(reason, tuple(map(_pin, (dist, *rivals))), may_move=True)
 
 
 def _is_for_the_gpu_checks(dist: Distribution, needed: str, state: InstalledState) -> bool:
@@ -114,7 +116,7 @@ def _lost_files(dist: Distribution) -> Problem | None:
     more = f" and {len(lost) - 1} more files" if len(lost) > 1 else ""
     evidence = f"has lost {lost[0]}{more}, as when another package that shared them is uninstalled"
     reason = Reason.about(dist, "duplicate-packages", evidence)
-    if dist.origin:
+    if dist.origin and not dist.may_be_on_an_index:
         return Problem(
             reason, advice=f"Install it again from {strip_credentials(dist.origin)}, with --force-reinstall."
         )
@@ -133,7 +135,8 @@ def _shared_files(dists: Sequence[Distribution], demands: _Demands, state: Insta
             if (one, other) not in clashes and (is_alike or _differ(file, one, other)):
                 clashes[one, other] = file
     for (one, other), file in clashes.items():
-        if not (state.matrix.owner(one.name) and state.matrix.family(one.name) == state.matrix.family(other.name)):
+        is_told = overlap_key(one.name, state.matrix) == overlap_key(other.name, state.matrix)
+        if state.matrix.alike(one.name) or not is_told:  # builds of one package are told of with the GPU packages
             yield _clash(one, other, file, demands, state)
 
 
@@ -159,7 +162,7 @@ def _clash(one: Distribution, other: Distribution, file: str, demands: _Demands,
         return (dist.root / file).is_file() and has_hash(str(dist.root / file), dist.record[file])
 
     goes, stays = sorted((one, other), key=lambda dist: (demands.is_needed(dist.name), is_on_disk(dist)))
-    if demands.is_needed(goes.name) or goes.origin or stays.origin:
+    if demands.is_needed(goes.name) or not stays.may_be_on_an_index:
         return Problem(reason, advice="Only one of them can work in an environment. Keep what needs each apart.")
     return Problem(reason, (_pin(stays),), (goes.name,))
 
@@ -182,7 +185,7 @@ def _built_for_numpy_1(dists: Sequence[Distribution], demands: _Demands, state: 
             if can_step_back or not dist.origin:
                 yield Problem(reason, ("numpy<2" if can_step_back else f"{dist.name}>{dist.version.public}",))
             else:
-                yield Problem(reason, advice=f"Build {dist.name} again, against NumPy 2.")
+                yield Problem(reason, advice=f"Install a build of {dist.name} that is made for NumPy 2.")
 
 
 def _is_for_numpy_1(dist: Distribution) -> bool:
