@@ -116,7 +116,7 @@ def test_an_extension_gets_a_build_whose_own_kernel_runs(tmp_path, name):
 
 
 def skip_without(name):
-    if not list(Path(WHEELHOUSE).glob(f"{name.replace('-', '_')}*")):
+    if not list(Path(WHEELHOUSE).glob(f"{name.replace('-', '_')}[-_]*")):
         pytest.skip(f"the wheelhouse has no {name}")
 
 
@@ -125,7 +125,7 @@ def passed(report, package):
 
 
 @pytest.mark.parametrize(
-    "name", ["bitsandbytes", "ctranslate2", "faiss-gpu-cu12", "sglang-kernel", "spconv", "xgboost"]
+    "name", ["bitsandbytes", "ctranslate2", "faiss-gpu", "faiss-gpu-cu12", "sglang-kernel", "spconv", "xgboost"]
 )
 def test_further_extensions_pass_every_check(name):
     skip_without(name)
@@ -283,3 +283,18 @@ def test_a_broken_environment_is_named_explained_and_mended(tmp_path, framework,
     assert [one["code"] for one in found[:1] + explained[:1]] == [cause, cause], broken.stderr
     cli("doctor", "--fix", "--venv", "v", *SOURCE)
     assert venv.run(KERNELS[framework]) == "30"
+
+
+def test_torchcodec_decodes_on_the_gpu():
+    skip_without("torchcodec")
+    report = cli("install", "torchcodec", "--venv", "v", *SOURCE, "--json").json["verification"]
+    if any(cause["code"] == "system-library" for cause in report["causes"]):
+        pytest.skip("the system has no FFmpeg")
+    assert "kernel" in passed(report, "torchcodec"), report["checks"]
+
+
+def test_lazy_packages_are_imported_beside_the_kernels():
+    skip_without("peft")
+    report = cli("install", "transformers", "peft", "--venv", "v", *SOURCE, "--json").json["verification"]
+    assert {check["status"] for check in report["checks"]} == {"passed"}
+    assert "transformers:BertModel" in str(report["checks"])

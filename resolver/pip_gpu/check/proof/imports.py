@@ -7,8 +7,6 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import cache
 from typing import Any
 
-from packaging.utils import canonicalize_name
-
 from pip_gpu.building.helpers import is_helper
 from pip_gpu.check.proof.report import Check
 from pip_gpu.environment.state import InstalledState
@@ -21,11 +19,8 @@ _IN_EVERY_ENVIRONMENT = {"pip", "setuptools", "wheel"}
 
 def top_packages(state: InstalledState) -> set[str]:
     """Name the installed packages that no other needs."""
-    installed = state.distributions.values()
-    needed = (
-        state.provider(canonicalize_name(need.name)) for dist in installed for need in state.requirements_of(dist)
-    )
-    return state.distributions.keys() - {dist.name for dist in needed if dist} - _IN_EVERY_ENVIRONMENT
+    needs = [need for dist in state.distributions.values() for need in state.requirements_of(dist)]
+    return state.distributions.keys() - state.closure(needs)[0] - _IN_EVERY_ENVIRONMENT
 
 
 def import_requests(names: Iterable[str], present: Collection[str], matrix: Matrix) -> Iterator[dict[str, Any]]:
