@@ -235,7 +235,8 @@ print(round(context.getState(getPositions=True).getPositions()[0].x, 3))
 
 def test_plain_openmm_simulates_on_the_gpu(tmp_path):
     skip_without("openmm")
-    cli("install", "openmm", "--venv", "v", *SOURCE)
+    report = cli("install", "openmm", "--venv", "v", *SOURCE, "--json").json["verification"]
+    assert "kernel" in passed(report, "openmm-cuda-13") | passed(report, "openmm-cuda-12")
     assert Venv(tmp_path / "v").run(OPENMM) == "1.0"
 
 

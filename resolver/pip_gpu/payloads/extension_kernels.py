@@ -201,6 +201,20 @@ def paddle(request):
     expect_close(float(paddle.to_tensor(values, place=paddle.CUDAPlace(request["device"])).sum()), values.sum())
 
 
+def openmm(request):
+    # type: (Dict[str, Any]) -> None
+    """Move a free particle for ten steps."""
+    import openmm
+
+    system, platform = openmm.System(), openmm.Platform.getPlatformByName("CUDA")
+    system.addParticle(1)
+    context = openmm.Context(system, openmm.VerletIntegrator(0.1), platform, {"DeviceIndex": str(request["device"])})
+    context.setPositions([(0, 0, 0)])
+    context.setVelocities([(1, 0, 0)])
+    context.getIntegrator().step(10)
+    expect_close(context.getState(getPositions=True).getPositions()[0].x, 1.0)
+
+
 def tensorrt(request):
     # type: (Dict[str, Any]) -> None
     """Building an engine of one layer, for which it times its kernels on the GPU."""
@@ -234,6 +248,7 @@ KERNELS = {
     "xgboost": xgboost,
     "spconv": spconv,
     "paddlepaddle-gpu": paddle,
+    "openmm-cuda": openmm,
     "tensorrt": tensorrt,
 }
 # They run only for a package that is asked about by name.

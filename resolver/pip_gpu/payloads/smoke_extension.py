@@ -37,6 +37,7 @@ class Extension(object):
         self.about = about
         self.paths = {}  # type: Dict[str, str]
         self.groups = []  # type: List[List[str]]
+        self.modules = []  # type: List[str]
         self.is_imported = False
         self.import_error = None  # type: Optional[BaseException]
         self.lack = ""  # what its libraries need of the machine, and do not find
@@ -68,9 +69,9 @@ class Extension(object):
         self.groups = groups_of(self.paths, self.about["essential"] + self.about["optional"])
         members = [member for group in self.groups for member in group if _is_imported(member, self.paths[member])]
         modules = sorted({re.split(r"[./]", member)[0] for member in members})
-        own = modules or self.about["imports"] or [main_module(self.about["name"])]
+        self.modules = modules or self.about["imports"] or list(filter(None, [main_module(self.about["name"])]))
         try:
-            for module in filter(None, self.about["after"] + own):
+            for module in self.about["after"] + self.modules:
                 load(module)
         except (Exception, SystemExit) as error:
             self.import_error = error
@@ -119,6 +120,8 @@ class Extension(object):
         # type: (Dict[str, Any]) -> None
         """Import the package. Others may import it wherever it is installed, so that must work without its kernels."""
         self._import()
+        if not self.modules:
+            raise Skip("it has no module")
         if not self.import_error:
             return
         self.unusable = self.unusable or "it cannot be imported"

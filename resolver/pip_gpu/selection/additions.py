@@ -76,11 +76,20 @@ def loaders(choices: Sequence[Choice], goal: Goal) -> Iterator[Loader]:
     for choice in choices:
         build = choice.candidate
         names = [library.name for library in undeclared_libraries(choice, goal, choices)]
-        imports = build.imports
+        names += ["nvrtc"] if _lacks_nvrtc_builtins(choice, goal) else []
+        imports = build.imports or goal.profile.matrix.frameworks[build.family].imports
         for rule in (rule for rule in choice.rules if rule.preloads_for):
             names, imports = list(build.unsearched), rule.preloads_for
         if names and imports:
             yield Loader(build.name, imports, choice.cuda[0], tuple(dict.fromkeys(names)))
+
+
+def _lacks_nvrtc_builtins(choice: Choice, goal: Goal) -> bool:
+    """Tell whether an extension links a wheel's NVRTC, which opens its builtins by name and may have no search path."""
+    build = choice.candidate
+    links_nvrtc = any(library and library.name == "nvrtc" for library in map(shared_library, build.facts.needs))
+    has_wheels = bool(choice.cuda) and goal.toolkit[:1] != choice.cuda[:1] and not goal.profile.jetson
+    return build.is_extension and links_nvrtc and has_wheels and not (build.facts.links or choice.loses_its_code)
 
 
 def library_pins(choices: Sequence[Choice], goal: Goal, as_a_set: bool = True) -> LibraryPins:
