@@ -129,7 +129,8 @@ def passed(report, package):
 )
 def test_further_extensions_pass_every_check(name):
     skip_without(name)
-    report = cli("install", name, "--venv", "v", *SOURCE, "--json").json["verification"]
+    beside = ["torch"] if name == "spconv" else []  # which it does not declare
+    report = cli("install", name, *beside, "--venv", "v", *SOURCE, "--json").json["verification"]
     [package] = {check["package"] for check in report["checks"] if check["package"].startswith(name)}
     assert passed(report, package) == {"libraries", "import", "gpu-code", "kernel"}, report["checks"]
 

@@ -1,7 +1,8 @@
 """Score the stacks that pip-gpu, uv and pip choose, by really loading them: `python scripts/stack_benchmark DIR`.
 
-The judge uses nothing of pip-gpu's, and no GPU: a stack works if its libraries load, suit the driver, and have code for
-the GPU. No kernel is run. It needs Linux on x86_64, cc, micromamba, FFmpeg, libnuma, and about 35 GB in DIR.
+The judge uses nothing of pip-gpu's, and no GPU: a stack works if its libraries load, suit the driver and have code for
+the GPU, and what was asked for can be imported. No kernel is run. It needs Linux on x86_64, unshare, cc,
+micromamba, FFmpeg, libnuma, and about 35 GB in DIR.
 
 DIR keeps every answer and trial. After a change to pip-gpu, pass `--ask-again pip-gpu`; after a change to how libraries
 are tried, delete DIR/trials. unknown_wheels.py, a program of its own, measures the reading of large wheels.
@@ -16,6 +17,7 @@ import sys
 from pathlib import Path
 
 from extensions import missing_system_packages
+from imports import failed_imports
 from report import print_reasons, print_scores
 from results import remembered
 from targets import MACHINES, STACKS, Machine
@@ -44,7 +46,12 @@ def verdict_on(answer: Answer, stack: str, machine: Machine, folder: Path) -> Ve
     pins = compiled_part(answer.pins, STACKS[stack])
     question = [pins, answer.helpers]
     loads = remembered(folder / "trials", question, lambda: run_trial(pins, answer.helpers, folder))
-    return judge([Load(*load) for load in loads], STACKS[stack], machine)
+    verdict = judge([Load(*load) for load in loads], STACKS[stack], machine)
+    if verdict.outcome is not Outcome.WORKS:
+        return verdict
+    whole = [stack, answer.pins, answer.helpers]
+    failures = remembered(folder / "imports", whole, lambda: failed_imports(stack, answer.pins, answer.helpers, folder))
+    return Verdict(Outcome.BROKEN, failures) if failures else verdict
 
 
 def score(stack: str, folder: Path) -> dict[str, dict[Machine, Verdict]]:

@@ -50,7 +50,7 @@ def run_trial(pins: dict[str, str], helpers: dict[str, str], folder: Path) -> li
     """Load torch, if it is among the pins, and then each extension, in a temporary environment under `folder`."""
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         venv = Path(scratch, "venv")
-        _install(venv, pins, helpers)
+        install(venv, pins, helpers)
         loads, torch_cuda = [], None
         if "torch" in pins:
             try:
@@ -69,7 +69,8 @@ def run_trial(pins: dict[str, str], helpers: dict[str, str], folder: Path) -> li
         return loads
 
 
-def _install(venv: Path, pins: dict[str, str], helpers: dict[str, str]) -> None:
+def install(venv: Path, pins: dict[str, str], helpers: dict[str, str]) -> None:
+    """Make an environment that has exactly these packages."""
     subprocess.run([*UV, "venv", "-q", "--python", sys.executable, venv], check=True)
     for filename, encoded in helpers.items():
         (venv / filename).write_bytes(base64.b64decode(encoded))
