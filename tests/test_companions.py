@@ -47,6 +47,13 @@ def test_a_lock_avoids_a_known_break_where_it_can(broken_pair, words, wanted, sa
     assert said in done.text if said else "it is gone" not in done.text
 
 
+def test_what_a_package_is_known_to_need_is_added(stocked):
+    stocked.add(package("coqui-tts", "1.0"), package("app", "1.0", requires=["coqui-tts"]))
+    assert "Name that too" in lock("app", *H100).text
+    stocked.add(wheels.wheel("torchaudio", "2.7.1", ["torch==2.7.1"]))
+    assert pins(lock("app", *H100)).keys() >= {"torch", "torchaudio"}
+
+
 @given(st.data())
 def test_each_way_out_of_a_break_leaves_it(data):
     known = data.draw(st.sampled_from(load_matrix().breaks))

@@ -72,6 +72,14 @@ def test_a_well_known_module_is_added_and_any_other_is_never_guessed(index, venv
     assert set(venv.versions()) == {"app", "six", "pyyaml"}
 
 
+def test_an_error_is_followed_to_an_extra_but_not_to_an_unknown_package(index, venv):
+    code = "import importlib.util as u\nif not u.find_spec('codec'): raise ImportError('Run `pip install %s`.')"
+    index.add(package("app", "1.0", code % "app[audio]", ["codec; extra == 'audio'"]), package("codec", "1.0"))
+    index.add(package("odd", "1.0", code % "codec"))
+    install(venv, "odd", code=1)
+    assert "app[audio] is added" in install(venv, "app").text
+
+
 def test_an_installed_package_that_fails_is_named_by_verify_and_mended_by_install(index, venv):
     index.add(package("six", "1.0"))
     venv.put(package("app", "1.0", "import six"))

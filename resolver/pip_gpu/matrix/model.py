@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import datetime
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -165,6 +165,11 @@ class Matrix:
     def breaks_among(self, versions: Mapping[str, Version]) -> list[KnownBreak]:
         """List the known breaks between two of some packages."""
         return [known for known in self.breaks if known.old and known.covers(versions)]
+
+    def undeclared_among(self, names: Collection[str]) -> dict[str, str]:
+        """Find what some packages need and neither declare nor have among them, each with the one that needs it."""
+        needs = ((need, name) for name, row in self.packages.items() if name in names for need in row.requires)
+        return {need: name for need, name in needs if need not in names}
 
     def alike(self, name: str) -> tuple[str, ...]:
         """Return the distributions that have one's module, itself among them; none for most."""

@@ -31,6 +31,7 @@ class PackageRow(NamedTuple):
 
     imports: tuple[str, ...] = ()
     imports_beside: Mapping[str, tuple[str, ...]] = {}
+    requires: tuple[str, ...] = ()
     not_imported: str = ""
     gpu_extras: tuple[GpuExtra, ...] = ()
     system_libraries: tuple[str, ...] = ()

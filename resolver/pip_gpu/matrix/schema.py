@@ -106,7 +106,7 @@ PACKAGE = {
     "not_imported": f.text,
     "gpu_extras": _list,
     "system_libraries": f.words(str),
-    "stands_in_for": f.words(_name),
+    **dict.fromkeys(("requires", "stands_in_for"), f.words(_name)),
     "loads_ptx": f.of_type(bool),
 }
 GPU_EXTRA = {

@@ -14,14 +14,19 @@ from pip_gpu.inputs.lines import RequirementLine, parse_line
 from pip_gpu.model.cuda import Numbers, dotted
 from pip_gpu.model.libraries import is_library
 from pip_gpu.resolve.outcomes import Answer
-from pip_gpu.resolve.wishes import Hold, LeaveOut, Wish
+from pip_gpu.resolve.wishes import Bring, Hold, LeaveOut, Wish
 from pip_gpu.selection.model import StandIn
 from pip_gpu.solver.model import ResolvedPackage, uses_uv
 
 
 def wish_for_working_set(answer: Answer, finder: Finder) -> list[Finding]:
     """Make the first such wish that has not been tried."""
-    for wishes in (_avoiding_breaks(answer), _holding_nvrtc(answer), _leaving_out_twins(answer, finder)):
+    for wishes in (
+        _bringing_undeclared(answer),
+        _avoiding_breaks(answer),
+        _holding_nvrtc(answer),
+        _leaving_out_twins(answer, finder),
+    ):
         for wish in wishes:
             if not answer.known.has_tried(wish):
                 return [wish]
@@ -33,10 +38,21 @@ def companion_warnings(answer: Answer) -> Iterator[str]:
     known, versions = answer.known, answer.resolution.solution.versions
     for hold in (wish for wish, _ in known.wishes if isinstance(wish, Hold) and wish.bound.name in versions):
         yield f"{hold.bound.name} is held to {hold.bound.specifier}, since {hold.why}."
+    for line in (line for wish, _ in known.wishes if isinstance(wish, Bring) for line in wish.lines):
+        yield f"{line.name} is added, since {line.needed_by} needs it and does not say so."
+    for need, name in known.inputs.matrix.undeclared_among(versions).items():
+        yield f"{name} needs {need} and does not say so. Name that too."
     for broken in known.inputs.matrix.breaks_among(versions):
         yield f"{broken}, and no other release of either fits."
     for hold in _holding_nvrtc(answer) if _loading_ptx(answer) else ():
         yield f"{hold.bound.name} cannot be held to {hold.bound.specifier}, although {hold.why}. Update the driver."
+
+
+def _bringing_undeclared(answer: Answer) -> Iterator[Wish]:
+    inputs, versions = answer.known.inputs, answer.resolution.solution.versions
+    lacking = inputs.matrix.undeclared_among(versions)
+    if lacking and not inputs.request.require_hashes:
+        yield Bring(tuple(RequirementLine(need, needed_by=f"{by} {versions[by]}") for need, by in lacking.items()))
 
 
 def _avoiding_breaks(answer: Answer) -> Iterator[Wish]:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from pip_gpu.finder.catalogue import Catalogue
@@ -16,6 +18,8 @@ from pip_gpu.inputs.request import Request
 from pip_gpu.matrix.model import Matrix
 from pip_gpu.model.failed_import import FailedImport, Place
 from pip_gpu.resolve.lock import Lock
+
+_ADVICE = re.compile(r"""pip3? install (?:-U |--upgrade )?["']?([A-Za-z0-9](?:[\w.-]*\w)?)(\[\w[\w-]*\])?""")
 
 
 class Mend(NamedTuple):
@@ -56,6 +60,7 @@ def mends_for(
     has_guessed = any(mend.is_a_guess and mend.failure.package == failure.package for mend in earlier)
     for mends in (
         _by_what_is_known(failure, versions, matrix),
+        _as_the_error_advises(failure, versions, matrix),
         _moving_the_provider(failure, matrix, catalogue),
         _stepping_back(failure, frames, catalogue),
         () if has_guessed or failure.package in builds else _guessing(failure, frames, lock),
@@ -71,6 +76,14 @@ def _by_what_is_known(failure: FailedImport, versions: Mapping[str, Version], ma
         line = parse_line(requirement)
         if line.name not in versions or not line.specifier.contains(versions[line.name], prereleases=True):
             yield Mend(failure, requirement, adds=True)
+
+
+def _as_the_error_advises(failure: FailedImport, versions: Mapping[str, Version], matrix: Matrix) -> Iterator[Mend]:
+    """Follow a `pip install` in the error, if it names a well-known package or an extra of one that is there."""
+    for name, extra in _ADVICE.findall(failure.log):
+        name = canonicalize_name(name)
+        if (name in versions) if extra else (name not in versions and name in matrix.modules.values()):
+            yield Mend(failure, f"{name}{extra}", adds=True)
 
 
 def _moving_the_provider(failure: FailedImport, matrix: Matrix, catalogue: Catalogue) -> Iterator[Mend]:

@@ -59,7 +59,8 @@ def _may_not_work(versions: Mapping[str, Version], state: InstalledState) -> boo
     cuda = TargetProfile.of(state.target, state.matrix).cuda
     is_too_new = any(dist.version.major == cuda[0] and dist.version.release[:2] > cuda for dist in state.nvrtc_wheels)
     loads_ptx = any(state.matrix.package(name).loads_ptx for name in versions)
-    return bool(state.matrix.breaks_among(versions)) or (loads_ptx and is_too_new)
+    is_lacking = any(need not in state.distributions for need in state.matrix.undeclared_among(versions))
+    return bool(state.matrix.breaks_among(versions)) or is_lacking or (loads_ptx and is_too_new)
 
 
 def _has(line: RequirementLine, state: InstalledState) -> bool:

@@ -70,6 +70,22 @@ class Hold:
 
 
 @dataclass(frozen=True)
+class Bring:
+    """Add what a package cannot be imported without, and does not declare."""
+
+    lines: tuple[RequirementLine, ...]
+
+    def added_to(self, known: Known) -> Known:
+        """Put them in the request."""
+        request = replace(known.inputs.request, lines=(*known.inputs.request.lines, *self.lines))
+        return _in_force(self, known, _bounded(known.with_inputs(request=request), ()))
+
+    def gives_way_to(self, failure: Exception) -> bool:
+        """Give way to any failure, such as that there is no GPU to choose a build for."""
+        return True
+
+
+@dataclass(frozen=True)
 class LeaveOut:
     """Let one distribution meet the needs for others that would overwrite it."""
 
@@ -102,7 +118,7 @@ class Rebuild:
         return True
 
 
-Wish = Union[SpareInstalled, NewerRelease, Hold, LeaveOut, Rebuild]
+Wish = Union[SpareInstalled, NewerRelease, Hold, Bring, LeaveOut, Rebuild]
 
 
 class WouldReplace(Exception):
