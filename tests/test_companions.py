@@ -10,6 +10,7 @@ from packaging.version import Version
 
 from pip_gpu.building.scripts import read_scripts
 from pip_gpu.errors import NoFitError
+from pip_gpu.machines.system import System
 from pip_gpu.matrix.load import load_matrix
 from support import sources, wheels
 from support.extensions import TAG, compiled, extension, for_gpus, kernels, library_wheel
@@ -139,7 +140,11 @@ def opencvs(index):
 @pytest.mark.parametrize(
     ("commands", "stays"),
     [
-        (["gui ocr"], ("opencv-python", "4.9")),
+        (
+            ["gui ocr"],
+            ("opencv-python" if "libGL" in System().registered_libraries else "opencv-python-headless", "4.9"),
+        ),
+        (["extra", "opencv-python"], ("opencv-contrib-python", "4.10")),
         (["gui opencv-python-headless"], ("opencv-python-headless", "4.10")),
         (["ocr", "gui"], ("opencv-python-headless", "4.9")),
         (["gui", "extra"], ("opencv-contrib-python", "4.10")),

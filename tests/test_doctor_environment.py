@@ -63,10 +63,10 @@ def test_opencvs_side_by_side_and_then_one_taken_out(index, venv):
     index.add(opencv("python"), opencv("python-headless"))
     venv.put(opencv("python"), opencv("python-headless"), package("ocr", "1.0", requires=["opencv-python-headless"]))
     assert_mended(venv, "duplicate-packages")
-    assert venv.run("import cv2; print(cv2.kind)") == "python"
+    assert venv.run("import cv2; print(cv2.kind)") == "python-headless"
     (venv.site / "cv2" / "__init__.py").unlink()
     assert_mended(venv, "duplicate-packages")
-    assert venv.run("import cv2; print(cv2.kind)") == "python"
+    assert venv.run("import cv2; print(cv2.kind)") == "python-headless"
 
 
 @pytest.fixture
@@ -81,6 +81,9 @@ def two_of_one_module(index, venv):
 def test_of_two_that_share_a_module_the_needed_one_stays(venv, by_fix):
     if by_fix:
         causes(venv, "--fix", code=0)
+        for has_both in (True, False):
+            cli("undo", "--python", venv.python)
+            assert ("jwt" in venv.versions()) == has_both
     else:
         assert_mended(venv, "duplicate-packages")
     assert (venv.run("import jwt; print(jwt.by)"), "jwt" in venv.versions()) == ("pyjwt", False)
@@ -94,13 +97,33 @@ def test_no_command_is_printed_where_both_are_needed(venv):
     assert venv.contents() == before
 
 
+@pytest.mark.usefixtures("two_of_one_module")
+def test_a_fix_that_fails_removes_nothing(venv):
+    before = venv.contents()
+    cli("doctor", "--fix", "--no-index", "--python", venv.python, code=4)
+    assert venv.contents() == before
+
+
+def test_the_requirements_of_an_extra_that_a_package_asks_for(index, venv):
+    index.add(package("part", "1.0"))
+    venv.put(package("app", "1.0", requires=["lib[x]"]), package("lib", "1.0", requires=["part; extra == 'x'"]))
+    assert_mended(venv, "missing-package")
+
+
+def test_the_users_own_project_is_never_replaced(index, venv, tmp_path):
+    index.add(package("proj", "9.0"))
+    cli("install", "-e", wheels.project(tmp_path / "proj", "proj", []), "--python", venv.python)
+    venv.put(package("app", "1.0", requires=["proj>=2"]))
+    assert [cause["command"] for cause in causes(venv, "--fix")] == [None]
+
+
 def test_namespaces_stray_tests_and_stripped_files_are_no_faults(venv):
     for name in ("one", "two"):
         files = {
             "space/__init__.py": f"# {name}\n",
             f"space/{name}.py": "",
             "tests/conftest.py": name,
-            "README.md": name,
+            "version.py": name,
         }
         venv.put(wheels.wheel(name, "1.0", files=files | {f"space/{name}.pyi": "", f"space/tests/{name}.py": ""}))
     for stripped in ("space/one.pyi", "space/tests/one.py"):

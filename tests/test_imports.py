@@ -99,7 +99,12 @@ def test_an_installed_package_that_fails_is_named_by_verify_and_mended_by_instal
 )
 def test_a_dependency_steps_back_to_the_last_release_that_has_the_name(index, venv, use, older):
     index.add(package("app", "1.0", use, ["lib"]))
-    index.add(*(package("lib", f"{major}.0", **(older if major <= 3 else {})) for major in range(1, 21)))
+    index.add(
+        *(
+            package("lib", f"{major}.0", **(older if major <= 3 else {"code": "# was lib.gone"}))
+            for major in range(1, 21)
+        )
+    )
     said = install(venv, "app").text
     assert venv.versions()["lib"] == "3.0"
     assert "lib is held to <=3.0" in said and "1 of at most" in said and "2 of at most" not in said
@@ -129,6 +134,42 @@ def test_a_mend_never_breaks_what_another_package_declares(index, venv):
     before = venv.contents()
     install(venv, "app", code=1)
     assert venv.contents() == before
+
+
+def test_a_mend_never_takes_a_strangers_package_for_the_users_own(index, venv):
+    index.add(package("corp", "2.0", "theirs = 1"), package("corp", "9.0", "new = 1"))
+    index.add(package("app", "1.0", "from corp import new", ["corp"]))
+    venv.put(package("corp", "2.0", "ours = 1"))
+    install(venv, "app", code=1)
+    assert venv.versions() == {"corp": "2.0"}
+
+
+def test_what_was_asked_for_earlier_is_not_broken(index, venv):
+    index.add(package("lib", "1.0", "old = 1"), package("lib", "2.0", "new = 1"))
+    index.add(
+        package("first", "1.0", "from lib import old", ["lib"]),
+        package("second", "1.0", "from lib import new", ["lib"]),
+    )
+    install(venv, "first")
+    install(venv, "second", code=1)
+    assert "lib is held to <=1.0" in install(venv, "-U", "lib").text
+    assert venv.versions() == {"first": "1.0", "lib": "1.0"}
+    (venv.site / "first" / "__init__.py").write_text("1 / 0")
+    assert "was broken before" in install(venv, "second").text
+
+
+def test_packages_that_need_each_other_are_imported(index, venv, tmp_path):
+    index.add(package("host", "1.0", "1 / 0", ["plug"]), package("plug", "1.0", requires=["host"]))
+    (tmp_path / "freeze.txt").write_text("host==1.0\nplug==1.0\n")
+    install(venv, "-r", "freeze.txt", "--keep-failed", code=1)
+    assert imports(verify(venv, code=1)) == {"host": "failed", "plug": "passed"}
+    assert imports(verify(venv, "--accept", "host"))["host"] == "skipped"
+
+
+def test_a_thread_does_not_hold_the_check_and_our_own_names_hide_no_package(venv):
+    thread = "import threading, time; threading.Thread(target=time.sleep, args=[600]).start()"
+    venv.put(package("busy", "1.0", thread), package("smoke", "1.0", "1 / 0"))
+    assert imports(verify(venv, code=1)) == {"busy": "passed", "smoke": "failed"}
 
 
 def test_the_attempts_have_a_limit(index, venv):
@@ -166,6 +207,17 @@ def test_an_optional_extension_must_be_importable_although_its_kernels_are_lost(
         ("import ctypes; ctypes.CDLL('libGL.so.97')", "apt-get install libgl1"),
         ("raise OSError('PortAudio library not found')", "of the system"),
         ("import os; os.environ['NO_SUCH_VARIABLE']", "NO_SUCH_VARIABLE"),
+        ("import os; int(os.getenv('NO_SUCH_VARIABLE'))", "a variable"),
+        ("import ctypes; ctypes.CDLL('libcups.so.97')", "of the system"),
+        (
+            "try:\n    import _libvips\nexcept ImportError:\n    import ctypes; ctypes.CDLL('libvips.so.97')",
+            "of the system",
+        ),
+        ("import subprocess; subprocess.run(['no-such-java'])", "of the system"),
+        ("open('config.yaml')", "a file"),
+        ("input()", "input"),
+        ("raise ImportError('No Qt bindings could be found')", "a backend"),
+        ("import os; os.write(2, b'could not connect to display'); os.abort()", "a display"),
         ("raise RuntimeError('cannot connect to X server')", "a display"),
         ("raise RuntimeError('Found no NVIDIA driver on your system')", "a GPU"),
         ("import urllib.request; urllib.request.urlopen('http://127.0.0.1:9/')", "the network"),
@@ -185,6 +237,10 @@ def test_what_the_machine_lacks_is_reported_and_excused(index, venv, code, lack)
         "import ctypes; ctypes.CDLL('libcudart.so.97')",
         "from os import gpu_driver",
         "import display",
+        "display()",
+        "int(gpus=1, api_key=2)",
+        "import ctypes; ctypes.CDLL('libfoo-1a2b3c4d.so.3')",
+        "open(__path__[0] + '/weights.bin')",
         "import os; os.abort()",
     ],
 )
@@ -220,6 +276,9 @@ def test_an_import_reaches_no_server_and_writes_nothing_where_the_user_is(index,
         (["PIL/__init__.py", "tests/__init__.py", "tests/a.py", "setup.py"], "PIL"),
         (["some/app/__init__.py", "some/app/x.py"], "some.app"),
         (["google/cloud/thing/__init__.py"], "google.cloud.thing"),
+        (["_some_app.py", "some_app.py"], "some_app"),
+        (["some/__init__.py", "some/app/__init__.py"], "some.app"),
+        (["some_app/core.py"], "some_app.core"),
         (["single.py", "_private.py"], "single"),
     ],
 )
@@ -300,7 +359,7 @@ def test_verify_runs_the_remembered_tests_where_they_were_given(index, venv, tmp
     cli("undo", "--python", venv.python)
     (tmp_path / "flag").unlink()
     assert tests(code=1) == ["test -e flag"]
-    install(venv, "app", "--test", "none")
+    verify(venv, "--test", "none")
     assert tests() == []
 
 

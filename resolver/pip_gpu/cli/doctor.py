@@ -77,14 +77,9 @@ def _show_findings(examination: Examination, console: Console) -> dict[str, Any]
 def _fix(before: Checkup, options: Options, console: Console) -> tuple[Checkup, dict[str, Any]]:
     """Install the repair, and examine the environment again."""
     from pip_gpu.cli.install import install_and_show
-    from pip_gpu.commands.uninstall import uninstall
 
     console.line()
-    options = repair_options(options, before)
-    if before.unwanted:
-        for change in uninstall(before.unwanted, options, console).changes:
-            console.field("Would" if options.dry_run else "Changes", str(change))
-    done = install_and_show(before.repair, options, console)
+    done = install_and_show(before.repair, repair_options(options, before), console, before.unwanted)
     after = before if options.dry_run else doctor(options, console).checkup
     if after.causes and not options.dry_run:
         console.line()

@@ -4,7 +4,7 @@ If anything fails, the environment is left as it was."""
 from __future__ import annotations
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from pip_gpu.check.proof.report import FailedChecks
 from pip_gpu.cli import arguments
@@ -37,10 +37,12 @@ def run(args: argparse.Namespace, options: Options, console: Console) -> int:
     return 0
 
 
-def install_and_show(words: Sequence[str], options: Options, console: Console) -> Installation:
+def install_and_show(
+    words: Sequence[str], options: Options, console: Console, unwanted: Mapping[str, str] = {}
+) -> Installation:
     """Install, and print the changes and the checks, whether or not those pass."""
     try:
-        done = install(words, options, console)
+        done = install(words, options, console, unwanted)
     except FailedChecks as failure:
         show_report(failure.report, console, advice=False)
         raise

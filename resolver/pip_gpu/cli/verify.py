@@ -32,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the command's own arguments."""
     parser.add_argument("words", nargs="*", metavar="NAME", help="packages to test (default: all that were asked for)")
     arguments.need(arguments.group(parser, "features"))
+    arguments.group(parser, "known failures").many("--accept", "NAME", "skip this package's failures")
     arguments.place(arguments.group(parser, "packages outside an environment"))
     arguments.testing(parser)
     arguments.group(parser, "Kubernetes").value("--image", "NAME", "for the Jobs that --on k8s prints")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -32,14 +32,19 @@ from pip_gpu.resolve.without_dependencies import holding_the_frameworks
 from pip_gpu.scratch import scratch_folder
 
 
-def install(words: Sequence[str], options: Options, reporter: Reporter) -> Installation:
-    """Install and prove a request. After an error the environment is as it was, unless only a node has failed."""
+def install(
+    words: Sequence[str], options: Options, reporter: Reporter, unwanted: Mapping[str, str] = {}
+) -> Installation:
+    """Install and prove a request. After an error the environment is as it was, unless only a node has failed.
+
+    The `unwanted` packages go in the same change, each for the sake of one of the request's.
+    """
     try:
         with (
             exclusive_access(find_environment(options), options.venv, reporter, create=not options.dry_run) as access,
             scratch_folder() as scratch,
         ):
-            done = _install(words, options, access, scratch, reporter)
+            done = _install(words, options, unwanted, access, scratch, reporter)
     except OSError as error:
         raise InstallerError(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}.") from None
     if options.dry_run and not access.environment.site:  # a new --venv does not exist yet
@@ -47,7 +52,14 @@ def install(words: Sequence[str], options: Options, reporter: Reporter) -> Insta
     return done
 
 
-def _install(words: Sequence[str], options: Options, access: Access, scratch: Path, reporter: Reporter) -> Installation:
+def _install(
+    words: Sequence[str],
+    options: Options,
+    unwanted: Mapping[str, str],
+    access: Access,
+    scratch: Path,
+    reporter: Reporter,
+) -> Installation:
     environment, matrix = access.environment, load_matrix(options.matrix)
     request, target, index = read_install_request(words, options, environment, matrix, reporter)
     if not options.dry_run and (not environment.site or is_unfinished(environment.prefix)):
@@ -56,7 +68,7 @@ def _install(words: Sequence[str], options: Options, access: Access, scratch: Pa
 
     named = [line.name for line in request.lines if matrix.may_be_extension(line.name)]
     state = with_extension_rows(read_installed_state(environment, target, matrix, request.lines), named)
-    state = replace(state, is_distrusted=options.force_reinstall)
+    state = replace(state, is_distrusted=options.force_reinstall, unwanted=unwanted)
     if index.sources.no_deps:
         request = holding_the_frameworks(request, state)
 

@@ -6,10 +6,13 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import partial
 
+from packaging.requirements import Requirement
+
 from pip_gpu.check.extensions import installed_extensions
 from pip_gpu.check.proof.report import FailedChecks, Report, with_excuses, with_imports_excused
 from pip_gpu.check.proof.verify import Subjects, subjects
 from pip_gpu.commands.verify import Proof
+from pip_gpu.environment.requested import Requested
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.model.evidence import Stated
 from pip_gpu.model.reason import Reason
@@ -37,7 +40,18 @@ class InstallProof:
         unnamed = set(changing).difference(one.name for one in lock.packages)
         has_unnamed = any(not one.name for one in lock.packages)
         asked = {*lock.asked, *(unnamed if has_unnamed else ())}
-        return partial(self._verify, proof, plan, asked, self._broken_before(proof, changing))
+        dependents = self._dependents(changing) - asked
+        return partial(
+            self._verify, proof, plan, {*asked, *dependents}, self._broken_before(proof, changing, dependents)
+        )
+
+    def _dependents(self, changing: Collection[str]) -> set[str]:
+        """Name the packages that were asked for earlier, and that stand on one that is replaced."""
+        state = self.state
+        replaced = state.distributions.keys() & set(changing)
+        earlier = Requested(self.proof.environment).packages if replaced else ()
+        staying = (name for name in earlier if name in state.distributions and name not in replaced)
+        return {name for name in staying if not replaced.isdisjoint(state.closure([Requirement(name)])[0])}
 
     def _verify(self, proof: Proof, plan: Plan, asked: Collection[str], excused: frozenset[str]) -> Report | None:
         """Test the plan's frameworks, less any that is known to fail; every extension; and the `asked` imports."""
@@ -54,18 +68,23 @@ class InstallProof:
         optional = {choice.candidate.name for choice in plan.choices if choice.candidate.is_optional}
         return _unless_failed(with_excuses(report, excused, optional), proof)
 
-    def _broken_before(self, proof: Proof, changing: Collection[str]) -> frozenset[str]:
-        """Name the extensions that this install has nothing to do with, and cannot be blamed for.
+    def _broken_before(self, proof: Proof, changing: Collection[str], dependents: set[str]) -> frozenset[str]:
+        """Name the extensions and the `dependents` that this install cannot be blamed for.
 
         Where it changes what they stand on, that is those which fail already, so they are tested first.
         """
         state, concerned = self.state, {*changing, *self.requested}
         untouched = [dist for dist in installed_extensions(state) if dist.name not in concerned]
         moves_ground = any(state.is_gpu_package(name) for name in changing if name in state.distributions)
-        if not untouched or not moves_ground:
-            return frozenset(dist.name for dist in untouched)
-        report = replace(proof, proves_needs=False, tests=()).run(Subjects({}, untouched), state)
-        return frozenset(check.package for check in report.failures if check.package != "driver")
+        at_risk = [dist for dist in untouched if moves_ground or dist.name in dependents]
+        tested = Subjects({}, at_risk, driver=bool(at_risk)).importing(dependents, state)
+        report = (
+            replace(proof, proves_needs=False, tests=()).run(tested, state)
+            if at_risk or tested.imported
+            else Report(())
+        )
+        failing = {check.package for check in report.failures if check.package != "driver"}
+        return frozenset(failing | {dist.name for dist in untouched if dist not in at_risk})
 
 
 def _run_only_own_tests(proof: Proof) -> Report | None:

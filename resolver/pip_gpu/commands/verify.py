@@ -24,7 +24,7 @@ from pip_gpu.commands.machines import describe_all_but, find_environment, probe_
 from pip_gpu.commands.request import needed_features
 from pip_gpu.environment.extensions import with_extension_rows
 from pip_gpu.environment.interpreter import Environment
-from pip_gpu.environment.requested import OwnTest, Requested
+from pip_gpu.environment.requested import OwnTest, Requested, Wishes
 from pip_gpu.environment.state import InstalledState, read_installed_state
 from pip_gpu.environment.venvs import require_whole
 from pip_gpu.inputs.options import InstallOptions, Options
@@ -34,6 +34,8 @@ from pip_gpu.matrix.load import load_matrix
 from pip_gpu.matrix.model import Matrix
 from pip_gpu.model.failed_import import FailedImport
 from pip_gpu.reporter import Reporter
+
+_FORGET = "none"  # as a value of --test
 
 
 def verify(names: Sequence[str], options: Options, reporter: Reporter) -> Report:
@@ -63,6 +65,8 @@ def _verify_environment(
     proof = Proof(environment, hosts, matrix, options, reporter, needs_an_answer=not hosts and not has_kubernetes)
     state = proof.read_state(names)
     requested = Requested(environment)
+    if _FORGET in options.test:
+        requested.save(Wishes(tests=()))
     proof = replace(proof, tests=own_tests(options, () if names else requested.tests))
     return proof.run(subjects(names, state, environment.executable, requested.packages), state)
 
@@ -71,7 +75,7 @@ def own_tests(options: InstallOptions, remembered: Sequence[OwnTest] = ()) -> li
     """Add the commands of --test to the `remembered` ones. The word `none` drops all that come before it."""
     tests = list(remembered)
     for command in filter(str.strip, options.test):
-        tests = [] if command.strip().lower() == "none" else [*tests, OwnTest(command, os.getcwd())]
+        tests = [] if command == _FORGET else [*tests, OwnTest(command, os.getcwd())]
     return list(dict.fromkeys(tests))
 
 
@@ -188,7 +192,7 @@ def _cause_of_import(failure: FailedImport, matrix: Matrix, environment: Environ
     if failure.missing and not failure.provider:
         return Cause("missing-package", evidence, f"Install the package that has the module {failure.missing}.")
     command = shell.join(["pip-gpu", "install", failure.package, *flags])
-    return Cause("companion-mismatch", evidence, f"`{command}` looks for releases that can be imported together.")
+    return Cause("broken-import", evidence, f"`{command}` looks for releases that can be imported together.")
 
 
 def _cause_of(check: Check, matrix: Matrix, environment: Environment, checkup: Checkup) -> Cause:

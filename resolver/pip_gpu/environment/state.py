@@ -41,6 +41,7 @@ class InstalledState:
     mislabelled: frozenset[str] = frozenset()  # builds that are not what their name and version say
     compilers: Compilers | None = None  # None for a machine that is somewhere else
     suspects: frozenset[str] = frozenset()  # the other packages whose files are looked for, since they were named
+    unwanted: Mapping[str, str] = field(default_factory=dict)  # each with the package that it is to make way for
     is_distrusted: bool = False  # whatever a lock has is installed again, as --force-reinstall asks
     system: System = field(default_factory=System)  # where the packages are to run: this machine, or a node
     facts_read: dict[str, BinaryFacts] = field(default_factory=dict)  # by name: what its files were found to hold
@@ -164,6 +165,7 @@ class InstalledState:
         by_key = {overlap_key(name, self.matrix): name for name in names}
         others = ((name, overlap_key(name, self.matrix)) for name in self.distributions if name not in names)
         alike = {name: by_key[key] for name, key in others if key in by_key}
+        alike |= {name: other for name, other in self.unwanted.items() if other in names and name not in names}
         return {name: other for name, other in alike.items() if not self.stand_apart(name, other)}
 
     def stand_apart(self, name: str, other: str) -> bool:

@@ -10,6 +10,9 @@ from packaging.specifiers import SpecifierSet
 
 from pip_gpu.binaries.archive import Archive, read_member
 from pip_gpu.binaries.metadata import open_wheel
+from pip_gpu.environment.distributions import Distribution
+from pip_gpu.environment.history import fingerprint
+from pip_gpu.environment.records import read_record
 from pip_gpu.errors import PipGpuError
 from pip_gpu.finder.catalogue import Catalogue
 from pip_gpu.finder.stepping import next_to_read
@@ -27,7 +30,7 @@ def has_name(provider: Place, name: str, is_module: bool) -> Test:
     def test(wheel: Archive) -> bool:
         if is_package and any(map(module.match, wheel.costs)):
             return True
-        return not is_module and bool(re.search(rf"\b{re.escape(name)}\b", _text(wheel, provider.member)))
+        return not is_module and bool(re.search(rf"(?<![\w.]){re.escape(name)}\b", _text(wheel, provider.member)))
 
     return test
 
@@ -66,3 +69,13 @@ def passes(wheel: File, test: Test, catalogue: Catalogue) -> bool:
             return test(archive)
     except PipGpuError:
         return False
+
+
+def is_published(dist: Distribution, catalogue: Catalogue) -> bool:
+    """Tell whether the sources have the very package that is installed, and so not a stranger's of that name."""
+
+    def is_the_same(wheel: Archive) -> bool:
+        records = [member for member in wheel.costs if re.fullmatch(r"[^/]+\.dist-info/RECORD", member)]
+        return any(fingerprint(read_record(read_member(wheel, one))) == fingerprint(dist.record) for one in records)
+
+    return any(passes(file, is_the_same, catalogue) for file in catalogue.files(dist.name, dist.version) if file.tags)

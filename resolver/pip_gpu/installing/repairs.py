@@ -1,4 +1,4 @@
-"""A package that came as a file and has lost part of itself is mended from an index only if that has the same one."""
+"""A package that has lost files is mended from an index only if that has the same one, and not a namesake."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def refuse_namesakes(
 def _repairs(packages: Iterable[LockedPackage], state: InstalledState) -> Iterator[tuple[LockedPackage, Distribution]]:
     for package in packages if not state.is_distrusted else ():
         dist = state.distributions.get(package.name)
-        is_by_name = dist and dist.origin and dist.version == package.version and not package.direct
+        is_by_name = dist and dist.version == package.version and not package.direct
         if (
             dist
             and is_by_name
@@ -43,6 +43,6 @@ def _repairs(packages: Iterable[LockedPackage], state: InstalledState) -> Iterat
 
 
 def _not_the_same(dist: Distribution) -> UsageError:
-    origin = strip_credentials(dist.origin or "")
-    message = f"{dist} has lost files, and the index's {dist.name} is not the one that came from {origin}."
-    return UsageError(message, "Install that file again, with --force-reinstall.")
+    origin = f" from {strip_credentials(dist.origin)}" if dist.origin else ""
+    message = f"{dist} has lost files, and the sources do not have the wheel that was installed{origin}."
+    return UsageError(message, f"Name its source with -f or -i, or take their {dist.name} with --force-reinstall.")

@@ -12,7 +12,7 @@ if MYPY:
 MODULE_FILE = re.compile(r"(\w+)(\.[\w-]+)?\.(py|so|pyd)$")
 # Wheels often ship these by mistake, and importing some of them runs a program.
 NO_MAIN_MODULE = re.compile(
-    r"(tests?|testing|docs?|examples?|samples?|demos?|scripts?|tools|bin|build|benchmarks?|setup|conftest|main|_.*)$"
+    r"(tests?|testing|docs?|examples?|samples?|demos?|scripts?|tools|bin|build|benchmarks?|setup|conftest|main)$"
 )
 
 
@@ -64,9 +64,12 @@ def main_module(name):
     """Name the module that is called like a distribution, or else its largest. Empty if it has none."""
     files = files_of(name)
     sizes = _module_sizes(list(files)) or _editable_modules(name, files)
-    likely = [module for module in sizes if not NO_MAIN_MODULE.match(module.partition(".")[0])]
-    namesakes = [module for module in sizes if plain(name) in (plain(module), plain(module.partition(".")[0]))]
-    return max(sorted(namesakes or likely), key=sizes.__getitem__) if namesakes or likely else ""
+    packages = (member[: -len("/__init__.py")].replace("/", ".") for member in files if member.endswith("/__init__.py"))
+    public = [module for module in sorted(sizes) if not module.startswith("_")]
+    namesakes = [module for module in public + sorted(packages) if plain(module) == plain(name) and module[0] != "_"]
+    in_its_namespace = [module for module in public if plain(module.partition(".")[0]) == plain(name)]
+    likely = in_its_namespace or [module for module in public if not NO_MAIN_MODULE.match(module.partition(".")[0])]
+    return namesakes[0] if namesakes else max(likely or [""], key=lambda module: sizes.get(module, 0))
 
 
 def _module_sizes(members):
@@ -80,10 +83,10 @@ def _module_sizes(members):
         if not file_name or not all(re.match(r"[A-Za-z_]\w*$", part) for part in parts):
             continue
         depths = [depth for depth in range(1, len(parts) + 1) if "/".join(parts[:depth]) in packages]
-        if depths or parts:
-            module = ".".join(parts[: depths[0]] if depths else parts)
-        elif file_name.group(3) == "py" or not member.startswith("lib"):
-            module = file_name.group(1)
+        if depths:
+            module = ".".join(parts[: depths[0]])
+        elif file_name.group(3) == "py" or not file_name.group(1).startswith("lib"):
+            module = ".".join(parts + [file_name.group(1)])
         else:
             continue
         if not module.startswith(("__editable__", "_editable_")):
@@ -95,7 +98,7 @@ def _editable_modules(name, files):
     # type: (str, Dict[str, str]) -> Dict[str, int]
     """Find the modules that a list of files does not show: those in top_level.txt, or in a folder on the path."""
     info = metadata_folder(name)
-    modules = [line.strip() for line in _lines(info, "top_level.txt") if line.strip()] if info else []
+    modules = [line.strip() for line in _lines(info, "top_level.txt") if re.match(r"\w+\s*$", line)] if info else []
     folders = [line for member, path in files.items() if member.endswith(".pth") for line in _lines(path)]
     entries = [entry for folder in filter(os.path.isdir, folders) for entry in os.listdir(folder)]
     stems = (entry[:-3] if entry.endswith(".py") else entry for entry in entries)

@@ -1,5 +1,6 @@
 """Importing a package, and telling what a failure says of the packages and of the machine."""
 
+import errno
 import importlib
 import os
 import re
@@ -15,7 +16,11 @@ if MYPY:
 MISSING_MODULE = re.compile(r"No module named '?([\w.]+)")
 MISSING_NAME = re.compile(r"cannot import name '(?P<name>\w+)' from '(?P<module>[\w.]+)'")
 MISSING_ATTRIBUTE = re.compile(r"module '(?P<module>[\w.]+)' has no attribute '(?P<name>\w+)'")
-OF_THE_GPU_STACK = re.compile(r"\blib(cu(?!da\.so)|nv(?!idia-|cuvid)|nccl|npp|torch|c10)")
+OF_THE_PACKAGES = re.compile(  # CUDA's and torch's libraries, and those that a wheel bundles under a unique name
+    r"\blib(cu(blas|dart|dnn|fft|file|pti|rand|solver|sparse|tensor)|nv(rtc|JitLink|jpeg|shmem|Tools)|nccl|npp|torch|c10)"
+    r"|-[0-9a-f]{6,8}\.so"
+)
+OF_THE_CODE = (AttributeError, NameError, SyntaxError, TypeError)  # the errors whose words are names in a program
 OF_THE_SYSTEM = "a library or a program of the system"
 OPTIONAL_IN_PYTHON = ("tkinter", "Tkinter", "_tkinter", "_bz2", "_lzma", "_sqlite3", "_ssl", "_curses", "readline")
 # What a machine may lack with no fault of the packages, each with the errors that show it.
@@ -24,6 +29,7 @@ NO_GPU = (
     r"libcuda\.so|libnvidia-|libnvcuvid|nvcuda|\bnvml|\bdrivers?\b|\bgpus?\b|no cuda|cuda.{0,24}available",
 )
 LACKS = [
+    ("a backend of its user's choice", r"qt bindings?|requires one of|(no|supported) backends?"),
     ("the network", r"network is (unreachable|closed)|name resolution|could not resolve host|connection refused"),
     ("a display", r"\bdisplay|nosuchdisplay|\bx ?server|\bx connection|xlib|qt platform plugin"),
     (OF_THE_SYSTEM, r"cannot open shared object|version .(glibc|cxxabi)|dll load failed|library not loaded"),
@@ -89,17 +95,43 @@ def trace_of(error):
 def lack_behind(error, request):
     # type: (BaseException, Dict[str, Any]) -> str
     """Tell what this machine lacks, if that is why an import has failed."""
-    chain = _chain(error)
-    text = "\n".join("%s: %s" % (type(one).__name__, one) for one in chain)
-    missing = _missing(chain[-1])
-    if missing:
-        return OF_THE_SYSTEM if missing.get("missing") in OPTIONAL_IN_PYTHON else ""
-    if OF_THE_GPU_STACK.search(text):
+    lacks = (_lack_shown_by(one, request) for one in _chain(error))
+    return next(iter(filter(None, lacks)), "")
+
+
+def _lack_shown_by(error, request):
+    # type: (BaseException, Dict[str, Any]) -> str
+    text = "%s: %s" % (type(error).__name__, error)
+    frames = traceback.extract_tb(getattr(error, "__traceback__", sys.exc_info()[2]))
+    if _missing(error):
+        return OF_THE_SYSTEM if _missing(error).get("missing") in OPTIONAL_IN_PYTHON else ""
+    if OF_THE_PACKAGES.search(text):
         return "the CUDA toolkit" if request["missing_toolkits"] else ""
-    if attempts and not isinstance(error, (ImportError, AttributeError, NameError, SyntaxError, TypeError)):
+    if isinstance(error, (KeyError, TypeError)) and any(
+        re.search("environ|getenv", one[3] or "") for one in frames[-2:]
+    ):
+        return "a variable that is not set"
+    if isinstance(error, OF_THE_CODE):
+        return ""
+    if attempts and not isinstance(error, ImportError):
         return "the network"
-    if isinstance(error, KeyError) and trace_of(error)["frames"][-1][0].endswith((os.sep + "os.py", "<frozen os>")):
-        return "the variable %s" % error
+    if isinstance(error, EOFError):
+        return "its user's input"
+    if getattr(error, "errno", None) == errno.ENOENT:
+        return _lack_of_a_file(error, frames)
     if re.search(NO_GPU[1], text, re.IGNORECASE):
         return "" if request["devices"] else NO_GPU[0]
     return next((lack for lack, pattern in LACKS if re.search(pattern, text, re.IGNORECASE)), "")
+
+
+def _lack_of_a_file(error, frames):
+    # type: (Any, List[Any]) -> str
+    """Tell what a file that was not found is, unless it is one that a package should have."""
+    if frames and frames[-1][0].endswith("subprocess.py"):
+        return OF_THE_SYSTEM
+    path = str(error.filename or "")
+    return (
+        ""
+        if not path or "-packages" in path or path.startswith(sys.prefix + os.sep + "lib")
+        else "a file of its user's"
+    )

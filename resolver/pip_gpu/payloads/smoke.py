@@ -160,6 +160,8 @@ def main(request, folder):
         for outcome in outcomes(request):
             emit(outcome)
         emit({"libraries": loaded_libraries()})
+    if request["imported"]:
+        os._exit(0)  # whatever threads the package has started
 
 
 if __name__ == "__main__":

@@ -58,7 +58,9 @@ def main():
     # type: () -> int
     """Run every suite on every GPU, and return the exit code."""
     if sys.argv[1:2] == ["--suite"]:
-        return run_suite(json.loads(sys.argv[2]))
+        request = json.loads(sys.argv[2])
+        status = run_suite(request)
+        return os._exit(status) if request["imported"] else status  # whatever threads the package has started
     suites = json.loads((pkgutil.get_data("smoke", "request.json") or b"").decode("utf-8"))
     devices = [None]  # type: List[Optional[int]]
     if "--no-gpu" not in sys.argv and not suites[0]["cpu"]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 
 from pip_gpu.finder.demands import demands_on
 from pip_gpu.finder.finder import Finder
@@ -40,6 +41,8 @@ def companion_warnings(answer: Answer) -> Iterator[str]:
         yield f"{hold.bound.name} is held to {hold.bound.specifier}, since {hold.why}."
     for line in (line for wish, _ in known.wishes if isinstance(wish, Bring) for line in wish.lines):
         yield f"{line.name} is added, since {line.needed_by} needs it and does not say so."
+    for one in known.inputs.stand_ins:
+        yield f"{one.name} is left out, since {parse_line(one.met_by).name} has the same module."
     for need, name in known.inputs.matrix.undeclared_among(versions).items():
         yield f"{name} needs {need} and does not say so. Name that too."
     for broken in known.inputs.matrix.breaks_among(versions):
@@ -119,10 +122,21 @@ def _leaving_out_twins(answer: Answer, finder: Finder) -> Iterator[Wish]:
 
 
 def _keeper(group: tuple[str, ...], needed: list[str], answer: Answer, finder: Finder) -> str:
-    """Pick one that meets every need: one that the user named, else one that is installed, else the most complete."""
-    inputs = answer.known.inputs
-    named = {line.name for line in inputs.request.lines}
-    installed = [name for name in group if name in finder.state.distributions]
-    by_preference = [*(name for name in needed if name in named), *installed, *needed]
-    serving = (one for one in by_preference if all(inputs.matrix.meets_need_for(one, name) for name in needed))
-    return next(serving, group[0])
+    """Pick one that meets every need, the installed packages' too.
+
+    That is one that the user named, else one that is installed, else the most complete that the system can load.
+    """
+    state, matrix = finder.state, answer.known.inputs.matrix
+    named = {line.name for line in answer.known.inputs.request.lines}
+    installed = [name for name in group if name in state.distributions]
+    declared = (
+        (need for dist in state.distributions.values() for need in state.requirements_of(dist)) if installed else ()
+    )
+    wanted = {*needed, *(name for need in declared if (name := canonicalize_name(need.name)) in group)}
+
+    def lacks_a_library(name: str) -> bool:
+        libraries = matrix.package(name).system_libraries if (state.target.platform or "").startswith("linux") else ()
+        return any(library not in state.system.registered_libraries for library in libraries)
+
+    by_preference = [*(name for name in needed if name in named), *installed, *sorted(needed, key=lacks_a_library)]
+    return next((one for one in by_preference if all(matrix.meets_need_for(one, name) for name in wanted)), group[0])

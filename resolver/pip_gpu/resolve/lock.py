@@ -75,5 +75,15 @@ def asked_names(request: Request, packages: Sequence[LockedPackage], matrix: Mat
     # A freeze lists every package, but for those that the plan adds or that `pip freeze` leaves out.
     unlisted = {one.name for one in packages if one.needed_by} - {one.name for one in listed} - _NOT_IN_A_FREEZE
     if request.is_frozen and (not unlisted or request.hashed):
-        listed = [one for one in listed if not one.needed_by and not is_library(one.name)]
+        listed = [one for one in _uppermost(listed) if not is_library(one.name)]
     return tuple(one.name for one in listed if one.name)
+
+
+def _uppermost(packages: Sequence[LockedPackage]) -> list[LockedPackage]:
+    """Pick those that nothing needs, and those that only need each other."""
+    names = {one.name for one in packages}
+    roots = {one.name for one in packages if names.isdisjoint(one.needed_by)}
+    reached = set(roots)
+    while more := {one.name for one in packages if one.name not in reached and reached.intersection(one.needed_by)}:
+        reached |= more
+    return [one for one in packages if one.name in roots or one.name not in reached]

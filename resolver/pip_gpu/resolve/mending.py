@@ -10,13 +10,15 @@ from typing import NamedTuple
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from pip_gpu.environment.state import InstalledState
 from pip_gpu.finder.catalogue import Catalogue
 from pip_gpu.finder.finder import Finder
-from pip_gpu.finder.release_contents import Test, has_name, lacks_line, newest_passing, passes, wheels_of
+from pip_gpu.finder.release_contents import Test, has_name, is_published, lacks_line, newest_passing, passes, wheels_of
 from pip_gpu.inputs.lines import RequirementLine, parse_line
 from pip_gpu.inputs.request import Request
 from pip_gpu.matrix.model import Matrix
 from pip_gpu.model.failed_import import FailedImport, Place
+from pip_gpu.model.libraries import is_library
 from pip_gpu.resolve.lock import Lock
 
 _ADVICE = re.compile(r"""pip3? install (?:-U |--upgrade )?["']?([A-Za-z0-9](?:[\w.-]*\w)?)(\[\w[\w-]*\])?""")
@@ -59,22 +61,35 @@ def mends_for(
     ]
     has_guessed = any(mend.is_a_guess and mend.failure.package == failure.package for mend in earlier)
     for mends in (
-        _by_what_is_known(failure, versions, matrix),
+        _by_what_is_known(failure, versions, finder.state),
         _as_the_error_advises(failure, versions, matrix),
         _moving_the_provider(failure, matrix, catalogue),
         _stepping_back(failure, frames, catalogue),
         () if has_guessed or failure.package in builds else _guessing(failure, frames, lock),
     ):
-        yield from (mend for mend in mends if mend.requirement not in tried)
+        yield from (mend for mend in mends if mend.requirement not in tried and _may_move(mend.line.name, finder))
 
 
-def _by_what_is_known(failure: FailedImport, versions: Mapping[str, Version], matrix: Matrix) -> Iterator[Mend]:
+def _may_move(name: str, finder: Finder) -> bool:
+    """Tell whether a package may be taken from the sources by its name. An installed one may be the user's own."""
+    dist, matrix = finder.state.distributions.get(name), finder.state.matrix
+    if not dist:
+        return True
+    public = {*(parse_line(text).name for text in matrix.modules.values()), *matrix.unrelated}
+    is_public = name in public or bool(matrix.owner(name)) or is_library(name)
+    return dist.may_be_on_an_index and (is_public or is_published(dist, finder.catalogue))
+
+
+def _by_what_is_known(failure: FailedImport, versions: Mapping[str, Version], state: InstalledState) -> Iterator[Mend]:
+    matrix = state.matrix
     for known in matrix.breaks:
         if known.covers(versions) and any(error in failure.log for error in known.errors):
             yield from (Mend(failure, str(bound)) for bound in known.ways_out())
     if requirement := matrix.requirement_for(failure.missing):
         line = parse_line(requirement)
         if line.name not in versions or not line.specifier.contains(versions[line.name], prereleases=True):
+            for_gpus = (one.name for one in matrix.frameworks.values() if line.name in one.replaces)
+            yield from (Mend(failure, name, adds=True) for name in for_gpus if state.target.vendor == "nvidia")
             yield Mend(failure, requirement, adds=True)
 
 
@@ -117,7 +132,7 @@ def _back_to(failure: FailedImport, place: Place, test: Test, catalogue: Catalog
 
 def _guessing(failure: FailedImport, frames: Sequence[Place], lock: Lock) -> Iterator[Mend]:
     """Try the release before. Nothing points to it, so this is done only once."""
-    suspects = [*(place.package for place in frames), failure.package]
+    suspects = [*(place.package for place in (failure.provider, *frames) if place), failure.package]
     for name in dict.fromkeys(suspects) if not _only_lacks_a_package(failure) else ():
         if name in lock.versions:
             yield Mend(failure, f"{name}<{lock.versions[name].public}", is_a_guess=True)

@@ -26,7 +26,7 @@ from pip_gpu.solver.model import Solution
 def requested_versions(plan: Plan, solution: Solution) -> tuple[tuple[str, str], ...]:
     """Return the named packages that are not among the plan's choices."""
     packages = filter(None, map(solution.find, dict.fromkeys(line.name for line in plan.others if line.name)))
-    return tuple((package.name, str(package.version)) for package in packages if package.version)
+    return tuple((package.name, str(package.version)) for package in packages if package.name in solution.versions)
 
 
 def why_not_newer(plan: Plan, answer: Answer, catalogue: Catalogue) -> Iterator[Rejection]:

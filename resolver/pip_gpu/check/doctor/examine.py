@@ -24,6 +24,7 @@ from pip_gpu.check.features import Availability, features_of, features_to_json, 
 from pip_gpu.check.nodes import NodeOutcome, outcomes_to_json
 from pip_gpu.environment.distributions import Distribution
 from pip_gpu.environment.interpreter import Environment
+from pip_gpu.environment.requested import Requested
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.machines.model import Host
 from pip_gpu.model.candidate import Candidate
@@ -56,7 +57,7 @@ class Checkup(NamedTuple):
     leftovers: tuple[Distribution, ...] = ()  # library wheels that nothing uses; they take room, and do no harm
     machines: tuple[NodeOutcome, ...] = ()  # with --on, one for each node
     retarget: bool = False  # the pins in `repair` are only preferred
-    unwanted: tuple[str, ...] = ()  # the packages to uninstall before that
+    unwanted: Mapping[str, str] = {}  # the packages that go with it, each with the one whose files it shares
 
     @property
     def ok(self) -> bool:
@@ -96,18 +97,19 @@ def examine(
 
     extensions = installed_extensions(state)
     own = [dist for dist in state.distributions.values() if dist.root in environment.libraries]
-    problems = [_as_problem(reason, frameworks, state) for reason in reasons] + list(problems_in(state, own))
+    problems = [_as_problem(reason, frameworks, state) for reason in reasons] + list(
+        problems_in(state, own, Requested(environment).packages)
+    )
     problems.sort(key=lambda problem: not problem.install)
 
     repair = _merged(problems, frameworks)
     retarget = any(problem.may_move for problem in problems)
-    unwanted = tuple(dict.fromkeys(name for problem in problems for name in problem.uninstall))
-    commands = [["pip-gpu", "uninstall", *unwanted, *place_flags]] if unwanted else []
-    commands.append(["pip-gpu", "install", *repair, *(["--retarget"] if retarget else []), *place_flags, *target_flags])
-    causes = (
-        *_machine_causes(state),
-        *(_cause(problem, " && ".join(map(shell.join, commands))) for problem in problems),
+    unwanted = {goes: stays for problem in problems for goes, stays in problem.uninstall.items()}
+    moving = _merged([problem for problem in problems if problem.may_move], frameworks)  # those are chosen together
+    commands = (
+        _command(one._replace(install=moving) if one.may_move else one, place_flags, target_flags) for one in problems
     )
+    causes = (*_machine_causes(state), *map(_cause, problems, commands))
     features = features_of(state, environment) if frameworks or extensions else {}
     return Checkup(causes, frameworks, repair, tuple(extensions), features, retarget=retarget, unwanted=unwanted)
 
@@ -130,6 +132,13 @@ def _merged(problems: Sequence[Problem], frameworks: Mapping[str, Distribution])
         needs += (Requirement(f"{name}=={dist.version.public}") for name, dist in frameworks.items())
     bounded = {need.name for need in needs if not is_exact(need.specifier)}
     return tuple(dict.fromkeys(str(need) for need in needs if need.name not in bounded or not is_exact(need.specifier)))
+
+
+def _command(problem: Problem, place_flags: Sequence[str], target_flags: Sequence[str]) -> str:
+    retarget = ["--retarget"] if problem.may_move else []
+    install = shell.join(["pip-gpu", "install", *problem.install, *retarget, *place_flags, *target_flags])
+    uninstall = shell.join(["pip-gpu", "uninstall", *problem.uninstall, *place_flags])
+    return f"{uninstall} && {install}" if problem.uninstall else install
 
 
 def _cause(problem: Problem, command: str) -> Cause:

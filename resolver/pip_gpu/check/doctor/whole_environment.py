@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import mmap
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import combinations
 from pathlib import Path
@@ -40,14 +40,14 @@ class Problem(NamedTuple):
 
     reason: Reason
     install: tuple[str, ...] = ()  # requirements
-    uninstall: tuple[str, ...] = ()  # first
+    uninstall: Mapping[str, str] = {}  # each with the package whose files it has overwritten
     may_move: bool = False  # the pins in `install` are only preferred
     advice: str = ""  # where no command can help
 
 
-def problems_in(state: InstalledState, own: Sequence[Distribution]) -> Iterator[Problem]:
+def problems_in(state: InstalledState, own: Sequence[Distribution], asked: Collection[str]) -> Iterator[Problem]:
     """Examine the environment's `own` packages, which are those that an install can change."""
-    demands = _Demands(state)
+    demands = _Demands(state, asked)
     others = [dist for dist in own if not state.is_gpu_package(dist.name) and not is_helper(dist.name)]
     yield from _shared_files(others, demands, state)
     yield from filter(None, map(_lost_files, others))
@@ -61,14 +61,18 @@ def problems_in(state: InstalledState, own: Sequence[Distribution]) -> Iterator[
 class _Demands:
     """Who needs each package, and in which versions."""
 
-    def __init__(self, state: InstalledState) -> None:
+    def __init__(self, state: InstalledState, asked: Collection[str]) -> None:
+        self._asked = asked
         self._on: dict[str, list[tuple[Distribution, Requirement]]] = {}
         for dist in state.distributions.values():
             for need in state.requirements_of(dist):
                 self._on.setdefault(canonicalize_name(need.name), []).append((dist, need))
 
     def is_needed(self, name: str) -> bool:
-        return name in self._on
+        return name in self._on or name in self._asked
+
+    def extras_of(self, name: str) -> set[str]:
+        return {extra for _, need in self._on.get(name, ()) for extra in need.extras}
 
     def against(self, name: str, specifier: SpecifierSet) -> list[Distribution]:
         """List the packages that no release within some bounds would satisfy."""
@@ -80,7 +84,7 @@ def _pin(dist: Distribution) -> str:
 
 
 def _unmet_requirements(dist: Distribution, demands: _Demands, state: InstalledState) -> Iterator[Problem]:
-    for need in state.requirements_of(dist):
+    for need in state.requirements_of(dist, demands.extras_of(dist.name)):
         name = canonicalize_name(need.name)
         have = state.provider(name)
         is_met = have and (have.name != name or need.specifier.contains(have.version, prereleases=True))
@@ -93,7 +97,9 @@ def _unmet_requirements(dist: Distribution, demands: _Demands, state: InstalledS
             cause = "numpy-abi" if name == "numpy" else "companion-mismatch"
             reason = Reason.about(dist, cause, f"needs {name}{need.specifier}, and {have} is installed")
         rivals = demands.against(name, need.specifier)
-        if not rivals:
+        if have and not have.may_be_on_an_index:
+            yield Problem(reason, advice=f"Update {name} where it came from: {strip_credentials(have.origin or '')}")
+        elif not rivals:
             yield Problem(reason, (strip_credentials(wanted),))
         elif any(one.origin for one in (dist, *rivals)):  # whose name on an index may be a stranger's
             yield Problem(reason, advice=f"No {name} suits {rivals[0]} too. Install another release of one of them.")
@@ -132,7 +138,8 @@ def _shared_files(dists: Sequence[Distribution], demands: _Demands, state: Insta
     for file, sharing in owners.items():
         for one, other in combinations(sharing, 2):
             is_alike = overlap_key(one.name, state.matrix) == overlap_key(other.name, state.matrix)
-            if (one, other) not in clashes and (is_alike or _differ(file, one, other)):
+            is_telling = (one, other) not in clashes or one.record[file] != other.record[file]
+            if is_telling and (is_alike or _differ(file, one, other)):
                 clashes[one, other] = file
     for (one, other), file in clashes.items():
         is_told = overlap_key(one.name, state.matrix) == overlap_key(other.name, state.matrix)
@@ -144,6 +151,8 @@ def _differ(file: str, one: Distribution, other: Distribution) -> bool:
     """Tell whether two packages mean different files by one name. Those of a namespace package all do the same."""
     if one.root != other.root or one.record[file] == other.record[file]:
         return False
+    if "/" not in file:  # a stray module beside a package's real code does no harm
+        return one.code_files == other.code_files
     if not file.endswith("/__init__.py"):
         return True
     code = re.sub(r"(?m)^\s*#.*", "", read_if_present(one.root / file)).strip()
@@ -155,16 +164,17 @@ def _clash(one: Distribution, other: Distribution, file: str, demands: _Demands,
     reason = Reason(
         candidates, "duplicate-packages", Stated(f"and {other} overwrite each other's files, such as {file}")
     )
-    if group := [name for name in state.matrix.alike(one.name) if name in state.distributions]:
-        return Problem(reason, (_pin(state.distributions[group[0]]),))  # which takes the place of the others
 
     def is_on_disk(dist: Distribution) -> bool:
-        return (dist.root / file).is_file() and has_hash(str(dist.root / file), dist.record[file])
+        return (dist.root / file).is_file() and has_hash(str(dist.root / file), dist.record.get(file, ""))
 
+    if group := [state.distributions[name] for name in state.matrix.alike(one.name) if name in state.distributions]:
+        serving = [dist for dist in group if all(state.matrix.meets_need_for(dist.name, twin.name) for twin in group)]
+        return Problem(reason, (_pin(max(serving or group, key=is_on_disk)),))  # which takes the others' place
     goes, stays = sorted((one, other), key=lambda dist: (demands.is_needed(dist.name), is_on_disk(dist)))
     if demands.is_needed(goes.name) or not stays.may_be_on_an_index:
         return Problem(reason, advice="Only one of them can work in an environment. Keep what needs each apart.")
-    return Problem(reason, (_pin(stays),), (goes.name,))
+    return Problem(reason, (_pin(stays),), {goes.name: stays.name})
 
 
 def _built_for_numpy_1(dists: Sequence[Distribution], demands: _Demands, state: InstalledState) -> Iterator[Problem]:

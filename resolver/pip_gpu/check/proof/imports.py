@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Collection, Iterable, Iterator
 from functools import cache
 from typing import Any
+
+from packaging.requirements import Requirement
 
 from pip_gpu.building.helpers import is_helper
 from pip_gpu.check.proof.report import Check
@@ -14,13 +17,16 @@ from pip_gpu.matrix.model import Matrix
 from pip_gpu.model.failed_import import FailedImport, Place
 from pip_gpu.model.libraries import is_library
 
+_NO_DISPLAY = re.compile(r"(?i)(connect to|open) (X server|display)|Qt platform plugin")
 _IN_EVERY_ENVIRONMENT = {"pip", "setuptools", "wheel"}
 
 
 def top_packages(state: InstalledState) -> set[str]:
-    """Name the installed packages that no other needs."""
+    """Name the installed packages that no other needs, or only those that they need themselves."""
     needs = [need for dist in state.distributions.values() for need in state.requirements_of(dist)]
-    return state.distributions.keys() - state.closure(needs)[0] - _IN_EVERY_ENVIRONMENT
+    roots = state.distributions.keys() - state.closure(needs)[0]
+    in_cycles = state.distributions.keys() - state.closure(map(Requirement, roots))[0]
+    return (roots | in_cycles) - _IN_EVERY_ENVIRONMENT
 
 
 def import_requests(names: Iterable[str], present: Collection[str], matrix: Matrix) -> Iterator[dict[str, Any]]:
@@ -52,8 +58,10 @@ def failed_import(check: Check, state: InstalledState) -> FailedImport:
     )
 
 
-def with_accepted_skipped(check: Check, accepted: Collection[str], state: InstalledState) -> Check:
-    """Skip a failed import of a package that the user accepts as it is, or that fails inside such a package."""
+def excused(check: Check, accepted: Collection[str], state: InstalledState) -> Check:
+    """Skip a failed import that has crashed for want of a display, or that runs through an accepted package."""
+    if check.is_failed_import and not check.trace and _NO_DISPLAY.search(check.log):
+        return check._replace(status="skipped", detail=f"it needs a display: {check.detail}")
     if not (accepted and check.is_failed_import):
         return check
     failure = failed_import(check, state)

@@ -16,7 +16,7 @@ from pip_gpu.check.features import Availability, features_of, lack_of_build_tool
 from pip_gpu.check.proof.architectures import check_architectures, check_extension
 from pip_gpu.check.proof.busy import with_busy_marked
 from pip_gpu.check.proof.devices import CPU_ONLY, Devices
-from pip_gpu.check.proof.imports import failed_import, import_requests, top_packages, with_accepted_skipped
+from pip_gpu.check.proof.imports import excused, failed_import, import_requests, top_packages
 from pip_gpu.check.proof.report import BUSY, Check, Report
 from pip_gpu.check.proof.smoke_runs import SmokeRequest, running, suite_requests
 from pip_gpu.environment.distributions import Distribution
@@ -101,7 +101,7 @@ def run_checks(tested: Subjects, state: InstalledState, trial: Trial) -> Report:
         static += [one for extension in extensions for one in check_extension(extension, profile, devices)]
         results = wait()
     checks = [*(check for result in results for check in result.checks), *(one.check for one in static)]
-    checks = [with_accepted_skipped(check, trial.accepted, state) for check in checks]
+    checks = [excused(check, trial.accepted, state) for check in checks]
     order = [*frameworks, *(extension.name for extension in extensions)]
     checks = _in_order(with_busy_marked(_completed(checks, tested, trial, state.matrix), trial.require_gpu), order)
     return Report(
@@ -194,7 +194,7 @@ def _advice(
     if any(check.cause == BUSY for check in checks):
         yield "Another job holds the GPU's memory, so the proof is not complete. When it is free, run `pip-gpu verify`."
     if tested.driver and all(check.package == "driver" or check.status == "skipped" for check in checks):
-        yield "No package was checked: none that was asked about has GPU code that could be tried here."
+        yield "No package was checked: none that was asked about could be tried here."
         return
     has_kernels = tested.frameworks or tested.extensions
     if (
