@@ -37,11 +37,11 @@ def add_tensorflow(index, version, cublas):
 def test_tensorflow_is_locked_as_it_is_planned(index, machine):
     libraries = [wheels.wheel("nvidia-cuda-nvcc-cu12", "12.5.1"), wheels.wheel("nvidia-cublas-cu12", "12.5.3.2")]
     index.add(*wheels.cuda_libraries("12.5"), *wheels.cuda_libraries("12.3"), *libraries)
-    add_tensorflow(index, "2.22.0", ">=12.5.3.2")
+    add_tensorflow(index, "2.22.1", ">=12.5.3.2")
     add_tensorflow(index, "2.17.1", "==12.3.1")
-    assert pins(lock("tensorflow", *machine))["tensorflow"] == "2.22.0"
+    assert pins(lock("tensorflow", *machine))["tensorflow"] == "2.22.1"
     planned = cli("plan", "tensorflow", *machine, "--json").json["requirements"]
-    assert pins(lock(*planned, *machine))["tensorflow"] == "2.22.0"
+    assert pins(lock(*planned, *machine))["tensorflow"] == "2.22.1"
 
 
 def test_the_library_pins_that_we_add_give_way_before_a_framework_does(stocked):

@@ -86,7 +86,7 @@ def test_a_need_that_was_not_proven_is_skipped_and_never_passed(with_torch):
     [
         (["torch"], "# torch.compile and Triton need a C compiler", "apt-get"),
         (["torch", "--need", "compile"], "--no-install-recommends gcc libc6-dev \\", "python3-dev"),
-        (["vllm", "--base", "ubuntu:24.04"], "--no-install-recommends gcc libc6-dev python3-dev", "not installed here"),
+        (["vllm", "--base", "ubuntu:24.04"], "recommends g++ gcc libc6-dev python3-dev", "not installed here"),
         (["vllm", "--step"], "# The image must have these", "apt-get"),
         (["torchcodec"], "--no-install-recommends ffmpeg", "recommends gcc"),
         (["cupy"], "FROM", "compiler"),

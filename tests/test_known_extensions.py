@@ -225,7 +225,7 @@ def test_no_plan_has_a_certain_fault_and_every_refusal_has_a_limit(names, machin
         ("pt113cpu", Label((), (1, 13), other_backend=True)),
         ("cu.13.0.torch.2.11", Label((13, 0), (2, 11))),
         ("cu129", Label((12, 9))),
-        ("cu13torch25.09cxx11abiTRUE", Label((13,), (), True)),
+        ("cu13torch25.09cxx11abiTRUE", Label((13,), (), True, (25, 9))),
         ("git1a2b3c", Label()),
     ],
 )

@@ -176,8 +176,9 @@ def test_rows_steer_a_plan_with_no_network():
 
 
 @pytest.mark.parametrize("name", ["deepspeed", "flashinfer-python"])
-def test_a_package_that_compiles_at_first_use_gets_a_notice_with_the_command(name):
-    plan = pip_gpu.plan(name, **{**H100, "python_version": "3.10"})
+def test_a_package_that_compiles_at_first_use_gets_nvcc_or_the_command_for_it(name):
+    assert "nvidia-cuda-nvcc" in " ".join(pip_gpu.plan(name, **H100).requirements)
+    plan = pip_gpu.plan(name, **{**H100, "python_version": "3.10", "driver": 570})
     assert any("compiled at first use" in text and "conda create" in text for text in plan.warnings)
     assert not any(build.compiler for build in plan.builds)
     assert not any("Without it" in text for text in plan.warnings)

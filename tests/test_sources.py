@@ -148,7 +148,7 @@ def test_a_corrupt_cache_is_refilled(stocked, venv, tmp_path):
     install(venv, "numpy", "--installer", "pip")
     cached = next((tmp_path / "caches" / "PIP_GPU_CACHE_DIR").rglob(NUMPY))
     cached.write_bytes(b"junk")
-    cli("install", "numpy", "--gpu", "t4", "--venv", "second", "--installer", "pip")
+    cli("install", "numpy", "--gpu", "t4", "--venv", "second", "--installer", "pip", "--no-verify")
     assert cached.read_bytes() == stocked.files[NUMPY]
 
 

@@ -79,12 +79,12 @@ def test_a_staged_file_survives_the_removal_of_a_package_that_owned_it(index, ve
     venv.put(
         wheels.wheel("local", "1.0", files={"shared.py": "old"}), wheels.wheel("app", "0.9", files={"gone.py": ""})
     )
-    index.add(wheels.wheel("app", "1.0", files={"shared.py": "new"}))
+    index.add(wheels.wheel("app", "1.0", files={"shared.py": "# new"}))
     name, data = wheels.wheel("local", "2.0")
     (tmp_path / "links").mkdir()
     (tmp_path / "links" / name).write_bytes(data)
     install(venv, "app==1.0", "local==2.0", find_links=tmp_path / "links")
-    assert (venv.site / "shared.py").read_text() == "new" and not (venv.site / "gone.py").exists()
+    assert (venv.site / "shared.py").read_text() == "# new" and not (venv.site / "gone.py").exists()
 
 
 def test_the_scripts_of_a_relocatable_venv_run_also_once_it_is_moved(index, tmp_path):
@@ -163,7 +163,7 @@ def test_the_cache_is_where_the_users_uv_toml_has_it(index, venv, tmp_path, monk
     assert list(Path("roomy").rglob("app.h")) and not Path("quota/uv").exists()
 
 
-BIG = wheels.wheel("big", "1.0", files={"big/__init__.py": "small", "big/lib.so": "0" * 2_000_000})
+BIG = wheels.wheel("big", "1.0", files={"big/__init__.py": "#tiny", "big/lib.so": "0" * 2_000_000})
 
 
 def rewrite(path, keep_time):
@@ -189,7 +189,7 @@ def test_damage_in_uvs_cache_reaches_no_environment(index, venv, tmp_path, monke
     install(second, "big", find_links="links")
     install(venv, "big", find_links="links", force_reinstall=True)
     for one in (second, venv):
-        assert [(one.site / "big" / name).read_text()[:5] for name in ("__init__.py", "lib.so")] == ["small", "00000"]
+        assert [(one.site / "big" / name).read_text()[:5] for name in ("__init__.py", "lib.so")] == ["#tiny", "00000"]
 
 
 def test_with_hashes_even_a_large_file_that_kept_its_size_and_time_is_read(index, venv, tmp_path, monkeypatch):
@@ -239,9 +239,9 @@ def test_a_wheel_whose_own_record_is_wrong_is_not_taken_for_damage(index, venv, 
     buffer = io.BytesIO()
     with zipfile.ZipFile(io.BytesIO(data)) as old, zipfile.ZipFile(buffer, "w") as new:
         for member in old.infolist():
-            new.writestr(member, old.read(member).replace(b"before", b"afterwards"))
+            new.writestr(member, old.read(member).replace(b"before", b"# afterwards"))
     index.add((name, buffer.getvalue()))
     for one in (venv, Venv(tmp_path / "second")):
         index.log.clear()
         assert "warning" not in cli("install", "patched", "--python", one.python, "--gpu", "h100@580").text
-    assert not index.downloaded() and (one.site / "patched.py").read_text() == "afterwards"
+    assert not index.downloaded() and (one.site / "patched.py").read_text() == "# afterwards"

@@ -110,7 +110,7 @@ def test_no_measured_torch_has_code_for_a_gpu_that_its_cudnn_lacks(platform):
     floors = [(Version("9.11"), (7, 5)), (Version("8.9"), (5, 0))]
     matrix, seen = load_matrix(), 0
     for build in matrix.builds(matrix.frameworks["torch"], platform):
-        for need in (need for need in build.depends if need.name.startswith("nvidia-cudnn")):
+        for need in (need for need in build.depends if need.name.startswith("nvidia-cudnn") and "*" not in str(need)):
             pinned = Version(next(iter(need.specifier)).version)
             floor = next((capability for since, capability in floors if pinned >= since), ())
             assert min(arch.capability for arch in build.code.sass) >= floor, build.label

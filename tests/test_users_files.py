@@ -15,7 +15,7 @@ from support.running import Venv, cli, linux_only, pip
 
 pytestmark = [linux_only, pytest.mark.usefixtures("no_gpu")]
 
-TOOL = wheels.wheel("tool", "1.0", files={"utils.py": "theirs"}, scripts=["tool"])
+TOOL = wheels.wheel("tool", "1.0", files={"utils.py": "# theirs"}, scripts=["tool"])
 
 
 def failing_install(index, *arguments, meanwhile):

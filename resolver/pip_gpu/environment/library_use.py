@@ -20,7 +20,7 @@ _LOADS_FOR_OTHERS = re.compile(r"cuda-pathfinder|pip-gpu(-.*)?")  # they name ev
 
 def libraries_for(dists: Iterable[Distribution], state: InstalledState) -> set[str]:
     """Name the installed library wheels that some packages declare, under any extra, or get from pip-gpu."""
-    needs = (need for dist in dists for need in (*_declared(dist, state), *_supplied(dist, state)))
+    needs = (need for dist in dists for need in (*_declared(dist, state), *supplied(dist, state)))
     return set(filter(is_library, state.closure(need for need in needs if is_library(canonicalize_name(need.name)))[0]))
 
 
@@ -30,7 +30,8 @@ def _declared(dist: Distribution, state: InstalledState) -> list[Requirement]:
     return state.requirements_of(dist, () if is_library(dist.name) else extras)
 
 
-def _supplied(dist: Distribution, state: InstalledState) -> list[Requirement]:
+def supplied(dist: Distribution, state: InstalledState) -> list[Requirement]:
+    """List what pip-gpu adds for an installed build, which does not declare it."""
     builds = state.builds_of(dist) if state.matrix.owner(dist.name) else []
     if not builds or not builds[0].facts.cuda:
         return []

@@ -68,7 +68,9 @@ class Requested:
         return json.dumps({"format": _FORMAT, **record}, indent=2).encode()
 
     def save(self, wishes: Wishes) -> None:
-        """Note some wishes that take no change."""
+        """Note some wishes that take no change. Ordinary names alone leave no trace where there is no record yet."""
+        if not self.path.exists():
+            wishes = wishes._replace(names=list(filter(is_library, wishes.names)))
         if content := self.updated(wishes, (), ()):
             with suppress(OSError):
                 self.path.parent.mkdir(exist_ok=True)

@@ -59,7 +59,7 @@ def lock_of(answer: Answer, finder: Finder, explain: Callable[[Exception], PipGp
     )
     aliases = {one.name: one.needed_by for one in solution.packages if one.stub and one.stub.is_alias}
     jobs = _jobs(answer, builds, packages, finder)
-    asked = asked_names(known.inputs.request, packages, known.inputs.matrix)
+    asked = asked_names(known.inputs.request, plan, packages, known.inputs.matrix)
     return Lock(plan, packages, aliases, jobs, tuple(dist.name for dist in stale), asked)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from packaging.requirements import Requirement
 from packaging.version import Version
 
 from pip_gpu.building.jobs import BuildJob
@@ -66,7 +67,7 @@ class Lock:
         return replace(self, plan=plan, packages=tuple(packages), jobs=tuple(jobs))
 
 
-def asked_names(request: Request, packages: Sequence[LockedPackage], matrix: Matrix) -> tuple[str, ...]:
+def asked_names(request: Request, plan: Plan, packages: Sequence[LockedPackage], matrix: Matrix) -> tuple[str, ...]:
     """Name the packages that a request asks for. Of a lock or a freeze, those are the ones that nothing else needs."""
     named = {line.name for line in request.lines if not line.needed_by} - {""}
     listed = [
@@ -75,7 +76,8 @@ def asked_names(request: Request, packages: Sequence[LockedPackage], matrix: Mat
     # A freeze lists every package, but for those that the plan adds or that `pip freeze` leaves out.
     unlisted = {one.name for one in packages if one.needed_by} - {one.name for one in listed} - _NOT_IN_A_FREEZE
     if request.is_frozen and (not unlisted or request.hashed):
-        listed = [one for one in _uppermost(listed) if not is_library(one.name)]
+        added = {Requirement(text).name for text in plan.additions}
+        listed = [one for one in _uppermost(listed) if not is_library(one.name) and one.name not in added]
     return tuple(one.name for one in listed if one.name)
 
 

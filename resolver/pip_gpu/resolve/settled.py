@@ -40,7 +40,7 @@ def settled_lock(request: Request, state: InstalledState) -> Lock | None:
     named = sorted({line.name for line in plan.others} & names)
     plan = replace(plan, requested=tuple((name, str(state.distributions[name].version)) for name in named))
     packages = _packages(names, request, state)
-    return Lock(plan, packages, asked=asked_names(request, packages, state.matrix))
+    return Lock(plan, packages, asked=asked_names(request, plan, packages, state.matrix))
 
 
 def _packages(names: set[str], request: Request, state: InstalledState) -> tuple[LockedPackage, ...]:

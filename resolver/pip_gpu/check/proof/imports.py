@@ -12,6 +12,7 @@ from packaging.requirements import Requirement
 
 from pip_gpu.building.helpers import is_helper
 from pip_gpu.check.proof.report import Check
+from pip_gpu.environment.library_use import supplied
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.matrix.model import Matrix
 from pip_gpu.model.failed_import import FailedImport, Place
@@ -24,8 +25,9 @@ _IN_EVERY_ENVIRONMENT = {"pip", "setuptools", "wheel"}
 def top_packages(state: InstalledState) -> set[str]:
     """Name the installed packages that no other needs, or only those that they need themselves."""
     needs = [need for dist in state.distributions.values() for need in state.requirements_of(dist)]
-    roots = state.distributions.keys() - state.closure(needs)[0]
-    in_cycles = state.distributions.keys() - state.closure(map(Requirement, roots))[0]
+    added = [need for dist in state.frameworks for need in supplied(dist, state)]
+    roots = state.distributions.keys() - state.closure([*needs, *added])[0]
+    in_cycles = state.distributions.keys() - state.closure([*map(Requirement, roots), *added])[0]
     return (roots | in_cycles) - _IN_EVERY_ENVIRONMENT
 
 
