@@ -1,5 +1,6 @@
 """What goes around a build: known breaks, GPU extras, loaders, compilers, and packages that overwrite each other."""
 
+import re
 import shutil
 import struct
 
@@ -53,6 +54,15 @@ def test_what_a_package_is_known_to_need_is_added(stocked):
     assert "Name that too" in lock("app", *H100).text
     stocked.add(wheels.wheel("torchaudio", "2.7.1", ["torch==2.7.1"]))
     assert pins(lock("app", *H100)).keys() >= {"torch", "torchaudio"}
+
+
+def test_a_package_with_an_extra_under_a_marker_is_locked_once(index):
+    index.add(package("lib", "1.0", requires=["part; extra == 'x'"]), package("part", "1.0"))
+    index.add(
+        package("one", "1.0", requires=["lib", "two; sys_platform != 'win32'"]),
+        package("two", "1.0", requires=["lib[x]"]),
+    )
+    assert re.findall(r"(?m)^lib\S*", lock("one", *H100).out) == ["lib[x]==1.0"]
 
 
 @given(st.data())

@@ -57,7 +57,7 @@ class Programs:
         stubs = {(stub.name, stub.wheel_version): stub for stub in solver_input.stubs}
         packages = []
         sources = self._sources.now(next((line.name for line in solver_input.requirements), ""))
-        for package in resolve(solver_input, sources, self._new_folder()):
+        for package in _each_once(resolve(solver_input, sources, self._new_folder())):
             stub = stubs.get((package.name, package.version)) if package.version else None
             packages.append(package._replace(version=stub.version, file=stub.file, stub=stub) if stub else package)
         return packages
@@ -185,6 +185,17 @@ def _uv_platform(target: Target) -> str:
     if not target.glibc:
         return f"{machine}-unknown-linux-musl"
     return f"{machine}-manylinux_2_{max((n for n in _UV_GLIBCS if n <= target.glibc[1]), default=17)}"
+
+
+def _each_once(packages: Sequence[ResolvedPackage]) -> list[ResolvedPackage]:
+    """Merge the lines of one package. uv gives it a second where a marker stands on one of its extras."""
+    merged: dict[object, ResolvedPackage] = {}
+    for package in packages:
+        key = (package.name, package.version, package.direct)
+        first = merged.get(key, package)
+        extras, needed_by = {*first.extras, *package.extras}, dict.fromkeys((*first.needed_by, *package.needed_by))
+        merged[key] = first._replace(extras=tuple(sorted(extras)), needed_by=tuple(needed_by))
+    return list(merged.values())
 
 
 def _read_pin(line: str) -> ResolvedPackage:
