@@ -306,6 +306,13 @@ def test_libraries_that_are_named_for_releases_of_torch_tie_it(stocked):
     assert pins(lock("graph", "torch", *H100))["torch"] == "2.7.1"
 
 
+@pytest.mark.parametrize(("gpu", "code"), [("a100", 0), ("h100", 0), ("RTX 5090", 3)])
+def test_cuequivariances_own_kernels_are_needed_only_from_hopper_on(index, gpu, code):
+    files = {"cuequivariance_ops_torch/_ext/ext.so": wheels.library(wheels.fatbin("sm_90a", "sm_100a"))}
+    index.add(wheels.wheel("cuequivariance-ops-torch-cu13", "0.14.0", files=files, tag=TAG))
+    lock("cuequivariance-ops-torch-cu13", "--gpu", gpu, "--driver", "580", code=code)
+
+
 def test_verdicts_from_public_reports():
     windows = {"platform": "windows-x86_64", "driver": 581}
     assert chosen("torch", gpu=["RTX 5090", "GTX 1080 Ti"], **windows) == "torch==2.8.0+cu128"

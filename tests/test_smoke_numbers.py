@@ -4,6 +4,7 @@ The real payloads run in the real runner, on the NumPy-backed frameworks of supp
 They are asked for GPU 1, which is the only one that is ever broken, so a check that stays on GPU 0 is found out too.
 """
 
+import subprocess
 import sys
 from pathlib import Path
 
@@ -150,3 +151,33 @@ def test_a_build_without_cuda_fails(smoke, suite, name, said):
 
 def test_a_torch_that_cannot_use_cudnn_fails(smoke):
     assert_rejected(smoke("torch", fault="no-cudnn"), {"cudnn"}, "torch cannot use cuDNN")
+
+
+ON_DEVICE = """
+import sys
+from unittest import mock
+torch = sys.modules["torch"] = mock.MagicMock()
+sys.modules["torchvision"] = mock.MagicMock(__version__="0.15.2")
+import extension_kernels, smoke, smoke_torch
+request = {"vendor": sys.argv[1], "device": 1}
+extension_kernels.half_matrix(request)
+print([str(call) for call in torch.mock_calls if "set_device" in str(call) or "cuda." in str(call)])
+if request["vendor"] == "apple":
+    try:
+        smoke_torch.nms(request)
+    except smoke.Skip as skip:
+        print(skip)
+"""
+
+
+@pytest.mark.parametrize(
+    ("vendor", "said"),
+    [
+        ("nvidia", "['call.cuda.init()', 'call.cuda.set_device(1)']"),
+        ("intel", "['call.xpu.set_device(1)']"),
+        ("apple", "[]\ntorchvision has kernels for a Mac's GPU from 0.16 on"),
+    ],
+)
+def test_a_check_makes_its_gpu_the_current_one_in_its_vendors_way(vendor, said):
+    command = [sys.executable, "-B", "-c", ON_DEVICE, vendor]
+    assert subprocess.check_output(command, cwd=payloads.FOLDER, text=True).strip() == said

@@ -168,3 +168,13 @@ def test_a_new_venv_is_installed_into_and_verified(stocked, tmp_path, no_gpu):
     stocked.add(wheels.torch("2.14.1+cu130", "13.0", "sm_90"), backend="cu130")
     cli("install", "torch==2.14.1", "--venv", "an env é", *H100, env={"PYTHONIOENCODING": "utf-8"})
     assert Venv(tmp_path / "an env é").versions().keys() >= {"torch", "pip"}
+
+
+def test_an_import_is_proven_and_mended_and_the_users_test_runs(index, venv):
+    index.add(wheels.wheel("app", "1.0", files={"app/__init__.py": "import six"}), wheels.wheel("six", "1.0"))
+    done = cli("install", "app", "--python", venv.python, "--test", 'python -c "import app"', "--json").json
+    assert [(check["package"], check["status"]) for check in done["verification"]["checks"]] == [
+        ("app", "passed"),
+        ("test", "passed"),
+    ]
+    assert set(venv.versions()) == {"app", "six"}
