@@ -238,6 +238,7 @@ def test_what_the_machine_lacks_is_reported_and_excused(index, venv, code, lack)
         "from os import gpu_driver",
         "import display",
         "display()",
+        "import socket\ntry:\n    socket.create_connection(('127.0.0.1', 9))\nexcept OSError:\n    pass\nint('x')",
         "int(gpus=1, api_key=2)",
         "import ctypes; ctypes.CDLL('libfoo-1a2b3c4d.so.3')",
         "open(__path__[0] + '/weights.bin')",

@@ -78,12 +78,10 @@ class InstallProof:
         moves_ground = any(state.is_gpu_package(name) for name in changing if name in state.distributions)
         at_risk = [dist for dist in untouched if moves_ground or dist.name in dependents]
         tested = Subjects({}, at_risk, driver=bool(at_risk)).importing(dependents, state)
-        report = (
-            replace(proof, proves_needs=False, tests=()).run(tested, state)
-            if at_risk or tested.imported
-            else Report(())
-        )
-        failing = {check.package for check in report.failures if check.package != "driver"}
+        failing: set[str] = set()
+        if at_risk or tested.imported:
+            report = replace(proof, proves_needs=False, tests=()).run(tested, state)
+            failing = {check.package for check in report.failures if check.package != "driver"}
         return frozenset(failing | {dist.name for dist in untouched if dist not in at_risk})
 
 

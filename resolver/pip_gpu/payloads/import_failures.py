@@ -113,7 +113,7 @@ def _lack_shown_by(error, request):
         return "a variable that is not set"
     if isinstance(error, OF_THE_CODE):
         return ""
-    if attempts and not isinstance(error, ImportError):
+    if attempts and isinstance(error, (EnvironmentError, RuntimeError)):
         return "the network"
     if isinstance(error, EOFError):
         return "its user's input"
@@ -130,8 +130,5 @@ def _lack_of_a_file(error, frames):
     if frames and frames[-1][0].endswith("subprocess.py"):
         return OF_THE_SYSTEM
     path = str(error.filename or "")
-    return (
-        ""
-        if not path or "-packages" in path or path.startswith(sys.prefix + os.sep + "lib")
-        else "a file of its user's"
-    )
+    is_of_a_package = "-packages" in path or path.startswith(os.path.join(sys.prefix, "lib"))
+    return "a file of its user's" if path and not is_of_a_package else ""
