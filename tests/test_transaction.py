@@ -38,13 +38,13 @@ def test_a_failed_installer_restores_identical_contents(lived_in, stocked, insta
 
 
 @pytest.mark.slow_cases
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
-def test_ctrl_c_restores_identical_contents(lived_in, stocked, installer, tmp_path, no_gpu, number):
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])  # by name, since Windows lacks the last
+def test_ctrl_c_restores_identical_contents(lived_in, stocked, installer, tmp_path, no_gpu, name):
     with_torch(stocked, f"open({str(tmp_path / 'reached')!r}, 'w').close(); import time; time.sleep(300)")
     before = lived_in.contents()
     process = start(upgrade(lived_in))
     wait_until((tmp_path / "reached").exists, process)
-    process.send_signal(number)
+    process.send_signal(signal.Signals[name])
     assert process.wait(60) == 130
     assert lived_in.contents() == before
 
