@@ -15,7 +15,7 @@ from pip_gpu.environment.paths import files_under
 from pip_gpu.environment.staged import StagingFolder
 from pip_gpu.errors import UsageError
 from pip_gpu.files import read_if_present
-from pip_gpu.index.http import Http
+from pip_gpu.index.http import Http, local_path
 from pip_gpu.index.listings import File
 from pip_gpu.index.sources import Sources
 from pip_gpu.index.tools import UV_OLDEST_PYTHON, Invocation, as_url, failure, pip_command, uv_command, write_lines
@@ -49,7 +49,7 @@ class Unpacker:
 
     def with_uv(self, wheels: Sequence[Path], folder: Path, afresh: bool) -> StagingFolder:
         """Unpack local wheels with uv; if `afresh`, without its cache."""
-        listed = write_lines(folder / "wheels.txt", map(as_url, wheels))
+        listed = write_lines(folder / "wheels.txt", map(_for_uv, wheels))
         options = ["--no-index", "--no-cache", "--link-mode=hardlink"] if afresh else ["--no-index"]
         return self._uv_install(folder, ["-r", str(listed), *options], {})
 
@@ -85,6 +85,12 @@ class Unpacker:
         self._reporter.detail((result.stdout + result.stderr).strip())
         if not result.ok:
             raise failure("Unpacking the wheels", result)
+
+
+def _for_uv(wheel: Path) -> str:
+    """Name a wheel in a requirements file. There uv would take the server in a share's URL for a folder."""
+    url = as_url(wheel)
+    return url if url.startswith("file:///") else f"{wheel.name.partition('-')[0]} @ {local_path(url)}"
 
 
 def _index_settings(indexes: Sequence[str], http: Http) -> tuple[list[str], dict[str, str]]:
