@@ -103,10 +103,8 @@ def test_retarget_is_advised_for_a_range_and_then_works():
     Path("old.txt").write_text("torch<2.7\n")
     assert "--retarget" in cli("plan", "-r", "old.txt", *RTX_5090, code=3).text
     done = cli("plan", "-r", "old.txt", "--retarget", *RTX_5090, "--json").json
-    assert (
-        done["packages"][0]["version"] == "2.8.0"
-        and "torch<2.7 does not fit, so it moves to 2.8.0." in done["warnings"]
-    )
+    assert done["packages"][0]["version"] == "2.8.0"
+    assert "torch<2.7 does not fit, so it moves to 2.8.0: torch 2.6.0 has no code for RTX 5090" in str(done["warnings"])
 
 
 def test_retarget_is_not_advised_where_it_would_not_help():

@@ -61,6 +61,10 @@ class LoopbackIndex:
             self.files[filename] = data
             self.hashes[filename] = hashlib.sha256(data).hexdigest()
 
+    def publish(self, day, *wheels):
+        self.add(*wheels)
+        self.attributes |= {filename: f'data-upload-time="{day}T12:00:00Z"' for filename, _ in wheels}
+
     def anchor(self, filename, host):
         fragment = self.fragments.get(filename, f"sha256={self.hashes[filename]}")
         more = (' data-core-metadata="true" ' if self.metadata else " ") + self.attributes.get(filename, "")

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import enum
 import os
+from datetime import timedelta
 from typing import Any, NamedTuple
 
 from pip_gpu.binaries.metadata import Metadata, metadata_of, open_wheel
+from pip_gpu.binaries.numpy_abi import NUMPY_2_CAME_OUT, compiled_against
 from pip_gpu.binaries.scan import SAMPLE_BUDGET, Linkage, Scan, scan
 from pip_gpu.caches import JsonCache
 from pip_gpu.index.http import local_path
@@ -17,6 +19,7 @@ from pip_gpu.model.facts import BinaryFacts
 
 _CACHE = "scans-4"  # a new number for each change in what a scan finds
 _GLANCE = 4_000_000
+_LATE_FOR_NUMPY_1 = timedelta(days=450)  # for so long, some builds still took it
 _LARGE_WHEEL = 100_000_000
 _READ_AHEAD = 3 << 19  # a budget can be overrun by this much, or by a sixteenth
 _SCANNED = (
@@ -82,6 +85,19 @@ def read_metadata(file: File, index: Index) -> Metadata:
     metadata = metadata_of(file, index.http)
     cache.put(key, metadata)
     return metadata
+
+
+def is_for_numpy_1(file: File, index: Index) -> bool:
+    """Tell whether a compiled wheel that needs NumPy needs NumPy 1. Only where its age does not tell is it read."""
+    if file.uploaded and not NUMPY_2_CAME_OUT <= file.uploaded < NUMPY_2_CAME_OUT + _LATE_FOR_NUMPY_1:
+        return file.uploaded < NUMPY_2_CAME_OUT
+    cache, key = JsonCache(_CACHE, index.sources.no_cache), _key(file, "numpy")
+    if (cached := cache.get(key, bool)) is not None:
+        return cached
+    with open_wheel(file, index.http, may_download=False) as archive:
+        verdict = compiled_against(archive, _GLANCE) == 1
+    cache.put(key, verdict)
+    return verdict
 
 
 def _key(file: File, how: object) -> object:

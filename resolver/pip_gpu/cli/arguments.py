@@ -141,6 +141,7 @@ def requirements(parser: argparse.ArgumentParser) -> None:
 def choice(parser: argparse.ArgumentParser) -> None:
     """Add how to choose among the builds."""
     add = group(parser, "choice of build")
+    add.value("--as-of", "DATE|none", "prefer the releases of that day; none lets old pins have the newest beside them")
     add.value("--toolkit", "X.Y|system", "use a system CUDA toolkit in place of library wheels")
     add.value("--backend", "B", "take this kind of build, such as cu126 (CUDA 12.6) or cpu")
     add.switch("--allow-cpu", "accept CPU builds when there is no GPU")

@@ -43,7 +43,7 @@ def short_contents(locks: LockMaker, target: Target, pins: Pins) -> Contents:
     inputs, options = locks.inputs, locks.inputs.options
     names_sources = options.index_url or options.find_links or options.no_index or inputs.written.settings
     goal = read_goal(inputs.selection_input(target))
-    can_tell_more = uses_uv(target) and (names_sources or goal.others or goal.named)
+    can_tell_more = uses_uv(target) and (names_sources or goal.others or goal.named or inputs.request(target).as_of)
     if not _has_routes(locks, target) and not can_tell_more:
         return Contents(Lock(_with_addresses(locks, inputs.plan(target, pins))))
     try:

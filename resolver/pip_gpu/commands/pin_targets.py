@@ -34,7 +34,7 @@ from pip_gpu.selection.groups import with_groups
 # The options that are noted in the project: those that go with its machines, and those that hold for any.
 _OF_THE_MACHINES = ("gpu", "machine", "on", "driver", "platform", "python_version", "glibc", "backend", "toolkit")
 _DETECTED = ("gpu", "driver", "platform")
-_OF_THE_PROJECT = ("tool", "group", "extra", "need", "accept", "extension_index", "allow_cpu", "retarget")
+_OF_THE_PROJECT = ("tool", "group", "extra", "need", "accept", "extension_index", "allow_cpu", "retarget", "as_of")
 
 
 def with_recorded(options: Options, record: Record, folder: Path) -> Options:

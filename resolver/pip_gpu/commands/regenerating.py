@@ -16,7 +16,17 @@ from pip_gpu.model.cuda import dotted
 
 _NOT_EXPORTED = ("--require-hashes", "--no-require-hashes", "--use-feature")
 _MAX_PATHS = 6  # of machine files that are listed one by one
-_CHOICE_OPTIONS = ("toolkit", "backend", "allow_cpu", "retarget", "torch_index", "index_url", "no_index", "pre")
+_CHOICE_OPTIONS = (
+    "toolkit",
+    "backend",
+    "allow_cpu",
+    "retarget",
+    "as_of",
+    "torch_index",
+    "index_url",
+    "no_index",
+    "pre",
+)
 _BUILD_OPTIONS = ("prefer_binary", "no_build_isolation")
 _FILE_OPTIONS = ("lock", "step", "base")
 _LISTS = ("extra_index_url", "find_links", "trusted_host", "extension_index", "accept", "need", "group", "extra")

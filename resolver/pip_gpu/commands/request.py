@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from datetime import date, datetime
 
 from packaging.utils import canonicalize_name
 
@@ -67,10 +68,13 @@ def request_for(
     needs_all_hashes = has_hashes and not has_lock and ("--no-require-hashes", "") not in written.settings
     is_demanded = bool(hashes_required_by) or ("--require-hashes", "") in written.settings
     hashed = [line for line in (*holding.constraints, *holding.lines) if line.all_hashes]
+    as_of = _day(options.as_of)
     request = Request(
         lines=tuple(line for line in holding.lines if not is_helper(line.name)),  # the plan adds those that it needs
         constraints=holding.constraints,
-        upgrade=options.upgrade or options.force_reinstall,
+        upgrade=options.upgrade or options.force_reinstall or bool(as_of),
+        as_of=as_of,
+        follows_old_releases=not options.as_of,
         backend=_backend(options.backend) or ("" if options.retarget else _projects_backend(holding, matrix)),
         toolkit=_toolkit(options.toolkit, target),
         toolkit_is_named=options.toolkit.lower() not in ("", "system"),
@@ -123,6 +127,15 @@ def _backend(text: str) -> str:
     if text and not re.fullmatch(r"cpu|cuda|cu[0-9]{2,3}|rocm[0-9.]*|xpu|mps", text.lower()):
         raise UsageError(f"Unknown backend {text!r}.", "Write it as PyTorch does: cu126, rocm7.2, xpu or cpu.")
     return text.lower()
+
+
+def _day(text: str) -> date | None:
+    if text.lower() in ("", "none"):
+        return None
+    try:
+        return datetime.strptime(text, "%Y-%m-%d").date()
+    except ValueError:
+        raise UsageError(f"--as-of takes a day such as 2024-01-31, or `none`, not {text!r}.") from None
 
 
 def _toolkit(text: str, target: Target) -> Numbers:

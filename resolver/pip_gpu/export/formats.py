@@ -39,6 +39,7 @@ def short_lines(lock: Lock, context: ExportContext) -> list[str]:
         *plan.bounds,
         *(_as_written(line, lock, context) for line in plan.others),
         *_constraints_in_play(lock, context),
+        *plan.held,
     ]
     return _with_own_addresses(lines, lock, context, with_extras=True)
 
@@ -68,6 +69,9 @@ def _is_pinned(name: str, plan: Plan, matrix: Matrix) -> bool:
 def _as_written(line: RequirementLine, lock: Lock, context: ExportContext) -> str:
     if preferred := context.request.preferred.get(line.name):
         return f"{line}=={lock.versions.get(line.name, preferred)}"
+    version, written = lock.versions.get(line.name), context.request.nearest_to.get(line.name)
+    if version and written and not written.contains(version, prereleases=True):
+        return f"{line}=={version}"
     return _as_typed(line)
 
 

@@ -40,7 +40,7 @@ def demands_on(name: str, solution: Solution, catalogue: Catalogue) -> list[Dema
     demands = []
     needers = package.needed_by if package else ()
     for needer in filter(None, map(solution.find, needers)):
-        requirements = _requirements_of(needer, catalogue)
+        requirements = requirements_of(needer, catalogue)
         demands += [
             Demand(str(needer), need, needer.name) for need in requirements if canonicalize_name(need.name) == name
         ]
@@ -49,7 +49,7 @@ def demands_on(name: str, solution: Solution, catalogue: Catalogue) -> list[Dema
     return [demand for demand in demands if demand.requirement.specifier]
 
 
-def _requirements_of(package: ResolvedPackage, catalogue: Catalogue) -> list[Requirement]:
+def requirements_of(package: ResolvedPackage, catalogue: Catalogue) -> list[Requirement]:
     """List what a package needs; nothing for a source, which tells only when it is built."""
     if package.stub:
         return _holding(package.stub.requires, package.extras, catalogue)

@@ -18,6 +18,7 @@ from pip_gpu.matrix.labels import read_label
 from pip_gpu.matrix.rows import Row
 from pip_gpu.model.candidate import Candidate
 from pip_gpu.model.evidence import NoCode, OldDriver, arch_cause, root_fault
+from pip_gpu.model.versions import releases_within
 from pip_gpu.selection.model import Choice
 from pip_gpu.selection.requirements import FrameworkRequirement
 from pip_gpu.selection.search import Selection
@@ -44,18 +45,27 @@ class ExtensionSearch:
         self._offers = Offers(self._extension, asked, catalogue)
         at_hand = self._offers.at_hand()
         self._labelled = [offer for offer in at_hand if read_label(offer.backend).names_a_build]
-        self._plain = self._without_rows([offer for offer in at_hand if offer not in self._labelled], asked)
+        plain = self._without_rows([offer for offer in at_hand if offer not in self._labelled], asked)
+        preferred = releases_within(asked.preferred, (offer.release for offer in at_hand))
+        self._preferred = max(preferred, default=None)
+        self._plain = sorted(plain, key=lambda offer: self._merit(offer.release), reverse=True)
         self._pages: list[Page] | None = None
         self._tried_torch_index = not self._extension.on_torch_index
+
+    def _merit(self, release: Version) -> tuple[bool, tuple[int, ...], Version]:
+        """Rank a release; higher is better. From a preferred one the order goes on to the later, and then back."""
+        is_onward = bool(self._preferred and release >= self._preferred)
+        return is_onward, tuple(-number for number in (*release.release, 0, 0)[:3]) if is_onward else (), release
 
     def _without_rows(self, offers: list[Offer], asked: FrameworkRequirement) -> list[Offer]:
         """Pick the wheels to read.
 
-        A known extension's releases before its rows count only where they were asked for.
+        A known extension's releases before its rows count only where they are asked for, or are all that there is.
         """
         builds = self._extension.own_builds(self._platform)
-        shipped = [build.release for build in builds if build.is_on_main_index and not asked.mismatch(build)]
-        if not self._extension.is_known or not shipped:
+        shipped = {build.release for build in builds if build.is_on_main_index and not asked.mismatch(build)}
+        wanted = asked.preferred.filter(shipped & {offer.release for offer in offers}, prereleases=True)
+        if not self._extension.is_known or not any(wanted):
             return offers
         return [one for one in offers if one.release > max(shipped) or one.outside or one.backend or one.is_self_built]
 
@@ -75,7 +85,7 @@ class ExtensionSearch:
         read = {place: build for place, build in enumerate(builds) if build}
         good = None  # the place that the chosen release has, or would have
         if chosen and _is_fine(chosen, selection):
-            good = sum(offer.release > chosen.candidate.release for offer in self._plain)
+            good = sum(self._merit(offer.release) > self._merit(chosen.candidate.release) for offer in self._plain)
             if good < len(builds) and not builds[good] and self._plain[good].release == chosen.candidate.release:
                 return self._read(self._plain[good], selection)
         faulty = (place for place in read if good is None or place < good)

@@ -168,6 +168,7 @@ class Extensions:
         inputs, goal = selection.inputs, selection.goal
         constraints = [*inputs.request.constraints, *inputs.installed_constraints]
         wanted = framework_requirements([*inputs.request.lines, *inputs.dependencies], constraints, inputs.matrix)
+        wanted = {name: asked._replace(preferred=inputs.nearest_to(name)) for name, asked in wanted.items()}
         chosen = {choice.candidate.family: choice for choice in selection.choices or ()}
         brought = {name: goal.frameworks[name] for name in chosen if name not in wanted}
         for name, asked in {**wanted, **brought}.items():

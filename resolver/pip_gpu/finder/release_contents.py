@@ -50,12 +50,12 @@ def wheels_of(name: str, specifier: str, catalogue: Catalogue) -> list[File]:
     return list({file.version: file for file in reversed(list(wheels))}.values())[::-1]
 
 
-def newest_passing(wheels: list[File], test: Test, catalogue: Catalogue) -> int | None:
+def newest_passing(wheels: list[File], test: Callable[[File], bool]) -> int | None:
     """Find the place of the first wheel that passes, taking it that those which pass lie together."""
     failing: dict[int, str] = {}
     found = None
     while (place := next_to_read(len(wheels), failing, found)) is not None:
-        if passes(wheels[place], test, catalogue):
+        if test(wheels[place]):
             found = place
         else:
             failing[place] = "fails"

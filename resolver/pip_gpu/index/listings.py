@@ -6,6 +6,7 @@ import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from datetime import date
 from typing import Any, TypeVar
 from urllib.parse import urljoin
 
@@ -16,7 +17,7 @@ from packaging.version import Version
 from pip_gpu.credentials import strip_credentials
 from pip_gpu.errors import NetworkError
 from pip_gpu.index.http import Http, Unauthorized, local_path
-from pip_gpu.index.pages import Entry, Page, entry_at, not_an_index, read_page
+from pip_gpu.index.pages import Entry, Page, entry_at, not_an_index, read_page, upload_day
 from pip_gpu.index.pip_config import default_index_url
 from pip_gpu.index.sources import Sources
 from pip_gpu.inputs.indexes import Route, backend_of, project_page
@@ -44,6 +45,7 @@ class File:
     requires_python: str | None = None
     yanked: bool = False
     has_metadata: bool = False  # beside it on the index, as in PEP 658
+    uploaded: date | None = field(default=None, compare=False)
     index: str = field(default="", repr=False, compare=False)  # the main or extra index that lists it, if one does
 
     @property
@@ -200,6 +202,16 @@ class Index:
             return {file.version for file in self.files(project)}
         return {version for page in self._pages_of(project) for version in page.releases(project)}
 
+    def release_days(self, project: str) -> dict[Version, date]:
+        """Return the day on which each final release came out, as far as the sources tell. Yanked ones are left out."""
+        days: dict[Version, list[date]] = {}
+        for page in self._pages_of(project):
+            for version, entries in page.releases(project).items():
+                unyanked = (entry for entry in entries if not entry.get("yanked"))
+                days.setdefault(version, []).extend(filter(None, map(upload_day, unyanked)))
+        final = (version for version in self.versions(project) if not version.is_prerelease)
+        return {version: min(days[version]) for version in final if days[version]}
+
     def files(self, project: str, version: Version | None = None) -> list[File]:
         """Return a project's files in all sources; with `version`, those of that release."""
         return [file for page in self._pages_of(project) for file in self._files(page, project, version)]
@@ -307,5 +319,6 @@ def _file(entry: Entry, base: str, index: str = "") -> File | None:
         requires_python=entry.get("requires-python"),
         yanked=bool(entry.get("yanked")),
         has_metadata=bool(entry.get("core-metadata") or entry.get("dist-info-metadata")),
+        uploaded=upload_day(entry),
         index=index,
     )

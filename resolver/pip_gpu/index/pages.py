@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Mapping, Sequence
+from datetime import date
 from functools import cache
 from html.parser import HTMLParser
 from pathlib import Path
@@ -69,6 +70,14 @@ def entry_at(url: str) -> Entry:
     address, _, fragment = url.partition("#")
     filename = unquote(address.partition("?")[0].rpartition("/")[2])
     return {"filename": filename, "url": address, "hashes": dict(_HASH.findall(fragment))}
+
+
+def upload_day(entry: Entry) -> date | None:
+    """Return the day on which a file was uploaded, if its page tells."""
+    try:
+        return date.fromisoformat(str(entry.get("upload-time"))[:10])
+    except ValueError:
+        return None
 
 
 def is_download(location: str) -> bool:

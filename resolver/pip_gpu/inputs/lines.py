@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -24,6 +24,7 @@ from pip_gpu.inputs.indexes import Route
 MAX_LINE = 100_000
 _MAX_DIGITS = 100
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://|file:")
+_EXTRA = re.compile(r"""extra\s*==\s*["']([\w.-]+)["']""")
 _ARCHIVES = (".whl", ".zip", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar")
 
 
@@ -158,6 +159,23 @@ def holding(
             if not requirement.marker or any(map(requirement.marker.evaluate, environments)):
                 found.append(requirement)
     return found
+
+
+def floors_under_extras(
+    requires: Iterable[str], markers: Mapping[str, str], present: Collection[str]
+) -> list[Requirement]:
+    """List the lower bounds that a package sets on some `present` ones, under the extras that are named for those.
+
+    An upper bound there mostly tells what its authors have tested, so it is left out.
+    """
+    extras = {line: canonicalize_name(found[1]) for line in requires if (found := _EXTRA.search(line))}
+    lines = [line for line, extra in extras.items() if extra in present]
+    floors = []
+    for need in holding(parse_requirements(lines), markers, {extras[line] for line in lines}):
+        lower = ",".join(str(spec) for spec in need.specifier if spec.operator in (">", ">="))
+        if lower and canonicalize_name(need.name) in present:
+            floors.append(Requirement(f"{need.name}{lower}"))
+    return floors
 
 
 def _is_path(text: str) -> bool:

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
+from datetime import date
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -53,6 +54,7 @@ class ChoiceOptions:
     accept: tuple[str, ...] = ()
     matrix: str = ""
     retarget: bool = False
+    as_of: str = ""
     upgrade: bool = False
     force_reinstall: bool = False
 
@@ -279,7 +281,7 @@ def _as_boolean(value: object) -> bool:
 
 
 def _as_text(value: object) -> str:
-    if isinstance(value, bool) or not isinstance(value, (str, int, float, os.PathLike)):
+    if isinstance(value, bool) or not isinstance(value, (str, int, float, date, os.PathLike)):
         raise BadValue("must be a single text or number")
     return with_quoted_login(text(str(value)))
 

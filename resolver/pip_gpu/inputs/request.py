@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from datetime import date
 from typing import NamedTuple
 
 from packaging.specifiers import SpecifierSet
@@ -13,7 +14,7 @@ from pip_gpu.inputs.lines import RequirementLine
 from pip_gpu.matrix.model import Matrix
 from pip_gpu.model.cuda import Numbers
 from pip_gpu.model.libraries import is_library
-from pip_gpu.model.versions import ANY
+from pip_gpu.model.versions import ANY, is_bounded_from_above
 
 
 class Retargeted(NamedTuple):
@@ -37,7 +38,9 @@ class Request:
     accepted: frozenset[str] = frozenset()  # the packages to take even where they cannot run
     needs: frozenset[str] = frozenset()  # the features that must be possible
     retargeted: Retargeted | None = None
-    nearest_to: Mapping[str, SpecifierSet] = field(default_factory=dict)  # by framework: bounds that may give way
+    nearest_to: Mapping[str, SpecifierSet] = field(default_factory=dict)  # by package: bounds that may give way
+    as_of: date | None = None  # the day whose releases are preferred
+    follows_old_releases: bool = True  # what moves fast keeps to the time of the old releases that it goes with
     hashed: tuple[RequirementLine, ...] = field(default=(), repr=False)  # the lines and constraints that have hashes
     require_hashes: bool = False
     overrides: tuple[RequirementLine, ...] = ()  # a project's, and those for the URLs by which others ask for a source
@@ -77,13 +80,16 @@ class Request:
 
 
 def retarget(request: Request, matrix: Matrix) -> Request:
-    """Forget the builds and the CUDA libraries. Turn pinned versions into preferences."""
+    """Forget the builds and the CUDA libraries. Turn pins, and the ranges of ordinary packages, into preferences."""
     lines, versions, nearest_to = [], {}, {}
     for line in _without_builds(request.lines, matrix):
         if version := _pinned_release(line):
             versions[line.name] = version
             line = replace(line, specifier=ANY, hashes=())
             nearest_to[matrix.family(line.name)] = SpecifierSet(f"=={version}")
+        elif line.origin and not line.url and not matrix.owner(line.name) and is_bounded_from_above(line.specifier):
+            nearest_to[line.name] = line.specifier & nearest_to.get(line.name, ANY)
+            line = replace(line, specifier=ANY)
         lines.append(line)
     dropped = tuple(line for line in request.lines if is_library(line.name))
     return replace(request, lines=tuple(lines), retargeted=Retargeted(versions, dropped), nearest_to=nearest_to)

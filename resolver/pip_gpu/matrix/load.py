@@ -99,6 +99,8 @@ def _matrix(document: dict[str, Any], path: str, base: Matrix | None) -> Matrix:
         },
         modules={**base.modules, **_modules(top.get("modules", {}), f"{path}: modules")},
         breaks=(*(_break(*row) for row in section("breaks")), *base.breaks),
+        fast_moving=base.fast_moving.union(*top.get("fast_moving", ()), *top.get("released_together", ())),
+        released_together=(*base.released_together, *top.get("released_together", ())),
     )
     _check_references(matrix, path)
     return matrix

@@ -38,6 +38,8 @@ class Matrix:
     packages: Mapping[str, PackageRow] = field(default_factory=dict)
     modules: Mapping[str, str] = field(default_factory=dict)  # the requirement that brings each well-known module
     breaks: tuple[KnownBreak, ...] = ()
+    fast_moving: frozenset[str] = frozenset()  # those that are released together too
+    released_together: tuple[tuple[str, ...], ...] = ()
 
     @cached_property
     def _owners(self) -> dict[str, Framework]:
@@ -165,6 +167,10 @@ class Matrix:
     def breaks_among(self, versions: Mapping[str, Version]) -> list[KnownBreak]:
         """List the known breaks between two of some packages."""
         return [known for known in self.breaks if known.old and known.covers(versions)]
+
+    def released_with(self, name: str) -> set[str]:
+        """Name the packages that are developed together with one."""
+        return {other for group in self.released_together if name in group for other in group} - {name}
 
     def undeclared_among(self, names: Collection[str]) -> dict[str, str]:
         """Find what some packages need and neither declare nor have among them, each with the one that needs it."""

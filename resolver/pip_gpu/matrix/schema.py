@@ -70,7 +70,7 @@ TOP = {
     **dict.fromkeys(("sources", "library_names", "library_suffixes", "frameworks", "builds", "measured"), _table),
     **dict.fromkeys(("extensions", "features", "system_packages", "recipes"), _table),
     "needs_compiler": f.words(_name),
-    "unrelated": f.listed(f.words(_name)),
+    **dict.fromkeys(("unrelated", "fast_moving", "released_together"), f.listed(f.words(_name))),
     **dict.fromkeys(("packages", "modules"), _table),
     "breaks": _list,
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import cache
 
 from packaging.specifiers import SpecifierSet
@@ -32,3 +33,14 @@ def release_of(version: Version) -> Version:
 def is_exact(specifier: SpecifierSet) -> bool:
     """Tell whether a specifier pins one release, or the patch releases of one."""
     return any(spec.operator in ("==", "===") for spec in specifier)
+
+
+def is_bounded_from_above(specifier: SpecifierSet) -> bool:
+    """Tell whether a specifier shuts out all releases from some one on."""
+    return any(spec.operator in ("<", "<=", "==", "===", "~=") for spec in specifier)
+
+
+def releases_within(specifier: SpecifierSet, releases: Iterable[Version]) -> set[Version]:
+    """Pick the releases that a specifier prefers, with any that it pins. One that allows all prefers none."""
+    pinned = (Version(spec.version) for spec in specifier if spec.operator == "==" and "*" not in spec.version)
+    return {*specifier.filter(releases, prereleases=True), *pinned} if specifier else set()

@@ -15,6 +15,7 @@ from pip_gpu.inputs.lines import RequirementLine, parse_line
 from pip_gpu.model.cuda import Numbers, dotted
 from pip_gpu.model.libraries import is_library
 from pip_gpu.resolve.outcomes import Answer
+from pip_gpu.resolve.undeclared_bounds import Mismatch, built_for_numpy_1, unmet_floors
 from pip_gpu.resolve.wishes import Bring, Hold, LeaveOut, Wish
 from pip_gpu.selection.model import StandIn
 from pip_gpu.solver.model import ResolvedPackage, uses_uv
@@ -24,7 +25,7 @@ def wish_for_working_set(answer: Answer, finder: Finder) -> list[Finding]:
     """Make the first such wish that has not been tried."""
     for wishes in (
         _bringing_undeclared(answer),
-        _avoiding_breaks(answer),
+        (Hold(bound, one.why) for one in _mismatches(answer, finder) for bound in one.ways_out),
         _holding_nvrtc(answer),
         _leaving_out_twins(answer, finder),
     ):
@@ -34,10 +35,21 @@ def wish_for_working_set(answer: Answer, finder: Finder) -> list[Finding]:
     return []
 
 
-def companion_warnings(answer: Answer) -> Iterator[str]:
+def held_bounds(answer: Answer) -> list[str]:
+    """List the bounds that are in force for that, on the packages that no pin of the plan settles."""
+    matrix = answer.known.inputs.matrix
+    return [str(hold.bound) for hold in _holds(answer) if not matrix.owner(hold.bound.name)]
+
+
+def _holds(answer: Answer) -> Iterator[Hold]:
+    versions = answer.resolution.solution.versions
+    return (wish for wish, _ in answer.known.wishes if isinstance(wish, Hold) and wish.bound.name in versions)
+
+
+def companion_warnings(answer: Answer, finder: Finder) -> Iterator[str]:
     """Tell what is held back for that, and what could not be."""
     known, versions = answer.known, answer.resolution.solution.versions
-    for hold in (wish for wish, _ in known.wishes if isinstance(wish, Hold) and wish.bound.name in versions):
+    for hold in _holds(answer):
         yield f"{hold.bound.name} is held to {hold.bound.specifier}, since {hold.why}."
     for line in (line for wish, _ in known.wishes if isinstance(wish, Bring) for line in wish.lines):
         yield f"{line.name} is added, since {line.needed_by} needs it and does not say so."
@@ -45,8 +57,8 @@ def companion_warnings(answer: Answer) -> Iterator[str]:
         yield f"{one.name} is left out, since {parse_line(one.met_by).name} has the same module."
     for need, name in known.inputs.matrix.undeclared_among(versions).items():
         yield f"{name} needs {need} and does not say so. Name that too."
-    for broken in known.inputs.matrix.breaks_among(versions):
-        yield f"{broken}, and no other release of either fits."
+    for mismatch in _mismatches(answer, finder):
+        yield f"{mismatch.why}, and no other release of either fits."
     for hold in _holding_nvrtc(answer) if _loading_ptx(answer) else ():
         yield f"{hold.bound.name} cannot be held to {hold.bound.specifier}, although {hold.why}. Update the driver."
 
@@ -58,12 +70,17 @@ def _bringing_undeclared(answer: Answer) -> Iterator[Wish]:
         yield Bring(tuple(RequirementLine(need, needed_by=f"{by} {versions[by]}") for need, by in lacking.items()))
 
 
-def _avoiding_breaks(answer: Answer) -> Iterator[Wish]:
+def _mismatches(answer: Answer, finder: Finder) -> Iterator[Mismatch]:
+    """List the pairs that do not work, those with the strongest evidence first."""
+    yield from unmet_floors(answer, finder.catalogue)
+    yield from built_for_numpy_1(answer, finder.catalogue)
     versions = answer.resolution.solution.versions
     for broken in answer.known.inputs.matrix.breaks_among(versions):
+        ways = []
         for bound in broken.ways_out():
             other = next(side.name for side in broken.sides if side.name != bound.name)
-            yield Hold(replace(parse_line(str(bound)), needed_by=f"{other} {versions[other]}"), str(broken))
+            ways.append(replace(parse_line(str(bound)), needed_by=f"{other} {versions[other]}"))
+        yield Mismatch(str(broken), ways)
 
 
 def _loading_ptx(answer: Answer) -> list[ResolvedPackage]:

@@ -13,9 +13,10 @@ from pip_gpu.model.candidate import Candidate
 from pip_gpu.model.cuda import numbers
 from pip_gpu.reporter import Reporter
 from pip_gpu.resolve.build_jobs import as_the_sources_allow, build_job
-from pip_gpu.resolve.companions import companion_warnings, driver_for_ptx
+from pip_gpu.resolve.companions import companion_warnings, driver_for_ptx, held_bounds
 from pip_gpu.resolve.differences import differences_from_plan
 from pip_gpu.resolve.lock import Lock, LockedPackage, asked_names
+from pip_gpu.resolve.moves import dated_versions, move_warnings
 from pip_gpu.resolve.not_newer import requested_versions, why_not_newer
 from pip_gpu.resolve.outcomes import Answer
 from pip_gpu.resolve.packages import locked_packages, with_addresses
@@ -42,7 +43,8 @@ def lock_of(answer: Answer, finder: Finder, explain: Callable[[Exception], PipGp
     obstacles = {wish.dist: explain(error) for wish, error in known.denied.items() if isinstance(wish, Rebuild)}
     warnings = [
         *plan.warnings,
-        *companion_warnings(answer),
+        *move_warnings(answer, catalogue),
+        *companion_warnings(answer, finder),
         *finder.source_warnings,
         *finder.wheel_warnings([file.filename for package in packages for file in package.files[:1]]),
         *_idle_acceptances(selection, packages, finder),
@@ -55,6 +57,10 @@ def lock_of(answer: Answer, finder: Finder, explain: Callable[[Exception], PipGp
         differences_from_plan=(*differences, *resolution.notes),
         requested=requested_versions(plan, solution),
         builds=builds,
+        held=(
+            *held_bounds(answer),
+            *(f"{name}<={one.public}" for name, one in dated_versions(answer, catalogue).items()),
+        ),
         min_driver=max(filter(None, (plan.min_driver, driver_for_ptx(answer))), key=numbers, default=None),
     )
     aliases = {one.name: one.needed_by for one in solution.packages if one.stub and one.stub.is_alias}

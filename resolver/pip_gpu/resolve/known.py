@@ -44,6 +44,7 @@ class Known:
     denied: Mapping[Wish, Exception] = field(default_factory=dict)  # each with the failure that it led to
     sources_down: frozenset[str] = frozenset()
     restarts: int = 0
+    rounds_of_aims: int = 0
     start: Known | None = None  # what to begin again with
 
     def plus(self, findings: Iterable[Finding]) -> Known:

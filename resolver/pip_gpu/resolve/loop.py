@@ -16,6 +16,7 @@ from pip_gpu.inputs.request import Request
 from pip_gpu.model.failed_import import FailedImport
 from pip_gpu.model.reason import Reason
 from pip_gpu.reporter import Reporter
+from pip_gpu.resolve.aims import first_aims, nearer_aims
 from pip_gpu.resolve.companions import wish_for_working_set
 from pip_gpu.resolve.completion import build_jobs, lock_of
 from pip_gpu.resolve.dependencies import UNFIT_DEPENDENCY, blame_needers, further_dependencies
@@ -117,6 +118,8 @@ class Resolver:
         """Find out which packages have builds to choose from."""
         if not known.has_named_sources:
             return finder.name_sources(known.inputs)
+        if not known.rounds_of_aims:
+            return first_aims(known.inputs, finder)
         if known.unpinned:
             return []
         with self._reporter.step("Reading the requirements"):
@@ -149,8 +152,9 @@ class Resolver:
         """Look for what could be better about an answer, or untrue."""
         if answer.known.is_trial:
             return []
-        wishes = wish_for_working_set(answer, self._finder) or wish_for_newer(answer)
-        return wishes or self._metadata.check(answer) or self._wish_to_rebuild(answer)
+        finder = self._finder
+        findings = nearer_aims(answer, finder) or wish_for_working_set(answer, finder) or wish_for_newer(answer, finder)
+        return findings or self._metadata.check(answer) or self._wish_to_rebuild(answer)
 
     def _wish_to_rebuild(self, answer: Answer) -> list[Finding]:
         known = answer.known

@@ -126,7 +126,7 @@ def _stepping_back(failure: FailedImport, frames: Sequence[Place], catalogue: Ca
 
 def _back_to(failure: FailedImport, place: Place, test: Test, catalogue: Catalogue) -> Iterator[Mend]:
     older = wheels_of(place.package, f"<{place.version.public}", catalogue)
-    if (found := newest_passing(older, test, catalogue)) is not None:
+    if (found := newest_passing(older, lambda wheel: passes(wheel, test, catalogue))) is not None:
         yield Mend(failure, f"{place.package}<={older[found].version.public}")
 
 

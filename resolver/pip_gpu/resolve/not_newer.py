@@ -36,6 +36,8 @@ def why_not_newer(plan: Plan, answer: Answer, catalogue: Catalogue) -> Iterator[
     lines = {line.name: line for line in inputs.request.lines if not line.url and not line.pin}
     said = specifiers_by_name((*inputs.request.lines, *inputs.request.constraints))
     for name in lines:
+        if name in inputs.aims:  # it is not meant to be the newest, and has a line of its own
+            continue
         package = solution.find(name)
         if not package or not package.version or inputs.matrix.is_framework(name) or name in explained:
             continue

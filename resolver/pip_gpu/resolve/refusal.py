@@ -33,9 +33,11 @@ def refusal(end: DeadEnd, trial: Trial, solver: Solver, finder: Finder) -> PipGp
 
 
 def with_failed_sources(error: PipGpuError, finder: Finder) -> PipGpuError:
-    """Add the sources that have failed. Without the main index, nothing can be said about what fits."""
+    """Add the sources that have failed, and any cutoff. Without the main index, nothing can be said about what fits."""
     index = finder.catalogue.index
     if index.failures and index.main in index.failures:
         return index.failures[index.main]
-    warnings = finder.source_warnings
+    warnings, cutoff = finder.source_warnings, index.sources.cutoff
+    if cutoff and isinstance(error, (NoFitError, UnobtainableRequirement)):
+        warnings.append(f"{cutoff.setting} hides what was uploaded from {cutoff.moment:%Y-%m-%d} on.")
     return type(error)("\n".join([error.message, *warnings]), error.hint, **error.details) if warnings else error

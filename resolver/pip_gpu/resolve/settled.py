@@ -89,7 +89,5 @@ def _plan_of_installed(request: Request, state: InstalledState) -> Plan | None:
 
 def _within_bounds(names: set[str], plan: Plan, request: Request, state: InstalledState) -> bool:
     bounds = [*map(Requirement, plan.bounds), *(line.requirement() for line in request.constraints)]
-    bounds += [
-        Requirement(f"{name}=={version}") for name, version in request.preferred.items() if not state.matrix.owner(name)
-    ]
+    bounds += [Requirement(f"{name}{one}") for name, one in request.nearest_to.items() if not state.matrix.owner(name)]
     return state.closure(bound for bound in bounds if canonicalize_name(bound.name) in names)[1]

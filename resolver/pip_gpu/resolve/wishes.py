@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Union
 
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from pip_gpu.environment.distributions import Distribution
 from pip_gpu.environment.state import InstalledState
+from pip_gpu.finder.demands import requirements_of
+from pip_gpu.finder.finder import Finder
 from pip_gpu.finder.findings import Finding
-from pip_gpu.inputs.lines import RequirementLine
+from pip_gpu.inputs.lines import RequirementLine, specifiers_by_name
 from pip_gpu.resolve.known import Known
 from pip_gpu.resolve.outcomes import Answer, DeadEnd
 from pip_gpu.resolve.pinning import preferences
@@ -41,6 +45,7 @@ class NewerRelease:
     """Give a named package a newer release than the resolver, which lowers it to suit the pinned builds."""
 
     name: str
+    over_dependencies: bool = False  # it is lowered to suit the newest releases of its own dependencies instead
     bounds: tuple[RequirementLine, ...] = field(default=(), compare=False)
     kept: frozenset[str] = field(default=frozenset(), compare=False)  # the builds that must not go for it
 
@@ -160,16 +165,18 @@ def wish_to_spare(known: Known, state: InstalledState, pins: Mapping[str, Versio
     inputs = known.inputs
     if known.is_trial or known.unpinned or known.has_tried(SpareInstalled(())):
         return []
-    # An old pip knows no preferences, so for it they are constraints too.
-    versions = inputs.request.preferred if uses_uv(inputs.target) else preferences(inputs, state, pins)
+    wanted = dict(inputs.request.nearest_to)
+    if not uses_uv(inputs.target):  # an old pip knows no preferences, so for it they are constraints too
+        wanted |= {name: SpecifierSet(f"=={version}") for name, version in preferences(inputs, state, pins).items()}
     bounds = state.installed_constraints(inputs.request.lines)
-    for name, version in versions.items():
-        if not inputs.matrix.owner(name):
-            bounds.append(RequirementLine(name, specifier=SpecifierSet(f"=={version}")))
+    for name, specifier in wanted.items():
+        has_to_move = name in inputs.aims and not specifier.contains(inputs.aims[name].release, prereleases=True)
+        if not inputs.matrix.owner(name) and not has_to_move:
+            bounds.append(RequirementLine(name, specifier=specifier))
     return [SpareInstalled(tuple(bounds))] if bounds else []
 
 
-def wish_for_newer(answer: Answer) -> list[Finding]:
+def wish_for_newer(answer: Answer, finder: Finder) -> list[Finding]:
     """Wish for a newer release of the first named package that has been lowered. Those before it keep theirs."""
     known, kept = answer.known, _kept(answer)
     for wish, _ in known.wishes:
@@ -177,17 +184,43 @@ def wish_for_newer(answer: Answer) -> list[Finding]:
             raise WouldReplace(min(wish.kept - kept))
 
     assert known.unpinned
+    lines = (line for line in answer.selection.goal.others if line.name and not line.url)
+    releases = {line.name: _release(line.name, answer.resolution.solution) for line in lines}
+    named = {name: release for name, release in releases.items() if release and name not in known.inputs.aims}
+    for wish in _over_dependencies(named, answer, finder):
+        if not known.has_tried(wish):
+            return [replace(wish, kept=kept)]
+
     settled: list[RequirementLine] = []
-    for name in dict.fromkeys(line.name for line in answer.selection.goal.others if line.name and not line.url):
-        now, best = _release(name, answer.resolution.solution), _release(name, known.unpinned.solution)
-        if not now:
-            continue
-        newer = _bound(name, f">{now}")
+    for name, now in named.items():
+        newer, best = _bound(name, f">{now}"), _release(name, known.unpinned.solution)
         is_tried = NewerRelease(name) in known.denied or newer in known.inputs.installed_constraints
         if best and now < best and not is_tried:
-            return [NewerRelease(name, (*settled, newer), kept)]
+            return [NewerRelease(name, bounds=(*settled, newer), kept=kept)]
         settled.append(_bound(name, f">={now}"))
     return []
+
+
+def _over_dependencies(named: Mapping[str, Version], answer: Answer, finder: Finder) -> Iterator[NewerRelease]:
+    """Wish for the newest release of each named package that the resolver has given up for a newer dependency."""
+    solution, catalogue, inputs = answer.resolution.solution, finder.catalogue, answer.known.inputs
+    said = specifiers_by_name((*inputs.request.lines, *inputs.request.constraints, *inputs.installed_constraints))
+    kept = solution.solver_input.preferences.keys() - inputs.aims.keys()
+    for name in (name for name in named if name in solution.solver_input.floating and name not in kept):
+        package, newest = solution.find(name), catalogue.newest(name, said[name] & SpecifierSet(f">{named[name]}"))
+        if not package or not newest:
+            continue
+        needs = requirements_of(package._replace(version=newest.version, stub=None), catalogue)
+        too_new = {canonicalize_name(need.name) for need in needs if _is_too_new_for(need, solution)}
+        if too_new and kept.isdisjoint(too_new) and not any(map(inputs.matrix.owner, too_new)):
+            unrelated = named.keys() - {name, *(canonicalize_name(need.name) for need in needs)}
+            floors = (_bound(other, f">={named[other]}") for other in sorted(unrelated))
+            yield NewerRelease(name, True, (*floors, _bound(name, f">={newest.version.public}")))
+
+
+def _is_too_new_for(need: Requirement, solution: Solution) -> bool:
+    version = solution.versions.get(canonicalize_name(need.name))
+    return bool(version and (need.specifier & SpecifierSet(f">={version.public}")).is_unsatisfiable())
 
 
 def _kept(answer: Answer) -> frozenset[str]:

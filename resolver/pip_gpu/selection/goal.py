@@ -18,7 +18,6 @@ from pip_gpu.matrix.model import Matrix
 from pip_gpu.model.candidate import Candidate
 from pip_gpu.model.cuda import Numbers
 from pip_gpu.model.libraries import SECOND_MAJOR, is_library, without_cuda_suffix
-from pip_gpu.model.versions import ANY
 from pip_gpu.rules.profile import TargetProfile
 from pip_gpu.selection.model import SelectionInput
 from pip_gpu.selection.requirements import (
@@ -83,9 +82,7 @@ def read_goal(inputs: SelectionInput, joining: Sequence[RequirementLine] = ()) -
     brought = framework_requirements(map(RequirementLine, _brought_by(wanted, inputs)), constraints, matrix)
     needs_gpu = any(map(matrix.is_framework, (*wanted, *brought)))
     vendor = _vendor(request, inputs.target, needs_gpu)
-    frameworks = {
-        name: one._replace(preferred=request.nearest_to.get(name, ANY)) for name, one in {**brought, **wanted}.items()
-    }
+    frameworks = {name: one._replace(preferred=inputs.nearest_to(name)) for name, one in {**brought, **wanted}.items()}
     if not vendor:
         frameworks = _for_cpu(frameworks, lines, matrix)
     if vendor != "nvidia" or not (inputs.target.gpus or needs_gpu or request.backend):

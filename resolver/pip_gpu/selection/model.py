@@ -6,6 +6,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from pip_gpu.credentials import redact, strip_credentials
@@ -19,6 +20,7 @@ from pip_gpu.model.candidate import Candidate, Key, Origin, library_wheels
 from pip_gpu.model.cuda import Numbers, dotted
 from pip_gpu.model.evidence import Accepted, Evidence, NotLoaded
 from pip_gpu.model.reason import Reason
+from pip_gpu.model.versions import ANY
 from pip_gpu.rules.source import SourceBuild
 
 if TYPE_CHECKING:
@@ -51,6 +53,22 @@ class StandIn(NamedTuple):
     met_by: str  # a requirement on the other
 
 
+class Wanted(NamedTuple):
+    """The release that a package should be nearest to, in place of the newest."""
+
+    release: Version
+    source: str  # what asks for it, as in "the time of vllm 0.9.2"
+
+
+class Aim(NamedTuple):
+    """The release that the resolver is to prefer for a package, and what it has made of earlier ones."""
+
+    wanted: Wanted
+    release: Version
+    missed: frozenset[Version] = frozenset()
+    reached: frozenset[Version] = frozenset()
+
+
 @dataclass
 class Memo:
     """The work that one selection can leave to the next, since a lock makes many from nearly the same input."""
@@ -71,12 +89,18 @@ class SelectionInput:
     dependencies: tuple[RequirementLine, ...] = ()  # the builds that other packages bring in, with their bounds
     installed_constraints: tuple[RequirementLine, ...] = ()
     stand_ins: tuple[StandIn, ...] = ()
+    aims: Mapping[str, Aim] = field(default_factory=dict)  # by package, or by framework
     ruled_out: tuple[Reason, ...] = ()
     compilers: Compilers | None = None  # None for a machine that is somewhere else
     offline: bool = False  # no source will be asked, so only what the matrix vouches for counts
     torch_index: bool = True  # whether PyTorch's index is switched on
     has_only_folders: bool = False  # --no-index leaves only the --find-links locations
     memo: Memo = field(default_factory=Memo, compare=False, repr=False)
+
+    def nearest_to(self, family: str) -> SpecifierSet:
+        """Return the releases that a framework or an extension should be nearest to; all, for the newest."""
+        aim = self.aims.get(family)
+        return self.request.nearest_to.get(family) or (SpecifierSet(f"=={aim.release}") if aim else ANY)
 
 
 class Choice(NamedTuple):
@@ -221,6 +245,7 @@ class Plan:
     requested: tuple[tuple[str, str], ...] = ()  # in a lock: the name and version of each other package that was named
     builds: tuple[SourceBuild, ...] = ()  # the choices that are compiled
     accepted: frozenset[str] = frozenset()  # what --accept names
+    held: tuple[str, ...] = ()  # in a lock: the bounds without which a plain installer would take what does not work
 
     @property
     def packages(self) -> tuple[Package, ...]:

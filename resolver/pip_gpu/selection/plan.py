@@ -183,6 +183,8 @@ def _warnings(selection: Selection) -> Iterator[str]:
     yield from _frameworks_from_source(goal)
     yield from notices(goal, choices)
     yield from _retargeting_notes(selection)
+    if selection.inputs.offline and selection.inputs.request.as_of:
+        yield "The matrix has no dates, so --as-of has no effect here. `pip-gpu install --dry-run` follows it."
 
 
 def _without_gpu_code(selection: Selection) -> Iterator[str]:
@@ -214,9 +216,20 @@ def _retargeting_notes(selection: Selection) -> Iterator[str]:
         wanted = selection.inputs.request.nearest_to.get(build.family, ANY)
         if not wanted.contains(build.release, prereleases=True):
             asked = f" {retargeted.versions[build.family]}" if build.family in retargeted.versions else wanted
-            yield f"{build.family}{asked} does not fit, so it moves to {build.release}."
+            why = why_moved(build.family, selection)
+            yield f"{build.family}{asked} does not fit, so it moves to {build.release}{why}."
     if dropped := sorted({line.name for line in retargeted.dropped}):
         yield f"The pins of {', '.join(dropped)} belonged to the old builds; the new ones bring what they need."
+
+
+def why_moved(family: str, selection: Selection) -> str:
+    """Word, as the end of a sentence, what rules out the best build among the preferred; empty if there is none."""
+    preferred = selection.inputs.nearest_to(family)
+    builds = [build for build in selection.rankings[family].builds if build.release in preferred]
+    if not builds:
+        return ""
+    build = next((build for build in builds if build.is_on_main_index), builds[0])
+    return f": {build.label} {why_not(selection, build, selection.choices or ())}"
 
 
 def toolkit_advice(choice: Choice, target: Target) -> str:

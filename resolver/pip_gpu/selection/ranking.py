@@ -15,6 +15,7 @@ from packaging.version import Version
 from pip_gpu.matrix.framework import Framework
 from pip_gpu.model.candidate import Candidate, Key, Origin
 from pip_gpu.model.evidence import Evidence, WrongVendor
+from pip_gpu.model.versions import releases_within
 from pip_gpu.rules.check import is_for_python
 from pip_gpu.selection.choices import Unfit, ways_to_run, with_requirements
 from pip_gpu.selection.goal import Goal
@@ -90,8 +91,7 @@ def _ranked(on_platform: Sequence[Candidate], framework: Framework, goal: Goal, 
 def _distances(builds: Sequence[Candidate], preferred: SpecifierSet) -> dict[Version, int]:
     """Count the steps from the preferred releases to each other: one to a patch release, and one for each minor."""
     releases = {build.release for build in builds} if preferred else set()
-    named = (Version(spec.version) for spec in preferred if spec.operator == "==" and "*" not in spec.version)
-    wanted = {*preferred.filter(releases, prereleases=True), *named}
+    wanted = releases_within(preferred, releases)
     minors = sorted({release.release[:2] for release in (*releases, *wanted)})
     places = {minors.index(release.release[:2]) for release in wanted}
 
@@ -108,7 +108,7 @@ def _from_before_gpu_support(builds: Sequence[Candidate], framework: Framework, 
         return set()
     asked = (build for build in builds if not goal.frameworks[framework.name].mismatch(build))
     newest = next((build.release for build in asked if build.facts.vendor), None)
-    without = (build for build in builds if not build.facts.vendor and not build.source_only)
+    without = (build for build in builds if not (build.facts.vendor or build.facts.sampled or build.source_only))
     return {build.key for build in without if newest and build.release < newest}
 
 

@@ -34,7 +34,8 @@ def slide_warnings(plan: Plan, inputs: SelectionInput, versions_for: VersionsFor
     chosen = {choice.candidate.family: choice.candidate.release for choice in plan.choices if not choice.kept}
     chosen |= {name: Version(version) for name, version in plan.requested}
     said = specifiers_by_name((*inputs.request.lines, *inputs.request.constraints))
-    preferred = {*inputs.request.preferred, *inputs.request.nearest_to}
+    preferred = {*inputs.request.preferred, *inputs.request.nearest_to, *inputs.aims}
+    preferred |= {parse_line(bound).name for bound in plan.held}
     for line in {line.name: line for line in inputs.request.lines}.values():
         family = inputs.matrix.family(line.name)
         if family not in chosen or family in preferred or line.pin or line.url:

@@ -13,7 +13,7 @@ import tomli
 from packaging.version import Version
 
 from pip_gpu.index.listings import File
-from pip_gpu.index.pages import entry_at
+from pip_gpu.index.pages import entry_at, upload_day
 
 ListedWheels = dict[tuple[str, Version], list[File]]
 
@@ -32,5 +32,6 @@ def listed_wheels(pylock: str, index: str) -> ListedWheels:
 def _files(wheels: list[dict[str, Any]], index: str) -> Iterator[File]:
     for wheel in wheels:
         url, sha256 = wheel.get("url", ""), wheel.get("hashes", {}).get("sha256")
-        if file := File.named(entry_at(url)["filename"], url, sha256=sha256, size=wheel.get("size"), index=index):
+        known = {"sha256": sha256, "size": wheel.get("size"), "uploaded": upload_day(wheel), "index": index}
+        if file := File.named(entry_at(url)["filename"], url, **known):
             yield file

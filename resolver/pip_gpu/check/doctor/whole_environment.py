@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import mmap
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import combinations
-from pathlib import Path
 from typing import NamedTuple
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
+from pip_gpu.binaries.archive import InstalledArchive
+from pip_gpu.binaries.numpy_abi import LAST_PYTHON_OF_NUMPY_1, compiled_against
 from pip_gpu.building.helpers import is_helper
 from pip_gpu.credentials import strip_credentials
 from pip_gpu.environment.distributions import Distribution
@@ -30,9 +30,6 @@ from pip_gpu.model.libraries import is_library
 from pip_gpu.model.reason import Reason
 from pip_gpu.selection.model import SelectionInput
 from pip_gpu.selection.offline import select_offline
-
-_EXTENSION_MODULE = re.compile(r"\.(pyd|(cpython-[\w-]+|abi3)\.so)$")
-_LAST_PYTHON_OF_NUMPY_1 = (3, 12)
 
 
 class Problem(NamedTuple):
@@ -182,7 +179,7 @@ def _built_for_numpy_1(dists: Sequence[Distribution], demands: _Demands, state: 
     if not numpy or numpy.version.major < 2:
         return
     assert state.target.python
-    can_step_back = state.target.python.version[:2] <= _LAST_PYTHON_OF_NUMPY_1
+    can_step_back = state.target.python.version[:2] <= LAST_PYTHON_OF_NUMPY_1
     can_step_back = can_step_back and not demands.against("numpy", SpecifierSet("<2"))
     for dist in dists:
         bounds = [need.specifier for need in dist.requires if need.name.lower() == "numpy"]
@@ -199,20 +196,9 @@ def _built_for_numpy_1(dists: Sequence[Distribution], demands: _Demands, state: 
 
 
 def _is_for_numpy_1(dist: Distribution) -> bool:
-    """Ask the first compiled module that uses NumPy's C API. Those for NumPy 2 name the package that it is in now."""
-    verdicts = (_numpy_of(dist.root / name) for name in dist.code_files if _EXTENSION_MODULE.search(name))
-    return next(filter(None, verdicts), 0) == 1
-
-
-def _numpy_of(path: Path) -> int:
-    with (
-        suppress(OSError, ValueError),
-        open(path, "rb") as file,
-        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
-    ):
-        if data.find(b"numpy.core._multiarray_umath") >= 0 or data.find(b"numpy.core.multiarray failed") >= 0:
-            return 2 if data.find(b"numpy._core") >= 0 else 1
-    return 0
+    with suppress(OSError):
+        return compiled_against(InstalledArchive({name: dist.root / name for name in dist.code_files})) == 1
+    return False
 
 
 def _known_break(known: KnownBreak, demands: _Demands, state: InstalledState) -> Problem:

@@ -1,0 +1,79 @@
+"""What to tell of the aims: which packages keep to an earlier time, and which had to leave a wanted release."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from pip_gpu.finder.catalogue import Catalogue
+from pip_gpu.finder.demands import demands_on
+from pip_gpu.finder.releases import installs_as_published
+from pip_gpu.resolve.outcomes import Answer
+from pip_gpu.selection.plan import why_moved
+from pip_gpu.solver.model import Solution
+
+
+def move_warnings(answer: Answer, catalogue: Catalogue) -> Iterator[str]:
+    """List every pin that has moved, with the reason, and sum up what dates have done."""
+    inputs, solution = answer.known.inputs, answer.resolution.solution
+    request, named = inputs.request, {line.name for line in inputs.request.lines}
+    ordinary = {name: version for name, version in solution.versions.items() if not inputs.matrix.owner(name)}
+    others = []
+    for name in sorted(ordinary.keys() & inputs.aims.keys()):
+        wanted, version = inputs.aims[name].wanted, ordinary[name]
+        allowed = request.nearest_to.get(name, SpecifierSet(f"=={wanted.release}"))
+        if allowed.contains(version, prereleases=True):
+            continue
+        if name in request.nearest_to or (request.as_of and name in named):
+            why = _why_left(name, wanted.release, solution, catalogue)
+            yield f"{name} {wanted.release} moves to {version}: it {why}."
+        elif request.as_of and version > wanted.release:
+            others.append(f"{name} {version}")
+    yield from _moved_builds(answer) if request.as_of else _kept_to_a_time(answer, catalogue)
+    if others:
+        yield f"These dependencies have to be later than {request.as_of}: {', '.join(others)}."
+    if request.as_of and not inputs.aims and any(not line.pin and not line.url for line in request.lines):
+        yield f"--as-of {request.as_of} has no effect, since the sources give no upload times."
+
+
+def _why_left(name: str, release: Version, solution: Solution, catalogue: Catalogue) -> str:
+    files = catalogue.index.files(name, release)
+    if not files:
+        return "is not in the sources"
+    if not installs_as_published(name, release, catalogue):
+        return str(catalogue.why_no_wheel(files))
+    for demand in demands_on(name, solution, catalogue):
+        if not demand.requirement.specifier.contains(release, prereleases=True):
+            return f"does not match {name}{demand.requirement.specifier}, which {demand.by} needs"
+    return "conflicts with the other requirements"
+
+
+def _moved_builds(answer: Answer) -> Iterator[str]:
+    for build in (choice.candidate for choice in answer.selection.choices or ()):
+        aim = answer.known.inputs.aims.get(build.family)
+        if aim and aim.release != build.release:
+            why = why_moved(build.family, answer.selection)
+            yield f"{build.family} {aim.release} does not fit, so it moves to {build.release}{why}."
+
+
+def _kept_to_a_time(answer: Answer, catalogue: Catalogue) -> Iterator[str]:
+    by_source: dict[str, list[str]] = {}
+    for name, version in dated_versions(answer, catalogue).items():
+        by_source.setdefault(answer.known.inputs.aims[name].wanted.source, []).append(f"{name} {version}")
+    for source, packages in by_source.items():
+        yield f"These keep to {source}: {', '.join(packages)}. `--as-of none` takes the newest."
+
+
+def dated_versions(answer: Answer, catalogue: Catalogue) -> dict[str, Version]:
+    """Find the ordinary packages that only a date keeps from a later release."""
+    inputs, solution = answer.known.inputs, answer.resolution.solution
+    dated = {}
+    for name in sorted(solution.versions.keys() & inputs.aims.keys() - inputs.request.nearest_to.keys()):
+        later = SpecifierSet(f">{solution.versions[name].public}")
+        for demand in demands_on(name, solution, catalogue):
+            later &= demand.requirement.specifier
+        if not inputs.matrix.owner(name) and catalogue.newest(name, later):
+            dated[name] = solution.versions[name]
+    return dated
