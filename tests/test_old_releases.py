@@ -10,7 +10,7 @@ from packaging.version import Version
 from pip_gpu.finder.releases import by_nearness
 from pip_gpu.inputs.lines import floors_under_extras
 from support import wheels
-from support.extensions import for_gpus
+from support.extensions import for_gpus, kernels
 from support.running import cli, linux_only
 from support.wheels import wheel
 from test_conflicts import lock, pins
@@ -207,7 +207,8 @@ def test_a_project_file_may_give_the_day_as_a_date(hub):
 
 
 def test_under_a_hard_cutoff_an_extension_from_before_its_rows_is_taken_and_a_refusal_names_the_day(index):
-    index.publish("2024-01-01", for_gpus("bitsandbytes", "0.42.0", "sm_90"), wheels.torch("2.1.2", "12.1"))
+    library = {"bitsandbytes/libbitsandbytes_cuda121.so": kernels("sm_90")}
+    index.publish("2024-01-01", for_gpus("bitsandbytes", "0.42.0", "", more=library), wheels.torch("2.1.2", "12.1"))
     index.publish("2023-09-01", wheels.numpy("1.26.4"))
     index.publish("2025-04-01", for_gpus("bitsandbytes", "0.45.5", "sm_90"), wheels.torch("2.7.1", "12.6"))
     cutoff = {"UV_EXCLUDE_NEWER": "2024-02-05"}

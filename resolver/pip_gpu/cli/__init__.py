@@ -2,6 +2,7 @@
 
 COMMANDS = {
     "install": "choose the builds that fit, install them and prove them",
+    "setup": "make an environment in which a cloned repository runs",
     "uninstall": "remove packages, and the CUDA libraries that only they used",
     "undo": "go back to the packages from before the last change",
     "plan": "show the choice and why, with no network",

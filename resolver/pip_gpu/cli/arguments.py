@@ -128,13 +128,18 @@ def group(parser: argparse.ArgumentParser, title: str) -> _Group:
 def requirements(parser: argparse.ArgumentParser) -> None:
     """Add what to install, and how to choose among its builds."""
     parser.add_argument("words", nargs="*", metavar="REQ", help="cupy, 'torch<2.8', any other package, a path or a URL")
+    requirement_files(parser)
+
+
+def requirement_files(parser: argparse.ArgumentParser) -> None:
+    """Add the files that hold requirements, and how to choose among the builds."""
     add = group(parser, "requirements")
     add.many("-r --requirement", "FILE", "requirements, pyproject.toml, a script, environment.yml, a Pipfile or a lock")
     parts(add)
     add.many("-c --constraint", "FILE", "read constraints from a file")
     add.many("-e --editable", "PATH", "a project in editable mode")
     add.switch("-U --upgrade", "take the newest that fits, not what is there already")
-    add.switch("--retarget", "keep the versions of a `pip freeze` file, but choose its GPU builds afresh")
+    add.switch("--retarget", "keep a file's versions where they can work, and else take the nearest that can")
     choice(parser)
 
 

@@ -46,6 +46,13 @@ def install_and_show(
     except FailedChecks as failure:
         show_report(failure.report, console, advice=False)
         raise
+    show_installation(done, options, console)
+    console.field("Python", str(done.python))
+    return done
+
+
+def show_installation(done: Installation, options: Options, console: Console) -> None:
+    """Print the changes and the checks."""
     console.field("Would" if done.dry_run else "Changes", _summary(done.changes, done.dry_run or options.verbose))
     if done.dry_run:
         console.field("Download", human_size(done.download_size))
@@ -53,8 +60,6 @@ def install_and_show(
         show_report(done.verification, console, details=options.verbose)
     elif done.plan.choices and options.no_verify:
         console.field("Checks", "skipped, as --no-verify asks")
-    console.field("Python", str(done.python))
-    return done
 
 
 def _summary(changes: Sequence[Change], in_full: bool) -> str:

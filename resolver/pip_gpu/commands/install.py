@@ -12,7 +12,7 @@ from pip_gpu.building.tools import open_build_tools
 from pip_gpu.commands.install_attempts import until_one_passes
 from pip_gpu.commands.install_proof import InstallProof
 from pip_gpu.commands.install_request import read_install_request
-from pip_gpu.commands.machines import find_environment
+from pip_gpu.commands.machines import fetch_missing_python, find_environment
 from pip_gpu.commands.sources import open_resolver
 from pip_gpu.commands.verify import Proof, own_tests
 from pip_gpu.environment.extensions import with_extension_rows
@@ -39,6 +39,8 @@ def install(
 
     The `unwanted` packages go in the same change, each for the sake of one of the request's.
     """
+    if not options.dry_run:
+        fetch_missing_python(options, reporter)
     try:
         with (
             exclusive_access(find_environment(options), options.venv, reporter, create=not options.dry_run) as access,
@@ -79,7 +81,8 @@ def _install(
     uv_fetches = not uses_pip(options.installer, environment)
     with open_build_tools(environment, state, working, scratch, reporter, uv_fetches) as tools:
         tests = own_tests(options, Requested(environment).tests) if options.test else None
-        manner = Manner(options.installer, options.dry_run, options.keep_failed, tests)
+        overwrite = options.upgrade or options.force_reinstall
+        manner = Manner(options.installer, options.dry_run, options.keep_failed, overwrite, tests)
         installer = Installer(request, environment, state, index, tools, manner, reporter)
         resolver = cache(partial(open_resolver, options, tools, state, working, scratch, reporter))
         return until_one_passes(resolver, installer, prover, scratch)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -47,15 +49,21 @@ def until_one_passes(
         except FailedChecks as failure:
             may_retry = not (installer.manner.keep_failed or installer.index.sources.no_deps)
             learned = _learn(failure.report, lock, lessons, resolver) if may_retry else None
-            if not learned:
-                raise
-            try:
-                lock = resolver().lock(learned.request, learned.failed_builds)
-            except NoFitError:
-                raise failure from None
+            next_lock = _lock_after(learned, resolver) if learned else None
+            if not learned or not next_lock:
+                if not (prover.proof.options.repository and may_retry and failure.report.fails_only_imports):
+                    raise
+                installer.reporter.note("No release mends that. Installing the rest, since an edit may.")
+                return installer.carry_out(lock, replace(prover, tolerates_imports=True), scratch)
         lessons = learned
-        lock = lock.with_warnings(map(str, (*lessons.failed_builds, *lessons.mends)))
+        lock = next_lock.with_warnings(map(str, (*lessons.failed_builds, *lessons.mends)))
         installer.reporter.note(lessons.latest)
+
+
+def _lock_after(lessons: _Lessons, resolver: Callable[[], Resolver]) -> Lock | None:
+    with suppress(NoFitError):
+        return resolver().lock(lessons.request, lessons.failed_builds)
+    return None
 
 
 def _learn(report: Report, lock: Lock, lessons: _Lessons, resolver: Callable[[], Resolver]) -> _Lessons | None:

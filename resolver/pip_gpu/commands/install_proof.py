@@ -16,6 +16,7 @@ from pip_gpu.environment.requested import Requested
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.model.evidence import Stated
 from pip_gpu.model.reason import Reason
+from pip_gpu.repository.needs import Repository
 from pip_gpu.resolve.lock import Lock
 from pip_gpu.selection.model import Plan
 
@@ -28,6 +29,7 @@ class InstallProof:
     state: InstalledState  # before the install
     requested: Collection[str]  # the installed packages that the request reaches
     no_deps: bool
+    tolerates_imports: bool = False  # an import that fails is reported, and rolls nothing back
 
     def before(self, lock: Lock, changing: Collection[str]) -> Callable[[], Report | None]:
         """Find out what is broken already, and return the test to run after the change."""
@@ -60,13 +62,16 @@ class InstallProof:
         frameworks = subjects(names, state, proof.environment.executable).frameworks if names else {}
         extensions = installed_extensions(state)
         tested = Subjects(frameworks, extensions, driver=bool(frameworks or extensions)).importing(asked, state)
-        if not (tested.driver or tested.imported or proof.tests):
+        if repository := proof.options.repository:
+            tested = _with_statements(tested, repository)
+        if not (tested.driver or tested.imported or tested.statements or proof.tests):
             return None
         report = proof.run(tested, state)
         if self.no_deps:
             report = with_imports_excused(report, tested.imported, "--no-deps leaves out what it needs")
         optional = {choice.candidate.name for choice in plan.choices if choice.candidate.is_optional}
-        return _unless_failed(with_excuses(report, excused, optional), proof)
+        report = with_excuses(report, excused, optional)
+        return report if self.tolerates_imports and report.fails_only_imports else _unless_failed(report, proof)
 
     def _broken_before(self, proof: Proof, changing: Collection[str], dependents: set[str]) -> frozenset[str]:
         """Name the extensions and the `dependents` that this install cannot be blamed for.
@@ -83,6 +88,11 @@ class InstallProof:
             report = replace(proof, proves_needs=False, tests=()).run(tested, state)
             failing = {check.package for check in report.failures if check.package != "driver"}
         return frozenset(failing | {dist.name for dist in untouched if dist not in at_risk})
+
+
+def _with_statements(tested: Subjects, repository: Repository) -> Subjects:
+    """Prove what a repository's code imports, in place of all that its files name."""
+    return tested._replace(imported=frozenset(), statements=tuple(one.target for one in repository.imports))
 
 
 def _run_only_own_tests(proof: Proof) -> Report | None:

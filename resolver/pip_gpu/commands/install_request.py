@@ -27,7 +27,9 @@ def read_install_request(
     words: Sequence[str], options: Options, environment: Environment, matrix: Matrix, reporter: Reporter
 ) -> tuple[Request, Target, Index]:
     """Read what to install, for which machines and from where. With no requirement, a wheelhouse's lock is meant."""
-    if not words and not (options.requirement or options.editable or options.group or options.extra):
+    if not words and not (
+        options.repository or options.requirement or options.editable or options.group or options.extra
+    ):
         options = replace(options, requirement=tuple(locks_of_wheelhouses(options.find_links)))
     written, sources = read_online(words, options, environment)
     if is_empty(written, options):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -40,6 +41,10 @@ class LockMaker:
     @classmethod
     def open(cls, words: Sequence[str], options: Options, reporter: Reporter) -> LockMaker:
         """Read the requirements and the sources."""
+        if any(map(os.path.isdir, options.requirement)):
+            from pip_gpu.commands.repository import with_repository
+
+            options = with_repository(options, reporter)
         environment = find_environment(options)
         written, sources = read_online(words, options, environment)
         if is_empty(written, options):

@@ -57,9 +57,19 @@ def _with_version(version: str, at_hand: Environment | None = None) -> Environme
     wanted = spellings.python(version, None)
     if at_hand and str(at_hand.python) == str(wanted):
         return at_hand
-    from pip_gpu.environment.pythons import find_python
+    from pip_gpu.environment.pythons import find_python, not_found
 
-    return find_python(wanted)
+    if not (found := find_python(wanted)):
+        raise not_found(wanted)
+    return found
+
+
+def fetch_missing_python(options: Options, reporter: Reporter) -> None:
+    """Have uv fetch the Python that a new --venv is to have, if none is installed."""
+    if options.venv and options.python_version and not options.python and not interpreter_in(Path(options.venv)):
+        from pip_gpu.environment.pythons import obtain_python
+
+        obtain_python(spellings.python(options.python_version, None), reporter)
 
 
 def overrides_of(options: MachineOptions) -> Overrides:

@@ -32,9 +32,14 @@ def read_request(
     words: Sequence[str], options: RequestOptions, fetch: Callable[[str], str] | None = None
 ) -> WrittenRequest:
     """Return the arguments, and the files that -r and -c name. `fetch` gets the text at a URL."""
-    written = read_requirements(
-        words, options.editable, options.requirement, options.constraint, fetch, options.group, options.extra
-    )
+    if options.repository:  # the groups and the extras were its own
+        files = [path for path in options.requirement if not os.path.isdir(path)]
+        written = read_requirements(words, options.editable, files, options.constraint, fetch)
+        written = options.repository.written.plus(written)
+    else:
+        written = read_requirements(
+            words, options.editable, options.requirement, options.constraint, fetch, options.group, options.extra
+        )
     if malformed := [setting for setting in options.config_settings if "=" not in setting]:
         raise UsageError(f"--config-settings takes KEY=VALUE, not {malformed[0]!r}.")
     lines = (line if line.origin else replace(line, config_settings=options.config_settings) for line in written.lines)
@@ -43,7 +48,7 @@ def read_request(
 
 def is_empty(written: WrittenRequest, options: RequestOptions) -> bool:
     """Tell whether nothing was asked for. An empty file is a request, as it is for pip."""
-    return not (written.lines or written.projects or options.requirement)
+    return not (written.lines or written.projects or options.requirement or options.repository)
 
 
 def request_for(
@@ -68,11 +73,11 @@ def request_for(
     needs_all_hashes = has_hashes and not has_lock and ("--no-require-hashes", "") not in written.settings
     is_demanded = bool(hashes_required_by) or ("--require-hashes", "") in written.settings
     hashed = [line for line in (*holding.constraints, *holding.lines) if line.all_hashes]
-    as_of = _day(options.as_of)
+    as_of = parse_day(options.as_of)
     request = Request(
         lines=tuple(line for line in holding.lines if not is_helper(line.name)),  # the plan adds those that it needs
         constraints=holding.constraints,
-        upgrade=options.upgrade or options.force_reinstall or bool(as_of),
+        upgrade=options.upgrade or options.force_reinstall or bool(as_of and not options.repository),
         as_of=as_of,
         follows_old_releases=not options.as_of,
         backend=_backend(options.backend) or ("" if options.retarget else _projects_backend(holding, matrix)),
@@ -129,7 +134,8 @@ def _backend(text: str) -> str:
     return text.lower()
 
 
-def _day(text: str) -> date | None:
+def parse_day(text: str) -> date | None:
+    """Read the value of --as-of."""
     if text.lower() in ("", "none"):
         return None
     try:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from datetime import date
 
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from pip_gpu.environment.state import InstalledState
@@ -13,6 +15,7 @@ from pip_gpu.finder.extension_wheels import ExtensionWheels
 from pip_gpu.finder.extensions import Extensions
 from pip_gpu.finder.findings import Finding, NoCompilerWheels, RuledOut
 from pip_gpu.finder.new_releases import NewReleases
+from pip_gpu.finder.old_sources import day_of_source, old_build_tools
 from pip_gpu.finder.source_rows import SourceRows
 from pip_gpu.inputs.request import Request
 from pip_gpu.machines.model import Target
@@ -20,7 +23,7 @@ from pip_gpu.reporter import Reporter
 from pip_gpu.selection.model import SelectionInput
 from pip_gpu.selection.search import Selection
 from pip_gpu.selection.source_builds import source_builds
-from pip_gpu.solver.model import Solution, SolverInput
+from pip_gpu.solver.model import ResolvedPackage, Solution, SolverInput
 
 
 class Finder:
@@ -81,8 +84,21 @@ class Finder:
         return self._extensions.sources_for([line.requirement() for line in named if line.name not in present], inputs)
 
     def unbuildable(self, solver_input: SolverInput, inputs: SelectionInput) -> list[Finding]:
-        """Read the sources that the resolver could not have built without torch."""
-        return self._extensions.sources_for(trace(solver_input, self.catalogue).built_from_source, inputs)
+        """Read the sources that the resolver could not have built without torch, or with today's build tools."""
+        needs = trace(solver_input, self.catalogue).built_from_source
+        files = (self.catalogue.newest(canonicalize_name(need.name), need.specifier) for need in needs)
+        return self._extensions.sources_for(needs, inputs) or old_build_tools(map(day_of_source, files), inputs)
+
+    def build_tools_for(self, solution: Solution, inputs: SelectionInput) -> list[Finding]:
+        """Choose the build tools for the sources of a solution. A folder's only day is that of --as-of."""
+
+        def day_of(package: ResolvedPackage) -> date | None:
+            if package.stub or not package.version:
+                return inputs.request.as_of if package.direct else None
+            files = self.catalogue.files_with(solution.wheels(), package.name, package.version)
+            return day_of_source(next(iter(files), None))
+
+        return old_build_tools(self.catalogue.index.map(day_of, solution.packages), inputs)
 
     def confirm(self, selection: Selection) -> list[Finding]:
         """Check that the sources have the chosen builds, and read any wheel that could better them."""

@@ -131,13 +131,22 @@ def _named(text: str, where: str) -> RequirementLine:
 def parse_requirements(lines: Iterable[str]) -> list[Requirement]:
     """Return the requirements in a package's metadata.
 
-    Old packages have some that are not valid, and those are left out.
+    Old packages have some that are not valid. Those are read as pip did before 24.1, or else left out.
     """
     found = []
     for line in lines:
         with suppress(InvalidRequirement):
-            found.append(Requirement(line))
+            found.append(Requirement(as_old_pip_read(line)))
     return found
+
+
+def as_old_pip_read(requirement: str) -> str:
+    """Mend the slips that old metadata has: a wildcard after `>=`, and a comma that is missing between two bounds."""
+    bounds, semicolon, marker = requirement.partition(";")
+    if "@" not in bounds:
+        bounds = re.sub(r"([<>]=?\s*[0-9][0-9.]*?)\.?\*", r"\1", bounds)
+        bounds = re.sub(r"([<>=]\s*[0-9][\w.]*)\s*(?=[<>!])", r"\1,", bounds)
+    return f"{bounds}{semicolon}{marker}"
 
 
 def specifiers_by_name(lines: Iterable[RequirementLine]) -> defaultdict[str, SpecifierSet]:

@@ -9,12 +9,15 @@ from dataclasses import dataclass, fields
 from datetime import date
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pip_gpu.credentials import with_quoted_login
 from pip_gpu.errors import UsageError
 from pip_gpu.fields import BadValue, Converter, converted, suggestion, text
 from pip_gpu.files import read_text, read_toml
+
+if TYPE_CHECKING:
+    from pip_gpu.repository.needs import Repository
 
 
 @dataclass(frozen=True, repr=False)  # no repr: index URLs may hold credentials
@@ -69,6 +72,9 @@ class RequestOptions:
     group: tuple[str, ...] = ()
     extra: tuple[str, ...] = ()
     config_settings: tuple[str, ...] = ()
+
+    # Not an option: the repository that `setup` or -r names, once it has been read.
+    repository: Repository | None = None
 
 
 @dataclass(frozen=True, repr=False)  # no repr: index URLs may hold credentials
@@ -142,7 +148,7 @@ class Options(
     """The value of every option. A field is named after its flag. A function that reads one group asks only for it."""
 
 
-_DEFAULTS = {field.name: field.default for field in fields(Options) if field.name != "fallbacks"}
+_DEFAULTS = {field.name: field.default for field in fields(Options) if field.name not in ("fallbacks", "repository")}
 NAMES = tuple(_DEFAULTS)
 _PATHS: tuple[str, ...] = (
     "output",

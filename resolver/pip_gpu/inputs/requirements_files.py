@@ -6,7 +6,7 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import reduce
 from urllib.parse import urljoin
 
@@ -47,6 +47,11 @@ class WrittenRequest:
     def indexes(self) -> Indexes:
         """Those that its projects name."""
         return reduce(Indexes.over, (project.indexes for project in (*self.projects, *self.folders)), Indexes())
+
+    def plus(self, other: WrittenRequest) -> WrittenRequest:
+        """Join it with another."""
+        joined = {one.name: (*getattr(self, one.name), *getattr(other, one.name)) for one in fields(self)}
+        return WrittenRequest(**{**joined, "variables": {**self.variables, **other.variables}})  # type: ignore[arg-type]
 
     def for_target(self, markers: Mapping[str, str]) -> WrittenRequest:
         """Keep only the lines whose markers hold, with those of its projects among them."""

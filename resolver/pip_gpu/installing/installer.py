@@ -69,6 +69,7 @@ class Manner(NamedTuple):
     installer: str
     dry_run: bool
     keep_failed: bool
+    overwrite: bool  # files that are no package's
     tests: Sequence[OwnTest] | None  # all that `verify` is to run from now on; None leaves those as they are
 
 
@@ -142,7 +143,7 @@ class Installer:
             recorder.note_wishes()
             return report
         # A --target folder and the user's own bin hold much that is no package's. As in pip, -U replaces that.
-        may_overwrite = not self.environment.scheme or self.request.upgrade
+        may_overwrite = not self.environment.scheme or self.manner.overwrite
         policy = Policy(self._gpu_stack(changing, lock.plan), may_overwrite, self.manner.keep_failed)
         with applied(self.environment, incoming, remove, recorder, policy, folder, self.reporter):
             return prove()

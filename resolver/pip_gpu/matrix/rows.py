@@ -196,6 +196,7 @@ class Notice(NamedTuple):
     text: str
     below: Numbers = ()
     for_gpus: bool = False  # it is of no interest where CPU builds are wanted
+    is_hopeless: bool = False  # no install can make the package use such a GPU
     unless: tuple[str, ...] = ()  # the packages whose presence in the request makes it needless
     renamed: str = ""  # the name to ask for in its place
     placeholder: Version | None = None  # where its other releases are real: the one that is not

@@ -95,7 +95,7 @@ NOTICE = {
     "below": _pair,
     "text": f.text,
     "placeholder": Version,
-    "for_gpus": f.of_type(bool),
+    **dict.fromkeys(("for_gpus", "is_hopeless"), f.of_type(bool)),
     "unless": f.words(_name),
 }
 _imports = f.words(f.matching(r"[\w.]+(:[\w.]+)?", "transformers:BertModel.from_pretrained"))

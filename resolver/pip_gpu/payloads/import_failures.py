@@ -47,6 +47,8 @@ def load(target):
     """Import `module`, or `module:name.name`, which makes a lazy package load what is behind that name."""
     module, _, names = target.partition(":")
     found = importlib.import_module(module)  # type: Any
+    if names:  # as `from module import name` does, which may load a module of that name
+        __import__(module, fromlist=[names.split(".")[0]])
     for name in filter(None, names.split(".")):
         found = getattr(found, name)
 

@@ -16,7 +16,7 @@ from pip_gpu.resolve.build_jobs import as_the_sources_allow, build_job
 from pip_gpu.resolve.companions import companion_warnings, driver_for_ptx, held_bounds
 from pip_gpu.resolve.differences import differences_from_plan
 from pip_gpu.resolve.lock import Lock, LockedPackage, asked_names
-from pip_gpu.resolve.moves import dated_versions, move_warnings
+from pip_gpu.resolve.moves import date_warnings, dated_versions, moved_packages
 from pip_gpu.resolve.not_newer import requested_versions, why_not_newer
 from pip_gpu.resolve.outcomes import Answer
 from pip_gpu.resolve.packages import locked_packages, with_addresses
@@ -41,9 +41,11 @@ def lock_of(answer: Answer, finder: Finder, explain: Callable[[Exception], PipGp
 
     stale = stale_builds(answer, finder.state)
     obstacles = {wish.dist: explain(error) for wish, error in known.denied.items() if isinstance(wish, Rebuild)}
+    moves = list(moved_packages(answer, catalogue))
     warnings = [
         *plan.warnings,
-        *move_warnings(answer, catalogue),
+        *moves,
+        *date_warnings(answer, catalogue),
         *companion_warnings(answer, finder),
         *finder.source_warnings,
         *finder.wheel_warnings([file.filename for package in packages for file in package.files[:1]]),
@@ -57,6 +59,7 @@ def lock_of(answer: Answer, finder: Finder, explain: Callable[[Exception], PipGp
         differences_from_plan=(*differences, *resolution.notes),
         requested=requested_versions(plan, solution),
         builds=builds,
+        moves=(*plan.moves, *moves),
         held=(
             *held_bounds(answer),
             *(f"{name}<={one.public}" for name, one in dated_versions(answer, catalogue).items()),

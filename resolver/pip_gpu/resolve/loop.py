@@ -154,6 +154,7 @@ class Resolver:
             return []
         finder = self._finder
         findings = nearer_aims(answer, finder) or wish_for_working_set(answer, finder) or wish_for_newer(answer, finder)
+        findings = findings or finder.build_tools_for(answer.resolution.solution, answer.known.inputs)
         return findings or self._metadata.check(answer) or self._wish_to_rebuild(answer)
 
     def _wish_to_rebuild(self, answer: Answer) -> list[Finding]:

@@ -11,31 +11,38 @@ from pip_gpu.finder.catalogue import Catalogue
 from pip_gpu.finder.demands import demands_on
 from pip_gpu.finder.releases import installs_as_published
 from pip_gpu.resolve.outcomes import Answer
-from pip_gpu.selection.plan import why_moved
 from pip_gpu.solver.model import Solution
 
 
-def move_warnings(answer: Answer, catalogue: Catalogue) -> Iterator[str]:
-    """List every pin that has moved, with the reason, and sum up what dates have done."""
+def moved_packages(answer: Answer, catalogue: Catalogue) -> Iterator[str]:
+    """Tell of each named package that has left its pin or its day, with the reason, and sum up the others."""
     inputs, solution = answer.known.inputs, answer.resolution.solution
     request, named = inputs.request, {line.name for line in inputs.request.lines}
     ordinary = {name: version for name, version in solution.versions.items() if not inputs.matrix.owner(name)}
     others = []
     for name in sorted(ordinary.keys() & inputs.aims.keys()):
         wanted, version = inputs.aims[name].wanted, ordinary[name]
-        allowed = request.nearest_to.get(name, SpecifierSet(f"=={wanted.release}"))
-        if allowed.contains(version, prereleases=True):
-            continue
-        if name in request.nearest_to or (request.as_of and name in named):
+        is_later = request.as_of and version > wanted.release
+        if name in request.nearest_to:
+            has_moved = not request.nearest_to[name].contains(version, prereleases=True)
+        else:
+            has_moved = bool(is_later and name in named)
+        if has_moved:
             why = _why_left(name, wanted.release, solution, catalogue)
             yield f"{name} {wanted.release} moves to {version}: it {why}."
-        elif request.as_of and version > wanted.release:
+        elif is_later and name not in named:
             others.append(f"{name} {version}")
-    yield from _moved_builds(answer) if request.as_of else _kept_to_a_time(answer, catalogue)
     if others:
         yield f"These dependencies have to be later than {request.as_of}: {', '.join(others)}."
-    if request.as_of and not inputs.aims and any(not line.pin and not line.url for line in request.lines):
-        yield f"--as-of {request.as_of} has no effect, since the sources give no upload times."
+
+
+def date_warnings(answer: Answer, catalogue: Catalogue) -> Iterator[str]:
+    """Tell what keeps to the time of an old release, or that --as-of has found no dates."""
+    inputs = answer.known.inputs
+    if not inputs.request.as_of:
+        yield from _kept_to_a_time(answer, catalogue)
+    elif not any(map(catalogue.index.release_days, answer.resolution.solution.versions)):
+        yield f"The date {inputs.request.as_of} has no effect, since the sources give no upload times."
 
 
 def _why_left(name: str, release: Version, solution: Solution, catalogue: Catalogue) -> str:
@@ -48,14 +55,6 @@ def _why_left(name: str, release: Version, solution: Solution, catalogue: Catalo
         if not demand.requirement.specifier.contains(release, prereleases=True):
             return f"does not match {name}{demand.requirement.specifier}, which {demand.by} needs"
     return "conflicts with the other requirements"
-
-
-def _moved_builds(answer: Answer) -> Iterator[str]:
-    for build in (choice.candidate for choice in answer.selection.choices or ()):
-        aim = answer.known.inputs.aims.get(build.family)
-        if aim and aim.release != build.release:
-            why = why_moved(build.family, answer.selection)
-            yield f"{build.family} {aim.release} does not fit, so it moves to {build.release}{why}."
 
 
 def _kept_to_a_time(answer: Answer, catalogue: Catalogue) -> Iterator[str]:

@@ -106,7 +106,7 @@ def pin(selection: Selection, state: InstalledState, pins: Mapping[str, Version]
         target=inputs.target,
         requirements=tuple(sorted(selection.goal.others, key=str)),
         constraints=as_constraints([*_open_constraints(selection, builds), *to_stand_ins]),
-        build_constraints=from_rules(choices, "build_constraints"),
+        build_constraints=(*from_rules(choices, "build_constraints"), *inputs.build_constraints),
         only_binary=(*from_rules(choices, "only_binary"), *(name for name in names_of(sources) if name not in plain)),
         overrides=inputs.request.overrides,
         preferences={name: version for name, version in preferences(inputs, state, pins).items() if name not in chosen},

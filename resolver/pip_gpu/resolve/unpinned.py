@@ -164,6 +164,7 @@ def unpinned_input(inputs: SelectionInput, state: InstalledState, pins: Mapping[
         requirements=(*others, *frameworks),
         constraints=as_constraints([*constraints, *planned]),
         only_binary=(*frameworks_with_wheels, *names_of((*releases, *direct))),
+        build_constraints=inputs.build_constraints,
         overrides=request.overrides,
         preferences={name: version for name, version in preferred.items() if not matrix.is_framework(name)},
         stubs=one_for_each_release([*releases, *installed_stubs(state), *direct, *any_release]),

@@ -38,6 +38,7 @@ def wanted_releases(inputs: SelectionInput, solution: Solution | None, finder: F
 
     times: dict[str, Time] = {}
     if request.as_of:
+        free -= set() if request.upgrade else finder.state.distributions.keys()
         times = dict.fromkeys(_datable(free, inputs), Time(request.as_of, f"--as-of {request.as_of}"))
     elif solution and request.follows_old_releases:
         kept = kept_versions(inputs, finder.state, finder.pins)

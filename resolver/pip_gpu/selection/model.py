@@ -88,6 +88,7 @@ class SelectionInput:
     installed_libraries: frozenset[Numbers] = frozenset()  # the CUDA releases whose library wheels are installed
     dependencies: tuple[RequirementLine, ...] = ()  # the builds that other packages bring in, with their bounds
     installed_constraints: tuple[RequirementLine, ...] = ()
+    build_constraints: tuple[str, ...] = ()
     stand_ins: tuple[StandIn, ...] = ()
     aims: Mapping[str, Aim] = field(default_factory=dict)  # by package, or by framework
     ruled_out: tuple[Reason, ...] = ()
@@ -245,6 +246,7 @@ class Plan:
     requested: tuple[tuple[str, str], ...] = ()  # in a lock: the name and version of each other package that was named
     builds: tuple[SourceBuild, ...] = ()  # the choices that are compiled
     accepted: frozenset[str] = frozenset()  # what --accept names
+    moves: tuple[str, ...] = ()  # those of the warnings that tell of a release which had to be left
     held: tuple[str, ...] = ()  # in a lock: the bounds without which a plain installer would take what does not work
 
     @property

@@ -4,6 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from pip_gpu.machines.model import Target
+from pip_gpu.matrix.model import Matrix
+from pip_gpu.matrix.rows import Notice
+from pip_gpu.model.cuda import Numbers
+from pip_gpu.rules.profile import TargetProfile
 from pip_gpu.selection.goal import Goal
 from pip_gpu.selection.model import Choice
 
@@ -18,9 +23,21 @@ def notices(goal: Goal, choices: Sequence[Choice] = ()) -> Iterator[str]:
         about = [notice for notice in about if has_nvidia_gpu or not notice.for_gpus]
         about = [notice for notice in about if in_play.isdisjoint(notice.unless)]
         for capability, gpu in gpus.items():
-            applying = (notice for notice in about if not notice.below or capability < notice.below)
-            if notice := next(applying, None):
+            if notice := _first_for(capability, about):
                 yield notice.text.replace("{gpu}", gpu)
+
+
+def refusal_of(name: str, target: Target, matrix: Matrix) -> str:
+    """Tell why a package can never use one of the target's GPUs; empty if nothing is known against it."""
+    about = [notice for notice in matrix.notices if notice.name == name]
+    for capability, gpu in TargetProfile.of(target, matrix).gpus.items():
+        if (notice := _first_for(capability, about)) and notice.is_hopeless:
+            return notice.text.replace("{gpu}", str(gpu))
+    return ""
+
+
+def _first_for(capability: Numbers, about: Sequence[Notice]) -> Notice | None:
+    return next((notice for notice in about if not notice.below or capability < notice.below), None)
 
 
 def _plain_names(goal: Goal, choices: Sequence[Choice]) -> set[str]:

@@ -12,7 +12,7 @@ from pip_gpu.machines.model import Target
 from pip_gpu.machines.target import host_warnings, node_warnings
 from pip_gpu.model.cuda import JETSONS, ZSTD_FROM, dotted, numbers
 from pip_gpu.model.evidence import Evidence, Stated, root_fault
-from pip_gpu.model.versions import ANY, is_exact
+from pip_gpu.model.versions import is_exact
 from pip_gpu.selection.additions import LibraryPins, added_requirements, from_rules, library_pins, loaders
 from pip_gpu.selection.assumptions import rejection
 from pip_gpu.selection.choices import warning_of
@@ -57,7 +57,8 @@ def make_plan(
         others=tuple(sorted(goal.others, key=str)),
         bounds=from_rules(choices, "constraints"),
         ceilings=libraries.ceilings,
-        build_constraints=from_rules(choices, "build_constraints"),
+        build_constraints=(*from_rules(choices, "build_constraints"), *selection.inputs.build_constraints),
+        moves=tuple(_moved_builds(selection)),
         only_binary=from_rules(choices, "only_binary"),
         helpers=_helpers(choices),
         min_driver=_min_driver(choices, goal),
@@ -182,7 +183,8 @@ def _warnings(selection: Selection) -> Iterator[str]:
     yield from _without_gpu_code(selection)
     yield from _frameworks_from_source(goal)
     yield from notices(goal, choices)
-    yield from _retargeting_notes(selection)
+    yield from _moved_builds(selection)
+    yield from _dropped_libraries(selection)
     if selection.inputs.offline and selection.inputs.request.as_of:
         yield "The matrix has no dates, so --as-of has no effect here. `pip-gpu install --dry-run` follows it."
 
@@ -208,21 +210,23 @@ def _frameworks_from_source(goal: Goal) -> Iterator[str]:
             yield f"{line.name} is built from source, so it was not checked against the GPU."
 
 
-def _retargeting_notes(selection: Selection) -> Iterator[str]:
-    retargeted = selection.inputs.request.retargeted
-    if not retargeted:
-        return
+def _moved_builds(selection: Selection) -> Iterator[str]:
+    """Tell of each build that is not of the release that --retarget or --as-of prefers."""
+    inputs = selection.inputs
     for build in (choice.candidate for choice in selection.choices or ()):
-        wanted = selection.inputs.request.nearest_to.get(build.family, ANY)
-        if not wanted.contains(build.release, prereleases=True):
-            asked = f" {retargeted.versions[build.family]}" if build.family in retargeted.versions else wanted
-            why = why_moved(build.family, selection)
-            yield f"{build.family}{asked} does not fit, so it moves to {build.release}{why}."
-    if dropped := sorted({line.name for line in retargeted.dropped}):
+        wanted = inputs.nearest_to(build.family)
+        if (inputs.request.retargeted or inputs.aims) and not wanted.contains(build.release, prereleases=True):
+            asked = f" {str(wanted).removeprefix('==')}" if is_exact(wanted) else wanted
+            yield f"{build.family}{asked} does not fit, so it moves to {build.release}{_why(build.family, selection)}."
+
+
+def _dropped_libraries(selection: Selection) -> Iterator[str]:
+    retargeted = selection.inputs.request.retargeted
+    if dropped := sorted({line.name for line in retargeted.dropped} if retargeted else ()):
         yield f"The pins of {', '.join(dropped)} belonged to the old builds; the new ones bring what they need."
 
 
-def why_moved(family: str, selection: Selection) -> str:
+def _why(family: str, selection: Selection) -> str:
     """Word, as the end of a sentence, what rules out the best build among the preferred; empty if there is none."""
     preferred = selection.inputs.nearest_to(family)
     builds = [build for build in selection.rankings[family].builds if build.release in preferred]

@@ -13,7 +13,8 @@ from packaging.requirements import Requirement
 
 from pip_gpu.index.working import WorkingSources
 from pip_gpu.reporter import Reporter
-from pip_gpu.solver.model import ResolvedPackage, Solution, SolverInput, Stub, Unsolved
+from pip_gpu.solver.model import ResolvedPackage, Solution, SolverInput, Stub, Unsolved, uses_uv
+from pip_gpu.solver.old_metadata import mended_releases
 from pip_gpu.solver.programs import Programs
 from pip_gpu.solver.routes import meet_routes, stubs_for_contested
 
@@ -62,7 +63,14 @@ class Solver:
         meet_routes(named, self._routed, index, target)
         stand_ins: list[Stub] = []
         while True:
-            packages = self._programs.resolve(replace(solver_input, stubs=(*solver_input.stubs, *stand_ins)))
+            asked = replace(solver_input, stubs=(*solver_input.stubs, *stand_ins))
+            try:
+                packages = self._programs.resolve(asked)
+            except Unsolved:
+                if not uses_uv(target) or not (mended := mended_releases(asked, index)):
+                    raise
+                stand_ins += mended
+                continue
             if meet_routes((Requirement(one.name) for one in packages if one.version), self._routed, index, target):
                 continue
             releases = [(one.name, one.version) for one in packages if one.version and not one.stub]

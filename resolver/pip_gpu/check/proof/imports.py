@@ -12,6 +12,7 @@ from packaging.requirements import Requirement
 
 from pip_gpu.building.helpers import is_helper
 from pip_gpu.check.proof.report import Check
+from pip_gpu.environment.distributions import Distribution
 from pip_gpu.environment.library_use import supplied
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.matrix.model import Matrix
@@ -38,6 +39,26 @@ def import_requests(names: Iterable[str], present: Collection[str], matrix: Matr
         if not (is_library(name) or is_helper(name) or row.not_imported):
             deeper = [one for partner, imports in row.imports_beside.items() if partner in present for one in imports]
             yield {"name": name, "imports": list(row.imports), "deeper": deeper}
+
+
+def provided_modules(dists: Iterable[Distribution]) -> set[str]:
+    """Name the top-level modules of some installed packages."""
+    return {re.split(r"[/.]", member)[0] for dist in dists for member in dist.record}
+
+
+def in_the_code(module: str) -> str:
+    """Name the check of what a repository imports of a module. No package has that name, so no build is blamed."""
+    return f"{module} (in the code)"
+
+
+def statement_requests(targets: Iterable[str], state: InstalledState) -> Iterator[dict[str, Any]]:
+    """Tell the payload to import a repository's `module:name` targets, those of each installed module together."""
+    by_module: dict[str, list[str]] = {}
+    for target in dict.fromkeys(targets):
+        by_module.setdefault(re.split(r"[.:]", target)[0], []).append(target)
+    provided = provided_modules(state.distributions.values()) if by_module else set()
+    for module in sorted(by_module.keys() & provided):
+        yield {"name": in_the_code(module), "imports": by_module[module], "deeper": []}
 
 
 def failed_import(check: Check, state: InstalledState) -> FailedImport:

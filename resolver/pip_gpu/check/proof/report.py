@@ -88,6 +88,11 @@ class Report:
         return [one for one in failures if one.package not in self.excused and one.cause not in _NOT_OF_A_BUILD]
 
     @property
+    def fails_only_imports(self) -> bool:
+        """Whether nothing but imports would roll an install back."""
+        return all(check.is_failed_import for check in self.blocking)
+
+    @property
     def culprit(self) -> str | None:
         """The package whose build is at fault. None when nothing failed, or when the machine did."""
         failures = self.blocking

@@ -1,4 +1,4 @@
-"""A conda environment: its pip section, and its GPU packages under the names of their wheels."""
+"""A conda environment: its pip section, and its well-known packages under the names of their wheels."""
 
 from __future__ import annotations
 
@@ -113,19 +113,21 @@ def _spec(text: str, origin: str) -> _Spec:
 
 def _mapped(specs: Sequence[_Spec], path: str) -> ProjectFile:
     names = read_data("conda.toml")
-    taken = {spec: _as_wheel(spec, names["wheels"][spec.name]) for spec in specs if spec.name in names["wheels"]}
+    wheels = {**{name: name for name in names["same"].split()}, **names["renamed"], **names["wheels"]}
+    taken = {spec: _as_wheel(spec, wheels[spec.name]) for spec in specs if spec.name in wheels}
+    python = next((str(_as_wheel(spec, "python").specifier) for spec in specs if spec.name == "python"), "")
     of_cuda = [spec for spec in specs if spec.name in names["cuda"]]
     notes = []
-    if taken:
-        pairs = ", ".join(f"{spec.text} as {line}" for spec, line in taken.items())
-        notes.append(f"From {path}, conda's GPU packages are taken as wheels: {pairs}.")
+    if renamed := [f"{spec.text} as {line}" for spec, line in taken.items() if spec.name in names["wheels"]]:
+        notes.append(f"From {path}, conda's GPU packages are taken as wheels: {', '.join(renamed)}.")
     if of_cuda:
         notes.append(f"The wheels bring the CUDA libraries, in place of {', '.join(spec.text for spec in of_cuda)}.")
-    if others := [spec.text for spec in specs if spec not in taken and spec not in of_cuda]:
+    rest = (spec for spec in specs if spec not in taken and spec not in of_cuda)
+    if others := [spec.text for spec in rest if spec.name not in ("python", "pip")]:
         notes.append(f"These conda packages of {path} are left out: {', '.join(others)}.")
     has_torch = any(line.name == "torch" for line in taken.values())
     backend = next(_backends([*taken, *of_cuda], names["versioned_as_cuda"]), "") if has_torch else ""
-    return ProjectFile(lambda markers: taken.values(), notes=notes, likely_backend=backend)
+    return ProjectFile(lambda markers: taken.values(), notes=notes, likely_backend=backend, python=python)
 
 
 def _as_wheel(spec: _Spec, name: str) -> RequirementLine:

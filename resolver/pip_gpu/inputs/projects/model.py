@@ -39,6 +39,7 @@ class ProjectFile(NamedTuple):
     extras: Collection[str] = ()
     likely_backend: str = ""  # the build of torch that it was used with, which is taken if it fits
     is_lock: bool = False
+    python: str = ""  # the specifier of the Python that it was used with
     overrides: Sequence[RequirementLine] = ()  # each replaces whatever any package asks of that name
     places: Callable[[Markers], Iterable[RequirementLine]] = lambda markers: ()  # of packages that others may need
 

@@ -1,0 +1,47 @@
+"""The day that a repository was written for."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from datetime import date
+from typing import NamedTuple
+
+from packaging.version import InvalidVersion, Version
+
+from pip_gpu.index.listings import Index
+from pip_gpu.inputs.lines import RequirementLine
+from pip_gpu.process import run
+from pip_gpu.repository.needs import Repository
+
+_GIT_SECONDS = 60
+
+
+class Day(NamedTuple):
+    """A day, or none for the newest releases, and where that comes from."""
+
+    day: date | None
+    source: str
+
+
+def day_of(repository: Repository, lines: tuple[RequirementLine, ...], index: Index) -> Day:
+    """Take the last commit to the code or to its dependency files; or without a history, the latest of the pins."""
+    day = _git(repository, "log", "-1", "--no-show-signature", "--format=%cs", "--", "*.py", *repository.files)
+    if day and _git(repository, "rev-parse", "--is-shallow-repository") != "true":
+        return Day(date.fromisoformat(day), "the last commit to its code")
+
+    def uploaded(line: RequirementLine) -> date | None:
+        with suppress(InvalidVersion):
+            return index.release_days(line.name).get(Version(Version(line.pin or "").public))
+        return None
+
+    pins = [line for line in lines if line.pin and not line.url]
+    if dated := [(when, str(line)) for line, when in zip(pins, index.map(uploaded, pins)) if when]:
+        return Day(max(dated)[0], f"its latest pin, {max(dated)[1]}")
+    if day:
+        return Day(date.fromisoformat(day), "the only commit of a shallow clone")
+    return Day(None, "it has no history and no dated pin")
+
+
+def _git(repository: Repository, *arguments: str) -> str:
+    result = run(["git", "-C", repository.folder, *arguments], _GIT_SECONDS)
+    return result.stdout.strip() if result.ok else ""
