@@ -109,7 +109,8 @@ def _first_to_be_had(fits: Sequence[Fit], dry_run: bool, reporter: Reporter) -> 
         return best
     try:
         obtain_python(_python_of(best), reporter)
-    except UsageError:
+    except UsageError as error:
+        reporter.detail(error.message)
         other = next((fit for fit in fits[1:] if not fit.lacks_builds and _is_installed(fit)), None)
         if not other:
             raise
@@ -139,7 +140,9 @@ def _has_project(repository: Repository, installed: Sequence[Distribution]) -> b
 def _install_project(repository: Repository, options: Options, reporter: Reporter) -> Installation:
     """Install it without its requirements, which are there already and may have had to leave its pins."""
     alone = replace(options, repository=None, retarget=False, requirement=(), group=(), extra=(), test=())
-    return install((), replace(alone, editable=(str(repository.folder),), no_deps=True, no_verify=True), reporter)
+    alone = replace(alone, editable=(str(repository.folder),), no_deps=True, no_verify=True)
+    with reporter.step("Installing the project itself"):
+        return install((), alone, Reporter())
 
 
 def _unmended(report: Report | None, repository: Repository) -> Iterator[str]:

@@ -86,7 +86,11 @@ class Finder:
     def unbuildable(self, solver_input: SolverInput, inputs: SelectionInput) -> list[Finding]:
         """Read the sources that the resolver could not have built without torch, or with today's build tools."""
         needs = trace(solver_input, self.catalogue).built_from_source
-        files = (self.catalogue.newest(canonicalize_name(need.name), need.specifier) for need in needs)
+        forced = (
+            line for line in solver_input.requirements if self.catalogue.index.sources.builds_from_source(line.name)
+        )
+        built = [*needs, *(line.requirement() for line in forced if line.name and not line.url)]
+        files = (self.catalogue.newest(canonicalize_name(need.name), need.specifier) for need in built)
         return self._extensions.sources_for(needs, inputs) or old_build_tools(map(day_of_source, files), inputs)
 
     def build_tools_for(self, solution: Solution, inputs: SelectionInput) -> list[Finding]:

@@ -145,7 +145,7 @@ def as_old_pip_read(requirement: str) -> str:
     bounds, semicolon, marker = requirement.partition(";")
     if "@" not in bounds:
         bounds = re.sub(r"([<>]=?\s*[0-9][0-9.]*?)\.?\*", r"\1", bounds)
-        bounds = re.sub(r"([<>=]\s*[0-9][\w.]*)\s*(?=[<>!])", r"\1,", bounds)
+        bounds = re.sub(r"([<>=]\s*[0-9][\w.]*)\s*(?=[<>]|!=)", r"\1,", bounds)
     return f"{bounds}{semicolon}{marker}"
 
 

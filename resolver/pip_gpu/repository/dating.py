@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from datetime import date
 from typing import NamedTuple
 
-from packaging.version import InvalidVersion, Version
-
 from pip_gpu.index.listings import Index
 from pip_gpu.inputs.lines import RequirementLine
+from pip_gpu.model.versions import is_exact
 from pip_gpu.process import run
 from pip_gpu.repository.needs import Repository
+from pip_gpu.selection.requirements import releases_of
 
 _GIT_SECONDS = 60
 
@@ -30,11 +29,10 @@ def day_of(repository: Repository, lines: tuple[RequirementLine, ...], index: In
         return Day(date.fromisoformat(day), "the last commit to its code")
 
     def uploaded(line: RequirementLine) -> date | None:
-        with suppress(InvalidVersion):
-            return index.release_days(line.name).get(Version(Version(line.pin or "").public))
-        return None
+        days = index.release_days(line.name)
+        return min((days[release] for release in releases_of(line).filter(days)), default=None)
 
-    pins = [line for line in lines if line.pin and not line.url]
+    pins = [line for line in lines if is_exact(line.specifier) and not line.url]
     if dated := [(when, str(line)) for line, when in zip(pins, index.map(uploaded, pins)) if when]:
         return Day(max(dated)[0], f"its latest pin, {max(dated)[1]}")
     if day:

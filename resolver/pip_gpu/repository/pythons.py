@@ -119,11 +119,13 @@ def _without_wheels(inputs: SelectionInput, catalogue: Catalogue) -> int:
 
 def _python_2(repository: Repository, inputs: SelectionInput) -> Fit:
     selection, example = select_offline(inputs, inputs.torch_index), repository.code.in_python_2[0]
-    if selection.choices is None:
-        limit = binding_limit(selection)
+    through_ptx = [one.candidate for one in selection.choices or () if one.jit]
+    if selection.choices is None or through_ptx:
+        limit = f"{through_ptx[0].label} has no compiled code for this GPU" if through_ptx else binding_limit(selection)
+        hint = "Port it to Python 3 first; `2to3` does most of that. Nothing was downloaded."
         raise NoFitError(
             f"This is Python 2 code, as in {example}, and no build for Python 2.7 fits.\nThe limit: {limit}.",
-            "Port it to Python 3 first; `2to3` does most of that. Nothing was downloaded.",
+            f"{hint} --python-version 2.7 tries that build through its PTX." if through_ptx else hint,
             limit=limit,
             alternatives=[],
         )
