@@ -97,7 +97,7 @@ class Finder:
         """Choose the build tools for the sources of a solution. A folder's only day is that of --as-of."""
 
         def day_of(package: ResolvedPackage) -> date | None:
-            if package.stub or not package.version:
+            if package.stub or package.file or not package.version:
                 return inputs.request.as_of if package.direct else None
             files = self.catalogue.files_with(solution.wheels(), package.name, package.version)
             return day_of_source(next(iter(files), None))

@@ -40,7 +40,8 @@ def unmet_floors(answer: Answer, catalogue: Catalogue) -> Iterator[Mismatch]:
     asked = [one for one in solution.packages if one.name in named or one.name in inputs.matrix.fast_moving]
 
     def unmet_by(wheel: File | None) -> list[Requirement]:
-        requires = catalogue.read_metadata(wheel).requires if wheel else ()
+        is_cheap = wheel and (wheel.has_metadata or wheel.is_pure)  # or else a server may send all of a large file
+        requires = catalogue.read_metadata(wheel).requires if wheel and is_cheap else ()
         return _unmet(floors_under_extras(requires, markers(inputs.target), solution.versions), solution.versions)
 
     for package, unmet in zip(
