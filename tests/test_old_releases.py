@@ -126,6 +126,13 @@ def test_a_date_does_not_move_what_is_installed_but_as_of_does(venv):
     assert "nothing to do" in install(venv, "app", "--as-of", "2023-07-01").text
 
 
+@pytest.mark.usefixtures("hub")
+def test_an_upgrade_is_not_dated(venv):
+    install(venv, "transformers==2021.0", "peft==2024.0")
+    install(venv, "-U", "peft")
+    assert venv.versions()["peft"] == "2026.0"
+
+
 def test_an_extension_that_steps_back_for_the_gpu_dates_its_companions(hub, tmp_path):
     (tmp_path / "overlay.toml").write_text('released_together = ["server"]')
     hub.publish("2022-06-01", for_gpus("server", "1.0", "sm_75 sm_90", ["transformers"]))

@@ -134,7 +134,7 @@ KINDS = [
     ("pyproject.toml", PYPROJECT, ["torch>=2"]),
     ("pyproject.toml", POETRY, ["torch<3.0,>=2.1", "numpy<1.27,>=1.26", LIB]),
     ("train.py", SCRIPT, ["torch>=2"]),
-    ("environment.yml", CONDA, ["einops==0.6", "torch==1.11.*", "torchvision==0.12.0"]),
+    ("environment.yml", CONDA, ["einops==0.6", "scipy>=1.7", "torch==1.11.*", "torchvision==0.12.0"]),
     (
         "spec.txt",
         "# platform: linux-64\npytorch=2.1.0=py3.10_cuda11.8_0\nsix=1.0=pypi_0\n",
@@ -228,7 +228,9 @@ def test_a_conda_file_gets_the_build_for_its_cuda_if_that_fits_and_says_what_is_
     options = {"requirement": written("environment.yml", CONDA), **OLD, "python_version": "3.10"}
     plan = pip_gpu.plan(**options, torch_index="https://example.org/whl")
     assert plan.packages[0].version == "1.11.0+cu113"
-    assert any("left out: python=3.10, scipy >=1.7, pip." in warning for warning in plan.warnings)
+    assert "scipy>=1.7" in plan.requirements
+    unknown = written("other.yml", "dependencies: [python=3.10, pip, pytorch, mkl=2021]")
+    assert any("left out: mkl=2021." in warning for warning in pip_gpu.plan(requirement=unknown, **OLD).warnings)
     assert pip_gpu.plan(**options).packages[0].version == "1.11.0"
 
 

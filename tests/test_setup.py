@@ -51,7 +51,7 @@ def setup(*words, **more):
 
 
 def needs(files):
-    read = read_repository(repository(files), load_matrix(), (), ())
+    read = read_repository(repository(files), load_matrix())
     return sorted(map(str, read.written.for_target({}).lines))
 
 
@@ -76,6 +76,21 @@ def test_a_repository_gets_the_packages_of_its_time_and_a_second_run_changes_not
     assert own_files() == before
     again = setup().text
     assert "nothing to do" in again and "source " in again
+    assert "2024.0" in setup("--as-of", "2024-07-01").text
+    assert Venv(Path("repo/.venv").absolute()).versions()["tqdm"] == "2024.0"
+
+
+def test_a_standard_module_that_this_python_lacks_is_named():
+    repository({"a.py": "import os, winreg\nfrom collections import NoSuchThing\n"})
+    assert "a.py:2 cannot import collections.NoSuchThing" in setup(*HERE, code=1).text
+
+
+def test_a_lock_in_the_repository_is_not_its_own_input(index):
+    yearly(index, "tqdm")
+    repository({"requirements.txt": "tqdm==2023.0"})
+    for more in ([], [], ["--check"]):
+        lock("-r", "repo", "-o", "repo/requirements-gpu.txt", *H100, *more)
+    assert "tqdm==2023.0" in Path("repo/requirements-gpu.txt").read_text()
 
 
 def test_without_a_history_the_pins_give_the_date(index):
@@ -106,20 +121,22 @@ def test_what_only_an_edit_can_mend_is_named_and_the_environment_stays(index):
 
 def test_a_package_is_installed_from_its_folder_though_its_pin_has_to_move(index):
     yearly(index, "arrays", tag=lambda year: COMPILED if year >= 2023 else FOR_PYTHON_3_6)
+    yearly(index, "late")
     backend = """
         import os, zipfile
         def build_editable(folder, *more, **most):
             name = "mine-1.0-py3-none-any.whl"
             with zipfile.ZipFile(os.path.join(folder, name), "w") as wheel:
                 wheel.writestr("mine.pth", os.getcwd())
-                wheel.writestr("mine-1.0.dist-info/METADATA", "Metadata-Version: 2.1\\nName: mine\\nVersion: 1.0\\n")
+                headers = "Metadata-Version: 2.1\\nName: mine\\nVersion: 1.0\\nRequires-Dist: late\\n"
+                wheel.writestr("mine-1.0.dist-info/METADATA", headers)
                 wheel.writestr("mine-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\n")
                 wheel.writestr("mine-1.0.dist-info/RECORD", "")
             return name
     """
     project = '[project]\nname = "mine"\nversion = "1.0"\ndependencies = ["arrays==2020.0"]\n'
     project += '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
-    repository({"pyproject.toml": project, "backend.py": textwrap.dedent(backend), "mine.py": "import arrays"})
+    repository({"pyproject.toml": project, "backend.py": textwrap.dedent(backend), "mine.py": "import arrays, late"})
     assert "arrays 2020.0 moves to 2023.0" in setup(*HERE).text
     subprocess.run([Path("repo/.venv/bin/python").absolute(), "-Bc", "import mine"], check=True)
     assert "nothing to do" in setup().text
@@ -178,6 +195,9 @@ def test_a_folder_with_nothing_to_read_is_named():
         ({"a.py": "import cv2", "requirements.txt": "opencv-python-headless"}, "opencv-python-headless"),
         ({"a.py": "import onnxruntime", "requirements.txt": "onnxruntime-gpu"}, "onnxruntime-gpu"),
         ({"a.py": "import datasets, nunchaku", "datasets/x.py": ""}, ""),
+        ({"a.py": "from datasets.factory import x", "lib/datasets/factory.py": ""}, ""),
+        ({"a.py": "import os; import six\nimport re, \\\n    tqdm"}, "six tqdm"),
+        ({"environment.yml": "dependencies: [opencv=4.5.5]"}, "opencv-python==4.5.5.*"),
         ({"lib/__init__.py": "", "lib/datasets.py": "import datasets"}, "datasets"),
         ({"a.py": "", "tests/t.py": "import pytest", "env/pyvenv.cfg": "", "env/x.py": "import six"}, ""),
         ({"requirements.txt": "six", "loose/x.py": "import tqdm", "scripts/y.py": "import fire"}, "fire six"),

@@ -1,5 +1,5 @@
-"""Make DIR/.venv for a cloned repository: find what it needs, choose the Python and the
-releases of its time, install them, and prove its imports and the kernels."""
+"""Make DIR/.venv for a cloned repository: find what it needs, choose the
+Python and the releases of its time, install them, and prove them."""
 
 from __future__ import annotations
 

@@ -9,6 +9,7 @@ from functools import partial
 from packaging.requirements import Requirement
 
 from pip_gpu.check.extensions import installed_extensions
+from pip_gpu.check.proof.imports import in_the_code, provided_modules
 from pip_gpu.check.proof.report import FailedChecks, Report, with_excuses, with_imports_excused
 from pip_gpu.check.proof.verify import Subjects, subjects
 from pip_gpu.commands.verify import Proof
@@ -16,7 +17,7 @@ from pip_gpu.environment.requested import Requested
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.model.evidence import Stated
 from pip_gpu.model.reason import Reason
-from pip_gpu.repository.needs import Repository
+from pip_gpu.repository.needs import STANDARD_LIBRARY, Repository
 from pip_gpu.resolve.lock import Lock
 from pip_gpu.selection.model import Plan
 
@@ -42,6 +43,8 @@ class InstallProof:
         unnamed = set(changing).difference(one.name for one in lock.packages)
         has_unnamed = any(not one.name for one in lock.packages)
         asked = {*lock.asked, *(unnamed if has_unnamed else ())}
+        if (repository := proof.options.repository) and repository.statements.keys() - {STANDARD_LIBRARY}:
+            asked = set()  # its code tells better than its files what it needs
         dependents = self._dependents(changing) - asked
         return partial(
             self._verify, proof, plan, {*asked, *dependents}, self._broken_before(proof, changing, dependents)
@@ -63,7 +66,7 @@ class InstallProof:
         extensions = installed_extensions(state)
         tested = Subjects(frameworks, extensions, driver=bool(frameworks or extensions)).importing(asked, state)
         if repository := proof.options.repository:
-            tested = _with_statements(tested, repository)
+            tested = tested._replace(statements=_statements_to_prove(repository, state))
         if not (tested.driver or tested.imported or tested.statements or proof.tests):
             return None
         report = proof.run(tested, state)
@@ -90,9 +93,14 @@ class InstallProof:
         return frozenset(failing | {dist.name for dist in untouched if dist not in at_risk})
 
 
-def _with_statements(tested: Subjects, repository: Repository) -> Subjects:
-    """Prove what a repository's code imports, in place of all that its files name."""
-    return tested._replace(imported=frozenset(), statements=tuple(one.target for one in repository.imports))
+def _statements_to_prove(repository: Repository, state: InstalledState) -> dict[str, list[str]]:
+    """Pick those of the modules that are installed. The others are reported as unknown."""
+    provided = {STANDARD_LIBRARY, *provided_modules(state.distributions.values())}
+    return {
+        in_the_code(module): list(dict.fromkeys(one.target for one in statements))
+        for module, statements in repository.statements.items()
+        if module in provided
+    }
 
 
 def _run_only_own_tests(proof: Proof) -> Report | None:

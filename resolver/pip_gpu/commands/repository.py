@@ -45,7 +45,7 @@ def read_for_target(folder: str, options: Options, has_python: bool, reporter: R
     matrix, without_python = load_matrix(options.matrix), replace(options, venv="", python_version="")
     environment = find_environment(without_python)
     with reporter.step("Reading the repository"):
-        repository = read_repository(Path(os.path.abspath(folder)), matrix, options.group, options.extra)
+        repository = read_repository(Path(folder).resolve(), matrix, options.group, options.extra, options.output)
     options = replace(options, repository=repository, retarget=True)
     target = load_target(without_python, matrix, environment, reporter)
     _refuse_the_hopeless(repository, target, matrix, options)

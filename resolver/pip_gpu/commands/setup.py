@@ -8,26 +8,30 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from packaging.utils import canonicalize_name
+
 from pip_gpu.check.proof.imports import in_the_code, provided_modules
 from pip_gpu.check.proof.report import Report
 from pip_gpu.commands.install import install
 from pip_gpu.commands.locks import LockMaker
 from pip_gpu.commands.repository import Reading, read_for_target
-from pip_gpu.environment.distributions import Distribution
+from pip_gpu.commands.request import parse_day
 from pip_gpu.environment.interpreter import inspect_interpreter, interpreter_in, venv_python
 from pip_gpu.environment.pythons import find_python, may_fetch, obtain_python
-from pip_gpu.environment.state import read_installed_state
+from pip_gpu.environment.state import InstalledState, read_installed_state
 from pip_gpu.errors import PipGpuError, UsageError
+from pip_gpu.inputs.lines import holding
 from pip_gpu.inputs.options import Options
 from pip_gpu.installing.installer import Installation
-from pip_gpu.machines.model import Python, Target
+from pip_gpu.machines.model import Python
+from pip_gpu.machines.tags import markers
 from pip_gpu.machines.target import single_target
 from pip_gpu.matrix.load import load_matrix
 from pip_gpu.model.cuda import dotted
 from pip_gpu.model.failed_import import FailedImport
 from pip_gpu.reporter import Reporter
 from pip_gpu.repository.code import Import
-from pip_gpu.repository.needs import Repository
+from pip_gpu.repository.needs import STANDARD_LIBRARY, Repository
 from pip_gpu.repository.pythons import Fit
 
 _BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
@@ -71,7 +75,8 @@ def setup(folder: str, options: Options, reporter: Reporter) -> Setup:
     venv = Path(os.path.abspath(options.venv or os.path.join(folder, ".venv")))
     is_there = bool(interpreter_in(venv))
     reading = read_for_target(folder, options, is_there or bool(options.python or options.python_version), reporter)
-    options, repository = replace(reading.options, venv=str(venv)), reading.repository
+    upgrade = options.upgrade or bool(parse_day(options.as_of))  # a day that is asked for moves what is installed
+    options, repository = replace(reading.options, venv=str(venv), upgrade=upgrade), reading.repository
 
     why = "that of the environment" if is_there else "as asked"
     if reading.pythons:
@@ -81,17 +86,17 @@ def setup(folder: str, options: Options, reporter: Reporter) -> Setup:
             return Setup(reading, _without_an_interpreter(options, venv, reporter), f"{why}; uv would fetch it", (), ())
 
     done = install((), options, reporter)
-    unmended = list(_unmended(done.verification, repository))
     if options.dry_run:
         return Setup(reading, done, why, (), ())
-    if repository.project and not _has_project(repository, _installed(done.python, done.plan.target, options)):
+    failures: list[str] = []
+    if repository.project:
         try:
-            done = replace(done, changes=(*done.changes, *_install_project(repository, options, reporter).changes))
+            done = _with_project(done, repository, options, reporter)
         except PipGpuError as error:
-            unmended.append(f"The project itself could not be installed. {error.message}")
-    provided = provided_modules(_installed(done.python, done.plan.target, options))
-    unknown = {one.top: one for one in reversed(repository.imports) if one.top not in provided}
-    return Setup(reading, done, why, sorted(unknown.values()), unmended)
+            failures.append(f"The project itself could not be installed. {error.message}")
+    provided = {STANDARD_LIBRARY, *provided_modules(_state_after(done, options).distributions.values())}
+    unknown = [statements[0] for module, statements in sorted(repository.statements.items()) if module not in provided]
+    return Setup(reading, done, why, unknown, [*_unmended(done.verification, repository), *failures])
 
 
 def _python_of(fit: Fit) -> Python:
@@ -125,24 +130,34 @@ def _without_an_interpreter(options: Options, venv: Path, reporter: Reporter) ->
     return Installation(plan, venv_python(venv), dry_run=True)
 
 
-def _installed(python: Path, target: Target, options: Options) -> list[Distribution]:
-    state = read_installed_state(inspect_interpreter(python), target, load_matrix(options.matrix))
-    return list(state.distributions.values())
+def _state_after(done: Installation, options: Options) -> InstalledState:
+    return read_installed_state(inspect_interpreter(done.python), done.plan.target, load_matrix(options.matrix))
 
 
-def _has_project(repository: Repository, installed: Sequence[Distribution]) -> bool:
+def _with_project(done: Installation, repository: Repository, options: Options, reporter: Reporter) -> Installation:
+    """Install the project without its requirements, whose pins may have moved; then any that only its build tells."""
+    changes = done.changes
+    if not _has_project(repository, _state_after(done, options)):
+        alone = replace(options, repository=None, retarget=False, requirement=(), group=(), extra=(), test=())
+        alone = replace(alone, editable=(str(repository.folder),), no_deps=True, no_verify=True)
+        with reporter.step("Installing the project itself"):
+            changes += install((), alone, Reporter()).changes
+
+    state = _state_after(done, options)
+    project = next((one for one in state.distributions.values() if one.editable_folder == repository.folder), None)
+    needs = holding(project.requires if project else (), markers(state.target), repository.extras)
+    if lacking := [str(need).partition(";")[0] for need in needs if not state.provider(canonicalize_name(need.name))]:
+        done = install(lacking, options, reporter)
+        changes += done.changes
+    return replace(done, changes=changes)
+
+
+def _has_project(repository: Repository, state: InstalledState) -> bool:
     """Tell whether the project runs from its folder, and has been installed since its build files last changed."""
     files = (repository.folder / name for name in _BUILD_FILES)
     changed = max((file.stat().st_mtime for file in files if file.exists()), default=0)
-    return any(one.editable_folder == repository.folder and one.info.stat().st_mtime >= changed for one in installed)
-
-
-def _install_project(repository: Repository, options: Options, reporter: Reporter) -> Installation:
-    """Install it without its requirements, which are there already and may have had to leave its pins."""
-    alone = replace(options, repository=None, retarget=False, requirement=(), group=(), extra=(), test=())
-    alone = replace(alone, editable=(str(repository.folder),), no_deps=True, no_verify=True)
-    with reporter.step("Installing the project itself"):
-        return install((), alone, Reporter())
+    editable = (one for one in state.distributions.values() if one.editable_folder == repository.folder)
+    return any(one.info.stat().st_mtime >= changed for one in editable)
 
 
 def _unmended(report: Report | None, repository: Repository) -> Iterator[str]:
@@ -159,6 +174,6 @@ def _unmended(report: Report | None, repository: Repository) -> Iterator[str]:
 
 
 def _failed_statement(failure: FailedImport, repository: Repository) -> Import | None:
-    statements = [one for one in repository.imports if in_the_code(one.top) == failure.package]
+    statements = {in_the_code(module): some for module, some in repository.statements.items()}.get(failure.package, ())
     lacking = (one for one in statements if failure.name in one.target.replace(":", ".").split("."))
     return next(lacking, next(iter(statements), None))

@@ -17,9 +17,10 @@ _TEXT_OR_COMMENT = re.compile(
     r"""#[^\n]*|\"\"\"[^"]*(?:"(?!"")[^"]*)*\"\"\"|\'\'\'[^']*(?:'(?!'')[^']*)*\'\'\'|"[^"\n]*"|'[^'\n]*'"""
 )
 _IMPORT = re.compile(
-    r"\n(?:import[ \t]+(?P<modules>[^\n;]+)"
-    r"|from[ \t]+(?P<module>\w[\w.]*)[ \t]+import[ \t]*(?P<names>\([^)]*\)|(?:\\\n|[^\n;])+))"
+    r"[\n\r](?:import[ \t]+(?P<modules>(?:\\\n|[^\n\r;])+)"
+    r"|from[ \t]+(?P<module>\w[\w.]*)[ \t]+import[ \t]*(?P<names>\([^)]*\)|(?:\\\n|[^\n\r;])+))"
 )
+_FURTHER_STATEMENTS = re.compile(r"\n(?:import|from) [^\n;]*;[^\n]*")
 _PYTHON_2 = re.compile(r"""\n[ \t]*(?:print[ \t]+["'\w]|except [\w.]+, \w+:)""")
 
 
@@ -112,6 +113,8 @@ def _without_texts(code: str) -> str:
 
 
 def _imports_in(code: str, file: str) -> Iterator[Import]:
+    # After an import, a semicolon becomes a line break that is not counted.
+    code = _FURTHER_STATEMENTS.sub(lambda found: re.sub(r";[ \t]*", "\r", found[0]), code) if ";" in code else code
     line, counted = 0, 0
     for found in _IMPORT.finditer(code):
         line, counted = line + code.count("\n", counted, found.start() + 1), found.start() + 1

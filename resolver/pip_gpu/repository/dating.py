@@ -24,7 +24,9 @@ class Day(NamedTuple):
 
 def day_of(repository: Repository, lines: tuple[RequirementLine, ...], index: Index) -> Day:
     """Take the last commit to the code or to its dependency files; or without a history, the latest of the pins."""
-    day = _git(repository, "log", "-1", "--no-show-signature", "--format=%cs", "--", "*.py", *repository.files)
+    day = _git(
+        repository, "log", "-1", "--no-show-signature", "--format=%cd", "--date=short", "--", "*.py", *repository.files
+    )
     if day and _git(repository, "rev-parse", "--is-shallow-repository") != "true":
         return Day(date.fromisoformat(day), "the last commit to its code")
 

@@ -11,15 +11,19 @@ from pip_gpu.building.scripts import read_pyproject, table
 from pip_gpu.files import read_data, read_if_present
 
 
-def dependency_files(folder: Path) -> list[Path]:
-    """Pick a lock; or else the first list of requirements, and the project's own."""
+def dependency_files(folder: Path, output: Path | None) -> list[Path]:
+    """Pick a lock; or else the first list of requirements, and the project's own. The `output` is never one."""
     rules = read_data("repositories.toml")
-    if lock := next(_matching(folder, rules["locks"]), None):
+
+    def first_of(patterns: Sequence[str]) -> Path | None:
+        return next((path for path in _matching(folder, patterns) if path != output), None)
+
+    if lock := first_of(rules["locks"]):
         return [lock]
     project = read_pyproject(folder)
     has_own = table(project, "project").get("dependencies") or table(table(project, "tool"), "poetry")
     own = [folder / "pyproject.toml"] if has_own else []
-    first = next(_matching(folder, rules["lists"]), None)
+    first = first_of(rules["lists"])
     return [first, *own] if first else own or _only_one_below(folder, rules)
 
 

@@ -78,16 +78,12 @@ def release_stubs(inputs: SelectionInput, frameworks: Iterable[str]) -> tuple[St
     return tuple(stub for name in frameworks for stub in any_release_stubs(matrix.frameworks[name], matrix, platform))
 
 
-def kept_versions(inputs: SelectionInput, state: InstalledState, pins: Mapping[str, Version]) -> dict[str, Version]:
-    """Collect the versions that stay where they can: pinned by an earlier run, installed or retargeted."""
+def preferences(inputs: SelectionInput, state: InstalledState, pins: Mapping[str, Version]) -> dict[str, Version]:
+    """Collect the versions that the resolver should take where it can: pinned, installed, retargeted or aimed at."""
     upgraded = inputs.request.upgraded
     installed = {name: dist.version for name, dist in state.distributions.items() if name not in upgraded}
-    return {**pins, **installed, **inputs.request.preferred}
-
-
-def preferences(inputs: SelectionInput, state: InstalledState, pins: Mapping[str, Version]) -> dict[str, Version]:
-    """Collect the versions that the resolver should take where it can."""
-    return kept_versions(inputs, state, pins) | {name: aim.release for name, aim in inputs.aims.items()}
+    aimed_at = {name: aim.release for name, aim in inputs.aims.items()}
+    return {**pins, **installed, **inputs.request.preferred, **aimed_at}
 
 
 def pin(selection: Selection, state: InstalledState, pins: Mapping[str, Version], catalogue: Catalogue) -> Pinning:

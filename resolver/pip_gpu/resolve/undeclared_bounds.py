@@ -19,6 +19,7 @@ from pip_gpu.finder.release_contents import newest_passing, wheels_of
 from pip_gpu.index.listings import File
 from pip_gpu.inputs.lines import RequirementLine, floors_under_extras
 from pip_gpu.machines.tags import markers
+from pip_gpu.model.versions import is_bounded_from_above
 from pip_gpu.resolve.outcomes import Answer
 from pip_gpu.solver.model import ResolvedPackage, Solution
 
@@ -36,7 +37,9 @@ def unmet_floors(answer: Answer, catalogue: Catalogue) -> Iterator[Mismatch]:
     Only what is named or moves fast is asked: a library with extras for dozens of packages does not need any of them.
     """
     inputs, solution = answer.known.inputs, answer.resolution.solution
-    named = set(solution.solver_input.floating) & {line.name for line in inputs.request.lines}
+    lines, floating = inputs.request.lines, set(solution.solver_input.floating)
+    may_be_old = answer.selection.choices or any(is_bounded_from_above(line.specifier) for line in lines)
+    named = {line.name for line in lines if line.name in floating} if may_be_old else set()
     asked = [one for one in solution.packages if one.name in named or one.name in inputs.matrix.fast_moving]
 
     def unmet_by(wheel: File | None) -> list[Requirement]:

@@ -12,7 +12,6 @@ from pip_gpu.finder.releases import last_day_as_newest, release_of_day
 from pip_gpu.inputs.lines import specifiers_by_name
 from pip_gpu.model.libraries import is_library
 from pip_gpu.model.versions import is_bounded_from_above
-from pip_gpu.resolve.pinning import kept_versions
 from pip_gpu.selection.model import SelectionInput, Wanted
 from pip_gpu.solver.model import Solution
 
@@ -41,7 +40,7 @@ def wanted_releases(inputs: SelectionInput, solution: Solution | None, finder: F
         free -= set() if request.upgrade else finder.state.distributions.keys()
         times = dict.fromkeys(_datable(free, inputs), Time(request.as_of, f"--as-of {request.as_of}"))
     elif solution and request.follows_old_releases:
-        kept = kept_versions(inputs, finder.state, finder.pins)
+        kept = {*finder.state.distributions, *finder.pins, *request.preferred}
         following = {
             name for name in free & inputs.matrix.fast_moving if not (name in kept or inputs.matrix.owner(name))
         }

@@ -206,7 +206,8 @@ def _over_dependencies(named: Mapping[str, Version], answer: Answer, finder: Fin
     solution, catalogue, inputs = answer.resolution.solution, finder.catalogue, answer.known.inputs
     said = specifiers_by_name((*inputs.request.lines, *inputs.request.constraints, *inputs.installed_constraints))
     kept = solution.solver_input.preferences.keys() - inputs.aims.keys()
-    for name in (name for name in named if name in solution.solver_input.floating and name not in kept):
+    floating = set(solution.solver_input.floating) - kept
+    for name in filter(floating.__contains__, named):
         package, newest = solution.find(name), catalogue.newest(name, said[name] & SpecifierSet(f">{named[name]}"))
         if not package or not newest:
             continue

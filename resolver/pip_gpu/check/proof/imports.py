@@ -51,16 +51,6 @@ def in_the_code(module: str) -> str:
     return f"{module} (in the code)"
 
 
-def statement_requests(targets: Iterable[str], state: InstalledState) -> Iterator[dict[str, Any]]:
-    """Tell the payload to import a repository's `module:name` targets, those of each installed module together."""
-    by_module: dict[str, list[str]] = {}
-    for target in dict.fromkeys(targets):
-        by_module.setdefault(re.split(r"[.:]", target)[0], []).append(target)
-    provided = provided_modules(state.distributions.values()) if by_module else set()
-    for module in sorted(by_module.keys() & provided):
-        yield {"name": in_the_code(module), "imports": by_module[module], "deeper": []}
-
-
 def failed_import(check: Check, state: InstalledState) -> FailedImport:
     """Lay the files in a failed check's traceback to the installed packages."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ from pip_gpu.check.features import Availability, features_of, lack_of_build_tool
 from pip_gpu.check.proof.architectures import check_architectures, check_extension
 from pip_gpu.check.proof.busy import with_busy_marked
 from pip_gpu.check.proof.devices import CPU_ONLY, Devices
-from pip_gpu.check.proof.imports import excused, failed_import, import_requests, statement_requests, top_packages
+from pip_gpu.check.proof.imports import excused, failed_import, import_requests, top_packages
 from pip_gpu.check.proof.report import BUSY, Check, Report
 from pip_gpu.check.proof.smoke_runs import SmokeRequest, running, suite_requests
 from pip_gpu.environment.distributions import Distribution
@@ -51,7 +51,7 @@ class Subjects(NamedTuple):
     named: tuple[str, ...] = ()  # the distributions that were asked about
     imported: frozenset[str] = frozenset()  # the further packages that are only imported
     driver: bool = True
-    statements: tuple[str, ...] = ()  # what a repository imports
+    statements: Mapping[str, Sequence[str]] = {}  # what a repository imports, as `module:name`, by check
 
     def importing(self, names: Iterable[str], state: InstalledState) -> Subjects:
         """Add some packages to import, less those that have a smoke test."""
@@ -94,7 +94,7 @@ def run_checks(tested: Subjects, state: InstalledState, trial: Trial) -> Report:
     profile = TargetProfile.of(target, state.matrix)
     extensions = [_with_acceptance(extension_candidate(dist, state, profile), trial) for dist in tested.extensions]
     imported = list(import_requests(tested.imported, state.distributions, state.matrix))
-    imported += statement_requests(tested.statements, state)
+    imported += [{"name": name, "imports": list(some), "deeper": []} for name, some in tested.statements.items()]
     suites = suite_requests(request, [_extension_request(one, tested, state, profile) for one in extensions], imported)
     with running(
         list(_each_process(suites, devices)), state.system, trial.python, trial.timeout, devices.uuids, trial.folder

@@ -133,7 +133,10 @@ def _mapped(specs: Sequence[_Spec], path: str) -> ProjectFile:
 def _as_wheel(spec: _Spec, name: str) -> RequirementLine:
     """Of alternatives, the last stands for all."""
     clauses = spec.version.rpartition("|")[2].split(",")
-    return parse_line(name + ",".join(filter(None, map(_as_specifier, clauses))), spec.origin)
+    specifier = ",".join(filter(None, map(_as_specifier, clauses)))
+    if name == "opencv-python":  # its wheels have a fourth number
+        specifier = re.sub(r"^==[0-9.]+$", r"\g<0>.*", specifier)
+    return parse_line(name + specifier, spec.origin)
 
 
 def _as_specifier(clause: str) -> str:
