@@ -110,6 +110,14 @@ def test_a_date_is_told_and_reaches_a_short_file():
     assert "transformers<=2022.0" in done.out.splitlines()
 
 
+def test_the_newest_release_of_a_dependency_does_not_push_a_date_on(index):
+    yearly(index, "huggingface-hub")
+    yearly(index, "tokenizers", lambda year: [f"huggingface-hub>={year}"])
+    yearly(index, "transformers", lambda year: [f"tokenizers=={year}.0", f"huggingface-hub<{year + 1}"])
+    yearly(index, "app", lambda year: ["huggingface-hub", "transformers"])
+    assert set(versions("app==2021.0").values()) == {"2021.0"}
+
+
 def test_a_date_gives_way_to_what_a_named_package_needs(hub):
     yearly(hub, "viewer", lambda year: [f"huggingface-hub>={year - 2}"])
     found = versions("transformers==2021.0", "viewer", "huggingface-hub")

@@ -134,7 +134,7 @@ KINDS = [
     ("pyproject.toml", PYPROJECT, ["torch>=2"]),
     ("pyproject.toml", POETRY, ["torch<3.0,>=2.1", "numpy<1.27,>=1.26", LIB]),
     ("train.py", SCRIPT, ["torch>=2"]),
-    ("environment.yml", CONDA, ["einops==0.6", "scipy>=1.7", "torch==1.11.*", "torchvision==0.12.0"]),
+    ("environment.yml", CONDA, ["einops==0.6", "torch==1.11.*", "torchvision==0.12.0", "scipy>=1.7"]),
     (
         "spec.txt",
         "# platform: linux-64\npytorch=2.1.0=py3.10_cuda11.8_0\nsix=1.0=pypi_0\n",

@@ -34,7 +34,7 @@ class Import(NamedTuple):
     @property
     def top(self) -> str:
         """The top-level module."""
-        return re.split(r"[.:]", self.target)[0]
+        return self.target.partition(":")[0].partition(".")[0]
 
     @property
     def place(self) -> str:
@@ -70,13 +70,14 @@ def read_code(folder: Path) -> Code:
         if not aside.isdisjoint(file.split("/")):
             continue
         try:
-            text = _without_texts(_read(os.path.join(folder, file)))
+            text = _read(os.path.join(folder, file))
         except OSError as error:
             passed_over.append(f"{file} ({error.strerror or error})")
             continue
         count += 1
-        imports += _imports_in(text, file)
-        in_python_2 += [file] if ("print " in text or "except " in text) and _PYTHON_2.search(text) else []
+        imports += _imports_in(_without_texts(_through_last_import(text)), file)
+        if _PYTHON_2.search(text) and _PYTHON_2.search(_without_texts(text)):
+            in_python_2.append(file)
     return Code(tuple(imports), frozenset(modules), count, tuple(in_python_2), tuple(passed_over))
 
 
@@ -105,6 +106,14 @@ def _read(path: str) -> str:
         raise OSError(f"over the limit of {MAX_FILE_BYTES >> 20} MiB")
     with open(path, encoding="utf-8-sig", errors="replace") as file:
         return "\n" + file.read()
+
+
+def _through_last_import(code: str) -> str:
+    """Cut off most of a file, which saves most of the time. A long string that is open at the cut keeps its end."""
+    last = max(code.rfind("\nimport "), code.rfind("\nfrom "))
+    end = code.find("\ndef ", last + 1), code.find("\nclass ", last + 1)
+    head = code[: min((place for place in end if place > 0), default=len(code))]
+    return code if head.count('"""') % 2 or head.count("'''") % 2 else head
 
 
 def _without_texts(code: str) -> str:

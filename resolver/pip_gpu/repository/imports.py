@@ -27,19 +27,23 @@ def foreign_imports(code: Code, matrix: Matrix, has_lists: bool) -> tuple[list[I
     for place, name in code.modules:
         places.setdefault(name, set()).add(place)
     packages = places.get("__init__", set())
-    used = {"", "scripts", "src", *(place.partition("/")[0] for place in packages), *(one.top for one in code.imports)}
+    used = {"scripts", "src", *(place.partition("/")[0] for place in packages), *(one.top for one in code.imports)}
 
     def is_own(one: Import) -> bool:
         """Any folder that is no package may be put on the path, but a well-known name takes more evidence."""
-        found, beside = places.get(one.top, set()), dirname(one.file)
+        if one.top not in places:
+            return False
+        found, beside = places[one.top], dirname(one.file)
         if one.top not in matrix.modules:
-            return beside in found or not found <= packages - {""}
+            return beside in found or "" in found or not found <= packages
         below = one.target.replace(":", ".").split(".")[1:2]
         has_that_module = any((join(place, one.top), name) in code.modules for place in found for name in below)
         return has_that_module or not found.isdisjoint({"", "src", *({beside} - packages)})
 
     counted = (one for one in code.imports if not (one.file in strays or one.top in unproven or one.top[0] == "_"))
-    in_the_program = (one for one in counted if not has_lists or dirname(one.file).partition("/")[0] in used)
+    in_the_program = (
+        one for one in counted if not has_lists or "/" not in one.file or one.file.partition("/")[0] in used
+    )
     foreign = [one for one in in_the_program if not is_own(one)]
     return [one for one in foreign if one.top not in standard], [one for one in foreign if one.top in standard]
 

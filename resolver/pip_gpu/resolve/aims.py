@@ -54,12 +54,15 @@ def nearer_aims(answer: Answer, finder: Finder) -> list[Finding]:
     now = {inputs.matrix.family(name): Version(version.public) for name, version in solution.versions.items()}
     earlier = {name: aim for name, aim in inputs.aims.items() if wanted.get(name) == aim.wanted}
     moving = {name for name in wanted.keys() - earlier.keys() if wanted[name].release != now[name]}
+    dependencies = solution.versions.keys() - {line.name for line in inputs.request.lines}
 
     def aim_for(name: str) -> Aim:
         if inputs.matrix.owner(name) or wanted[name].release == now[name]:
             return Aim(wanted[name], wanted[name].release)
+        # At first no dependency has a say, since its newest release may be there only for want of this aim.
+        going = moving if name in earlier else moving | dependencies
         aim = earlier.get(name) or Aim(wanted[name], now[name])
-        return _next_aim(name, aim, now[name], _binding(name, solution, moving, catalogue), catalogue)
+        return _next_aim(name, aim, now[name], _binding(name, solution, going, catalogue), catalogue)
 
     aims = dict(zip(wanted, catalogue.index.map(aim_for, wanted)))
     # A package that has left the answer may come back, and then begins where it was.

@@ -14,6 +14,7 @@ from pip_gpu.finder.findings import Finding
 from pip_gpu.inputs.lines import RequirementLine, parse_line
 from pip_gpu.model.cuda import Numbers, dotted
 from pip_gpu.model.libraries import is_library
+from pip_gpu.model.versions import is_bounded_from_above
 from pip_gpu.resolve.outcomes import Answer
 from pip_gpu.resolve.undeclared_bounds import Mismatch, built_for_numpy_1, unmet_floors
 from pip_gpu.resolve.wishes import Bring, Hold, LeaveOut, Wish
@@ -43,7 +44,9 @@ def held_bounds(answer: Answer) -> list[str]:
 
 def _holds(answer: Answer) -> Iterator[Hold]:
     versions = answer.resolution.solution.versions
-    return (wish for wish, _ in answer.known.wishes if isinstance(wish, Hold) and wish.bound.name in versions)
+    holds = (wish for wish, _ in answer.known.wishes if isinstance(wish, Hold) and wish.bound.name in versions)
+    # A later bound in the same direction is the narrower one.
+    return iter({(hold.bound.name, is_bounded_from_above(hold.bound.specifier)): hold for hold in holds}.values())
 
 
 def companion_warnings(answer: Answer, finder: Finder) -> Iterator[str]:
