@@ -11,7 +11,6 @@ from pip_gpu.commands.locks import LockMaker
 from pip_gpu.errors import InstallerError, NetworkError, PipGpuError, UsageError
 from pip_gpu.export.context import with_hashes
 from pip_gpu.finder.catalogue import Catalogue
-from pip_gpu.index.extension_sources import ExtensionSources
 from pip_gpu.index.torch_index import TorchIndex
 from pip_gpu.machines.model import Target
 from pip_gpu.resolve.lock import Lock
@@ -58,8 +57,7 @@ def _with_addresses(locks: LockMaker, plan: Plan) -> Plan:
     if not builds:
         return plan
     torch_index = TorchIndex(locks.inputs.torch_index, locks.index, locks.reporter)
-    no_extensions = ExtensionSources((), False, locks.index, locks.reporter)
-    catalogue = Catalogue(locks.index, torch_index, no_extensions, plan.target)
+    catalogue = Catalogue.of_indexes(locks.index, torch_index, plan.target, locks.reporter)
     found = (catalogue.on_torch_index(build.name, build.version, unlabelled=True) for build in builds)
     return with_addresses(plan, {file.project: file for file in found if file})
 

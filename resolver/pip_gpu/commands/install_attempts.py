@@ -14,6 +14,7 @@ from pip_gpu.errors import NoFitError
 from pip_gpu.inputs.request import Request
 from pip_gpu.installing.changes import require_named_hashes
 from pip_gpu.installing.installer import Installation, Installer
+from pip_gpu.model.failed_import import one_for_each_error
 from pip_gpu.model.reason import Reason
 from pip_gpu.resolve.lock import Lock
 from pip_gpu.resolve.loop import Resolver
@@ -86,9 +87,9 @@ def _mend_imports(
 ) -> tuple[Request, list[Mend]]:
     """Find a mend for each failed import, taking those that fail with the same error for one."""
     blocking = {check.package for check in report.blocking}
-    failures = {one.error: one for one in reversed(report.failed_imports) if one.package in blocking}
+    failures = [one for one in report.failed_imports if one.package in blocking]
     request, mends = lessons.request, list[Mend]()
-    for failure in reversed(failures.values()):
+    for failure in one_for_each_error(failures):
         if mend := resolver().mend(failure, lock, request, (*lessons.mends, *mends)):
             request = mend.applied_to(request)
             mends.append(mend)

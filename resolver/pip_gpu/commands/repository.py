@@ -14,7 +14,6 @@ from pip_gpu.commands.request import parse_day
 from pip_gpu.commands.sources import read_online
 from pip_gpu.errors import NoFitError, UsageError
 from pip_gpu.finder.catalogue import Catalogue
-from pip_gpu.index.extension_sources import ExtensionSources
 from pip_gpu.index.listings import Index
 from pip_gpu.index.torch_index import TorchIndex
 from pip_gpu.inputs.options import Options
@@ -63,9 +62,7 @@ def read_for_target(folder: str, options: Options, has_python: bool, reporter: R
         def inputs_for(one: Target) -> SelectionInput:
             return replace(inputs.selection_input(one), torch_index=bool(inputs.torch_index))
 
-        catalogue = Catalogue(
-            index, TorchIndex(None, index, reporter), ExtensionSources((), False, index, reporter), target
-        )
+        catalogue = Catalogue.of_indexes(index, TorchIndex(None, index, reporter), target, reporter)
         pythons = [] if has_python else rank_pythons(repository, day.day, inputs_for, catalogue)
     return Reading(repository, options, day, pythons)
 
@@ -78,10 +75,11 @@ def with_repository(options: Options, reporter: Reporter) -> Options:
     if not folders or options.repository:
         return options
     reading = read_for_target(folders[0], options, bool(options.python_version or options.python), reporter)
-    for fit in reading.pythons[:1]:
-        reporter.note(f"note: {folders[0]} is locked for Python {dotted(fit.version)}, {fit.why}.")
-        return replace(reading.options, python_version=dotted(fit.version))
-    return reading.options
+    if not reading.pythons:
+        return reading.options
+    best = reading.pythons[0]
+    reporter.note(f"note: {folders[0]} is locked for Python {dotted(best.version)}, {best.why}.")
+    return replace(reading.options, python_version=dotted(best.version))
 
 
 def _refuse_the_hopeless(repository: Repository, target: Target, matrix: Matrix, options: Options) -> None:

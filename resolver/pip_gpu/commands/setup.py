@@ -28,7 +28,7 @@ from pip_gpu.machines.tags import markers
 from pip_gpu.machines.target import single_target
 from pip_gpu.matrix.load import load_matrix
 from pip_gpu.model.cuda import dotted
-from pip_gpu.model.failed_import import FailedImport
+from pip_gpu.model.failed_import import FailedImport, one_for_each_error
 from pip_gpu.reporter import Reporter
 from pip_gpu.repository.code import Import
 from pip_gpu.repository.needs import STANDARD_LIBRARY, Repository
@@ -162,8 +162,7 @@ def _has_project(repository: Repository, state: InstalledState) -> bool:
 
 def _unmended(report: Report | None, repository: Repository) -> Iterator[str]:
     """Name, for each import that still fails, the line that an edit would have to change."""
-    failures = {failure.error: failure for failure in reversed(report.failed_imports if report else ())}
-    for failure in reversed(failures.values()):
+    for failure in one_for_each_error(report.failed_imports if report else ()):
         if failure.frames:
             last = failure.frames[-1]
             yield f"{last.member} of {last} fails at `{last.line}`: {failure.error}"

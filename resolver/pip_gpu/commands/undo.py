@@ -11,7 +11,6 @@ from pip_gpu.environment.requested import Wishes
 from pip_gpu.errors import UsageError
 from pip_gpu.fetching.fetcher import Fetcher
 from pip_gpu.finder.catalogue import Catalogue
-from pip_gpu.index.extension_sources import ExtensionSources
 from pip_gpu.index.listings import Index
 from pip_gpu.inputs.options import Options
 from pip_gpu.installing.restoring import Restorer
@@ -29,7 +28,7 @@ def undo(options: Options, reporter: Reporter) -> Outcome:
 
         index = Index(place.sources)
         torch_index = open_torch_index(options, place.state.matrix, index, environment.executable, reporter)
-        catalogue = Catalogue(index, torch_index, ExtensionSources((), False, index, reporter), place.state.target)
+        catalogue = Catalogue.of_indexes(index, torch_index, place.state.target, reporter)
         restorer = Restorer(history.folder, last.folders, catalogue)
         with reporter.step("Finding the files"):
             files = list(map(restorer.file_for, last.before))

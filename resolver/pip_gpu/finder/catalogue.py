@@ -29,6 +29,7 @@ from pip_gpu.model.evidence import Demand, Evidence, MissingDependency, OldGlibc
 from pip_gpu.model.libraries import TOOLKIT_PACKAGE
 from pip_gpu.model.reason import Reason
 from pip_gpu.model.versions import as_version
+from pip_gpu.reporter import Reporter
 from pip_gpu.rules.check import is_for_python
 from pip_gpu.rules.source import NVCC_WHEEL
 from pip_gpu.selection.model import Choice
@@ -54,6 +55,11 @@ class Catalogue:
         self._ranks = tag_ranks(target)
         self._metadata: dict[str, Metadata] = {}  # by URL; explaining a conflict asks about a wheel many times
         self.measured: dict[str, Row] = {}
+
+    @classmethod
+    def of_indexes(cls, index: Index, torch_index: TorchIndex, target: Target, reporter: Reporter) -> Catalogue:
+        """Make one that asks no source of extensions."""
+        return cls(index, torch_index, ExtensionSources((), False, index, reporter), target)
 
     def for_target(self, target: Target) -> Catalogue:
         """Return the view of another target, which shares what has been read."""

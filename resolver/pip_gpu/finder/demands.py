@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from pip_gpu.finder.catalogue import Catalogue
 from pip_gpu.index.listings import File, file_at
 from pip_gpu.inputs.lines import RequirementLine, holding, parse_requirements, specifiers_by_name
 from pip_gpu.machines.tags import markers
-from pip_gpu.model.evidence import Demand, DependencyClash
+from pip_gpu.model.evidence import Demand, DependencyClash, Excluded
 from pip_gpu.solver.model import ResolvedPackage, Solution, SolverInput
 
 _MAX_TRACED = 300  # packages read in the search for what the sources lack
@@ -47,6 +48,14 @@ def demands_on(name: str, solution: Solution, catalogue: Catalogue) -> list[Dema
     demands += [demand_of(line) for line in solver_input.requirements if line.name == name]
     demands += [demand_of(line, "a constraint") for line in solver_input.constraints if line.name == name]
     return [demand for demand in demands if demand.requirement.specifier]
+
+
+def excluding(name: str, release: Version, solution: Solution, catalogue: Catalogue) -> Excluded | None:
+    """Find the first bound in a solution that shuts out a release of a package."""
+    for demand in demands_on(name, solution, catalogue):
+        if not demand.requirement.specifier.contains(release, prereleases=True):
+            return Excluded(demand)
+    return None
 
 
 def requirements_of(package: ResolvedPackage, catalogue: Catalogue) -> list[Requirement]:

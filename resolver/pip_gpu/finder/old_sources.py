@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from datetime import date
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from pip_gpu.finder.findings import Finding
 from pip_gpu.index.listings import File
@@ -17,14 +17,12 @@ _WITH_PKG_RESOURCES = "setuptools<81"
 _PKG_RESOURCES_WENT = date(2026, 2, 6)
 
 
-class OldBuildTools(NamedTuple):
+class OldBuildTools:
     """Some source has to be built that is from when setuptools had pkg_resources. A finding."""
-
-    constraint: str = _WITH_PKG_RESOURCES
 
     def added_to(self, known: Known) -> Known:
         """Hold every build environment to that."""
-        return known.with_inputs(build_constraints=(self.constraint,))
+        return known.with_inputs(build_constraints=(_WITH_PKG_RESOURCES,))
 
 
 def old_build_tools(days: Iterable[date | None], inputs: SelectionInput) -> list[Finding]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from packaging.version import Version
@@ -29,3 +30,9 @@ class FailedImport(NamedTuple):
     missing: str = ""  # the module that was not found
     provider: Place | None = None  # the module that lacks `name`, which may be a module below it
     name: str = ""
+
+
+def one_for_each_error(failures: Sequence[FailedImport]) -> list[FailedImport]:
+    """Keep the first of those that fail with the same error."""
+    by_error = {failure.error: failure for failure in reversed(failures)}
+    return list(reversed(by_error.values()))

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from pip_gpu.files import read_data
+from pip_gpu.repository.rules import reading_rules
 
 MAX_FILES = 50_000
 MAX_FILE_BYTES = 1 << 20
@@ -59,7 +59,7 @@ class Code(NamedTuple):
 
 def read_code(folder: Path) -> Code:
     """Read the Python files below a folder. Links to folders are not followed."""
-    rules = read_data("repositories.toml")
+    rules = reading_rules()
     aside = {*rules["side_folders"].split(), *rules["side_files"].split()}
     imports: list[Import] = []
     modules, in_python_2, count = set(), [], 0

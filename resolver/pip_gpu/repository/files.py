@@ -8,12 +8,13 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from pip_gpu.building.scripts import read_pyproject, table
-from pip_gpu.files import read_data, read_if_present
+from pip_gpu.files import read_if_present
+from pip_gpu.repository.rules import reading_rules
 
 
 def dependency_files(folder: Path, output: Path | None) -> list[Path]:
     """Pick a lock; or else the first list of requirements, and the project's own. The `output` is never one."""
-    rules = read_data("repositories.toml")
+    rules = reading_rules()
 
     def first_of(patterns: Sequence[str]) -> Path | None:
         return next((path for path in _matching(folder, patterns) if path != output), None)
@@ -29,7 +30,7 @@ def dependency_files(folder: Path, output: Path | None) -> list[Path]:
 
 def other_lists(folder: Path, taken: Sequence[Path]) -> list[Path]:
     """List the files that look like dependency files too."""
-    patterns = [*read_data("repositories.toml")["lists"], "*requirements*.txt", "requirements/*.txt"]
+    patterns = [*reading_rules()["lists"], "*requirements*.txt", "requirements/*.txt"]
     return [path for path in dict.fromkeys(_matching(folder, patterns)) if path not in taken]
 
 

@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from posixpath import dirname, join
 
-from pip_gpu.files import read_data
 from pip_gpu.inputs.lines import RequirementLine, parse_line
 from pip_gpu.matrix.model import Matrix
 from pip_gpu.repository.code import Code, Import
+from pip_gpu.repository.rules import reading_rules
 
 _RARE = 5  # a framework is a sideline if another is imported by this many times as many files
 
@@ -19,7 +19,7 @@ def foreign_imports(code: Code, matrix: Matrix, has_lists: bool) -> tuple[list[I
 
     Where a repository `has_lists` of requirements, neither do folders of loose scripts, which those seldom serve.
     """
-    rules = read_data("repositories.toml")
+    rules = reading_rules()
     standard = {*rules["standard_modules"].split(), *rules["former_standard_modules"].split()}
     unproven = set(rules["unproven_standard_modules"].split())
     strays = set() if code.is_python_2 else set(code.in_python_2)

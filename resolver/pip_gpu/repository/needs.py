@@ -12,7 +12,6 @@ from packaging.markers import default_environment
 
 from pip_gpu.building.static_metadata import Declared, declared_by
 from pip_gpu.errors import UsageError
-from pip_gpu.files import read_data
 from pip_gpu.inputs.lines import RequirementLine, holding, parse_line, parse_requirements
 from pip_gpu.inputs.projects.model import Markers, ProjectFile
 from pip_gpu.inputs.requirements_files import WrittenRequest, read_requirements
@@ -20,6 +19,7 @@ from pip_gpu.matrix.model import Matrix
 from pip_gpu.repository.code import Code, Import, read_code
 from pip_gpu.repository.files import dependency_files, is_package, other_lists
 from pip_gpu.repository.imports import foreign_imports, left_out
+from pip_gpu.repository.rules import reading_rules
 
 STANDARD_LIBRARY = "standard library"
 
@@ -112,7 +112,7 @@ def _corrected(
 
 def _meant_by(lines: Iterable[RequirementLine], folder: Path, code: Code, matrix: Matrix) -> Iterator[RequirementLine]:
     """Drop the project itself and the standard library, and give a package that is misnamed its own name."""
-    rules = read_data("repositories.toml")
+    rules = reading_rules()
     standard = () if code.is_python_2 else rules["standard_modules"].split()
     renamed = {notice.name: notice.renamed for notice in matrix.notices if notice.renamed}
     for line in lines:

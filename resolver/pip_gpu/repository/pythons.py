@@ -13,13 +13,14 @@ from typing import NamedTuple
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from pip_gpu.errors import NoFitError, PipGpuError
-from pip_gpu.files import read_data, read_if_present
+from pip_gpu.files import read_if_present
 from pip_gpu.finder.catalogue import Catalogue
 from pip_gpu.finder.releases import installs_as_published
 from pip_gpu.inputs.requirements_files import read_requirements
 from pip_gpu.machines.model import Python, Target
 from pip_gpu.model.cuda import Numbers, dotted, numbers
 from pip_gpu.repository.needs import Repository
+from pip_gpu.repository.rules import reading_rules
 from pip_gpu.selection.model import SelectionInput
 from pip_gpu.selection.no_fit import binding_limit
 from pip_gpu.selection.offline import select_offline
@@ -48,7 +49,7 @@ def rank_pythons(
     here = catalogue.target
     if repository.code.is_python_2:
         return [_python_2(repository, inputs_for(_with_python(here, (2, 7))))]
-    released = {numbers(text): when for text, when in read_data("repositories.toml")["pythons"].items()}
+    released = {numbers(text): when for text, when in reading_rules()["pythons"].items()}
     ideal, source = _ideal(repository, day, released, here)
     fits = []
     for version in released:

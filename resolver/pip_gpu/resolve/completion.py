@@ -41,11 +41,11 @@ def lock_of(answer: Answer, finder: Finder, explain: Callable[[Exception], PipGp
 
     stale = stale_builds(answer, finder.state)
     obstacles = {wish.dist: explain(error) for wish, error in known.denied.items() if isinstance(wish, Rebuild)}
-    moves = list(moved_packages(answer, catalogue))
+    moves, dated = list(moved_packages(answer, catalogue)), dated_versions(answer, catalogue)
     warnings = [
         *plan.warnings,
         *moves,
-        *date_warnings(answer, catalogue),
+        *date_warnings(answer, dated, catalogue),
         *companion_warnings(answer, finder),
         *finder.source_warnings,
         *finder.wheel_warnings([file.filename for package in packages for file in package.files[:1]]),
@@ -60,10 +60,7 @@ def lock_of(answer: Answer, finder: Finder, explain: Callable[[Exception], PipGp
         requested=requested_versions(plan, solution),
         builds=builds,
         moves=(*plan.moves, *moves),
-        held=(
-            *held_bounds(answer),
-            *(f"{name}<={one.public}" for name, one in dated_versions(answer, catalogue).items()),
-        ),
+        held=(*held_bounds(answer), *(f"{name}<={version.public}" for name, version in dated.items())),
         min_driver=max(filter(None, (plan.min_driver, driver_for_ptx(answer))), key=numbers, default=None),
     )
     aliases = {one.name: one.needed_by for one in solution.packages if one.stub and one.stub.is_alias}

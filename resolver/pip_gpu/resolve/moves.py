@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from pip_gpu.finder.catalogue import Catalogue
-from pip_gpu.finder.demands import demands_on
+from pip_gpu.finder.demands import demands_on, excluding
 from pip_gpu.finder.releases import installs_as_published
 from pip_gpu.resolve.outcomes import Answer
 from pip_gpu.solver.model import Solution
@@ -36,11 +36,11 @@ def moved_packages(answer: Answer, catalogue: Catalogue) -> Iterator[str]:
         yield f"These dependencies have to be later than {request.as_of}: {', '.join(others)}."
 
 
-def date_warnings(answer: Answer, catalogue: Catalogue) -> Iterator[str]:
-    """Tell what keeps to the time of an old release, or that --as-of has found no dates."""
+def date_warnings(answer: Answer, dated: Mapping[str, Version], catalogue: Catalogue) -> Iterator[str]:
+    """Tell that the `dated` packages keep to the time of an old release, or that --as-of has found no dates."""
     inputs = answer.known.inputs
     if not inputs.request.as_of:
-        yield from _kept_to_a_time(answer, catalogue)
+        yield from _kept_to_a_time(answer, dated)
     elif not any(map(catalogue.index.release_days, answer.resolution.solution.versions)):
         yield f"The date {inputs.request.as_of} has no effect, since the sources give no upload times."
 
@@ -51,15 +51,12 @@ def _why_left(name: str, release: Version, solution: Solution, catalogue: Catalo
         return "is not in the sources"
     if not installs_as_published(name, release, catalogue):
         return str(catalogue.why_no_wheel(files))
-    for demand in demands_on(name, solution, catalogue):
-        if not demand.requirement.specifier.contains(release, prereleases=True):
-            return f"does not match {name}{demand.requirement.specifier}, which {demand.by} needs"
-    return "conflicts with the other requirements"
+    return str(excluding(name, release, solution, catalogue) or "conflicts with the other requirements")
 
 
-def _kept_to_a_time(answer: Answer, catalogue: Catalogue) -> Iterator[str]:
+def _kept_to_a_time(answer: Answer, dated: Mapping[str, Version]) -> Iterator[str]:
     by_source: dict[str, list[str]] = {}
-    for name, version in dated_versions(answer, catalogue).items():
+    for name, version in dated.items():
         by_source.setdefault(answer.known.inputs.aims[name].wanted.source, []).append(f"{name} {version}")
     for source, packages in by_source.items():
         yield f"These keep to {source}: {', '.join(packages)}. `--as-of none` takes the newest."

@@ -8,11 +8,11 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from pip_gpu.finder.catalogue import Catalogue
-from pip_gpu.finder.demands import demands_on
+from pip_gpu.finder.demands import excluding
 from pip_gpu.index.listings import File
 from pip_gpu.inputs.lines import specifiers_by_name
 from pip_gpu.model.candidate import Candidate
-from pip_gpu.model.evidence import Evidence, Excluded, Stated, UnfitStack
+from pip_gpu.model.evidence import Evidence, Stated, UnfitStack
 from pip_gpu.resolve.known import Known
 from pip_gpu.resolve.outcomes import Answer, DeadEnd
 from pip_gpu.resolve.wishes import NewerRelease, WouldReplace
@@ -75,7 +75,4 @@ def _own_limit(files: list[File], chosen: Version, answer: Answer, catalogue: Ca
         return ALREADY_THERE
     if not catalogue.newest(name, SpecifierSet(f"=={version}")):
         return catalogue.why_no_wheel(files)
-    for demand in demands_on(name, solution, catalogue):
-        if not demand.requirement.specifier.contains(version, prereleases=True):
-            return Excluded(demand)
-    return None
+    return excluding(name, version, solution, catalogue)
