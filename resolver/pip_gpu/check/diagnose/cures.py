@@ -20,6 +20,9 @@ from pip_gpu.model.libraries import is_library
 
 _RELEASE = r"(\d+(?:\.\d+)+)(?!\.?\w)"
 _CONFLICT = re.compile(rf"(?<!\S)([\w-]+) \S+ requires torch=={_RELEASE}\S* but you have torch {_RELEASE}")
+_IF_IT_IS_THERE = (
+    "Restart Python afterwards. If it is installed already, import it by hand to see why it does not load."
+)
 _NOT_THERE = re.compile(r"PackageNotFoundError|DistributionNotFound")
 
 
@@ -99,7 +102,7 @@ def _of_a_package_that_is_asked_for(package: Requirement, words: str, facts: Fac
     flags = ["-U"] if " -U " in words or "--upgrade" in words else []
     lack = last_lack(facts.flat)
     if flags or package.extras or not lack or lack.is_module:
-        fix = Fix(f"The message asks for {package}.", [str(package)], flags)
+        fix = Fix(f"The message asks for {package}. {_IF_IT_IS_THERE}", [str(package)], flags)
         yield Cure("missing-package", words, fix, package.name)
 
 

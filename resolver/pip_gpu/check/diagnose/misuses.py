@@ -60,11 +60,13 @@ def upgrading(caller: str, provider: str, facts: Facts, matrix: Matrix) -> Fix:
         others = provider or "the packages that it calls"
         advice = f"{caller} was written for another release of {others}. Upgrade them together, and restart Python."
         return Fix(f"{advice} If {caller} is up to date, step back to its date with `--as-of`.", packages, ["-U"])
-    later = f"run `pip-gpu install -U {provider}`" if provider else "install its requirements again, with `-U`"
+    package = provider or "the package that defines it"
     return Fix(
-        f"Most often {provider or 'a package'} is newer than the code that calls it. {_OF_THEIR_TIME} "
-        f"If the program is recent, or has just been updated, {later} instead. "
-        "If it has its own, changed copy of the package, uninstall the index's and install that folder."
+        f"The code was written for another release of {package}. If the program has its own copy of that, uninstall "
+        "the index's and install that folder. Otherwise upgrade it, and restart Python. If the error stays, it is too "
+        f"new instead: install the release that the program pins. {_OF_THEIR_TIME}",
+        [provider] if provider else [],
+        ["-U"],
     )
 
 

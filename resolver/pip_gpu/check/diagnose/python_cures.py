@@ -109,7 +109,8 @@ def _of_a_lack(lack: Lack, facts: Facts, planner: FixPlanner) -> tuple[str, Fix]
     if is_a_bare_folder(lack, flat, matrix):
         return "broken-import", Fix(_A_BARE_FOLDER.format(top=lack.top))
     is_a_checkout = runs_from_a_checkout(lack, flat)
-    if lack.is_module and (is_a_checkout or lack.name in ("version", "_version")):
+    is_its_own_import = lack.is_module or "partially initialized" in lack.evidence
+    if (is_a_checkout and is_its_own_import) or (lack.is_module and lack.name in ("version", "_version")):
         return "broken-import", Fix(_IN_ITS_SOURCES.format(top=lack.top))
     if is_a_checkout and not well_known(lack.top, matrix):
         return "companion-mismatch", Fix(_ANOTHER_REVISION.format(top=lack.top, name=lack.name))
@@ -228,7 +229,8 @@ def _within(
     is_within = version and bounds.contains(version, prereleases=True)
     if not (bounds or version or lack.is_module):
         advice = f"Every wheel of {package} on the index has {lack.name}, so yours is older than those, or is damaged."
-        return Fix(f"{advice} If it is the newest, add `--force-reinstall`.", [package], ["-U"])
+        hidden = f"First rename any file or folder of your own that is named {lack.top}, since it hides the package."
+        return Fix(f"{advice} {hidden} If yours is the newest, add `--force-reinstall`.", [package], ["-U"])
     if not bounds or (is_within and lack.is_module):
         return _reinstalling(package, lack, is_on_the_index=True)
     if not (version and is_within):

@@ -14,7 +14,7 @@ from pip_gpu.check.diagnose.origins import origins, repository_of, requirement_f
 from pip_gpu.matrix.model import Matrix
 
 _QUOTE = r"""\\?['"`\u2018\u2019\u201c\u201d]"""
-_NO_MODULE = re.compile(rf"No [Mm]odule [Nn]amed? {_QUOTE}?([\w.]*\w)")
+_NO_MODULE = re.compile(rf"(?:No [Mm]odule [Nn]amed?|no module named(?= {_QUOTE})) {_QUOTE}?([\w.]*\w)")
 _NO_NAME = re.compile(
     rf"cannot import name {_QUOTE}?(?P<name>\w+){_QUOTE}? from {_QUOTE}?(?:partially initialized module .)?"
     rf"(?P<module>[\w.]*\w)"
@@ -71,8 +71,10 @@ def last_lack(flat: str) -> Lack | None:
     """Find the last such error. `flat` is a log on one line."""
     found: dict[int, Lack] = {}
     for match in _NO_MODULE.finditer(flat):
-        parent, _, last = match[1].rpartition(".")
-        module = parent or _as_imported(last, flat[max(0, match.start() - _FRAME) : match.start()])
+        frames = flat[max(0, match.start() - _FRAME) : match.start()]
+        is_quoted = match[0][-len(match[1]) - 1] != " "
+        parent, _, last = (match[1] if is_quoted else _with_its_parents(match[1], frames)).rpartition(".")
+        module = parent or _as_imported(last, frames)
         found[match.start()] = Lack(module, last if parent else "", f"No module named '{match[1]}'", True)
     for match in _NO_NAME_OF_OLD.finditer(flat):
         module = match["module"]
@@ -98,6 +100,12 @@ def requirements_of_missing_modules(flat: str, matrix: Matrix) -> list[str]:
     """List the well-known packages of all the top-level modules that a log has not found."""
     modules = [module for module in dict.fromkeys(_NO_MODULE.findall(flat)) if "." not in module]
     return list(filter(None, (requirement_for(module, matrix) for module in modules)))
+
+
+def _with_its_parents(tail: str, frames: str) -> str:
+    """Complete a module's name from its import statement. Python 2 gives only the part that it has not found."""
+    imported = re.findall(rf"(?:from|import) (\w[\w.]{{0,200}}\.{re.escape(tail)})(?![\w.])", frames)
+    return imported[-1] if imported else tail
 
 
 def _as_imported(top: str, frames: str) -> str:
