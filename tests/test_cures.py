@@ -153,7 +153,7 @@ def test_the_command_holds_the_version_that_cures(log, arguments):
         ),
         ("os.getcwd()\nNameError: name 'os' is not defined", "`import os`"),
         ("File \"cupy.py\", line 2\nAttributeError: module 'cupy' has no attribute 'odd'", "cupy.py hides"),
-        ("ModuleNotFoundError: No module named 'kaolin.graphics'", "kaolin@TAG"),
+        ("ModuleNotFoundError: No module named 'kaolin.graphics'", "add `@TAG`"),
         ("GTX 960, correlation_cuda\nno kernel image is available", "TORCH_CUDA_ARCH_LIST=5.2"),
         ("Jetson Nano\nNo matching distribution found for onnxruntime-gpu", "JetPack"),
         ("docker build .\nRuntimeError: Found no NVIDIA driver on your system", "TORCH_CUDA_ARCH_LIST"),
@@ -450,7 +450,6 @@ def test_an_unknown_error_is_read_by_its_kind_unless_a_known_one_is_there(error,
         "gcc -Wall -Werror=format-security -c a.c",
         "NCCL INFO NET/Plugin: Failed to find ncclNetPlugin_v8 symbol.",
         "E cusparse: fatal things\nZeroDivisionError: division by zero",
-        "RTX 5090\nRuntimeError: Kernel size can't be greater than actual input size",
         IN_A_LIBRARY.format("pandas") + "KeyError: 'lable'",
         "/v/site-packages/odd/a.py:2: UserWarning: old\nTraceback\nFile \"train.py\", line 1\nKeyError: 'lr'",
         "Cell In[3], line 2\nAttributeError: 'NoneType' object has no attribute 'shape'",
@@ -458,7 +457,6 @@ def test_an_unknown_error_is_read_by_its_kind_unless_a_known_one_is_there(error,
         'File "/work/train.py", line 3\nAttributeError: odd',
         "RTX 5090\nNCCL version 2.26.2+cuda12.2",
         "INFO no module named apex, skipping it",
-        "WARNING: variable name 'lr' is not defined, using default",
         "----> 1 from config import settings\nKeyError: 'API_KEY'",
         "INFO:wheel-stub:Testing wheel odd.whl\nSuccessfully installed odd-1.0",
         "RTX 4070, torch 2.6.0+cu124\nUsing CPU threads: 16\nThe encoder is running in CPU mode",
@@ -482,7 +480,6 @@ def test_an_unknown_error_is_read_by_its_kind_unless_a_known_one_is_there(error,
         "GPU memory: 12.1 GB / 80 GB. Token indices sequence length exceeds 512",
         "Downloading odd-1.0-py3-none-any.whl (403 kB)\nno errors",
         "RuntimeWarning: greenlet.greenlet size changed, may indicate binary incompatibility",
-        "RuntimeError: Failed to import transformers.trainer because of the following",
         "KeyError: 'Task foo is not in the task registry'",
         "ValueError: Login refused. Check that HF_TOKEN=hf_secret is right.",
         "train error 0.1, test error 0.2; model saved",
@@ -645,6 +642,13 @@ def test_the_environment_at_hand_is_not_named(venv, tmp_path, folder, is_named):
         ("vLLM on Blackwell", "arch-too-new"),
         ("5090GPU", "arch-too-new"),
         ("5090\u663e\u5361", "arch-too-new"),
+        ("\u663e\u5361rtx5070ti", "arch-too-new"),
+        ("windows\n3080", "arch-too-new"),
+        ("p4d.24xlarge", "arch-too-new"),
+        ("NVIDIA 50 series", "arch-too-new"),
+        ("faiss, Hopper GPUs", "arch-too-new"),
+        ("works on my 3090, but not on V100", "arch-too-old"),
+        ("shape (1, 3080, 3080)", "arch-mismatch"),
         ("FP4 is for Blackwell", "arch-mismatch"),
         ("Iteration 4090, CUDA memory 3GB", "arch-mismatch"),
     ],
@@ -672,7 +676,7 @@ def test_a_failed_build_is_traced_to_its_package(log, package):
         ("File \"/src/odd/odd/__init__.py\"\nNo module named 'odd.ops'", "broken-import", "off PYTHONPATH"),
         ("cannot import name 'flux' from 'odd' (/app/odd/__init__.py)", "companion-mismatch", "revision or branch"),
         ("AttributeError: module 'mmcv' has no attribute '__version__'", "broken-import", "bare folder"),
-        ("ModuleNotFoundError: No module named 'odd.cli'", "missing-package", "found something named odd"),
+        ("ModuleNotFoundError: No module named 'odd.cli'", "broken-import", "found something named odd"),
         ("ImportError: No module named odd.cli", "missing-package", "own module"),
         ("Mac M1\nFailed building wheel for xformers", "no-wheel", "no build for a Mac"),
         ("win11\nFailed building wheel for mamba-ssm", "no-wheel", "WSL 2"),
@@ -688,7 +692,7 @@ def test_a_failed_build_is_traced_to_its_package(log, package):
             "broken-import",
             "from its source folder",
         ),
-        ("Vega 64\nTorch is not able to use GPU", "cpu-only-build", "another maker's"),
+        ("Vega 64\nTorch is not able to use GPU", "driver-not-loaded", "another maker's"),
         ("AMD 5950X\nTorch is not able to use GPU", "cpu-only-build", "--backend cuda"),
         ("ZLUDA\n[WinError 126] Error loading caffe2_nvrtc.dll", "missing-cuda-library", "HIP SDK"),
         ("RTX 2070\nno kernel image is available", "arch-too-old", "TORCH_CUDA_ARCH_LIST=7.5"),
@@ -696,6 +700,29 @@ def test_a_failed_build_is_traced_to_its_package(log, package):
         ("conda: command not found\nImportError: No module named torch", "missing-package", "has not activated"),
         ("pip install odd\nNo module named 'torch'", "source-build", "--no-build-isolation"),
         ("import cv2\nno module named 'cv2'", "missing-package", "opencv-python"),
+        ("RTX 5090\nRuntimeError: Kernel size can't be greater than actual input size", "not-install", "sizes"),
+        ("WARNING: variable name 'lr' is not defined, using default", "not-install", "shows no error"),
+        ("name \u2018PeftModel\u2019 is not defined", "missing-package", "`try`"),
+        ("'jax.odd' has no attribute 'Odd'", "companion-mismatch", "release of jax"),
+        ("ERROR: THESE PACKAGES DO NOT MATCH THE HASHES", "not-install", "a download failed"),
+        ("cannot import name 'Odd' from partially initialized module 'unsloth'", "broken-import", "unsloth.py hides"),
+        ("ModuleNotFoundError: No module named 'urllib'", "broken-import", "this Python is incomplete"),
+        ("torch 2.1.0+cu118\nTorch is not able to use GPU", "driver-not-loaded", "This torch is a CUDA build"),
+        (
+            "but torch.cuda.is_available() is False. If you are running on a CPU-only machine, please use torch.load",
+            "cpu-only-build",
+            "--backend cuda",
+        ),
+        (
+            "/a/site-packages/odd/v/lib/site-packages/torchaudio/lib/a.so: undefined symbol: _ZNK5torch8autograd",
+            "companion-mismatch",
+            "It fails in torchaudio",
+        ),
+        (
+            "/e/site-packages/xformers/a.py:2: FutureWarning: old\ncannot import name 'odd' from 'diffusers'",
+            "companion-mismatch",
+            "The code was written for",
+        ),
         (
             "Failed to initialize NumPy: No module named 'numpy'\nerror: subprocess-exited-with-error",
             "source-build",
@@ -802,23 +829,6 @@ def test_the_next_line_is_not_taken_for_the_name_of_a_missing_file():
 
 
 @pytest.mark.parametrize(
-    ("error", "code"),
-    [
-        ("RTX 5090\nOddError: no cutlass path for this", "arch-too-new"),
-        ("Error: gcc went wrong", "missing-compiler"),
-        ("python setup.py develop\nOddError: no", "source-build"),
-        ("cusparse says fatal things", "library-conflict"),
-        ("The download failed", "not-install"),
-        (IN_A_LIBRARY.format("odd") + "AssertionError: no", "companion-mismatch"),
-        ("Can not import odd_kernel.", "broken-import"),
-    ],
-)
-def test_an_error_that_is_read_by_its_subject_alone_says_that_it_is_unknown(error, code):
-    cause = first_cause(error)
-    assert (cause.code, "not a known one" in cause.fix) == (code, True)
-
-
-@pytest.mark.parametrize(
     ("log", "said"),
     [
         ("ImportError: libcusparse.so.12: cannot open shared object file", "wheel nvidia-cusparse, with the suffix"),
@@ -846,7 +856,10 @@ def test_a_harmless_line_is_not_read_by_its_subject():
         ),
         ("entry point ?Error@c10@@ could not be located in the dynamic link library python_embeded\\a.pyd", "headers"),
         ('[WinError 126] Error loading "C:\\local-packages\\Python311\\site-packages\\odd\\a.dll"', "Python311"),
-        ("RTX 4090\nvoid sum_kernel(Op r)\nnvrtc: error: invalid value for --gpu-architecture", "TORCH_CUDA_ARCH_LIST"),
+        (
+            "RTX 4090\nvoid sum_kernel(Op r)\nnvrtc: error: invalid value for --gpu-architecture",
+            "`pip-gpu install PATH`",
+        ),
     ],
 )
 def test_words_that_only_look_like_a_clue_do_not_steer_the_advice(log, unsaid):

@@ -27,9 +27,12 @@ def squeeze(text: str) -> bytes:
     return text.encode("utf-8", "ignore").translate(None, _INSIGNIFICANT).lower()
 
 
-def spelled_out(expression: str, words: Mapping[str, str]) -> str:
-    """Replace each <WORD> in a regular expression with the expression that it stands for."""
-    return re.sub(r"<([A-Z_]+)>", lambda word: words[word[1]], expression)
+def spelled_out(row: Mapping[str, Any], words: Mapping[str, str]) -> dict[str, Any]:
+    """Replace each <WORD> in a row's regular expressions with the expression that it stands for."""
+    spelled = dict(row)
+    for field in row.keys() & {"text", "near", "unless"}:
+        spelled[field] = re.sub(r"<([A-Z_]+)>", lambda word: words[word[1]], row[field])
+    return spelled
 
 
 class Phrase(NamedTuple):

@@ -146,7 +146,7 @@ def parse_gpu(value: str) -> Description:
         gpu = _by_name(notebook["gpu"])
     elif other := _other_vendor(spelled):
         gpu = other
-    elif (instance := _cloud_instance(spelled)) is not None:
+    elif (instance := cloud_instance(spelled)) is not None:
         gpu = _by_instance(instance, text)
     else:
         gpu = _by_name(text)
@@ -228,7 +228,7 @@ def _amd_by_name(spelled: str) -> Gpu | None:
     return None
 
 
-def _cloud_instance(spelled: str) -> str | None:
+def cloud_instance(spelled: str) -> str | None:
     """Return the GPU of a cloud instance type: empty if that varies, and None if this is not one."""
     if spelled.isalnum() and _candidates(spelled):  # a word that also names a GPU means the GPU
         return None

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 
 from packaging.utils import canonicalize_name
 
-from pip_gpu.check.causes import HARMLESS, Cause, Signature, squeeze, usual
+from pip_gpu.check.causes import HARMLESS, Cause, Signature, is_harmless, squeeze, usual
 from pip_gpu.check.diagnose.culprits import Culprit, culprit_of, identify
 from pip_gpu.check.diagnose.cures import Cure, known_cure, stated_cure
 from pip_gpu.check.diagnose.fix import Fix
-from pip_gpu.check.diagnose.fixes import OF_INSTALLERS, FixPlanner
+from pip_gpu.check.diagnose.fixes import NO_INSTALL_HELPS, OF_INSTALLERS, FixPlanner
+from pip_gpu.check.diagnose.guesses import guess
 from pip_gpu.check.diagnose.guides import guided
 from pip_gpu.check.diagnose.last_resorts import last_resort
 from pip_gpu.check.diagnose.log_facts import Facts, read_facts
@@ -29,18 +30,11 @@ from pip_gpu.matrix.model import Matrix
 _MAX_CAUSES = 4
 _MAX_PLANNED = 2  # the later causes get no plan of their own
 _ARCH = ("arch-mismatch", "arch-too-new", "arch-too-old")
-_NO_INSTALL_HELPS = (
-    "driver-not-loaded",
-    "driver-library-mismatch",
-    "unsupported-feature",
-    "system-library",
-    "wrong-device",
-    "not-install",
-)
 _OF_RELEASES = ("companion-mismatch", "numpy-abi", "missing-package")
 _OF_ANY_PACKAGE = ("missing-package", "broken-import", "companion-mismatch")  # so the rest of the log tells nothing
 _TELLING = 2  # the weight from which a message is more than a vague symptom
-_CRASH = re.compile(r"Traceback|Error:|Fatal Python error|Segmentation fault|Aborted")
+_OUTRANKING = 4  # the weight from which a signature explains a message better than that message's own request
+_CRASH = re.compile(r"Traceback|Error(?: [a-z ]{1,30})?:|Fatal Python error|Segmentation fault|Aborted")
 _TROUBLE = re.compile(
     r"(?i)(?<!_)error(?!_)|exception\b|\bfail|fatal|kill|abort|core dumped|signal|exit\w* (?:with )?(?:code|status)"
 )
@@ -79,6 +73,7 @@ def read_symptoms(pieces: Iterable[str], matrix: Matrix) -> Symptoms:
     hits = [hit for hit in hits if _applies(hit, context, squeezed)]
     facts = read_facts(context, matrix)
     hits = [hit._replace(signature=_as_meant_here(hit, facts, matrix)) for hit in hits]
+    hits = [hit for hit in hits if not (HARMLESS < hit.signature.weight < 0 and is_harmless(hit.evidence))]
     harmless = [hit for hit in hits if hit.signature.weight <= HARMLESS]
     if harmless and _has_failed(context, harmless):  # whatever has, they do not explain it
         hits = [hit for hit in hits if hit not in harmless]
@@ -139,7 +134,7 @@ def diagnose(symptoms: Symptoms, planner: FixPlanner, local: LocalMachine | None
         others = [one for one in causes if one.code != cure.code]
         causes = [cause, *others] if leads else [*others, cause]
     elif not any(map(_explains_something, hits)):
-        vague = last_resort(facts, planner, in_a_build=False)
+        vague = last_resort(facts, planner, in_a_build=False) or (None if causes else guess(facts, planner))
         causes = [_of_a_cure(vague, facts, local)] if vague else causes
     elif causes[0].code == "source-build" and not hits[0].signature.fix:
         causes = _with_why_the_build_failed(causes, facts, planner)
@@ -188,8 +183,9 @@ def _cure(hits: Sequence[Hit], causes: Sequence[Cause], facts: Facts, planner: F
 
     if cure := known_cure(facts, planner):
         return cure, is_of_releases or leading == "extension-abi" or is_in_the_first_message(cure)
-    if cure := stated_cure(facts, planner):
-        explains_it = is_in_the_first_message(cure) and leading not in _NO_INSTALL_HELPS
+    knows_better = is_clear and hits[0].signature.final and hits[0].signature.weight >= _OUTRANKING
+    if (cure := stated_cure(facts, planner)) and not (knows_better and cure.code == "missing-package"):
+        explains_it = is_in_the_first_message(cure) and leading not in NO_INSTALL_HELPS
         return cure, is_of_releases or leading == "extension-abi" or explains_it
     has_its_own_fix = is_clear and (hits[0].signature.fix or hits[0].signature.package)
     if is_of_releases and not has_its_own_fix and (cure := cure_of_python_error(facts, planner)):
@@ -210,7 +206,7 @@ def _of_known_messages(
         if code in causes or (code in _ARCH and set(causes) & set(_ARCH)):
             continue
         culprit = _culprit(code, hit, facts, planner.matrix)
-        is_planned = len(causes) < _MAX_PLANNED and not hit.signature.final and code not in _NO_INSTALL_HELPS
+        is_planned = len(causes) < _MAX_PLANNED and not hit.signature.final and code not in NO_INSTALL_HELPS
         fix = planner.fix_for(code, culprit, facts) if is_planned else Fix()
         if not (causes or hit.signature.final):
             fix = guided(fix, code, culprit.name, facts.text)

@@ -22,7 +22,7 @@ _PLUMBING = re.compile(r"importlib|ctypes|\btorch[\\/]+(?![\\/]|__init__|cuda)")
 # What torch's extensions usually call their compiled part.
 _EXTENSION_LIBRARY = re.compile(
     r"\b(?:_C|_ext|_ops|\w{1,40}_(?:cuda(?:_core|_\d+)?|kernels?|ops|ext|cpp))\b(?!\()"
-    r"|_rasteriz|\bpointops\b|[\\/]cuda[\\/]\w+\.cpython"
+    r"|_rasteriz|\bpointops\b|\b\w{1,40}_cuda_\w{1,20}'|\b(?:gpu|cpu|cython)_(?:nms|bbox)\b|[a-z]Ops'|[\\/]cuda[\\/]\w+\.cpython"
 )
 _IMPORT = re.compile(r"(?:from|import) (\w+)(?:[\w.]* import [\w, ]+)?")
 _STATEMENT = 200  # characters before a message, which hold the statement that failed
@@ -102,7 +102,7 @@ def _suspects(hit: Hit, matrix: Matrix) -> Iterator[str]:
 
 def _installed_module(path: str) -> str:
     """Return the top module of a file in site-packages: mmcv, for site-packages/mmcv/_ext.so."""
-    match = re.search(r"(?:site|dist)-packages[\\/]+(\w+)", path)
+    match = re.search(r".*(?:site|dist)-packages[\\/]+(\w+)", path)
     return match[1] if match and match[1] != _NVIDIA_WHEELS else ""
 
 

@@ -38,6 +38,14 @@ from pip_gpu.selection.search import Selection
 
 _MAX_FRAMEWORKS = 3
 OF_INSTALLERS = ("source-build", "no-wheel", "missing-compiler")
+NO_INSTALL_HELPS = (
+    "driver-not-loaded",
+    "driver-library-mismatch",
+    "unsupported-feature",
+    "system-library",
+    "wrong-device",
+    "not-install",
+)
 _OF_THE_BUILD = ("arch-too-new", "arch-too-old", "arch-mismatch", "driver-too-old")
 _KEEPS_ITS_TOOLKIT = ("missing-cuda-library", "companion-mismatch", "arch-mismatch", "library-conflict")
 _OF_ITS_SURROUNDINGS = ("driver-too-old", "library-conflict")
@@ -45,7 +53,12 @@ _OF_LOADING = ("missing-cuda-library", "extension-abi")
 _ANY_GPU = "7.5"  # every CUDA from 10 to 13 serves it, so it stands in where only the driver is known
 _OLDEST = SpecifierSet("==0")
 _NOT_LOADING = re.compile(r"(?<!\S)\S+(?=\.so: undefined symbol)")
-_OR_AN_EXTENSION = "If the error comes from an extension that you compiled, compile that again for this GPU."
+_OR_AN_EXTENSION = (
+    "If the error stays while `pip-gpu verify` passes for torch, it is from another package with GPU code, such as "
+    "xformers or the program's own extension. Uninstall that, delete its build folder and ~/.cache/torch_extensions, "
+    "and compile it here, with this GPU's capability in TORCH_CUDA_ARCH_LIST and in any `-arch` of its setup.py."
+)
+_IF_NOT_TORCH = "A program without torch needs its own build for this GPU, from its publisher or compiled here."
 _BEYOND_THE_MATRIX = "Take a release of that machine's time, or a build from source, or use the program's CPU mode."
 _NO_NEWER_TOOLKIT = "For a package that you compiled, use a toolkit no newer than the driver's."
 _LEFT_TO_DOCTOR = Fix(
@@ -106,7 +119,7 @@ class FixPlanner(NamedTuple):
             names = [name for name in names if self._go_together(name, culprit.name)] or [culprit.name]
         if cause == "library-conflict" and names and set(names) <= {"torch", "torchvision", "torchaudio"}:
             return Fix(
-                "torch brings the right one itself. If another package has replaced that, reinstall torch with "
+                "torch's wheels bring the right one. If the error stays, remove any torch of conda's, and run "
                 "`pip-gpu install torch --force-reinstall`.",
                 other_command="" if facts.windows else "unset LD_LIBRARY_PATH",
             )
@@ -121,9 +134,8 @@ class FixPlanner(NamedTuple):
             return _LEFT_TO_DOCTOR.after(where)
         fix = self._nearest_builds(cause, ["torch"], facts)
         doubt = _OR_AN_EXTENSION if cause.startswith("arch") else ""
-        return fix._replace(
-            outlook=f"The log names no framework; this is for torch. {fix.outlook} {doubt}", is_a_guess=True
-        )
+        outlook = f"The log names no framework; this is for torch. {fix.outlook} {doubt} {_IF_NOT_TORCH}"
+        return fix._replace(outlook=outlook, is_a_guess=True)
 
     def _go_together(self, one: str, other: str) -> bool:
         first, second = self.matrix.frameworks[one], self.matrix.frameworks[other]

@@ -21,7 +21,8 @@ _OF_A_BUILD = re.compile(
 _BY_ITSELF = r"(?:(?<=-packages[\\/])|(?<![^\s,])(?=[\w-]+(?:[,.;\[]|: |==|(?!\S))))[\w-]{2,60}"
 _TAG = r"(?<=\[)\w{2,20}(?=\])"  # as a logger writes it before a line
 _COMPILED_FROM = r"(?<=/)\w{2,30}(?=[\w/.-]{1,150}\.(?:cc|cu|cpp|h):\d)"  # a folder above the source of a C++ error
-_IN_USE = re.compile(f"{_BY_ITSELF}|{_TAG}|{_COMPILED_FROM}")
+_IN_A_RELATIVE_PATH = r"(?<![^\s\"'])\w{2,30}(?=/[\w/.-]{1,150}\.(?:py|cc|cu|cpp|h)\b)"  # as people shorten a frame
+_IN_USE = re.compile(f"{_BY_ITSELF}|{_TAG}|{_COMPILED_FROM}|{_IN_A_RELATIVE_PATH}")
 _IN_A_LIST = r"(?m:^(?:\[\w+\] )?[\w-]+(?: version)?[ :=]{1,3}\d\S*(?: \S+ \S+)?$)"  # of installed packages
 _IN_PASSING = re.compile(rf"{_IN_A_LIST}|already satisfied: \S+|Could not find TensorRT|No module .xformers")
 

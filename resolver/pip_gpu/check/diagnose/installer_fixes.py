@@ -113,12 +113,17 @@ def _in_another_release(wheels: Wheels, facts: Facts, cause: str) -> Fix | None:
         return Fix(outlook, [name], ["--only-binary", name]) if wheels.others_have_wheels else None
     if not wheels.is_listed:
         return Fix(
-            f"The index has no {wheels.wanted}. Check the name; the program's instructions tell its publisher's own "
-            "index (`--extra-index-url`) or its repository. If that has no wheel for this system either, build it."
+            f"The index has no {wheels.wanted}. If the requirements were frozen in conda or from a system's Python, "
+            "delete that line. If the program has a folder or a wheel of that name, install that. Otherwise its "
+            "instructions tell the publisher's own index (`--extra-index-url`), or a repository to build it from."
         )
     if offered := nearest_offered(wheels.wanted, facts):
         found = str(wheels) if wheels.pythons else f"The index has no wheel of {wheels.wanted}."
         outlook = f"{found} This Python and system can install {offered}; change the pin to that."
+        if pinning := re.search(r"the requirement \S+ \(from (?!-r|versions)([\w.-]+)", facts.flat):
+            outlook += (
+                f" The pin is {pinning[1]}'s own, so take another release of that, or install it with `--no-deps`."
+            )
         return Fix(outlook, [f"{name}=={offered}"])
     if wheels.serve(facts) and "(from versions: none)" in facts.flat:
         return Fix(f"{wheels} {_NOT_ON_THAT_INDEX}")

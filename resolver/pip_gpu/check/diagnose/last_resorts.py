@@ -21,9 +21,6 @@ _FAILURE = re.compile(
     r"|can ?not|can't|unable|could not|killed|\bfault|segfault|aborted|SIGKILL|by signal|no such|undefined symbol"
     r"|is invalid|not detected|incompatible|unsupported|not supported|mismatch|has no attribute"
 )
-_ONLY_A_REMARK = re.compile(r"(?i:warn|\binfo\b)|^.{0,40}?(?<![^ \[])[WI]\d{0,4}[ \]:]")  # as loggers mark their levels
-_EXCEPTION = re.compile(r"[a-z]Error:")
-_UNKNOWN = "This error is not a known one."
 _NEW_LINE = re.compile(r"\n(?![a-z])")  # a line that starts in lower case may be the rest of a wrapped one
 _NEW_SENTENCE = re.compile(rf"{_NEW_LINE.pattern}|\.\s(?=[A-Z])")
 _SENTENCE, _LINE = 60, 200  # the characters that are read on each side of a match
@@ -44,15 +41,13 @@ class KindOfError(NamedTuple):
     gpus: str = ""
     planned: bool = False
     is_a_guess: bool = False
-    by_its_subject: bool = False
 
 
 @cache
 def kinds_of_error() -> list[KindOfError]:
     """Read the rows, with their words spelled out."""
     data = read_data("last_resorts.toml")
-    kinds, words = (KindOfError(**row) for row in data["last_resorts"]), data["words"]
-    return [kind._replace(text=spelled_out(kind.text, words), near=spelled_out(kind.near, words)) for kind in kinds]
+    return [KindOfError(**spelled_out(row, data["words"])) for row in data["last_resorts"]]
 
 
 def last_resort(facts: Facts, planner: FixPlanner, in_a_build: bool) -> Cure | None:
@@ -74,8 +69,6 @@ def _cures(kind: KindOfError, facts: Facts, planner: FixPlanner) -> Iterator[Cur
             continue
         evidence = sentence if kind.near else match.groupdict().get("evidence") or match[0][-_EVIDENCE:]
         advice = kind.fix.format(**match.groupdict())
-        if kind.by_its_subject:
-            advice = f"{_UNKNOWN} {advice}"
         if kind.planned:
             yield Cure(kind.cause, evidence, planner.fix_for(kind.cause, NOBODY, facts).after(advice))
         elif kind.install is None:
@@ -87,11 +80,7 @@ def _cures(kind: KindOfError, facts: Facts, planner: FixPlanner) -> Iterator[Cur
 def _counts(kind: KindOfError, match: re.Match[str], facts: Facts) -> bool:
     """Tell whether the line of a match is a failure, where its kind needs one."""
     line = _around(match, facts.text, _NEW_LINE, _LINE)
-    if kind.near and is_harmless(line):
-        return False
-    if kind.by_its_subject and _ONLY_A_REMARK.search(line):
-        return False
-    if kind.by_its_subject and kind.near and _EXCEPTION.search(facts.text[match.end() :].partition("\n")[2]):
+    if is_harmless(line):
         return False
     needs_a_failure = (kind.near or kind.install is not None) and not kind.without_a_failure
     return not needs_a_failure or bool(_FAILURE.search(line))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,41 +11,19 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name, is_normalized_name
 from packaging.version import InvalidVersion, Version
 
+from pip_gpu.check.diagnose.log_gpus import gpu_of, names_an_nvidia_gpu, stated_targets
 from pip_gpu.credentials import redact_log
-from pip_gpu.machines import names
 from pip_gpu.machines.model import Description, Gpu, Host
 from pip_gpu.machines.pasted import read_pasted, streams
 from pip_gpu.matrix.model import Matrix
-from pip_gpu.model.cuda import Code, Numbers, from_api_version, parse_arch, parse_arch_flags
+from pip_gpu.model.cuda import Code, Numbers, from_api_version
 
-_GPU_NAME = re.compile(
-    r"(?i)\b((?:[GR]TX|GT) ?(?:PRO |A)?\d{3,4}(?:M|Ti|S)?(?: Ada)?|Quadro (?:RTX )?[KMP]?\d{3,4}"
-    r"|TITAN (?:RTX|Xp|V)|Tesla [A-Z]\d{1,3}[a-zA-Z]?"
-    r"|G?[ABH][128]00|[PV]100|K[248]0[cm]?|A10G?|A40|L40S?|T4|L4|GB10|[1-5]0[5-9]0 ?(?:Ti|Super)"
-    r"|[HL]20|P40|G?B300|MX[12]50|9[456]0MX?|A[456]000|DGX Spark"
-    r"|(?:(?<=NVIDIA )|(?<=GeForce )|(?<=GPU: )|(?<=\ba )|(?<=\bmy )|(?<=\bon )|(?<=\btwo ))[1-5]0[5-9]0"
-    r"|^[2-5]0[6-9]0(?=,? ?(?:cuda|gpu\b|laptop|ubuntu|windows|\d\d? ?GB))"
-    r"|[2-5]0[6-9]0(?=GPU|\u663e\u5361))(?:GPU)?(?![A-Za-z0-9])"
-)
-_SERIES = re.compile(r"(?i)\bRTX ?([2-5])0(?:00|xx)?[ -]series")  # any of its cards stands for the others
-_BLACKWELL = re.compile(r"(?im)(?:^|\b(?:on|my|an?) )Blackwell\b")  # elsewhere, a message may only ask for one
-_REFUSED_TARGET = re.compile(r"Unknown CUDA arch \((\d{1,2})\.(\d)")  # the GPU's own, unless a variable lists others
-_CAPABILITY = re.compile(
-    r"(?i)(?:with|of) (?:cuda |compute ){1,2}capability(?: \(CC\))?:? (?:sm_)?(\d{1,2})\.?(\d)\b(?! or)"
-    r"|compute ?capability ?: ?(\d{1,2})\.?(\d)\b"
-    r"|(?:-arch=|Value '|architecture '|for )(?:sm|compute)_(\d{1,2})(\d)[af]?(?=[':]|\s+(?!sm_|compute_)|$)"
-    r"|GPU has (?:compute )?capability \(?(\d{1,2})[.,] ?(\d)\b"
-    r"|, compute capability (\d{1,2})\.(\d)\b(?! or)"
-    r"|GPU with CUDA capability (\d{1,2}) (\d)\b|GPU SM (\d{1,2})(\d)\b|Unsupported SM: 0x(\d)0(\d)"
-)
-_BUILT_FOR = re.compile(r"(?:supports CUDA capabilities|it is built for)((?: (?:sm|compute)_\d{2,3}[af]?)+)")
-_RANGE = re.compile(r"PyTorch is \((\d+)\.(\d)\) - \((\d+)\.(\d)\)")
-_LISTED_TARGET = re.compile(r"\b(\d{1,2})\.(\d) which supports hardware CC")
 _REQUESTED = (  # the surest first
     r"(?:Failed building wheel for|not build wheels for|Failed to (?:download and )?build:?) `?(?!installable)"
     r"(\w[\w-]*)",
-    r"(?:No matching distribution found for|satisfies the requirement|installation candidates for) (\w[\w.-]*\w)",
-    r"(?:Building wheel for|setup\.py install for|[Dd]istribution (?=`|\S+==)`?) ?(\w[\w-]*)",
+    r"pyproject\.toml based projects \((\w[\w-]*)",
+    r"(?:No matching distribution found for|satisf(?:y|ies) the requirement|installation candidates for) (\w[\w.-]*\w)",
+    r"(?:Building wheel for|setup\.py (?:install|develop) for|[Dd]istribution (?=`|\S+==)`?) ?(\w[\w-]*)",
     r"pip-install-\w+[\\/]+([A-Za-z][A-Za-z0-9-]*)",
     r"\b([A-Za-z][\w-]{0,60}?)-\d[\w.]{0,30}\.tar\.gz",
     r"\b([A-Za-z]\w{0,60})-\d\S{0,150}\.whl is not a supported wheel",
@@ -86,12 +63,11 @@ _PLATFORMS = (  # the surest signs first
         r"(?i)\bmac ?(?:OS|Book)|\bMac\b(?! address)|Apple (?:M\d|Silicon)|\b(?-i:M[1-4]) (?:Pro|Max|chip|machine)",
     ),
 )
-_NVIDIA = re.compile(r"(?i)NVIDIA-SMI \d|GeForce|\b[GR]TX ?[A\d]|Tesla|Quadro")
 _SIGNS_OF_FRAMEWORKS = {
     "org_tensorflow/tensorflow": "jax",  # as XLA's files are named in jaxlib
     r"(?i)\b(?:colabfold|XlaRuntimeError)": "jax",
-    r"\btf[-.](?:nightly|keras|Session)|Op:__inference": "tensorflow",
-    r"(?i)\b(?:roop|facefusion)\b": "onnxruntime",
+    r"\bTF ?[12]\.\d|\btf[-.](?:nightly|keras|Session)|\[Op:\w": "tensorflow",
+    r"(?i:\b(?:roop|facefusion)\b)|status code returned while running": "onnxruntime",
     r"Ignoring visible gpu device|_pywrap_tensorflow|in cudnn DSO": "tensorflow",
 }
 _PREFIX = re.compile(  # only a frame's quotes tell where a path with spaces starts
@@ -137,9 +113,7 @@ class Facts:
     @cached_property
     def has_nvidia(self) -> bool:
         """Whether the log shows an NVIDIA GPU or its driver."""
-        return bool(
-            self.gpu or self.driver or self.driver_cuda or _NVIDIA.search(self.flat) or _GPU_NAME.search(self.flat)
-        )
+        return bool(self.gpu or self.driver or self.driver_cuda or names_an_nvidia_gpu(self.flat))
 
     def has_a_gpu_in(self, bounds: str) -> bool:
         """Tell whether the log's GPU has a compute capability within some bounds. Empty bounds ask nothing."""
@@ -177,11 +151,11 @@ def read_facts(log: str, matrix: Matrix) -> Facts:
         for name in matrix.proper_frameworks
     }
     return Facts(
-        _gpu(text, flat, pasted.host.gpus),
+        gpu_of(text, pasted.host.gpus),
         driver,
         cuda,
         _build_cuda(flat, matrix),
-        _built_for(flat),
+        stated_targets(flat),
         tuple(sorted((name for name in counts if counts[name]), key=lambda name: -counts[name])),
         _versions(flat, matrix),
         f"{python[1]}.{python[2]}" if python else "",
@@ -217,34 +191,6 @@ def _prefix(text: str) -> str:
 
 def _spellings(framework: str) -> list[str]:
     return [framework, *(other for other, name in _ALSO_KNOWN_AS.items() if name == framework)]
-
-
-def _gpu(text: str, flat: str, pasted: tuple[Gpu, ...]) -> Gpu | None:
-    """Find the log's GPU; None if it names several kinds and does not say which one failed."""
-    models = _GPU_NAME.findall(_SERIES.sub("", flat))[:50] or [f"RTX {digit}070" for digit in _SERIES.findall(flat)]
-    mentioned = (Gpu(name, names.capability_of(name)) for name in dict.fromkeys(models))
-    sure = _identified(pasted)
-    named = [*sure, *_identified(mentioned)]
-    if match := _CAPABILITY.search(flat) or (not named and _REFUSED_TARGET.search(flat)):
-        capability = tuple(map(int, filter(None, match.groups())))
-        return next((gpu for gpu in named if gpu.capability == capability), Gpu(None, capability))
-    gpus = sure or named or ([Gpu("Blackwell", (12, 0))] if _BLACKWELL.search(text) else [])
-    return gpus[0] if len({gpu.capability for gpu in gpus}) == 1 else None
-
-
-def _identified(gpus: Iterable[Gpu]) -> list[Gpu]:
-    return [gpu for gpu in gpus if gpu.capability]
-
-
-def _built_for(flat: str) -> Code:
-    if match := _BUILT_FOR.search(flat):
-        return parse_arch_flags(match[1].split())
-    targets = _LISTED_TARGET.findall(flat)
-    if match := _RANGE.search(flat):
-        targets = [match.group(1, 2), match.group(3, 4)]
-    with suppress(ValueError):
-        return Code(tuple(parse_arch(major + minor) for major, minor in targets))
-    return Code()
 
 
 def _build_cuda(flat: str, matrix: Matrix) -> Numbers | None:

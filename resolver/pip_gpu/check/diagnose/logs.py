@@ -33,8 +33,9 @@ _COLOUR = re.compile(r"(?:\x1b|\\x1b|\\u001b|\\033|\^\[|\u241b)\[[0-9;]{0,20}[A-
 # A page may quote a log with a >.
 _PREFIX = re.compile(
     r"\n(?:(?:\[?\d{4}-\d\d-\d\d[T ][\d:.,]+Z?\]?|\([\w ]{1,40} pid=\d+[^)\n]{0,40}\)"
-    r"|\[rank\d+\]:|#\d+ [\d.]+|[\w-]{1,40} +\||\[?(?:INFO|ERROR|DEBUG)\]?:?|>) )+"
+    r"|\[rank\d+\]:|#\d+ [\d.]+|[\w-]{1,40} +\||\[?(?:INFO|DEBUG)\]?:?|>) |\[?(?P<level>ERROR)\]?:? )+"
 )
+_ERROR_LINES = re.compile(r"\nERROR:(.*(?:\nERROR:.*)*)")  # the first keeps its level, which tells of a failure
 # IPython and Rich print numbered lines of source around a call. Their messages were not raised.
 _NEARBY_SOURCE = re.compile(r"\n(?: {2,7}\d{1,5} {4}|\u2502 {3,6}\d{1,5} \u2502).{0,200}")
 _WARNING = re.compile(r"(?i:warning\b|warn\b)|\[W\b|(?<![\w-])[WI](?:\d{4})? (?:\d\d:|tensorflow|external)")
@@ -92,13 +93,16 @@ def _is_binary(data: bytes) -> bool:
 
 
 def _clean(text: str) -> str:
-    """Remove colour codes, HTML escapes, line prefixes and listings of source, and make all line ends alike."""
+    """Remove colour codes, HTML escapes, line prefixes and listings of source, and make quotes and line ends alike."""
     if "[" in text:
         text = _COLOUR.sub("", text)
     if "&#" in text or "&quot;" in text or "&gt;" in text:
         text = html.unescape(text)
+    text = text.replace("\u2018", "'").replace("\u2019", "'")
     text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "")
-    return _NEARBY_SOURCE.sub("\n", _PREFIX.sub("\n", text))
+    text = _PREFIX.sub(lambda prefix: "\nERROR:" if prefix["level"] else "\n", text)
+    text = _ERROR_LINES.sub(lambda lines: "\nERROR: " + lines[1].replace("\nERROR:", "\n"), text)
+    return _NEARBY_SOURCE.sub("\n", text)
 
 
 @cache

@@ -20,15 +20,18 @@ NOT_COMPILED = Fix(
 )
 OUT_OF_STEP = (
     "The program's own files, or the program and a plug-in, are of different versions. Update the program "
-    "(`git pull`) and its plug-ins together; if they are up to date, go back to the commit that worked."
+    "(`git pull`) and its plug-ins together, and install their requirements again; if they are up to date, go back to "
+    "the commit that worked."
 )
 _OF_THEIR_TIME = "In a cloned repository, `pip-gpu setup` installs the releases that its code was written for."
+_ITS_OWN_COPY = "If the program has its own copy of that, uninstall the index's and install that folder."
 _OF_A_MODEL = (
     "The model's own code was written for another transformers. Install the release that `transformers_version` in its "
     "config.json names, as in `pip-gpu install transformers==4.46.3`, or take a later revision of the model."
 )
 _PLUG_IN = re.compile(r"custom_nodes|[\\/]extensions[\\/]|ComfyUI")
 _A_PACKAGES_FRAME = re.compile(r"-packages(?!\S*nn[\\/]+modules[\\/]+module)|transformers_modules")
+_NAMES = re.compile(r"\w+(?=\(\))")  # of functions
 _CLASS = re.compile(r"'(\w+)' object|(\w+)\.\w+\(\)")
 
 
@@ -62,9 +65,9 @@ def upgrading(caller: str, provider: str, facts: Facts, matrix: Matrix) -> Fix:
         return Fix(f"{advice} If {caller} is up to date, step back to its date with `--as-of`.", packages, ["-U"])
     package = provider or "the package that defines it"
     return Fix(
-        f"The code was written for another release of {package}. If the program has its own copy of that, uninstall "
-        "the index's and install that folder. Otherwise upgrade it, and restart Python. If the error stays, it is too "
-        f"new instead: install the release that the program pins. {_OF_THEIR_TIME}",
+        f"The code was written for another release of {package}. {_ITS_OWN_COPY} Otherwise upgrade it, and restart "
+        "Python. If the error stays, it is too new instead: install the release that the program pins. "
+        f"{_OF_THEIR_TIME}",
         [provider] if provider else [],
         ["-U"],
     )
@@ -87,7 +90,8 @@ def _of_an_undefined_name(words: str, facts: Facts, matrix: Matrix) -> tuple[str
     if is_compiled_part(name):
         return "missing-package", not_compiled(words, facts.flat)
     if meant := re.search(rf"{re.escape(words)}\. Did you mean: ('\w+')", facts.flat):
-        return "companion-mismatch", Fix(f"The name has probably changed. Write {meant[1]} in that line.")
+        code = "companion-mismatch" if caller_of(words, facts.flat) else "not-install"
+        return code, Fix(f"The name is misspelled, or has changed. Write {meant[1]} in that line.")
     last_frame = re.findall(r"<ipython-input|Cell In|\.py\b", facts.flat.rpartition(words)[0])[-1:]
     if last_frame not in ([], [".py"]):
         return "not-install", Fix(f"The cell that defines {name} has not run. Run the notebook from its first cell.")
@@ -102,9 +106,21 @@ def _of_a_call(words: str, facts: Facts, matrix: Matrix) -> tuple[str, Fix]:
     caller, traceback = caller_of(words, facts.flat), traceback_before(words, facts.flat)
     named = _CLASS.match(words)
     provider = package_of_class(named[1] or named[2]) if named else ""
-    if provider and "()" in words and not caller and "transformers_modules" not in facts.flat:
+    provider = provider or next(filter(None, map(package_of_class, _NAMES.findall(words))), "")
+    if provider and "missing" in words and not caller:
+        advice = (
+            f"A later {provider} has added those arguments. Upgrade the package that calls it, or take the {provider}"
+        )
+        return "companion-mismatch", Fix(f"{advice} that this package pins. {_OF_THEIR_TIME}")
+    if provider and "object" not in words and not caller and "transformers_modules" not in facts.flat:
         advice = f"The code was written for another release of {provider}: a later one, if the code is recent."
-        return "companion-mismatch", Fix(f"{advice} {_OF_THEIR_TIME}", [provider], ["-U"])
+        advice += f" If the error stays after the upgrade, install the earlier {provider} that the program pins."
+        return "companion-mismatch", Fix(f"{advice} {_ITS_OWN_COPY} {_OF_THEIR_TIME}", [provider], ["-U"])
+    if provider and not caller and "transformers_modules" not in facts.flat:
+        advice = (
+            f"A later {provider} has probably removed that attribute, so install the release that the program pins."
+        )
+        return "companion-mismatch", Fix(f"{advice} {_OF_THEIR_TIME} If the program is recent, upgrade {provider}.")
     if not caller and _PLUG_IN.search(facts.flat):
         return "companion-mismatch", Fix(OUT_OF_STEP)
     if 'File "' in traceback and "object" in words and not provider and not _A_PACKAGES_FRAME.search(traceback):

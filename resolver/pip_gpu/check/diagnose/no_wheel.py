@@ -26,6 +26,10 @@ _REFUSED = re.compile(
     r"-(?:cp(?P<major>[23])(?P<minor>\d+)|[\w.]+)-(?P<abi>\w+)-(?P<platform>\w+)"
     r"[\w.]{0,80}\.whl is not a supported wheel"
 )
+_IF_IT_FITS = (
+    "If you have those, `pip` may be another Python's, or too old: use `python -m pip`, and upgrade it. A file that "
+    "was renamed needs its name back, as NAME-VERSION-TAGS.whl."
+)
 _ANOTHER_FILE = "Otherwise take the file for your own, whose tags `python -m pip debug --verbose` lists."
 _STATED = re.compile(r"(?:only versions |requires a different Python: \S+ not in ')((?:[<>=!~]=?[\d.*]*[\d*],? ?)+)")
 
@@ -131,7 +135,7 @@ def refused_wheel(flat: str) -> str:
     advice = f"That file is for {python}{' or later' if found['abi'] == 'abi3' else ''} on {system}."
     if found["minor"]:
         advice += f" On such a system, make the environment with {python}, of that architecture."
-    return f"{advice} If you have those, upgrade pip, and see that the file was not renamed. {_ANOTHER_FILE}"
+    return f"{advice} {_IF_IT_FITS} {_ANOTHER_FILE}"
 
 
 def _minors(wheels: list[File]) -> list[int]:

@@ -14,63 +14,59 @@ from pip_gpu.check.diagnose.culprits import identify, is_compiled_part
 from pip_gpu.check.diagnose.cures import Cure
 from pip_gpu.check.diagnose.fix import Fix
 from pip_gpu.check.diagnose.fixes import FixPlanner
+from pip_gpu.check.diagnose.folders import (
+    hiding_file,
+    imports_itself,
+    is_the_programs,
+    of_a_hidden_package,
+    of_the_folder,
+    where_it_is,
+)
 from pip_gpu.check.diagnose.log_facts import Facts
-from pip_gpu.check.diagnose.misuses import NOT_COMPILED, OUT_OF_STEP, not_compiled, of_a_misuse, upgrading
+from pip_gpu.check.diagnose.misuses import NOT_COMPILED, not_compiled, of_a_misuse, upgrading
 from pip_gpu.check.diagnose.origins import origins, repository_of, requirement_for, well_known
 from pip_gpu.check.diagnose.python_errors import (
     Lack,
     caller_of,
-    hiding_file,
-    is_a_bare_folder,
     is_installed,
     is_raised_within,
-    is_the_programs,
     last_lack,
     last_misuse,
     requirements_of_missing_modules,
-    runs_from_a_checkout,
 )
 from pip_gpu.errors import PipGpuError
 from pip_gpu.finder.history_of_names import releases_with
 from pip_gpu.matrix.reading_rules import standard_modules
 
 _ANOTHER_PYTHON = "That is a part of Python itself, so the code was written for another version of Python."
+_NOT_IN_THIS_PYTHON = (
+    "{top} is a part of Python itself. See that `python --version` is 3, and the version that the program names; "
+    "`pip-gpu setup` chooses that for a repository. If it is, this Python is incomplete: unset PYTHONHOME, and install "
+    "or unpack it again."
+)
 _WITHOUT_CUDA = (
     "That extension was compiled without its CUDA part, or from other sources than the calling code. Delete its build "
-    "folder, and compile it again with `pip-gpu install PATH`, where the GPU and the nvcc of your torch's CUDA are."
-)
-_ITS_OWN = (
-    "Get the whole repository (`git submodule update --init --recursive`), and look for that module in it. If a folder "
-    "above it has a setup.py or a pyproject.toml, run `pip-gpu install -e` on that. Otherwise put the folder that "
-    "holds it on PYTHONPATH; in a notebook, use `%cd`, and for an embedded Python, its ._pth file."
+    "folder, and compile it again with `pip-gpu install PATH`, where the GPU and the nvcc of your torch's CUDA are. "
+    "If it came as a wheel, start Python outside any clone of it."
 )
 _IN_NO_RELEASE = (
-    "{name} was found in no wheel of {package}, so check its spelling first. If the program "
+    "{name} was found in no wheel of {package}, the newest included, so check its spelling first. If the program "
     "has its own, changed copy of {package}, uninstall the index's, and run `pip-gpu install -e` on that folder. "
-    "Otherwise install the release that the program pins, or the repository of {package} at the program's date."
-)
-_A_BARE_FOLDER = (
-    "Python has found only a bare folder named {top}. If it is a clone, install that, and start from another folder. "
-    "Otherwise an upgrade has left it: uninstall every package that has files in it, delete it, and install again."
-)
-_IN_ITS_SOURCES = (
-    "{top} runs from its source folder, where it is not built. If a release of it is installed, start Python from "
-    "another folder, and take this one off PYTHONPATH. Otherwise install it from there, with `pip-gpu install -e .`."
-)
-_ANOTHER_REVISION = (
-    "The copy of {top} that Python has found has no {name}, so it is of another revision or branch than the program "
-    "needs. Check out the one that its instructions name (`git submodule update --init`), and update the program."
+    "If the program is recent, install {package} from its repository (`pip-gpu install git+URL`). "
+    "Otherwise upgrade the program, or install the release of {package} that it pins."
 )
 _A_NAMESAKE = (
-    "Python has found something named {top}, which has no {name}. The index's {top} may be another project, or an "
-    "older copy: uninstall it. Then install the program's own, from the repository or the submodule that its "
-    "instructions name, or put that folder on PYTHONPATH."
+    "Python has found something named {top}, which has no {name}. If that is a source folder, build it there, or start "
+    "from another; a submodule of it may be empty (`git submodule update --init --recursive`). "
+    "Otherwise it may be another project, or an older copy: uninstall it. Then install the program's "
+    "own, from the repository or the submodule that its instructions name, or put that folder on PYTHONPATH."
 )
 _MIXED = (
     "{package} should have {name}, so its files are damaged or of two releases. Uninstall every package that holds "
     "{top}, such as its CPU and its GPU build; install one again; and restart Python. A file or a clone that is named "
-    "{top} would do the same."
+    "{top} would do the same: rename that, or start Python from another folder."
 )
+_IF_IT_IS_SO = "If you have such a release, restart Python; if the error stays, install the newest in that range again."
 _ALL_OF_THEM = "If more is missing, another Python has the program's requirements: activate that environment."
 
 
@@ -78,53 +74,44 @@ def cure_of_python_error(facts: Facts, planner: FixPlanner) -> Cure | None:
     """Explain a module or a name that was not found, or a call that does not fit."""
     hidden = hiding_file(facts.flat, planner.matrix)
     if lack := last_lack(facts.flat):
-        code, fix = _of_a_hidden_package(hidden) if hidden and lack.top == hidden else _of_a_lack(lack, facts, planner)
+        code, fix = of_a_hidden_package(hidden) if hidden and lack.top == hidden else _of_a_lack(lack, facts, planner)
         return Cure(code, lack.evidence, fix, lack.top)
     if words := last_misuse(facts.flat):
         is_hidden = hidden and words.startswith("'module' object")
-        code, fix = _of_a_hidden_package(hidden) if is_hidden else of_a_misuse(words, facts, planner.matrix)
+        code, fix = of_a_hidden_package(hidden) if is_hidden else of_a_misuse(words, facts, planner.matrix)
         return Cure(code, words, fix, words)
     return None
-
-
-def _of_a_hidden_package(name: str) -> tuple[str, Fix]:
-    return "broken-import", Fix(
-        f"A file named {name}.py hides the package. If it is your own script, rename it; if it is the package's, start "
-        "the program by its command or with `python -m`."
-    )
 
 
 def _of_a_lack(lack: Lack, facts: Facts, planner: FixPlanner) -> tuple[str, Fix]:
     flat, matrix = facts.flat, planner.matrix
     if lack.top in standard_modules() and not matrix.requirement_for(lack.module):
-        return "companion-mismatch", Fix(_ANOTHER_PYTHON, other_command="pip-gpu setup")
+        return _of_a_standard_module(lack)
     if lack.is_module and (requirement := origins().on_the_index.get(f"{lack.module}.{lack.name}")):
         return "missing-package", Fix(f"That part of {lack.top} is a package of its own.", [requirement])
     if not lack.name:
         return "missing-package", _of_a_package(lack, flat, planner)
-    if f"'{lack.top}' is not a package" in flat:
-        return _of_a_hidden_package(lack.top)
+    if f"'{lack.top}' is not a package" in flat or imports_itself(lack, flat):
+        return of_a_hidden_package(lack.top)
     if lack.top != "torch" and (found := _of_a_compiled_part(lack, facts, planner)):
         return found
-    if is_a_bare_folder(lack, flat, matrix):
-        return "broken-import", Fix(_A_BARE_FOLDER.format(top=lack.top))
-    is_a_checkout = runs_from_a_checkout(lack, flat)
-    is_its_own_import = lack.is_module or "partially initialized" in lack.evidence
-    if (is_a_checkout and is_its_own_import) or (lack.is_module and lack.name in ("version", "_version")):
-        return "broken-import", Fix(_IN_ITS_SOURCES.format(top=lack.top))
-    if is_a_checkout and not well_known(lack.top, matrix):
-        return "companion-mismatch", Fix(_ANOTHER_REVISION.format(top=lack.top, name=lack.name))
-    if is_the_programs(lack, flat) and not well_known(lack.top, matrix):
-        return ("missing-package", Fix(_ITS_OWN)) if lack.is_module else ("companion-mismatch", Fix(OUT_OF_STEP))
-    return _of_a_name(lack, facts, planner)
+    return of_the_folder(lack, flat, matrix) or _of_a_name(lack, facts, planner)
+
+
+def _of_a_standard_module(lack: Lack) -> tuple[str, Fix]:
+    if lack.name:
+        return "companion-mismatch", Fix(_ANOTHER_PYTHON, other_command="pip-gpu setup")
+    return "broken-import", Fix(_NOT_IN_THIS_PYTHON.format(top=lack.top))
 
 
 def _of_a_compiled_part(lack: Lack, facts: Facts, planner: FixPlanner) -> tuple[str, Fix] | None:
     if lack.is_module and is_compiled_part(lack.name) and not is_the_programs(lack, facts.flat):
         fix = planner.fix_for("extension-abi", identify(lack.top, planner.matrix), facts)
-        return "broken-import", fix.after("It was installed without its compiled part.")
+        code = "cpu-only-build" if lack.name.endswith("_cuda") else "broken-import"
+        return code, fix.after("It was installed without its compiled part.")
     if "has no attribute" in lack.evidence and is_compiled_part(lack.evidence):
-        return "cpu-only-build", Fix(_WITHOUT_CUDA, is_a_guess=True)
+        lacks_a_kernel = "cuda" in lack.name
+        return "cpu-only-build" if lacks_a_kernel else "broken-import", Fix(_WITHOUT_CUDA, is_a_guess=True)
     is_made_by_a_build = re.fullmatch(r"_[a-z]+", lack.name) and not well_known(lack.top, planner.matrix)
     if not is_installed(lack, facts.flat) and (is_compiled_part(lack.name) or is_made_by_a_build):
         return "missing-package", NOT_COMPILED
@@ -144,7 +131,7 @@ def _of_a_package(lack: Lack, flat: str, planner: FixPlanner) -> Fix:
         advice = f"{lack.top} comes from its repository. If the program has a copy of that, install its folder instead."
         return Fix(advice, [address])
     if is_the_programs(lack, flat):
-        return Fix(f"{lack.top} is one of the program's own modules. {_ITS_OWN}")
+        return Fix(f"{lack.top} is one of the program's own modules. {where_it_is(lack.top)}")
     if address := repository_of(re.sub(r"^_|Backend$", "", lack.top)):
         advice = "That is the compiled part of a package. Install its publisher's wheel for your torch, or build it."
         return Fix(advice, [address])
@@ -154,7 +141,7 @@ def _of_a_package(lack: Lack, flat: str, planner: FixPlanner) -> Fix:
 
 
 def _of_an_unknown_module(module: str, planner: FixPlanner) -> str:
-    name = canonicalize_name(module)
+    name, its_own = canonicalize_name(module), where_it_is(module)
     from_the_index = (
         "Install the program's requirements again, for the Python that runs it: `pip-gpu install -r requirements.txt`. "
         f"If they or its instructions name {name}, `pip-gpu install {name}` does it; otherwise the index's package of "
@@ -166,9 +153,9 @@ def _of_an_unknown_module(module: str, planner: FixPlanner) -> str:
                 return f"{module} is probably a requirement that is not installed. {from_the_index}"
             return (
                 f"The index has no {name}, so that is the program's own module, or comes from a repository that its "
-                f"instructions name. {_ITS_OWN} If you have installed it, activate the environment that has it."
+                f"instructions name. {its_own} If you have installed it, activate the environment that has it."
             )
-    return f"{from_the_index} If {module} is the program's own: {_ITS_OWN}"
+    return f"{from_the_index} If {module} is the program's own: {its_own}"
 
 
 def _of_a_name(lack: Lack, facts: Facts, planner: FixPlanner) -> tuple[str, Fix]:
@@ -187,12 +174,13 @@ def _of_a_name(lack: Lack, facts: Facts, planner: FixPlanner) -> tuple[str, Fix]
         return "broken-import" if "--force-reinstall" in fix.flags else code, fix
     if address := repository_of(lack.top):
         advice = f"This {lack.top} has no {lack.name}, so the code was written for another revision, older or newer."
-        return code, Fix(f"{advice} Install the tag or commit of the program's date: `pip-gpu install {address}@TAG`.")
+        older = "If the error stays, add `@TAG` for the tag or the commit of the program's date."
+        return code, Fix(f"{advice} First take the latest: `pip-gpu install --force-reinstall {address}`. {older}")
     if lack.is_module and lack.name.startswith("_") and not known:
         return "missing-package", not_compiled(lack.evidence, facts.flat)
     if lack.is_module and not (known or facts.version_of(package) or is_installed(lack, facts.flat)):
         if lack.evidence in facts.flat:  # Python 2 has no quotes there, and names the whole path whatever is missing
-            return "missing-package", Fix(_A_NAMESAKE.format(top=lack.top, name=lack.name), is_a_guess=True)
+            return "broken-import", Fix(_A_NAMESAKE.format(top=lack.top, name=lack.name), is_a_guess=True)
         return "missing-package", _of_a_package(lack, facts.flat, planner)
     finding = f"This release of {known or lack.top} has no {lack.name}."
     return code, upgrading(caller, known, facts, matrix).after(finding)
@@ -214,8 +202,7 @@ def _by_the_wheels(lack: Lack, package: str, caller: str, facts: Facts, planner:
         return None
     if bounds is not None:
         return _within(bounds, lack, package, caller, facts, planner)
-    is_a_class = lack.evidence.startswith("cannot import") and lack.name[0].isupper() and not lack.name.isupper()
-    cannot_be_missed = lack.is_module or is_a_class  # other names may be made as a module runs
+    cannot_be_missed = lack.is_module or lack.evidence.startswith("cannot import")  # an attribute may be set later
     if has_wheels and cannot_be_missed and not caller and well_known(package, planner.matrix):
         return Fix(_IN_NO_RELEASE.format(package=package, name=lack.name))
     return None
@@ -235,9 +222,9 @@ def _within(
         return _reinstalling(package, lack, is_on_the_index=True)
     if not (version and is_within):
         bound = Requirement(f"{package}{bounds}")
-        doubt = "" if version else " If you have such a release, it is damaged, or lacks an optional package."
+        doubt = "" if version else f" {_IF_IT_IS_SO}"
         if caller and any(one.operator == "<" for one in bounds):
-            doubt = f" Upgrading {caller} may do instead."
+            doubt = f" A later {caller} may do without it, so try upgrading that first."
         elif all(one.operator == ">=" for one in bounds):
             doubt += " For an old program, pin a release of its own time rather than the newest."
         return planner.moving(bound, facts).after(f"{lack.module}.{lack.name} is in {bound}.{doubt}")

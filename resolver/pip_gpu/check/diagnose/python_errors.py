@@ -10,15 +10,15 @@ from typing import NamedTuple
 from packaging.requirements import InvalidRequirement, Requirement
 
 from pip_gpu.check.causes import stated_bounds
-from pip_gpu.check.diagnose.origins import origins, repository_of, requirement_for, well_known
+from pip_gpu.check.diagnose.origins import repository_of, requirement_for, well_known
 from pip_gpu.matrix.model import Matrix
 
-_QUOTE = r"""\\?['"`\u2018\u2019\u201c\u201d]"""
-_NO_MODULE = re.compile(rf"(?:No [Mm]odule [Nn]amed?|no module named(?= {_QUOTE})) {_QUOTE}?([\w.]*\w)")
+_QUOTE = r"""\\?['"`\u201c\u201d]"""
+_NO_MODULE = re.compile(rf"(?:No [Mm]odule [Nn]amed?|no module named?(?= {_QUOTE}| \w+(?:$|\. ))) {_QUOTE}?([\w.]*\w)")
 _NO_NAME = re.compile(
     rf"cannot import name {_QUOTE}?(?P<name>\w+){_QUOTE}? from {_QUOTE}?(?:partially initialized module .)?"
     rf"(?P<module>[\w.]*\w)"
-    rf"|[Mm]odule {_QUOTE}?(?P<owner>[\w.]+){_QUOTE}? has no attribute {_QUOTE}?(?P<attribute>\w+)"
+    rf"|(?:[Mm]odule {_QUOTE}?|'(?=\w+\.))(?P<owner>[\w.]+){_QUOTE}? has no attribute {_QUOTE}?(?P<attribute>\w+)"
 )
 _NO_NAME_OF_OLD = re.compile(  # before Python 3.7, only the statement tells the module
     rf"from (?P<module>[\w.]+) import [^:]{{1,200}}?ImportError: cannot import name {_QUOTE}?(?P<name>\w+)"
@@ -30,15 +30,14 @@ _NOT_IN_A_PICKLES_MODULE = re.compile(r"Can't get attribute '(\w+)' on <module '
 _NO_TOKENIZER = re.compile(r"Tokenizer class (\w+) does not exist")
 _UNFIT_CALL = (
     r"(?:\w{1,80}\.)?\w{1,80}\(\) "
-    r"(?:got an unexpected keyword|got multiple values|missing \d+ required|takes \S+ positional)"
+    r"(?:got an unexpected keyword|got multiple values|missing \d+ required|takes (?:from \d+ to )?\S+ positional)"
+    r"|[Uu]nexpected keyword(?= argument)"
 )
 _BUILT_IN = "NoneType|str|int|list|dict|tuple|float|bool|Namespace"
 _NO_MEMBER = rf"(?<!Namespace' )(?:'(?!{_BUILT_IN})[\w.]+' object|type object '[\w.]+') has no attribute '\w+'"
-# After an import that failed unnoticed. ComfyUI puts its own words in place of the exception's name.
-_UNDEFINED = r"(?:NameError:|when executing \w{1,80}:|processing ?!!!) name '\w+' is not defined"
-_OTHER_INTERFACE = re.compile(rf"\b{_UNFIT_CALL}[^.]{{0,60}}|{_NO_MEMBER}|{_UNDEFINED}")
-_FRAME_FILE = re.compile(r'''File "([^"]{1,300})\.py"''')
-_SOURCE_FILE = re.compile(r"(?<!\S)\S*\.pyx?\b")
+_UNDEFINED = r"\bname '\w+' is not defined(?!,)"  # as after an import that failed unnoticed
+_OTHER_INTERFACE = re.compile(rf"\b(?:{_UNFIT_CALL})[^.]{{0,60}}|{_NO_MEMBER}|{_UNDEFINED}")
+_SOURCE_FILE = re.compile(r"(?<!\S)\S*\.pyx?\b(?!:\d+: \w*Warning)")
 _LIBRARY_FRAME = re.compile(r"-packages[\\/]+(\w+)")
 _LAZY_IMPORT = re.compile(r"Failed to import (\w+)\.\S+ because of")  # it stands for frames that were left out
 _PACKAGE_FILE = re.compile(r"(?<!\w)(\w+)[\\/]+__init__\.py")
@@ -124,31 +123,6 @@ def is_raised_within(lack: Lack, flat: str) -> bool:
     if f"partially initialized {lack.evidence}" in flat:
         return True
     return lack.evidence.startswith("cannot import") and caller_of(lack.evidence, flat) == lack.top
-
-
-def runs_from_a_checkout(lack: Lack, flat: str) -> bool:
-    """Tell whether the log shows it in a folder of sources instead."""
-    return bool(re.search(rf"(?<![\w.-]){lack.top}[\\/][\w\\/]*__init__\.py", flat)) and not is_installed(lack, flat)
-
-
-def is_a_bare_folder(lack: Lack, flat: str, matrix: Matrix) -> bool:
-    """Tell whether Python has taken a folder with no code of its own for the package."""
-    lacks_its_version = (lack.module, lack.name) == (lack.top, "__version__") and matrix.owner(lack.top)
-    is_empty = f"{lack.evidence}' (unknown location)" in flat or bool(lacks_its_version)
-    return is_empty and lack.top not in origins().of_the_program
-
-
-def is_the_programs(lack: Lack, flat: str) -> bool:
-    """Tell whether a module is one of the program's own, by its name or by a path that the log shows."""
-    has_its_file = re.search(rf"[\\/]{lack.top}(?:[\\/][\w\\/]*)?\.py\b", flat)
-    return not is_installed(lack, flat) and (lack.top in origins().of_the_program or bool(has_its_file))
-
-
-def hiding_file(flat: str, matrix: Matrix) -> str:
-    """Name a framework that a script of the same name hides, as a frame of the traceback shows."""
-    scripts = (file for file in _FRAME_FILE.findall(flat) if "-packages" not in file)
-    names = (re.split(r"[\\/]", file)[-1] for file in scripts)
-    return next((name for name in names if name in matrix.proper_frameworks), "")
 
 
 def traceback_before(words: str, flat: str) -> str:

@@ -55,8 +55,7 @@ class Situation(NamedTuple):
 def situations() -> list[Situation]:
     """Read the rows."""
     data = read_data("situations.toml")
-    rows, words = (Situation(**row) for row in data["situations"]), data["words"]
-    return [row._replace(text=spelled_out(row.text, words), unless=spelled_out(row.unless, words)) for row in rows]
+    return [Situation(**spelled_out(row, data["words"])) for row in data["situations"]]
 
 
 def in_its_situation(cause: Cause, facts: Facts) -> Cause:

@@ -1,0 +1,80 @@
+"""The guess at an error that no signature and no rule knows."""
+
+import json
+
+import pytest
+
+import train_word_weights as training
+from pip_gpu.check.causes import usual
+from pip_gpu.check.diagnose.word_weights import HEALTHY, word_weights, words_in
+from test_cures import IN_A_LIBRARY, first_cause
+
+UNKNOWN = [
+    ("OddError: the nvcc toolchain cannot compile, check CUDA_HOME and gcc", "missing-compiler", "CMake"),
+    ("RTX 5090, sm_120\nOddError: this PyTorch has no kernels for Blackwell", "arch-too-new", "'torch>=2.7.1'"),
+    ("Tesla T4\nOddError: bf16 attention wants Ampere", "unsupported-feature", "`sdpa`"),
+    ("OddError: NVML found zero devices, nvidia-smi lists nothing", "driver-not-loaded", "`nvidia-smi`"),
+    (
+        IN_A_LIBRARY.format("odd") + "    config = transformers.load()\nTypeError: bad version",
+        "companion-mismatch",
+        "odd",
+    ),
+]
+
+
+@pytest.mark.parametrize(("log", "code", "said"), UNKNOWN)
+def test_a_guess_says_that_it_is_one(log, code, said):
+    cause = first_cause(log)
+    assert (cause.code, said in cause.fix) == (code, True)
+    assert cause.evidence.startswith(log.rpartition("\n")[2]) and "a guess" in cause.evidence
+
+
+def test_a_guess_goes_by_the_end_of_a_long_log():
+    error, code, _ = UNKNOWN[0]
+    before = "WARNING: the driver has no memory for this batch\n" * 2 + "step 1 done\n" * 200
+    assert first_cause(f"{before}{error}\n" + "step 2 done\n" * 50).code == code
+
+
+def test_a_known_message_is_never_guessed_at():
+    cause = first_cause(f"RuntimeError: CUDA out of memory\n{UNKNOWN[0][0]}")
+    assert (cause.code, "a guess" in cause.evidence) == ("not-install", False)
+
+
+def test_an_unknown_warning_is_not_taken_for_a_failure():
+    cause = first_cause("UserWarning: odd.fast is deprecated, and performance may be slower")
+    assert (cause.code, "shows no error" in cause.fix, cause.command) == ("not-install", True, "")
+
+
+def test_words_are_split_as_code_spells_them():
+    assert words_in("CUDAError in cuInit, x_train", (12, 0)) == {"cuda", "error", "in", "cu", "init", "train", "sm12"}
+
+
+def test_every_cause_that_can_be_guessed_has_advice():
+    for code in word_weights().weights.keys() - {HEALTHY}:
+        assert usual(code, "fix") and "{" not in usual(code, "guess").format(package="odd")
+
+
+def test_new_reports_join_the_examples_as_words_alone(tmp_path, monkeypatch):
+    monkeypatch.setattr(training, "EXAMPLES", tmp_path / "examples.gz")
+    monkeypatch.setattr(training, "FILE", tmp_path / "weights.gz")
+    training.write_examples([training.Example("a", ["no-wheel"], ["error", "wheel"])] * 2)
+    report = {"url": "b", "log": "Error: odd driver", "cause": "driver-too-old", "also_ok": ["not-install"]}
+    (tmp_path / "new.jsonl").write_text(json.dumps(report))
+    training.main([tmp_path / "new.jsonl"])
+    assert training.read_examples()[2:] == [("b", ["driver-too-old", "not-install"], ["driver", "error", "odd"])]
+    assert training.FILE.exists()
+
+
+def test_the_shipped_weights_are_those_of_the_examples():
+    examples = training.read_examples()
+    fitted = training.fit(examples)
+    for example in examples[::100]:
+        assert word_weights().chances(example.words) == pytest.approx(fitted.chances(example.words), abs=0.05)
+
+
+def test_the_weights_hold_for_examples_that_they_were_not_fitted_to():
+    examples = training.read_examples()
+    fitted, held_out = training.fit([one for place, one in enumerate(examples) if place % 10]), examples[::10]
+    chances = [fitted.chances(one.words) for one in held_out]
+    right = [max(some, key=some.get) in one.causes for some, one in zip(chances, held_out)]
+    assert sum(right) > 0.75 * len(right)
