@@ -504,6 +504,7 @@ def test_a_machine_with_an_nvidia_gpu_keeps_its_command(machine):
         "ImportError: first run pip install requirements.txt",
         "ImportError: get it via pip install from source",
         "RuntimeError: oddity is too old",
+        "Error: ffmpeg is not installed. Please install ffmpeg to use this package.",
         "Failed building wheel for odd_",
         "No matching distribution found for caf\u00e9",
     ],
@@ -662,6 +663,7 @@ def test_a_gpu_is_known_as_people_name_it(machine, code):
     [
         ("Failed building wheel for numba", "numba"),
         ("pip install torch\nerror: Failed to download and build: odd==0.4.0", "odd"),
+        ("Couldn't install sd-webui-plug requirement: odd.\nCommand: pip install git+https://a.invalid/b", "odd"),
         ("Collecting numpy\nCollecting odd==0.12.1\nerror: subprocess-exited-with-error", "odd"),
         ("pip install odd>=1.2\npython setup.py bdist_wheel did not run successfully", "odd"),
     ],

@@ -55,11 +55,12 @@ _OLDEST = SpecifierSet("==0")
 _NOT_LOADING = re.compile(r"(?<!\S)\S+(?=\.so: undefined symbol)")
 _OR_AN_EXTENSION = (
     "If the error stays while `pip-gpu verify` passes for torch, it is from another package with GPU code, such as "
-    "xformers or the program's own extension. Uninstall that, delete its build folder and ~/.cache/torch_extensions, "
-    "and compile it here, with this GPU's capability in TORCH_CUDA_ARCH_LIST and in any `-arch` of its setup.py."
+    "xformers or the program's own extension. Uninstall that, and take its current wheel; or delete its build folder "
+    "and ~/.cache/torch_extensions, and compile it with this GPU in TORCH_CUDA_ARCH_LIST and in any fixed `-arch`."
 )
-_IF_NOT_TORCH = "A program without torch needs its own build for this GPU, from its publisher or compiled here."
+_IF_NOT_TORCH = "Any other program needs its own build for this GPU, its latest or one compiled here; or its CPU mode."
 _BEYOND_THE_MATRIX = "Take a release of that machine's time, or a build from source, or use the program's CPU mode."
+_OR_THE_TOOLKIT = "If the error stays, install that CUDA or cuDNN itself, on LD_LIBRARY_PATH (PATH on Windows)."
 _NO_NEWER_TOOLKIT = "For a package that you compiled, use a toolkit no newer than the driver's."
 _LEFT_TO_DOCTOR = Fix(
     "The log names no package, so let the environment tell.", other_command="pip-gpu doctor --fix", is_a_guess=True
@@ -130,6 +131,8 @@ class FixPlanner(NamedTuple):
             return self._nearest_builds(cause, names, facts).after(where)
         if cause == "driver-too-old":
             return _LEFT_TO_DOCTOR._replace(outlook=f"{_NO_NEWER_TOOLKIT} {_LEFT_TO_DOCTOR.outlook}")
+        if cause == "missing-cuda-library" and not where:
+            return _LEFT_TO_DOCTOR._replace(outlook=f"{_LEFT_TO_DOCTOR.outlook} {_OR_THE_TOOLKIT}")
         if cause not in (*_OF_THE_BUILD, "cpu-only-build"):
             return _LEFT_TO_DOCTOR.after(where)
         fix = self._nearest_builds(cause, ["torch"], facts)

@@ -20,7 +20,8 @@ _FROM_ITS_PUBLISHER = (
     "pip-gpu looks for a wheel that fits on its publisher's pages too, and else compiles it against your torch."
 )
 _NOT_ON_THAT_INDEX = (
-    "So the index or the mirror that pip has asked lacks it, or is down; `pip config list` tells which that is. "
+    "See that `pip --version` names such a Python, and a current pip. If so, the index or the mirror that pip has "
+    "asked lacks it, or is down; `pip config list` tells which that is. "
     "Install it from the main index or another mirror, with `--index-url`."
 )
 _ELSEWHERE = (
@@ -84,6 +85,8 @@ def _of_a_labelled_build(
     outlook = f"{wanted} is only on its publisher's own index. Add `{source}` to the command that failed."
     if other_python:
         outlook += f" That release has no wheel for your Python, so make the environment with {other_python}."
+    elif wheels and wheels.pythons and (offered := nearest_offered(wanted, facts)):
+        outlook += f" If it has that, this Python is too late for it: {wheels} Use such a Python, or take {offered}."
     elif wheels and wheels.pythons:
         outlook += f" If it has that, its Python is not a 64-bit one that fits: {wheels}"
     if not culprit.installable:

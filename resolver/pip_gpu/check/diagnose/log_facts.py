@@ -29,7 +29,8 @@ _REQUESTED = (  # the surest first
     r"\b([A-Za-z]\w{0,60})-\d\S{0,150}\.whl is not a supported wheel",
     r"\b([A-Za-z][\w-]{0,60})[<>=]=\S{1,30} has no wheels",
     r"there is no version of ([A-Za-z][\w-]{0,60})",
-    r"(?:Couldn't install|fail to build package:|Guessing wheel URL: \S{1,200}/) ?([A-Za-z]\w{0,60})",
+    r"(?:Couldn't install(?: \S+ requirement:)?|fail to build package:) ?([A-Za-z]\w{0,60})(?![\w-])",
+    r"Guessing wheel URL: \S{1,200}/([A-Za-z]\w{0,60})",
 )
 # Where pip fails without a name: the requirement that it has collected last, or the only one on its command line.
 _NAMELESS_FAILURE = re.compile(r"subprocess-exited-with-error|metadata-generation-failed|did not run successfully")

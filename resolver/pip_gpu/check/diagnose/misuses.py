@@ -87,7 +87,7 @@ def _of_an_undefined_name(words: str, facts: Facts, matrix: Matrix) -> tuple[str
         return "companion-mismatch", Fix(advice, [package], ["-U"])
     if address := repository_of(name):
         return "missing-package", Fix("The import of that package failed unnoticed.", [address])
-    if is_compiled_part(name):
+    if is_compiled_part(name) or name in origins().in_a_subfolder:
         return "missing-package", not_compiled(words, facts.flat)
     if meant := re.search(rf"{re.escape(words)}\. Did you mean: ('\w+')", facts.flat):
         code = "companion-mismatch" if caller_of(words, facts.flat) else "not-install"

@@ -115,7 +115,7 @@ def wheels_of(wanted: Requirement, facts: Facts, catalogue: Catalogue) -> Wheels
 
 def nearest_offered(wanted: Requirement, facts: Facts) -> str:
     """Of the releases that pip has listed as ones that it could install, return a pin's post-release, or the newest."""
-    listed = "".join(re.findall(r"\(from versions: ([^)]{1,20000})\)", facts.flat)[-1:])
+    listed = "".join(re.findall(r"\(from versions: ([\w.+, ]{1,20000})", facts.flat)[-1:])
     offered = re.findall(r"(?:^|, )(?!0\.0\.0)(\d[\d.]*(?:post\d+)?)(?=,|$)", listed)  # 0.0.0 is a placeholder
     posts = [version for version in offered if version.partition(".post")[0] == str(wanted.specifier).lstrip("=")]
     return "".join((posts or offered)[-1:])

@@ -22,6 +22,7 @@ class Origins(NamedTuple):
     on_github: dict[str, str]  # by canonical name, each with its address
     of_the_program: frozenset[str]
     in_a_subfolder: frozenset[str]
+    programs: frozenset[str]
     of_classes: dict[str, str]  # a package, with the pattern of its classes' names
     formerly: dict[str, dict[str, str]]
 
@@ -35,6 +36,7 @@ def origins() -> Origins:
         {canonicalize_name(module): f"git+https://github.com/{path}" for module, path in data["on_github"].items()},
         frozenset(data["of_the_program"].split()),
         frozenset(data["in_a_subfolder"].split()),
+        frozenset(data["programs"].split()),
         data["of_classes"],
         data["formerly"],
     )

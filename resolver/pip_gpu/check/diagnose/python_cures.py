@@ -126,6 +126,8 @@ def _of_a_package(lack: Lack, flat: str, planner: FixPlanner) -> Fix:
     if requirement := requirement_for(lack.module, matrix) or well_known(lack.top, matrix):
         others = [one for one in requirements_of_missing_modules(flat, matrix) if one != requirement]
         also = f" The log misses {', '.join(others)} too: add those that you need." if others else ""
+        if matrix.owner(canonicalize_name(requirement)):
+            also += " pip-gpu takes its build for this machine's CUDA, within the bounds of the installed packages."
         return Fix(f"The Python that runs the program lacks {requirement}.{also} {_ALL_OF_THEM}", [requirement])
     if address := repository_of(lack.top):
         advice = f"{lack.top} comes from its repository. If the program has a copy of that, install its folder instead."
@@ -135,7 +137,7 @@ def _of_a_package(lack: Lack, flat: str, planner: FixPlanner) -> Fix:
     if address := repository_of(re.sub(r"^_|Backend$", "", lack.top)):
         advice = "That is the compiled part of a package. Install its publisher's wheel for your torch, or build it."
         return Fix(advice, [address])
-    if is_compiled_part(lack.top) or lack.top.startswith("_"):
+    if is_compiled_part(lack.top) or lack.top.startswith("_") or lack.top.endswith("_backends"):
         return not_compiled(lack.evidence, flat)
     return Fix(_of_an_unknown_module(lack.top, planner), is_a_guess=True)
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from packaging.requirements import InvalidRequirement, Requirement
 
 from pip_gpu.check.causes import stated_bounds
-from pip_gpu.check.diagnose.origins import repository_of, requirement_for, well_known
+from pip_gpu.check.diagnose.origins import origins, repository_of, requirement_for, well_known
 from pip_gpu.matrix.model import Matrix
 
 _QUOTE = r"""\\?['"`\u201c\u201d]"""
@@ -153,6 +153,8 @@ def bounds_in(flat: str, matrix: Matrix) -> Iterator[tuple[Requirement, str]]:
         for match in reversed(list(re.finditer(f"(?i){expression}", flat))):
             parts = match.groupdict()
             is_a_command = _QUOTED_COMMAND.search(match[0]) and not repository_of(parts["name"])  # and no guess of ours
+            if parts["name"].lower() in origins().programs:
+                continue
             if name := well_known(parts["name"], matrix) or (parts["name"] if is_a_command else ""):
                 bounds = re.sub(r"(?<=[=<>]) ?v?", "", parts.get("bounds") or "").rstrip(",. ")
                 specifier = template.format(bounds=bounds, version=parts.get("version"))
