@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from pip_gpu.check.causes import usual
+from pip_gpu.check.causes import signatures, usual
 from pip_gpu.check.diagnose.guides import guides_by_module
 from pip_gpu.check.diagnose.last_resorts import kinds_of_error
 from pip_gpu.check.diagnose.situations import situations
@@ -445,6 +445,7 @@ def test_an_unknown_error_is_read_by_its_kind_unless_a_known_one_is_there(error,
     "log",
     [
         "Found 0 corrupt images",
+        "tensor 'a' cannot be used with preferred buffer type CUDA_Host, using CPU instead\noffloaded 33/33 layers",
         "Downloading exceptiongroup-1.2.2-py3-none-any.whl (16 kB)",
         "Downloaded 5000 images, 0 failed",
         "gcc -Wall -Werror=format-security -c a.c",
@@ -702,6 +703,13 @@ def test_a_failed_build_is_traced_to_its_package(log, package):
         ("conda: command not found\nImportError: No module named torch", "missing-package", "has not activated"),
         ("pip install odd\nNo module named 'torch'", "source-build", "--no-build-isolation"),
         ("import cv2\nno module named 'cv2'", "missing-package", "opencv-python"),
+        ("No module named 'azure.storage'", "missing-package", "azure-storage"),
+        (
+            "INFO: Unable to initialize backend 'rocm': module 'jaxlib.a' has no attribute 'B'",
+            "not-install",
+            "harmless",
+        ),
+        ("No module named 'faiss.swigfaiss_avx2'\nCUDA error: invalid device function", "arch-mismatch", "GPU"),
         ("RTX 5090\nRuntimeError: Kernel size can't be greater than actual input size", "not-install", "sizes"),
         ("WARNING: variable name 'lr' is not defined, using default", "not-install", "shows no error"),
         ("name \u2018PeftModel\u2019 is not defined", "missing-package", "`try`"),
@@ -809,6 +817,21 @@ def test_a_warning_is_harmless_only_where_nothing_has_failed(warning, ending):
     harmless, after_a_failure = first_cause(warning), first_cause(f"{warning}\n{ending}")
     assert harmless.evidence == warning
     assert not after_a_failure or after_a_failure.fix != harmless.fix
+
+
+@pytest.mark.parametrize(
+    "signature",
+    [one for one in signatures() if re.match("This \\w+ is harmless|This is only|The install has", one.fix)],
+    ids=lambda signature: signature.phrases[0].pieces[0].decode(),
+)
+def test_no_message_is_called_harmless_before_a_crash(signature):
+    message = b" x ".join(signature.phrases[0].pieces).decode()
+    assert "crashed" in first_cause(f"{message}\nSegmentation fault (core dumped)").fix
+
+
+def test_a_secret_in_a_list_of_arguments_is_hidden():
+    log = "RuntimeError: CUDA out of memory in ['train', '--password', 'qz9qz9', '--api-key', '--verbose']"
+    assert ["qz" in first_cause(log).evidence, "'--verbose'" in first_cause(log).evidence] == [False, True]
 
 
 @pytest.mark.parametrize(

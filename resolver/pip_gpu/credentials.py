@@ -35,7 +35,8 @@ _WORD = r"""(?!True\b|False\b|None\b)[^\s"'`<]{4,200}"""
 _RANDOM = r"(?=[\w+/=-]{0,60}\d)[\w+/=-]{8,200}(?!\.\w|[\w+/=-])"  # after a colon, any other word is prose
 _SECRETS_IN_A_LOG = (
     rf"""(?i)(?P<before>{_NAME_IN_A_LOG}(?:\\?["'])?(?:=(?!=)| = |(?P<colon>: ?))"""
-    rf"|--[\w-]{{0,30}}{_NAME_IN_A_LOG} (?!-)|\bBearer |Authorization: (?:Basic|token) "
+    rf"""|--[\w-]{{0,30}}{_NAME_IN_A_LOG}(?: (?!-)|["'], ?(?!["']-))"""  # on a command line, or in a list
+    r"|\bBearer |Authorization: (?:Basic|token) "
     r"|\bCookie: |(?<!\S)(?:-u|--user) [\w.@-]{1,60}:(?!//|\\))"
     rf"(?:{_QUOTED}|(?(colon){_RANDOM}|{_WORD}))"
 )

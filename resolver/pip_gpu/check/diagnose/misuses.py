@@ -54,7 +54,7 @@ def not_compiled(words: str, flat: str) -> Fix:
 
 
 def upgrading(caller: str, provider: str, facts: Facts, matrix: Matrix) -> Fix:
-    """Advise the newest releases of two packages, which are the likeliest to fit where nothing says which do."""
+    """Advise on two releases that do not fit, where nothing says which do. The newest of both are the likeliest."""
     if "transformers_modules" in facts.flat and not caller:
         return Fix(_OF_A_MODEL)
     if caller:
@@ -64,12 +64,11 @@ def upgrading(caller: str, provider: str, facts: Facts, matrix: Matrix) -> Fix:
         advice = f"{caller} was written for another release of {others}. Upgrade them together, and restart Python."
         return Fix(f"{advice} If {caller} is up to date, step back to its date with `--as-of`.", packages, ["-U"])
     package = provider or "the package that defines it"
+    upgrade = f"run `pip-gpu install -U {provider}`" if provider else "upgrade it"
     return Fix(
-        f"The code was written for another release of {package}. {_ITS_OWN_COPY} Otherwise upgrade it, and restart "
-        "Python. If the error stays, it is too new instead: install the release that the program pins. "
-        f"{_OF_THEIR_TIME}",
-        [provider] if provider else [],
-        ["-U"],
+        f"The code was written for another release of {package}. {_ITS_OWN_COPY} If the program is recent, {upgrade}, "
+        "and restart Python. If it is older, or the error stays, the package is too new: install the release that the "
+        f"program pins. {_OF_THEIR_TIME}"
     )
 
 

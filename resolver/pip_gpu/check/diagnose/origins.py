@@ -23,6 +23,7 @@ class Origins(NamedTuple):
     of_the_program: frozenset[str]
     in_a_subfolder: frozenset[str]
     programs: frozenset[str]
+    namespaces: frozenset[str]
     of_classes: dict[str, str]  # a package, with the pattern of its classes' names
     formerly: dict[str, dict[str, str]]
 
@@ -37,6 +38,7 @@ def origins() -> Origins:
         frozenset(data["of_the_program"].split()),
         frozenset(data["in_a_subfolder"].split()),
         frozenset(data["programs"].split()),
+        frozenset(data["namespaces"].split()),
         data["of_classes"],
         data["formerly"],
     )

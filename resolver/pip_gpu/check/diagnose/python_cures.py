@@ -33,9 +33,11 @@ from pip_gpu.check.diagnose.python_errors import (
     last_lack,
     last_misuse,
     requirements_of_missing_modules,
+    without_harmless_errors,
 )
 from pip_gpu.errors import PipGpuError
 from pip_gpu.finder.history_of_names import releases_with
+from pip_gpu.matrix.model import Matrix
 from pip_gpu.matrix.reading_rules import standard_modules
 
 _ANOTHER_PYTHON = "That is a part of Python itself, so the code was written for another version of Python."
@@ -72,11 +74,11 @@ _ALL_OF_THEM = "If more is missing, another Python has the program's requirement
 
 def cure_of_python_error(facts: Facts, planner: FixPlanner) -> Cure | None:
     """Explain a module or a name that was not found, or a call that does not fit."""
-    hidden = hiding_file(facts.flat, planner.matrix)
-    if lack := last_lack(facts.flat):
+    hidden, flat = hiding_file(facts.flat, planner.matrix), without_harmless_errors(facts.text)
+    if lack := last_lack(flat):
         code, fix = of_a_hidden_package(hidden) if hidden and lack.top == hidden else _of_a_lack(lack, facts, planner)
         return Cure(code, lack.evidence, fix, lack.top)
-    if words := last_misuse(facts.flat):
+    if words := last_misuse(flat):
         is_hidden = hidden and words.startswith("'module' object")
         code, fix = of_a_hidden_package(hidden) if is_hidden else of_a_misuse(words, facts, planner.matrix)
         return Cure(code, words, fix, words)
@@ -87,8 +89,8 @@ def _of_a_lack(lack: Lack, facts: Facts, planner: FixPlanner) -> tuple[str, Fix]
     flat, matrix = facts.flat, planner.matrix
     if lack.top in standard_modules() and not matrix.requirement_for(lack.module):
         return _of_a_standard_module(lack)
-    if lack.is_module and (requirement := origins().on_the_index.get(f"{lack.module}.{lack.name}")):
-        return "missing-package", Fix(f"That part of {lack.top} is a package of its own.", [requirement])
+    if lack.is_module and lack.name and (fix := _of_a_separate_part(lack, matrix)):
+        return "missing-package", fix
     if not lack.name:
         return "missing-package", _of_a_package(lack, flat, planner)
     if f"'{lack.top}' is not a package" in flat or imports_itself(lack, flat):
@@ -96,6 +98,17 @@ def _of_a_lack(lack: Lack, facts: Facts, planner: FixPlanner) -> tuple[str, Fix]
     if lack.top != "torch" and (found := _of_a_compiled_part(lack, facts, planner)):
         return found
     return of_the_folder(lack, flat, matrix) or _of_a_name(lack, facts, planner)
+
+
+def _of_a_separate_part(lack: Lack, matrix: Matrix) -> Fix | None:
+    """Name the package of a module that is installed apart from the one above it. None if it is not."""
+    module, is_in_a_namespace = f"{lack.module}.{lack.name}", lack.module in origins().namespaces
+    requirement = requirement_for(module, matrix) if is_in_a_namespace else origins().on_the_index.get(module)
+    if requirement:
+        return Fix(f"That part of {lack.top} is a package of its own.", [requirement])
+    if not is_in_a_namespace:
+        return None
+    return Fix(f"{module} is a package of its own, most often named {canonicalize_name(module)}. Install that.")
 
 
 def _of_a_standard_module(lack: Lack) -> tuple[str, Fix]:

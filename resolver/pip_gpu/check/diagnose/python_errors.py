@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from pip_gpu.check.causes import stated_bounds
+from pip_gpu.check.causes import is_harmless, stated_bounds
 from pip_gpu.check.diagnose.origins import origins, repository_of, requirement_for, well_known
 from pip_gpu.matrix.model import Matrix
 
@@ -44,6 +44,7 @@ _PACKAGE_FILE = re.compile(r"(?<!\w)(\w+)[\\/]+__init__\.py")
 # Files that only pass a call on, and the one that an import error gives in brackets.
 _IS_NO_CALLER = re.compile(r"nn[\\/]+modules[\\/]+module\.py|_contextlib\.py|torch[\\/]+_ops\.py|importlib|^\(")
 _QUOTED_COMMAND = re.compile(r"""[`'"]pip3? install (?![\w.-]*\.(?:txt|whl|py)\b)""")
+_ERROR_LINE = re.compile(r"(?!.{0,300}Error: ).{0,200}(?:No module named|has no attribute|is not defined).{0,100}")
 _FRAME = 1500  # characters that hold at least the last frame of a traceback
 _TEMPLATE = {
     "NAME": r"""(?<![\w.-])[`'"]?(?P<name>[A-Za-z][\w.-]*?)(?P<extras>\[[\w,-]+\])?[`'"]?""",
@@ -64,6 +65,11 @@ class Lack(NamedTuple):
     def top(self) -> str:
         """The module at the top of its package."""
         return self.module.partition(".")[0]
+
+
+def without_harmless_errors(text: str) -> str:
+    """Put a log on one line, less the short lines in which a package reports an error that it has expected."""
+    return " ".join(line for line in text.splitlines() if not (_ERROR_LINE.fullmatch(line) and is_harmless(line)))
 
 
 def last_lack(flat: str) -> Lack | None:
