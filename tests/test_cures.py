@@ -711,7 +711,7 @@ def test_a_failed_build_is_traced_to_its_package(log, package):
         ),
         ("No module named 'faiss.swigfaiss_avx2'\nCUDA error: invalid device function", "arch-mismatch", "GPU"),
         ("RTX 5090\nRuntimeError: Kernel size can't be greater than actual input size", "not-install", "sizes"),
-        ("WARNING: variable name 'lr' is not defined, using default", "not-install", "shows no error"),
+        ("WARNING: variable name 'lr' is not defined, using default", "not-install", "shows no crash"),
         ("name \u2018PeftModel\u2019 is not defined", "missing-package", "`try`"),
         ("'jax.odd' has no attribute 'Odd'", "companion-mismatch", "release of jax"),
         ("ERROR: THESE PACKAGES DO NOT MATCH THE HASHES", "not-install", "a download failed"),

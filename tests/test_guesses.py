@@ -29,6 +29,13 @@ def test_a_guess_says_that_it_is_one(log, code, said):
     assert cause.evidence.startswith(log.rpartition("\n")[2]) and "a guess" in cause.evidence
 
 
+def test_a_guess_names_the_one_extension_that_the_log_shows():
+    cause = first_cause(
+        "Launching with --xformers\nOddError: this torch version has no operator for xformers attention"
+    )
+    assert "a guess" in cause.evidence and cause.command == "pip-gpu install xformers"
+
+
 def test_a_guess_goes_by_the_end_of_a_long_log():
     error, code, _ = UNKNOWN[0]
     before = "WARNING: the driver has no memory for this batch\n" * 2 + "step 1 done\n" * 200
@@ -42,7 +49,7 @@ def test_a_known_message_is_never_guessed_at():
 
 def test_an_unknown_warning_is_not_taken_for_a_failure():
     cause = first_cause("UserWarning: odd.fast is deprecated, and performance may be slower")
-    assert (cause.code, "shows no error" in cause.fix, cause.command) == ("not-install", True, "")
+    assert (cause.code, "shows no crash" in cause.fix, cause.command) == ("not-install", True, "")
 
 
 def test_words_are_split_as_code_spells_them():

@@ -15,7 +15,7 @@ from pip_gpu.check.diagnose.culprits import Culprit, culprit_of, identify
 from pip_gpu.check.diagnose.cures import Cure, known_cure, stated_cure
 from pip_gpu.check.diagnose.fix import Fix
 from pip_gpu.check.diagnose.fixes import NO_INSTALL_HELPS, OF_INSTALLERS, FixPlanner
-from pip_gpu.check.diagnose.guesses import guess
+from pip_gpu.check.diagnose.guesses import guesses
 from pip_gpu.check.diagnose.guides import guided
 from pip_gpu.check.diagnose.last_resorts import last_resort
 from pip_gpu.check.diagnose.log_facts import Facts, read_facts
@@ -134,8 +134,9 @@ def diagnose(symptoms: Symptoms, planner: FixPlanner, local: LocalMachine | None
         others = [one for one in causes if one.code != cure.code]
         causes = [cause, *others] if leads else [*others, cause]
     elif not any(map(_explains_something, hits)):
-        vague = last_resort(facts, planner, in_a_build=False) or (None if causes else guess(facts, planner))
-        causes = [_of_a_cure(vague, facts, local)] if vague else causes
+        if vague := last_resort(facts, planner, in_a_build=False):
+            causes = [_of_a_cure(vague, facts, local)]
+        causes = causes or [_of_a_cure(guess, facts, local) for guess in guesses(facts, planner)]
     elif causes[0].code == "source-build" and not hits[0].signature.fix:
         causes = _with_why_the_build_failed(causes, facts, planner)
     return Diagnosis(tuple(in_its_situation(cause, facts) for cause in causes[:_MAX_CAUSES]))

@@ -6,13 +6,14 @@ import re
 from collections.abc import Mapping
 
 from pip_gpu.check.causes import is_harmless, usual
-from pip_gpu.check.diagnose.culprits import NOBODY, identify
+from pip_gpu.check.diagnose.culprits import NOBODY, extensions_in, identify
 from pip_gpu.check.diagnose.cures import Cure
 from pip_gpu.check.diagnose.fix import Fix
 from pip_gpu.check.diagnose.fixes import NO_INSTALL_HELPS, FixPlanner
 from pip_gpu.check.diagnose.log_facts import Facts
 from pip_gpu.check.diagnose.votes import likelier_side
 from pip_gpu.check.diagnose.word_weights import HEALTHY, word_weights, words_in
+from pip_gpu.matrix.model import Matrix
 
 _COMPLAINT = re.compile(
     r"(?i)error|exception|fatal|fail|abort|assert|crash|invalid|missing|unable|unsupported|unknown|warn"
@@ -33,28 +34,27 @@ _EVIDENCE = 200  # characters
 _LEAST_WORDS = 4
 _LEAST_CHANCE = 0.15
 _LEAST_WITHOUT_A_FAILURE = 0.35
+_LEAST_FOR_A_SECOND = 0.3
 _SURELY_UNHEALTHY = 0.05  # the chance of health that is allowed where nothing has plainly failed
+_OF_ITS_BUILD = ("companion-mismatch", "broken-import", "missing-package")  # where an extension is at fault
 _A_GUESS = "(not a known message; the cause is a guess from the log's words)"
 _ONLY_A_WARNING = (
-    "The log shows no error. If the program does its work, change nothing, or do as the message says; "
-    "`pip-gpu verify` shows whether the GPU packages run. If it fails, paste the end of its log."
+    "The log shows no crash. If the program does its work, change nothing; `pip-gpu verify` shows whether the GPU "
+    "packages run. If it has stopped, do as the message says, or paste the end of its log."
 )
 
 
-def guess(facts: Facts, planner: FixPlanner) -> Cure | None:
-    """Take the cause that the words around a log's last complaint point to. None if they point nowhere."""
-    line, part = _last_complaint(facts.text), _telling_part(facts.text)
-    if not line or (_EVERYDAY.search(line) and not _IN_A_PACKAGE.search(part.rpartition('File "')[2])):
-        return None
-    failed, words = bool(_FAILED.search(part)), telling_words(facts)
-    code = _likeliest(word_weights().chances(words), failed)
-    if not code or len(words) < _LEAST_WORDS or (not failed and _GOES_ON.search(part) and code != "not-install"):
-        return None
-    if code == "arch-mismatch":
-        code = likelier_side(facts, planner.matrix)
-    module = "".join(_INSTALLED_MODULE.findall(part)[-1:])
-    fix = Fix(_ONLY_A_WARNING) if code == "not-install" and not failed else _advice(code, module, facts, planner)
-    return Cure(code, f"{line[-_EVIDENCE:]} {_A_GUESS}", fix, module)
+def guesses(facts: Facts, planner: FixPlanner) -> list[Cure]:
+    """List the causes that the words around a log's last complaint point to, the likeliest first."""
+    line, part, words = _last_complaint(facts.text), _telling_part(facts.text), telling_words(facts)
+    is_a_mistake = _EVERYDAY.search(line) and not _IN_A_PACKAGE.search(part.rpartition('File "')[2])
+    if not line or is_a_mistake or len(words) < _LEAST_WORDS:
+        return []
+    codes = _likeliest(word_weights().chances(words), part)
+    codes = [likelier_side(facts, planner.matrix) if code == "arch-mismatch" else code for code in codes]
+    package = _package_in(part, planner.matrix)
+    evidence = f"{line[-_EVIDENCE:]} {_A_GUESS}"
+    return [Cure(code, evidence, _advice(code, package, facts, planner), package) for code in dict.fromkeys(codes)]
 
 
 def telling_words(facts: Facts) -> set[str]:
@@ -62,12 +62,23 @@ def telling_words(facts: Facts) -> set[str]:
     return words_in(_telling_part(facts.text), facts.gpu.capability if facts.gpu else None)
 
 
-def _likeliest(chances: Mapping[str, float], failed: bool) -> str:
-    """Return the likeliest cause; empty if it is too unlikely, or the log may well be healthy."""
-    code = max(chances, key=chances.__getitem__)
-    if failed:
-        return code if code != HEALTHY and chances[code] >= _LEAST_CHANCE else ""
-    return code if chances[HEALTHY] < _SURELY_UNHEALTHY and chances[code] >= _LEAST_WITHOUT_A_FAILURE else ""
+def _likeliest(chances: Mapping[str, float], part: str) -> list[str]:
+    """Return the likeliest cause, and any close second. Where nothing has plainly failed, more certainty is needed."""
+    first, second = sorted(chances, key=chances.__getitem__, reverse=True)[:2]
+    if _FAILED.search(part):
+        is_likely = first != HEALTHY and chances[first] >= _LEAST_CHANCE
+    else:
+        goes_on = _GOES_ON.search(part) and first != "not-install"
+        is_likely = chances[HEALTHY] < _SURELY_UNHEALTHY and chances[first] >= _LEAST_WITHOUT_A_FAILURE and not goes_on
+    if not is_likely:
+        return []
+    return [first, second] if second != HEALTHY and chances[second] >= _LEAST_FOR_A_SECOND else [first]
+
+
+def _package_in(part: str, matrix: Matrix) -> str:
+    """Name the one package with GPU code of its own that some lines show, or else the last installed one."""
+    extensions = extensions_in(part, matrix)
+    return extensions[0].name if len(extensions) == 1 else "".join(_INSTALLED_MODULE.findall(part)[-1:])
 
 
 def _last_complaint(text: str) -> str:
@@ -85,10 +96,14 @@ def _telling_part(text: str) -> str:
     return "\n".join(one for one in lines if one in line or not is_harmless(one))
 
 
-def _advice(code: str, module: str, facts: Facts, planner: FixPlanner) -> Fix:
+def _advice(code: str, package: str, facts: Facts, planner: FixPlanner) -> Fix:
+    if code == "not-install" and not _FAILED.search(_telling_part(facts.text)):
+        return Fix(_ONLY_A_WARNING)
+    culprit = identify(facts.requested or package, planner.matrix)
+    if code in _OF_ITS_BUILD and culprit.role == "extension":
+        return planner.fix_for("extension-abi", culprit, facts).after(usual(code, "guess").format(package=package))
     if advice := usual(code, "guess"):
-        return Fix(advice.format(package=module or "the package in the last frame"), is_a_guess=True)
+        return Fix(advice.format(package=package or "the package in the last frame"), is_a_guess=True)
     if code in NO_INSTALL_HELPS:
         return Fix(usual(code, "fix"))
-    culprit = identify(facts.requested or module, planner.matrix)
     return planner.fix_for(code, culprit if culprit.role else NOBODY, facts).after(usual(code, "fix"))
