@@ -860,6 +860,11 @@ def test_the_next_line_is_not_taken_for_the_name_of_a_missing_file():
         ("vllm 0.9\ntorch.OutOfMemoryError: CUDA out of memory", "--max-model-len"),
         ("Python 3.8.10\nRuntimeError: einops is too old", "need Python 3.10"),
         ("No module named 'deepspeed'", "may ignore it"),
+        ("Getting requirements to build wheel ... error\nNo module named 'numpy'", "which has no numpy"),
+        ("NotImplementedError: TIMM Version must be >= 0.9.10 and < 1.0.0 (breaking)", "'timm<1.0.0'"),
+        ("Expected `transformers==4.40.1` but got `transformers==4.46.3`", "install transformers==4.40.1"),
+        ("RTX 4090\nUsing device: cpu", "runs on the CPU beside a GPU"),
+        ("CUDA driver version is insufficient for CUDA runtime version /lmdeploy/src/a.h:1", "update the driver"),
     ],
 )
 def test_advice_takes_in_what_else_the_log_shows(log, said):

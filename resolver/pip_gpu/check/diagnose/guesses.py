@@ -19,6 +19,7 @@ _COMPLAINT = re.compile(
     r"(?i)error|exception|fatal|fail|abort|assert|crash|invalid|missing|unable|unsupported|unknown|warn"
     r"|\b(?:no|not|cannot|only|requires?)\b|n't\b"
 )
+_ONLY_INFORMS = re.compile(r"(?!.*(?:ERROR|WARN|[Ee]rror))(?=.*\bINFO\b)")
 _RAISED = re.compile(r"\w(?:Error|Exception)\b")
 _FAILED = re.compile(
     r"(?i:traceback|fatal|abort|dumped|assert)|[a-z](?:Error|Exception)\b|\bERROR\b|\b[Ee]rror ?[:!(\[]"
@@ -83,7 +84,7 @@ def _package_in(part: str, matrix: Matrix) -> str:
 
 def _last_complaint(text: str) -> str:
     """Return the last line that has an exception, or else any complaint; empty if there is none."""
-    lines = text.splitlines()[::-1]
+    lines = [line for line in reversed(text.splitlines()) if not _ONLY_INFORMS.match(line)]
     found = (line for pattern in (_RAISED, _COMPLAINT) for line in lines if pattern.search(line))
     return next(found, "")
 

@@ -13,7 +13,7 @@ from pip_gpu.files import read_data
 
 _MAX_PARTS = 5  # of a module's name
 _OF_THE_GPU = ("gpus", "setting")
-_STILL_SO = ("missing-compiler", "extension-abi")  # their usual advice holds beside any guide
+_STILL_SO = ("missing-compiler", "extension-abi", "driver-too-old")  # their usual advice holds beside any guide
 _OF_A_BUILD = re.compile(
     r"(?:_+(?:cu(?:da)?\d*x?|gpu|c|ext|ops|kernels?|bindings|backends?|py|python|full|nightly|\d+))*"
 )
