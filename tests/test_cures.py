@@ -565,6 +565,7 @@ def test_every_situation_has_known_causes_and_a_condition():
         assert (
             one.on
             or one.installing
+            or one.building
             or one.has_a_prefix
             or one.pythons
             or not re.search(one.text, "Traceback: an error")
@@ -863,6 +864,14 @@ def test_the_next_line_is_not_taken_for_the_name_of_a_missing_file():
         ("Getting requirements to build wheel ... error\nNo module named 'numpy'", "which has no numpy"),
         ("NotImplementedError: TIMM Version must be >= 0.9.10 and < 1.0.0 (breaking)", "'timm<1.0.0'"),
         ("Expected `transformers==4.40.1` but got `transformers==4.46.3`", "install transformers==4.40.1"),
+        (
+            "Model was trained with torch 1.10.0+cu102, yours is 2.1.2+cu121.\n"
+            "libcudnn_ops_infer.so.8: cannot open shared object file",
+            "install torch==2.1.2",
+        ),
+        ("RTX-5090D\nCUDA error: no kernel image is available for execution on the device", "torch>=2.7"),
+        ("/home/u/.local/bin/torchrun\nModuleNotFoundError: No module named 'peft'", "starts another Python"),
+        ("NixOS\nRuntimeError: CUDA unknown error", "nvidia_uvm"),
         ("RTX 4090\nUsing device: cpu", "runs on the CPU beside a GPU"),
         ("CUDA driver version is insufficient for CUDA runtime version /lmdeploy/src/a.h:1", "update the driver"),
     ],
@@ -884,6 +893,9 @@ def test_a_harmless_line_is_not_read_by_its_subject():
             "Failed to build installable wheels for some pyproject.toml based projects\nNo module named 'torch._utils'",
             "has no torch",
         ),
+        ("ModuleNotFoundError: No module named 'triton_kernels'", "triton-windows"),
+        ("Unable to load any of {libcudnn_engines_precompiled.so.9}", "ctranslate2"),
+        ("APEX normalization not installed\nDLL load failed while importing _C: not found", "apex"),
         ("entry point ?Error@c10@@ could not be located in the dynamic link library python_embeded\\a.pyd", "headers"),
         ('[WinError 126] Error loading "C:\\local-packages\\Python311\\site-packages\\odd\\a.dll"', "Python311"),
         (

@@ -24,7 +24,10 @@ _COMPILED_FROM = r"(?<=/)\w{2,30}(?=[\w/.-]{1,150}\.(?:cc|cu|cpp|h):\d)"  # a fo
 _IN_A_RELATIVE_PATH = r"(?<![^\s\"'])\w{2,30}(?=/[\w/.-]{1,150}\.(?:py|cc|cu|cpp|h)\b)"  # as people shorten a frame
 _IN_USE = re.compile(f"{_BY_ITSELF}|{_TAG}|{_COMPILED_FROM}|{_IN_A_RELATIVE_PATH}")
 _IN_A_LIST = r"(?m:^(?:\[\w+\] )?[\w-]+(?: version)?[ :=]{1,3}\d\S*(?: \S+ \S+)?$)"  # of installed packages
-_IN_PASSING = re.compile(rf"{_IN_A_LIST}|already satisfied: \S+|Could not find TensorRT|No module .xformers")
+_IN_PASSING = re.compile(
+    rf"{_IN_A_LIST}|already satisfied: \S+|Could not find TensorRT|No module .xformers"
+    r"|APEX normalization not installed"
+)
 
 
 class Guide(NamedTuple):

@@ -213,7 +213,8 @@ def _version_of(name: str, flat: str) -> Version | None:
     spelled = "|".join(re.escape(one).replace(r"\-", "[-_.]") for one in spellings)
     version = r"v?(\d+\.\d+(?:\.\d+)?(?:\.?(?:post|rc)\d+)?(?:\+\w+)?)"
     plain = rf"(?<![\w.-])(?:{spelled})(?:[-_]cuda\w+)?(?:\.__version__| version)?(?: is)?[ :=-]{{1,4}}{version}"
-    if name == "torch" and (told := re.search(rf"PyTorch \S+ with CUDA \w+ \(you have {version}", flat)):
+    contrasted = r"(?:PyTorch \S+ with CUDA \w+ \(you have|trained with torch \S+ yours is)"
+    if name == "torch" and (told := re.search(f"{contrasted} {version}", flat)):
         return Version(told[1])
     for match in re.finditer(f"(?i){plain}", flat):
         is_asked_for = _ASKING.search(flat[max(0, match.start() - 30) : match.start()])

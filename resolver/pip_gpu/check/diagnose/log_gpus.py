@@ -12,9 +12,9 @@ from pip_gpu.model.cuda import Code, parse_arch, parse_arch_flags
 
 _NVIDIA = re.compile(r"(?i)NVIDIA-SMI \d|GeForce|\b[GR]TX ?[A\d]|Tesla|Quadro")
 _GPU_NAME = re.compile(
-    r"(?ia)\b((?:[GR]TX|GT) ?(?:PRO |A)?\d{3,4}(?:M|Ti|S)?(?: Ada)?|Quadro (?:RTX )?[KMP]?\d{3,4}"
+    r"(?ia)\b((?:[GR]TX|GT)[ -]?(?:PRO |A)?\d{3,4}(?:M|Ti|S|D)?(?: Ada)?|Quadro (?:RTX )?[KMP]?\d{3,4}"
     r"|TITAN (?:RTX|Xp|V)|Tesla [A-Z]\d{1,3}[a-zA-Z]?"
-    r"|G?[ABH][128]00|[PV]100|K[248]0[cm]?|A10G?|A40|L40S?|T4|L4|GB10|[1-5]0[5-9]0 ?(?:Ti|Super)"
+    r"|G?[ABH][128]00|[PV]100|K[248]0[cm]?|A10G?|A40|L40S?|T4|L4|GB10|[1-5]0[5-9]0 ?(?:Ti|Super)|[45]090D"
     r"|[HL]20|P40|G?B300|MX[12]50|9[456]0MX?|A[456]000|DGX Spark"
     r"|(?:(?<=NVIDIA )|(?<=GeForce )|(?<=GPU: )|(?<=GPU )|(?<=\ba )|(?<=\bmy )|(?<=\bon )|(?<=\btwo ))[1-5]0[5-9]0"
     r"|^[2-5]0[6-9]0(?=,? ?(?:cuda|gpu\b|laptop|ubuntu|windows|\d\d? ?GB))"

@@ -14,9 +14,11 @@ from pip_gpu.check.diagnose.origins import origins, repository_of, requirement_f
 from pip_gpu.matrix.model import Matrix
 
 _QUOTE = r"""\\?['"`\u201c\u201d]"""
-_NO_MODULE = re.compile(rf"(?:No [Mm]odule [Nn]amed?|no module named?(?= {_QUOTE}| \w+(?:$|\. ))) {_QUOTE}?([\w.]*\w)")
+_NO_MODULE = re.compile(
+    rf"(?:No [Mm]odule [Nn]amed?|No module(?= \w+_\w)|no module named?(?= {_QUOTE}| \w+(?:$|\. ))) {_QUOTE}?([\w.]*\w)"
+)
 _NO_NAME = re.compile(
-    rf"cannot import name {_QUOTE}?(?P<name>\w+){_QUOTE}? from {_QUOTE}?(?:partially initialized module .)?"
+    rf"[Cc]annot import name {_QUOTE}?(?P<name>\w+){_QUOTE}? from {_QUOTE}?(?:partially initialized module .)?"
     rf"(?P<module>[\w.]*\w)"
     rf"|(?:[Mm]odule {_QUOTE}?|'(?=\w+\.))(?P<owner>[\w.]+){_QUOTE}? has no attribute {_QUOTE}?(?P<attribute>\w+)"
 )
