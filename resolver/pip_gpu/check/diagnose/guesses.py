@@ -55,7 +55,9 @@ def guesses(facts: Facts, planner: FixPlanner) -> list[Cure]:
     codes = [likelier_side(facts, planner.matrix) if code == "arch-mismatch" else code for code in codes]
     package = _package_in(part, planner.matrix)
     evidence = f"{line[-_EVIDENCE:]} {_A_GUESS}"
-    return [Cure(code, evidence, _advice(code, package, facts, planner), package) for code in dict.fromkeys(codes)]
+    return [
+        Cure(code, evidence, _advice(code, package, part, facts, planner), package) for code in dict.fromkeys(codes)
+    ]
 
 
 def telling_words(facts: Facts) -> set[str]:
@@ -97,8 +99,8 @@ def _telling_part(text: str) -> str:
     return "\n".join(one for one in lines if one in line or not is_harmless(one))
 
 
-def _advice(code: str, package: str, facts: Facts, planner: FixPlanner) -> Fix:
-    if code == "not-install" and not _FAILED.search(_telling_part(facts.text)):
+def _advice(code: str, package: str, part: str, facts: Facts, planner: FixPlanner) -> Fix:
+    if code == "not-install" and not _FAILED.search(part):
         return Fix(_ONLY_A_WARNING)
     culprit = identify(facts.requested or package, planner.matrix)
     if code in _OF_ITS_BUILD and culprit.role == "extension":
