@@ -18,7 +18,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 
 from pip_gpu.check.diagnose.causes_of_log import read_symptoms
-from pip_gpu.check.diagnose.guesses import telling_words
+from pip_gpu.check.diagnose.guesses import last_complaint
 from pip_gpu.check.diagnose.word_weights import FILE, WordWeights
 from pip_gpu.matrix.load import load_matrix
 
@@ -46,7 +46,7 @@ def write_examples(examples: Sequence[Example]) -> None:
 def examples_in(reports: Path) -> Iterator[Example]:
     for report in map(json.loads, reports.read_text(encoding="utf-8").splitlines()):
         facts = read_symptoms([report["log"]], load_matrix()).facts
-        yield Example(report["url"], [report["cause"], *report["also_ok"]], sorted(telling_words(facts)))
+        yield Example(report["url"], [report["cause"], *report["also_ok"]], sorted(last_complaint(facts).words))
 
 
 def fit(examples: Sequence[Example]) -> WordWeights:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from pip_gpu.check.causes import is_harmless, usual
 from pip_gpu.check.diagnose.culprits import NOBODY, extensions_in, identify
@@ -11,6 +12,7 @@ from pip_gpu.check.diagnose.cures import Cure
 from pip_gpu.check.diagnose.fix import Fix
 from pip_gpu.check.diagnose.fixes import NO_INSTALL_HELPS, FixPlanner
 from pip_gpu.check.diagnose.log_facts import Facts
+from pip_gpu.check.diagnose.python_errors import installed_modules_in
 from pip_gpu.check.diagnose.votes import likelier_side
 from pip_gpu.check.diagnose.word_weights import HEALTHY, word_weights, words_in
 from pip_gpu.matrix.model import Matrix
@@ -29,7 +31,6 @@ _FAILED = re.compile(
 _EVERYDAY = re.compile(r"\b(?:Key|Index|ZeroDivision|Syntax|Indentation|Type|Attribute|Name|UnboundLocal)Error\b")
 _IN_A_PACKAGE = re.compile(r"-packages[\\/]+(?!(?:pandas|numpy|sklearn|scipy|matplotlib|yaml|PIL)\b)")
 _GOES_ON = re.compile(r", (?:skipping|using|falling back)\b")
-_INSTALLED_MODULE = re.compile(r"-packages[\\/]+(\w+)")
 _BEFORE, _AFTER = 1200, 300  # the characters that are read around the last complaint
 _EVIDENCE = 200  # characters
 _LEAST_WORDS = 4
@@ -45,9 +46,17 @@ _ONLY_A_WARNING = (
 )
 
 
+class Complaint(NamedTuple):
+    """What a guess goes by."""
+
+    line: str  # empty if the log complains of nothing
+    part: str  # that line and those around it
+    words: set[str]
+
+
 def guesses(facts: Facts, planner: FixPlanner) -> list[Cure]:
     """List the causes that the words around a log's last complaint point to, the likeliest first."""
-    line, part, words = _last_complaint(facts.text), _telling_part(facts.text), telling_words(facts)
+    line, part, words = last_complaint(facts)
     is_a_mistake = _EVERYDAY.search(line) and not _IN_A_PACKAGE.search(part.rpartition('File "')[2])
     if not line or is_a_mistake or len(words) < _LEAST_WORDS:
         return []
@@ -60,9 +69,11 @@ def guesses(facts: Facts, planner: FixPlanner) -> list[Cure]:
     ]
 
 
-def telling_words(facts: Facts) -> set[str]:
-    """Return what a guess goes by."""
-    return words_in(_telling_part(facts.text), facts.gpu.capability if facts.gpu else None)
+def last_complaint(facts: Facts) -> Complaint:
+    """Read a log's last complaint."""
+    line = _complaining_line(facts.text)
+    part = _telling_part(line, facts.text)
+    return Complaint(line, part, words_in(part, facts.gpu.capability if facts.gpu else None))
 
 
 def _likeliest(chances: Mapping[str, float], part: str) -> list[str]:
@@ -81,19 +92,18 @@ def _likeliest(chances: Mapping[str, float], part: str) -> list[str]:
 def _package_in(part: str, matrix: Matrix) -> str:
     """Name the one package with GPU code of its own that some lines show, or else the last installed one."""
     extensions = extensions_in(part, matrix)
-    return extensions[0].name if len(extensions) == 1 else "".join(_INSTALLED_MODULE.findall(part)[-1:])
+    return extensions[0].name if len(extensions) == 1 else "".join(installed_modules_in(part)[-1:])
 
 
-def _last_complaint(text: str) -> str:
+def _complaining_line(text: str) -> str:
     """Return the last line that has an exception, or else any complaint; empty if there is none."""
     lines = [line for line in reversed(text.splitlines()) if not _ONLY_INFORMS.match(line)]
     found = (line for pattern in (_RAISED, _COMPLAINT) for line in lines if pattern.search(line))
     return next(found, "")
 
 
-def _telling_part(text: str) -> str:
-    """Return the last complaint with the lines around it, less those that are known to be harmless."""
-    line = _last_complaint(text)
+def _telling_part(line: str, text: str) -> str:
+    """Return a line with those around it, less the ones that are known to be harmless."""
     end = text.rfind(line) + len(line)
     lines = text[max(0, end - _BEFORE) : end + _AFTER].splitlines()
     return "\n".join(one for one in lines if one in line or not is_harmless(one))

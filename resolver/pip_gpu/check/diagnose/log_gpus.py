@@ -20,9 +20,8 @@ _GPU_NAME = re.compile(
     r"|^[2-5]0[6-9]0(?=,? ?(?:cuda|gpu\b|laptop|ubuntu|windows|\d\d? ?GB))"
     r"|[2-5]0[6-9]0(?=GPU|\u663e\u5361))(?:GPU)?(?![A-Za-z0-9])"
 )
-_BARE_MODEL = re.compile(
-    r"(?m)(?:^|(?<=[^\d\s], ))(?:\d ?[x*] ?)?([2-5]0[6-9]0)(?=$|, [A-Za-z])"
-)  # as an item of a list
+# As an item of a list.
+_BARE_MODEL = re.compile(r"(?m)(?:^|(?<=[^\d\s], ))(?:\d ?[x*] ?)?([2-5]0[6-9]0)(?=$|, [A-Za-z])")
 _INSTANCE = re.compile(r"\b[gp]\d[a-z]{0,3}\.\d{0,2}x?large\b")
 _SERIES = re.compile(r"(?i)\b(?:RTX|NVIDIA) ?([2-5])0(?:00|xx)?[ -]series")  # any of its cards stands for the others
 _GENERATION = re.compile(r"(?im)(?:^|\b(?:on|my|an?) |, )(Blackwell|Hopper)\b")  # elsewhere, a message may ask for one

@@ -106,23 +106,28 @@ def _of_a_call(words: str, facts: Facts, matrix: Matrix) -> tuple[str, Fix]:
     named = _CLASS.match(words)
     provider = package_of_class(named[1] or named[2]) if named else ""
     provider = provider or next(filter(None, map(package_of_class, _NAMES.findall(words))), "")
-    if provider and "missing" in words and not caller:
-        advice = (
-            f"A later {provider} has added those arguments. Upgrade the package that calls it, or take the {provider}"
-        )
-        return "companion-mismatch", Fix(f"{advice} that this package pins. {_OF_THEIR_TIME}")
-    if provider and "object" not in words and not caller and "transformers_modules" not in facts.flat:
-        advice = f"The code was written for another release of {provider}: a later one, if the code is recent."
-        advice += f" If the error stays after the upgrade, install the earlier {provider} that the program pins."
-        return "companion-mismatch", Fix(f"{advice} {_ITS_OWN_COPY} {_OF_THEIR_TIME}", [provider], ["-U"])
-    if provider and not caller and "transformers_modules" not in facts.flat:
-        advice = (
-            f"A later {provider} has probably removed that attribute, so install the release that the program pins."
-        )
-        return "companion-mismatch", Fix(f"{advice} {_OF_THEIR_TIME} If the program is recent, upgrade {provider}.")
+    if provider and not caller and (fix := _of_a_providers_interface(provider, words, facts.flat)):
+        return "companion-mismatch", fix
     if not caller and _PLUG_IN.search(facts.flat):
         return "companion-mismatch", Fix(OUT_OF_STEP)
     if 'File "' in traceback and "object" in words and not provider and not _A_PACKAGES_FRAME.search(traceback):
         advice = "Only the program's own files are in the traceback, so this is probably its own mistake. Update it, or"
         return "not-install", Fix(f"{advice} mend that line. If the object is a package's, upgrade that package.")
     return "companion-mismatch", upgrading(caller, provider, facts, matrix)
+
+
+def _of_a_providers_interface(provider: str, words: str, flat: str) -> Fix | None:
+    """Advise on a call into a well-known package. None where the advice for a model's own code is better."""
+    if "missing" in words:
+        advice = f"A later {provider} has added those arguments."
+        way_out = f"Upgrade the package that calls it, or take the {provider} that this package pins."
+        return Fix(f"{advice} {way_out} {_OF_THEIR_TIME}")
+    if "transformers_modules" in flat:
+        return None
+    if "object" in words:
+        advice = f"A later {provider} has probably removed that attribute,"
+        way_out = "so install the release that the program pins."
+        return Fix(f"{advice} {way_out} {_OF_THEIR_TIME} If the program is recent, upgrade {provider}.")
+    advice = f"The code was written for another release of {provider}: a later one, if the code is recent."
+    way_out = f"If the error stays after the upgrade, install the earlier {provider} that the program pins."
+    return Fix(f"{advice} {way_out} {_ITS_OWN_COPY} {_OF_THEIR_TIME}", [provider], ["-U"])

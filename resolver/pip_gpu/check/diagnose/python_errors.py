@@ -87,7 +87,7 @@ def last_lack(flat: str) -> Lack | None:
         module = match["module"]
         if module.startswith("."):
             before = flat[: match.end()]
-            module = "".join((_LIBRARY_FRAME.findall(before) or _PACKAGE_FILE.findall(before))[-1:]) + module
+            module = "".join((installed_modules_in(before) or _PACKAGE_FILE.findall(before))[-1:]) + module
         found[match.start()] = Lack(
             module.strip(".") or "the package", match["name"], f"cannot import name '{match['name']}'"
         )
@@ -121,6 +121,11 @@ def _as_imported(top: str, frames: str) -> str:
     return imported[-1] if imported else top
 
 
+def installed_modules_in(text: str) -> list[str]:
+    """List the top module of each installed file that a text shows, in order."""
+    return _LIBRARY_FRAME.findall(text)
+
+
 def is_installed(lack: Lack, flat: str) -> bool:
     """Tell whether the log shows the package that lacks something among the installed ones."""
     return bool(re.search(rf"-packages[\\/]+{lack.top}\b", flat))
@@ -145,7 +150,7 @@ def caller_of(words: str, flat: str, outside: str = "") -> str:
     """
     traceback = traceback_before(words, flat)
     files = [file for file in _SOURCE_FILE.findall(traceback[-_FRAME:]) if not _IS_NO_CALLER.search(file)]
-    modules = ["".join(_LIBRARY_FRAME.findall(file)[-1:]) for file in files] or _LAZY_IMPORT.findall(traceback)
+    modules = ["".join(installed_modules_in(file)[-1:]) for file in files] or _LAZY_IMPORT.findall(traceback)
     return next((module for module in reversed(modules) if not outside or module != outside), "")
 
 
@@ -160,9 +165,9 @@ def bounds_in(flat: str, matrix: Matrix) -> Iterator[tuple[Requirement, str]]:
         expression = re.sub("|".join(_TEMPLATE), lambda word: _TEMPLATE[word[0]], pattern)
         for match in reversed(list(re.finditer(f"(?i){expression}", flat))):
             parts = match.groupdict()
-            is_a_command = _QUOTED_COMMAND.search(match[0]) and not repository_of(parts["name"])  # and no guess of ours
             if parts["name"].lower() in origins().programs:
                 continue
+            is_a_command = _QUOTED_COMMAND.search(match[0]) and not repository_of(parts["name"])  # and no guess of ours
             if name := well_known(parts["name"], matrix) or (parts["name"] if is_a_command else ""):
                 bounds = re.sub(r"(?<=[=<>]) ?v?", "", parts.get("bounds") or "").rstrip(",. ")
                 specifier = template.format(bounds=bounds, version=parts.get("version"))
