@@ -6,10 +6,15 @@ import sys
 from itertools import groupby
 from pathlib import Path
 
-import pip_gpu
+from pip_gpu.commands.inputs import Inputs
+from pip_gpu.commands.machines import describe_machines, find_environment, ready_to_plan
+from pip_gpu.commands.request import read_request
 from pip_gpu.errors import NoFitError
+from pip_gpu.inputs.options import Options
+from pip_gpu.machines.target import single_target
 from pip_gpu.matrix.load import load_matrix
 from pip_gpu.model.cuda import dotted
+from pip_gpu.reporter import Reporter
 
 PAGE = Path(__file__).parent.parent / "docs" / "support.md"
 MARKER = "<!-- Written by scripts/support_table.py from here on. -->\n"
@@ -39,15 +44,21 @@ ON_HARDWARE = {
 
 
 def choice(framework: str, gpu: str, driver: str) -> str:
-    platform = {"Jetson AGX Orin": None, "Apple silicon": None}.get(gpu, "linux-x86_64")
-    options = {
-        "platform": platform,
-        "python_version": "3.12",
-        "glibc": "2.35",
-        "torch_index": load_matrix().torch_index,
-    }
+    """Name the build that the shipped matrix gives, whatever this computer has cached, set or installed."""
+    matrix = load_matrix()
+    options = Options(
+        gpu=(gpu,),
+        driver=driver,
+        platform="" if gpu in ("Jetson AGX Orin", "Apple silicon") else "linux-x86_64",
+        python_version="3.12",
+        glibc="2.35",
+        torch_index=matrix.torch_index,
+    )
+    environment = find_environment(options)
+    machines = describe_machines(options, matrix, environment, Reporter())
+    inputs = Inputs(read_request([framework], options), options, matrix)
     try:
-        plan = pip_gpu.plan(framework, gpu=gpu, driver=driver, **options)
+        plan = inputs.plan(single_target(ready_to_plan(machines, matrix, environment, elsewhere=True)))
     except NoFitError:
         return "none"
     chosen = next(choice for choice in plan.choices if choice.candidate.family == framework)

@@ -2,6 +2,8 @@
 
 import pytest
 
+import pip_gpu
+import support_table
 import update_matrix
 from conftest import MODERN
 from pip_gpu.matrix.load import SHIPPED, read_matrix
@@ -25,6 +27,17 @@ def test_the_next_release_works_on_its_day_and_is_ranked_like_any_other(stocked)
         "cupy-cuda13x": "15.0.0",
     }
     assert chosen("torch", "cupy", "--gpu", "t4", "--driver", "580")[0] == {"torch": "2.14.1", "cupy-cuda13x": "14.2.0"}
+
+
+def test_the_support_table_heeds_neither_what_a_lock_has_learned_nor_a_setting(stocked, monkeypatch):
+    shipped = support_table.choice("cupy", "H100", "580")
+    stocked.add(wheels.cupy("cupy-cuda13x", "99.0.0", ("sm_90", "sm_100")))
+    chosen("cupy", "--gpu", "h100", "--driver", "580")
+    assert pip_gpu.plan("cupy", gpu="h100", driver="580").choices[0].candidate.label == "cupy-cuda13x 99.0.0"
+    assert support_table.choice("cupy", "H100", "580") == shipped
+
+    monkeypatch.setenv("PIP_GPU_BACKEND", "cu126")
+    assert support_table.choice("cupy", "H100", "580") == shipped
 
 
 def test_a_new_backend_on_pytorchs_index(stocked):
