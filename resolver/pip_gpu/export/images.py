@@ -6,6 +6,7 @@ import re
 
 from pip_gpu.errors import NoFitError, UsageError
 from pip_gpu.export.system_packages import apt_lines
+from pip_gpu.machines.distributions import glibc_by_distribution
 from pip_gpu.machines.model import Target
 from pip_gpu.matrix.model import Matrix
 from pip_gpu.model.cuda import Numbers, dotted, needs_jetson_builds, numbers
@@ -21,10 +22,6 @@ _DEBIAN_OF = {"2.7": "buster", "3.5": "buster", "3.6": "bullseye"}  # the last t
 _UBUNTU_OF_L4T = {"32": "ubuntu18.04", "35": "ubuntu20.04", "36": "ubuntu22.04"}
 _PYTHON_OF = {"ubuntu18.04": "3.6", "ubuntu20.04": "3.8", "ubuntu22.04": "3.10", "ubuntu24.04": "3.12"}
 _PYTHON_OF |= {"bullseye": "3.9", "bookworm": "3.11", "trixie": "3.13"}
-_GLIBC_OF = {"buster": (2, 28), "bullseye": (2, 31), "bookworm": (2, 36), "trixie": (2, 41)}
-_GLIBC_OF |= {"debian11": (2, 31), "debian12": (2, 36), "debian13": (2, 41)}
-_GLIBC_OF |= {"ubuntu18.04": (2, 27), "ubuntu20.04": (2, 31), "ubuntu22.04": (2, 35), "ubuntu24.04": (2, 39)}
-_GLIBC_OF |= {"ubi8": (2, 28), "rockylinux8": (2, 28), "ubi9": (2, 34), "rockylinux9": (2, 34), "amzn2023": (2, 34)}
 _JETPACK_IMAGES = {  # by the CUDA that each has
     (10, 2): "nvcr.io/nvidia/l4t-base:r32.7.1",
     (11, 4): "nvcr.io/nvidia/l4t-jetpack:r35.4.1",
@@ -58,8 +55,9 @@ def python_of_image(image: str) -> str:
 
 def glibc_of_image(image: str, python: str) -> Numbers | None:
     """Find the glibc of a base image, if its name tells; with no name, that of the slim image of a Python."""
-    usual = _GLIBC_OF[_DEBIAN_OF.get(python, "bookworm")]
-    known = next((glibc for system, glibc in _GLIBC_OF.items() if system in _system_in(image)), None)
+    glibcs = glibc_by_distribution()
+    usual = glibcs[_DEBIAN_OF.get(python, "bookworm")]
+    known = next((glibc for system, glibc in glibcs.items() if system in _system_in(image)), None)
     is_pythons = not image or re.search(r"(^|/)python:", image)  # built on the latest Debian of its day, or a later one
     return known or (usual if is_pythons else None)
 

@@ -7,7 +7,7 @@ from functools import cache
 from packaging import tags
 
 from pip_gpu.machines.model import Python, Target
-from pip_gpu.model.cuda import dotted
+from pip_gpu.model.cuda import Numbers, dotted
 
 _LEGACY = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 
@@ -18,8 +18,13 @@ def _platform_tags(target: Target) -> list[str]:
         return ["win_amd64"]
     if system == "macos":
         return list(tags.mac_platforms((15, 0), machine))
+    return linux_platforms(target.glibc, machine)
+
+
+def linux_platforms(glibc: Numbers | None, machine: str) -> list[str]:
+    """List the platform tags that a Linux accepts, the most preferred first. One without glibc has musl."""
     found = []
-    for minor in range(target.glibc[1] if target.glibc else 0, 4, -1):
+    for minor in range(glibc[1] if glibc else 0, 4, -1):
         found += [f"manylinux_2_{minor}_{machine}", *([f"{_LEGACY[minor]}_{machine}"] if minor in _LEGACY else [])]
     return [*(found or (f"musllinux_1_{minor}_{machine}" for minor in (2, 1))), f"linux_{machine}"]
 
