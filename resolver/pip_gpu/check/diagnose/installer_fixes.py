@@ -9,8 +9,17 @@ from packaging.requirements import Requirement
 from pip_gpu.check.diagnose.culprits import Culprit
 from pip_gpu.check.diagnose.fix import Fix, in_a_new_venv
 from pip_gpu.check.diagnose.log_facts import Facts
-from pip_gpu.check.diagnose.no_wheel import Wheels, nearest_offered, refused_wheel, wanted_requirement, wheels_of
+from pip_gpu.check.diagnose.no_wheel import (
+    Wheels,
+    files_of,
+    nearest_offered,
+    refused_wheel,
+    wanted_requirement,
+    wheels_of,
+    whose_pin,
+)
 from pip_gpu.check.diagnose.origins import repository_of
+from pip_gpu.check.diagnose.system_fixes import doubt_of_its_system, for_its_system
 from pip_gpu.finder.catalogue import Catalogue
 from pip_gpu.matrix.model import Matrix
 from pip_gpu.model.cuda import BACKEND_LABEL, dotted
@@ -30,7 +39,17 @@ _ELSEWHERE = (
 
 
 def round_a_build(cause: str, culprit: Culprit, facts: Facts, matrix: Matrix, catalogue: Catalogue | None) -> Fix:
-    """Find another Python, release or source; or a wheel that only pip-gpu finds."""
+    """Find another system, Python, release or source; or a wheel that only pip-gpu finds."""
+    is_looked_up = facts.requested and not (repository_of(facts.requested) or refused_wheel(facts.flat))
+    wanted = wanted_requirement(facts) if is_looked_up else None
+    files = (wanted and catalogue and files_of(wanted.name, catalogue)) or ()
+    if wanted and (fix := for_its_system(wanted, files, facts)):
+        return fix._replace(says_it_all=cause == "no-wheel")
+    fix = _for_any_system(cause, culprit, facts, matrix, catalogue)
+    return fix.after(doubt_of_its_system(wanted, files, facts)) if cause == "no-wheel" else fix
+
+
+def _for_any_system(cause: str, culprit: Culprit, facts: Facts, matrix: Matrix, catalogue: Catalogue | None) -> Fix:
     if cause == "no-wheel" and (advice := refused_wheel(facts.flat)):
         return Fix(advice, says_it_all=True)
     if cause == "missing-compiler" and (advice := _nvcc_for_the_gpu(facts, matrix)):
@@ -123,11 +142,7 @@ def _in_another_release(wheels: Wheels, facts: Facts, cause: str) -> Fix | None:
     if offered := nearest_offered(wheels.wanted, facts):
         found = str(wheels) if wheels.pythons else f"The index has no wheel of {wheels.wanted}."
         outlook = f"{found} This Python and system can install {offered}; change the pin to that."
-        if pinning := re.search(r"the requirement \S+ \(from (?!-r|versions)([\w.-]+)", facts.flat):
-            outlook += (
-                f" The pin is {pinning[1]}'s own, so take another release of that, or install it with `--no-deps`."
-            )
-        return Fix(outlook, [f"{name}=={offered}"])
+        return Fix(f"{outlook} {whose_pin(facts)}", [f"{name}=={offered}"])
     if wheels.serve(facts) and "(from versions: none)" in facts.flat:
         return Fix(f"{wheels} {_NOT_ON_THAT_INDEX}")
     if wheels.pythons:

@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name, is_normalized_name
 from packaging.version import InvalidVersion, Version
 
 from pip_gpu.check.diagnose.log_gpus import gpu_of, names_an_nvidia_gpu, stated_targets
+from pip_gpu.check.diagnose.log_systems import own_tag
 from pip_gpu.credentials import redact_log
 from pip_gpu.machines.model import Description, Gpu, Host
 from pip_gpu.machines.pasted import read_pasted, streams
@@ -51,7 +52,7 @@ _ASKING = re.compile(
 )
 _OR_SO = re.compile(r"\+? or (?:later|newer|higher|above|less|lower|greater)|\.x")
 _PLATFORMS = (  # the surest signs first
-    ("windows-x86_64", r"\b[A-Z]:\\|\.dll\b"),
+    ("windows-x86_64", r"\b[A-Z]:\\|\.dll\b|^win_amd64$"),
     ("macos-arm64", r"\bdarwin\b|/opt/homebrew|Library/Frameworks/Python|(?<![:\w])/Users/"),
     ("linux-aarch64", r"(?i)aarch64|DGX Spark"),
     (
@@ -136,14 +137,14 @@ def read_facts(log: str, matrix: Matrix) -> Facts:
     flat = text.replace("\n", " ")
     machines = [machine for stream in streams(log) for machine in read_pasted(stream)]
     pasted = max(machines, key=_completeness, default=Description(Host()))
-    platform = pasted.platform or next((name for name, sign in _PLATFORMS if re.search(sign, flat)), "")
+    platform = _platform_in(own_tag(flat)) or pasted.platform or _platform_in(flat)
     driver = pasted.host.driver
     cuda = pasted.host.cuda if driver or "NVIDIA-SMI" in log else None  # by itself, "CUDA Version" may be the build's
     if found := re.search(r"found version (\d{4,5})\b", flat):
         cuda = from_api_version(int(found[1]))
     elif driver and not cuda:
         cuda = matrix.cuda_of_driver(driver, platform == "windows-x86_64" or pasted.host.wsl)
-    python = re.search(r"(?i)python ?(?:version:? )?([23])\.?(\d{1,2})\b", flat)
+    python = re.search(r"(?i)python[ :]?(?:version:? )?([23])\.?(\d{1,2})\b", flat)
     mentions = flat
     for sign, framework in _SIGNS_OF_FRAMEWORKS.items():
         mentions = re.sub(sign, framework, mentions)
@@ -166,6 +167,10 @@ def read_facts(log: str, matrix: Matrix) -> Facts:
         _prefix(text),
         text,
     )
+
+
+def _platform_in(text: str) -> str:
+    return next((name for name, sign in _PLATFORMS if re.search(sign, text)), "")
 
 
 def _requested(text: str, flat: str) -> str:

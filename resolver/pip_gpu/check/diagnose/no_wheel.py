@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import InvalidVersion, Version
 
 from pip_gpu.binaries.measure import on_platform, pythons_of
 from pip_gpu.check.diagnose.log_facts import Facts
@@ -94,16 +96,27 @@ class Wheels(NamedTuple):
         return all(some.issuperset(pythons) for some in offered)
 
 
+def files_of(name: str, catalogue: Catalogue) -> Sequence[File] | None:
+    """List the index's files of a package. None if it does not answer."""
+    with suppress(PipGpuError):
+        return catalogue.index.files(name)
+    return None
+
+
+def wanted_files(wanted: Requirement, files: Sequence[File]) -> list[File]:
+    """Keep the files of the wanted releases, whatever label was asked for."""
+    releases = releases_of(parse_line(str(wanted)))
+    return [file for file in files if file.version in releases]
+
+
 def wheels_of(wanted: Requirement, facts: Facts, catalogue: Catalogue) -> Wheels | None:
     """Look at the index's files. None if it does not answer."""
-    try:
-        files = catalogue.index.files(wanted.name)
-    except PipGpuError:
+    files = files_of(wanted.name, catalogue)
+    if files is None:
         return None
-    releases = releases_of(parse_line(str(wanted)))
-    matching = [file for file in files if file.version in releases]
-    pythons = {platform: _minors(on_platform(matching, platform)) for platform in PLATFORMS}
-    of_any_release = _minors(on_platform(files, facts.platform or "linux-x86_64"))
+    matching = wanted_files(wanted, files)
+    pythons = {platform: minors_of(on_platform(matching, platform)) for platform in PLATFORMS}
+    of_any_release = minors_of(on_platform(files, facts.platform or "linux-x86_64"))
     return Wheels(
         wanted,
         bool(files),
@@ -115,10 +128,28 @@ def wheels_of(wanted: Requirement, facts: Facts, catalogue: Catalogue) -> Wheels
 
 def nearest_offered(wanted: Requirement, facts: Facts) -> str:
     """Of the releases that pip has listed as ones that it could install, return a pin's post-release, or the newest."""
-    listed = "".join(re.findall(r"\(from versions: ([\w.+, ]{1,20000})", facts.flat)[-1:])
-    offered = re.findall(r"(?:^|, )(?!0\.0\.0)(\d[\d.]*(?:post\d+)?)(?=,|$)", listed)  # 0.0.0 is a placeholder
+    offered = _offered(facts)
     posts = [version for version in offered if version.partition(".post")[0] == str(wanted.specifier).lstrip("=")]
     return "".join((posts or offered)[-1:])
+
+
+def whose_pin(facts: Facts) -> str:
+    """Say how to get round a pin that another package holds; empty if it is the user's own."""
+    if pinning := re.search(r"the requirement \S+ \(from (?!-r|versions)([\w.-]+)", facts.flat):
+        return f"The pin is {pinning[1]}'s own, so take another release of that, or install it with `--no-deps`."
+    return ""
+
+
+def newest_offered(facts: Facts) -> Version | None:
+    """Return the newest of the releases that pip has listed as ones that it could install."""
+    with suppress(IndexError, InvalidVersion):
+        return Version(_offered(facts)[-1])
+    return None
+
+
+def _offered(facts: Facts) -> list[str]:
+    listed = "".join(re.findall(r"\(from versions: ([\w.+, ]{1,20000})", facts.flat)[-1:])
+    return re.findall(r"(?:^|, )(?!0\.0\.0)(\d[\d.]*(?:post\d+)?)(?=,|$)", listed)  # 0.0.0 is a placeholder
 
 
 def refused_wheel(flat: str) -> str:
@@ -138,12 +169,16 @@ def refused_wheel(flat: str) -> str:
     return f"{advice} {_IF_IT_FITS} {_ANOTHER_FILE}"
 
 
-def _minors(wheels: list[File]) -> list[int]:
+def minors_of(wheels: list[File]) -> list[int]:
+    """List the minors of Python 3 that some of the wheels are for."""
     kinds = {(wheel.tags, wheel.requires_python): wheel for wheel in wheels}.values()
-    return [minor for minor in _MINORS if any(_serves(wheel, f"3.{minor}") for wheel in kinds)]
+    return [minor for minor in _MINORS if any(serves_python(wheel, f"3.{minor}") for wheel in kinds)]
 
 
-def _serves(wheel: File, python: str) -> bool:
+def serves_python(wheel: File, python: str) -> bool:
+    """Tell whether a wheel is for a Python such as 3.10. Any is, where that is empty."""
+    if not python:
+        return True
     with suppress(InvalidSpecifier):
         return python in pythons_of([wheel]) and f"{python}.9" in SpecifierSet(wheel.requires_python or "")
     return False
