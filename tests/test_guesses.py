@@ -85,3 +85,33 @@ def test_the_weights_hold_for_examples_that_they_were_not_fitted_to():
     chances = [fitted.chances(one.words) for one in held_out]
     right = [max(some, key=some.get) in one.causes for some, one in zip(chances, held_out)]
     assert sum(right) > 0.75 * len(right)
+
+
+NO_CUDART = (
+    "W tensorflow/stream_executor/platform/default/dso_loader.cc:64] Could not load dynamic library "
+    "'libcudart.so.11.0'; dlerror: libcudart.so.11.0: cannot open shared object file\n"
+)
+IN_THE_PROGRAM = 'Traceback (most recent call last):\n  File "{}", line 3, in <module>\n'
+
+
+@pytest.mark.parametrize(
+    ("file", "error", "code", "said"),
+    [
+        ("train.py", "FileNotFoundError: [Errno 2] No such file or directory: 'x.npy'", "not-install", "x.npy is not"),
+        ("train.py", "KeyError: 'lr'", "not-install", "in the program or its data"),
+        ("train.py", "IndexError: list index out of range", "missing-cuda-library", "libcudart"),
+        ("/env/site-packages/odd/devices.py", "KeyError: 'gpu'", "missing-cuda-library", "libcudart"),
+    ],
+)
+def test_a_warning_explains_only_a_crash_that_may_follow_from_it(file, error, code, said):
+    cause = first_cause(NO_CUDART + IN_THE_PROGRAM.format(file) + error)
+    assert cause.code == code
+    assert said in cause.fix
+
+
+def test_xlas_notice_of_an_older_driver_needs_no_install():
+    cause = first_cause(
+        "W external/xla/xla/service/gpu/nvptx_compiler.cc:742] The NVIDIA driver's CUDA version is 12.2 which is older "
+        "than the ptxas CUDA version (12.4.131). XLA is disabling parallel compilation."
+    )
+    assert (cause.code, cause.command) == ("not-install", "")

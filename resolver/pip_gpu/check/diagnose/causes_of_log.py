@@ -15,7 +15,7 @@ from pip_gpu.check.diagnose.culprits import Culprit, culprit_of, identify
 from pip_gpu.check.diagnose.cures import Cure, known_cure, stated_cure
 from pip_gpu.check.diagnose.fix import Fix
 from pip_gpu.check.diagnose.fixes import NO_INSTALL_HELPS, OF_INSTALLERS, FixPlanner
-from pip_gpu.check.diagnose.guesses import guesses
+from pip_gpu.check.diagnose.guesses import error_of_its_data, guesses
 from pip_gpu.check.diagnose.guides import guided
 from pip_gpu.check.diagnose.last_resorts import last_resort
 from pip_gpu.check.diagnose.log_facts import Facts, read_facts
@@ -133,6 +133,8 @@ def diagnose(symptoms: Symptoms, planner: FixPlanner, local: LocalMachine | None
         cause = _of_a_cure(cure, facts, local)
         others = [one for one in causes if one.code != cure.code]
         causes = [cause, *others] if leads else [*others, cause]
+    elif crash := _crash_beyond_the_warnings(hits, facts, planner):
+        causes = [_of_a_cure(crash, facts, local), *(one for one in causes if one.code != crash.code)]
     elif not any(map(_explains_something, hits)):
         if vague := last_resort(facts, planner, in_a_build=False):
             causes = [_of_a_cure(vague, facts, local)]
@@ -157,6 +159,17 @@ def _with_why_the_build_failed(causes: list[Cause], facts: Facts, planner: FixPl
     way_round = Fix("A wheel would avoid the build.", other_command=build.command) if build.command else Fix()
     way_round = guided(way_round, why.code, facts.requested, facts.text)
     return [_as_cause(why.code, why.evidence, "", why.fix.words, way_round), *causes[1:]]
+
+
+def _crash_beyond_the_warnings(hits: Sequence[Hit], facts: Facts, planner: FixPlanner) -> Cure | None:
+    """Find an error in the program's own data, where the known messages are only warnings."""
+    error = error_of_its_data(facts) if hits and all(hit.warning for hit in hits) else ""
+    if not error:
+        return None
+    known = last_resort(replace(facts, text=error), planner, in_a_build=False)
+    if known and known.code == "not-install":
+        return known
+    return Cure("not-install", error, Fix(usual("not-install", "fix")))
 
 
 def _explains_something(hit: Hit) -> bool:

@@ -29,6 +29,8 @@ _FAILED = re.compile(
 )
 # What any program raises by mistake. Outside a GPU program's own packages, it says nothing of the install.
 _EVERYDAY = re.compile(r"\b(?:Key|Index|ZeroDivision|Syntax|Indentation|Type|Attribute|Name|UnboundLocal)Error\b")
+# What no missing GPU or extension leads to. An IndexError or a NameError may well follow from one.
+_OF_DATA = re.compile(r"\b(?:KeyError|SyntaxError|IndentationError|\w+DecodeError|FileNotFoundError: \[Errno 2)\b")
 _IN_A_PACKAGE = re.compile(r"-packages[\\/]+(?!(?:pandas|numpy|sklearn|scipy|matplotlib|yaml|PIL)\b)")
 _GOES_ON = re.compile(r", (?:skipping|using|falling back)\b")
 _BEFORE, _AFTER = 1200, 300  # the characters that are read around the last complaint
@@ -57,7 +59,7 @@ class Complaint(NamedTuple):
 def guesses(facts: Facts, planner: FixPlanner) -> list[Cure]:
     """List the causes that the words around a log's last complaint point to, the likeliest first."""
     line, part, words = last_complaint(facts)
-    is_a_mistake = _EVERYDAY.search(line) and not _IN_A_PACKAGE.search(part.rpartition('File "')[2])
+    is_a_mistake = _EVERYDAY.search(line) and _is_from_the_program(part)
     if not line or is_a_mistake or len(words) < _LEAST_WORDS:
         return []
     codes = _likeliest(word_weights().chances(words), part)
@@ -67,6 +69,18 @@ def guesses(facts: Facts, planner: FixPlanner) -> list[Cure]:
     return [
         Cure(code, evidence, _advice(code, package, part, facts, planner), package) for code in dict.fromkeys(codes)
     ]
+
+
+def error_of_its_data(facts: Facts) -> str:
+    """Return the error that ends a log, if the program's own code has raised it over a file, a key or its syntax."""
+    last = facts.text.rpartition("\n")[2]
+    is_raised = "Traceback" in facts.text and _OF_DATA.search(last)
+    return last[:_EVIDENCE] if is_raised and _is_from_the_program(facts.text) else ""
+
+
+def _is_from_the_program(text: str) -> bool:
+    """Tell whether the last frame is outside the GPU program's packages."""
+    return not _IN_A_PACKAGE.search(text.rpartition('File "')[2])
 
 
 def last_complaint(facts: Facts) -> Complaint:
