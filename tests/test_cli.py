@@ -55,7 +55,8 @@ def test_every_file_option_refuses_what_is_not_its_file(tmp_path, flag, kind):
 def test_a_closed_pipe_is_quiet(stocked, command):
     reader, writer = os.pipe()
     os.close(reader)
-    done = subprocess.run([*PIP_GPU, *command, "torch", "--gpu", "t4"], stdout=writer, stderr=subprocess.PIPE)
+    request = ["torch==2.14.1", "--gpu", "t4"]  # a pin gets no note on the matrix's age
+    done = subprocess.run([*PIP_GPU, *command, *request], stdout=writer, stderr=subprocess.PIPE)
     assert done.returncode == 141
     assert all(line.endswith(b"...") for line in done.stderr.splitlines())  # progress, and no complaint
 

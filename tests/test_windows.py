@@ -156,9 +156,10 @@ def test_a_file_with_a_name_beyond_ascii(index, venv, tmp_path):
     assert venv.versions() == {"small": "1.0"}
 
 
-@pytest.mark.parametrize("arguments", [["plan", "cupy"], ["plan", "cupy", "--json"], ["requirements", "cupy"]])
+@pytest.mark.parametrize("arguments", [["plan"], ["plan", "--json"], ["requirements"]])
 def test_a_closed_pipe(arguments):
-    process = subprocess.Popen([*PIP_GPU, *arguments, *H100], stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    request = ["cupy==14.2.0", *H100]  # a pin gets no note on the matrix's age
+    process = subprocess.Popen([*PIP_GPU, *arguments, *request], stdout=subprocess.PIPE, stderr=subprocess.PIPE)
     process.stdout.close()
     assert (process.stderr.read(), process.wait()) == (b"", 141)
 
