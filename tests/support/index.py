@@ -112,14 +112,15 @@ class _Handler(BaseHTTPRequestHandler):
             status, headers, body = 200, {"Content-Type": "text/html"}, fault
         elif fault == "loop":
             status, headers, body = 302, {"Location": self.path}, b""
-        self.send_response(status)
-        for key, value in {**headers, "Content-Length": len(body), "Cache-Control": index.cache_control}.items():
-            self.send_header(key, str(value))
-        self.end_headers()
+        headers = {**headers, "Content-Length": len(body), "Cache-Control": index.cache_control}
         if fault == "cut" and not wanted and self.command == "GET":
             body, self.close_connection = body[: len(body) // 2], True
         body = b"" if self.command == "HEAD" else body
-        index.log.append((path, wanted, len(body)))
+        index.log.append((path, wanted, len(body)))  # first, since the headers may be the whole answer
+        self.send_response(status)
+        for key, value in headers.items():
+            self.send_header(key, str(value))
+        self.end_headers()
         self.wfile.write(body)
 
     def _content(self, path, wanted):
