@@ -87,6 +87,12 @@ def test_a_list_that_a_python_explains_as_well_blames_no_system(url, index):
     assert "glibc before 2.28" in first_cause("Python 3.11 (from versions: 1.0, 2.0)" + NO_WHEEL, url).fix
 
 
+def test_an_index_that_is_down_is_asked_once(url, index):
+    index.faults["/simple/odd/"] = 503
+    assert "few current wheels" in first_cause("CentOS 7" + NO_WHEEL, url).fix
+    assert [path for path, _, _ in index.log] == ["/simple/odd/"]
+
+
 @pytest.mark.parametrize(("system", "is_doubted"), [("CentOS 7", True), ("Alpine Linux", True), ("Debian 12", False)])
 def test_without_the_index_only_an_outdated_system_is_doubted(system, is_doubted):
     assert ("few current wheels" in first_cause(system + NO_WHEEL).fix) == is_doubted

@@ -18,7 +18,7 @@ from pip_gpu.check.diagnose.fix import Fix, in_a_new_venv
 from pip_gpu.check.diagnose.guides import words_in_use
 from pip_gpu.check.diagnose.installer_fixes import round_a_build
 from pip_gpu.check.diagnose.log_facts import Facts
-from pip_gpu.check.diagnose.no_wheel import wheels_of
+from pip_gpu.check.diagnose.no_wheel import files_of, wheels_of
 from pip_gpu.check.diagnose.origins import former_name
 from pip_gpu.environment.state import InstalledState
 from pip_gpu.errors import PipGpuError
@@ -150,7 +150,7 @@ class FixPlanner(NamedTuple):
             selection = self._select([parse_line(str(bound))], (), replace(facts, python=""))
             if selection and selection.choices is None:
                 return Fix(f"No {bound} runs there, so the calling code needs an edit: {binding_limit(selection)}.")
-        wheels = wheels_of(bound, facts, self.catalogue) if self.catalogue and facts.python else None
+        wheels = wheels_of(bound, files_of(bound.name, self.catalogue), facts) if facts.python else None
         if wheels and (python := wheels.python_for(facts)):
             return Fix(
                 f"{wheels} So make the environment with Python {python} (`{' '.join(in_a_new_venv(python))}`), and "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 from packaging.requirements import Requirement
 
@@ -21,6 +22,7 @@ from pip_gpu.check.diagnose.no_wheel import (
 from pip_gpu.check.diagnose.origins import repository_of
 from pip_gpu.check.diagnose.system_fixes import doubt_of_its_system, for_its_system
 from pip_gpu.finder.catalogue import Catalogue
+from pip_gpu.index.listings import File
 from pip_gpu.matrix.model import Matrix
 from pip_gpu.model.cuda import BACKEND_LABEL, dotted
 from pip_gpu.model.versions import is_exact
@@ -40,32 +42,40 @@ _ELSEWHERE = (
 
 def round_a_build(cause: str, culprit: Culprit, facts: Facts, matrix: Matrix, catalogue: Catalogue | None) -> Fix:
     """Find another system, Python, release or source; or a wheel that only pip-gpu finds."""
-    is_looked_up = facts.requested and not (repository_of(facts.requested) or refused_wheel(facts.flat))
-    wanted = wanted_requirement(facts) if is_looked_up else None
-    files = (wanted and catalogue and files_of(wanted.name, catalogue)) or ()
-    if wanted and (fix := for_its_system(wanted, files, facts)):
+    elsewhere = _outside_the_index(facts)
+    if elsewhere and cause == "no-wheel":
+        return elsewhere.after(doubt_of_its_system(None, (), facts))
+    wanted = wanted_requirement(facts) if facts.requested else None
+    files = files_of(wanted.name, catalogue) if wanted else None
+    if wanted and files and not elsewhere and (fix := for_its_system(wanted, files, facts)):
         return fix._replace(says_it_all=cause == "no-wheel")
-    fix = _for_any_system(cause, culprit, facts, matrix, catalogue)
-    return fix.after(doubt_of_its_system(wanted, files, facts)) if cause == "no-wheel" else fix
+    fix = _for_any_system(wanted, files, cause, culprit, facts, matrix)
+    return fix.after(doubt_of_its_system(wanted, files or (), facts)) if cause == "no-wheel" else fix
 
 
-def _for_any_system(cause: str, culprit: Culprit, facts: Facts, matrix: Matrix, catalogue: Catalogue | None) -> Fix:
-    if cause == "no-wheel" and (advice := refused_wheel(facts.flat)):
+def _outside_the_index(facts: Facts) -> Fix | None:
+    """Advise on a file that pip has refused by its name, or on a package that comes from its repository."""
+    if advice := refused_wheel(facts.flat):
         return Fix(advice, says_it_all=True)
+    if facts.requested and (address := repository_of(facts.requested)):
+        return Fix("It is installed from its repository, and compiled if need be.", [address], says_it_all=True)
+    return None
+
+
+def _for_any_system(
+    wanted: Requirement | None, files: Sequence[File] | None, cause: str, culprit: Culprit, facts: Facts, matrix: Matrix
+) -> Fix:
     if cause == "missing-compiler" and (advice := _nvcc_for_the_gpu(facts, matrix)):
         return Fix(advice)
-    if not facts.requested:
+    if not wanted:
         return Fix(requirements=[culprit.name]) if culprit.installable and cause != "missing-compiler" else Fix()
-    if cause == "no-wheel" and (address := repository_of(facts.requested)):
-        return Fix("It is installed from its repository, and compiled if need be.", [address], says_it_all=True)
-    wanted = wanted_requirement(facts)
     if "+" in str(wanted):
-        return _of_a_labelled_build(wanted, culprit, facts, matrix, catalogue)
-    return _of_a_release(wanted, cause, culprit, facts, catalogue)
+        return _of_a_labelled_build(wanted, files, culprit, facts, matrix)
+    return _of_a_release(wanted, files, cause, culprit, facts)
 
 
-def _of_a_release(wanted: Requirement, cause: str, culprit: Culprit, facts: Facts, catalogue: Catalogue | None) -> Fix:
-    wheels = wheels_of(wanted, facts, catalogue) if catalogue else None
+def _of_a_release(wanted: Requirement, files: Sequence[File] | None, cause: str, culprit: Culprit, facts: Facts) -> Fix:
+    wheels = wheels_of(wanted, files, facts)
     if wheels and (fix := _on_another_system(wheels, facts, cause, culprit)):
         return fix._replace(says_it_all=cause != "missing-compiler")
     if culprit.role == "extension" and not culprit.installable:  # its builds for each torch are not on the index
@@ -94,10 +104,10 @@ def _nvcc_for_the_gpu(facts: Facts, matrix: Matrix) -> str:
 
 
 def _of_a_labelled_build(
-    wanted: Requirement, culprit: Culprit, facts: Facts, matrix: Matrix, catalogue: Catalogue | None
+    wanted: Requirement, files: Sequence[File] | None, culprit: Culprit, facts: Facts, matrix: Matrix
 ) -> Fix:
     release, _, label = str(wanted).partition("+")
-    wheels = wheels_of(Requirement(release), facts, catalogue) if catalogue else None
+    wheels = wheels_of(Requirement(release), files, facts)
     other_python = wheels.python_for(facts) if wheels and facts.python else ""
     is_torchs = (culprit.name == "torch" or culprit.role == "companion") and re.fullmatch(BACKEND_LABEL, label)
     source = f"--extra-index-url {matrix.torch_index}/{label}" if is_torchs else "-f URL"

@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name, is_normalized_name
 from packaging.version import InvalidVersion, Version
 
 from pip_gpu.check.diagnose.log_gpus import gpu_of, names_an_nvidia_gpu, stated_targets
-from pip_gpu.check.diagnose.log_systems import own_tag
+from pip_gpu.check.diagnose.log_systems import LogSystem, own_tag, stated_system
 from pip_gpu.credentials import redact_log
 from pip_gpu.machines.model import Description, Gpu, Host
 from pip_gpu.machines.pasted import read_pasted, streams
@@ -116,6 +116,11 @@ class Facts:
     def has_nvidia(self) -> bool:
         """Whether the log shows an NVIDIA GPU or its driver."""
         return bool(self.gpu or self.driver or self.driver_cuda or names_an_nvidia_gpu(self.flat))
+
+    @cached_property
+    def system(self) -> LogSystem | None:
+        """The C library or the macOS that the log names."""
+        return stated_system(self.flat, self.platform)
 
     def has_a_gpu_in(self, bounds: str) -> bool:
         """Tell whether the log's GPU has a compute capability within some bounds. Empty bounds ask nothing."""

@@ -10,6 +10,7 @@ from packaging.tags import mac_platforms
 from pip_gpu.index.listings import File
 from pip_gpu.machines.distributions import glibc_by_distribution
 from pip_gpu.machines.tags import linux_platforms
+from pip_gpu.machines.target import USUAL_GLIBC
 from pip_gpu.model.cuda import Numbers, dotted, numbers
 
 _OWN_TAG = re.compile(r"(?:You're on \w+ \(|matching platform tag \(e\.g\., )`(\w+)`")  # in uv's words
@@ -26,7 +27,6 @@ _INTEL_MAC = re.compile(r"(?i)mac ?os[\w.-]{0,12}[ -]x86_64|Intel Mac|Mac(?:Book
 _MACOS = re.compile(r"(?i)\bmac ?OS[ -](1[1-5])\b")
 _ANY_MACOS = (26, 0)
 _LATER_MACOS = (10, 16)  # what an old Python is told by every macOS from 11 on
-_USUAL_GLIBC = (2, 28)  # which most current wheels ask for
 _ANCIENT_GLIBC = (2, 17)
 
 
@@ -65,8 +65,8 @@ def stated_system(flat: str, platform: str) -> LogSystem | None:
 
 def usual_suspects(platform: str) -> list[LogSystem]:
     """List the systems that often lack a wheel, for a log that names at most its platform."""
-    linuxes = [_with_glibc((2, _USUAL_GLIBC[1] - 1), machine) for machine in ("x86_64", "aarch64")]
-    name = f"a Linux with a glibc before {dotted(_USUAL_GLIBC)}"
+    linuxes = [_with_glibc((2, USUAL_GLIBC[1] - 1), machine) for machine in ("x86_64", "aarch64")]
+    name = f"a Linux with a glibc before {dotted(USUAL_GLIBC)}"
     systems = [_mac(_ANY_MACOS, "x86_64"), *(linux._replace(name=name) for linux in linuxes)]
     return [system for system in systems if platform in ("", system.platform)]
 

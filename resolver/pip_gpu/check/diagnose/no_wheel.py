@@ -96,10 +96,10 @@ class Wheels(NamedTuple):
         return all(some.issuperset(pythons) for some in offered)
 
 
-def files_of(name: str, catalogue: Catalogue) -> Sequence[File] | None:
-    """List the index's files of a package. None if it does not answer."""
+def files_of(name: str, catalogue: Catalogue | None) -> Sequence[File] | None:
+    """List the index's files of a package. None if there is no index, or it does not answer."""
     with suppress(PipGpuError):
-        return catalogue.index.files(name)
+        return catalogue.index.files(name) if catalogue else None
     return None
 
 
@@ -109,9 +109,8 @@ def wanted_files(wanted: Requirement, files: Sequence[File]) -> list[File]:
     return [file for file in files if file.version in releases]
 
 
-def wheels_of(wanted: Requirement, facts: Facts, catalogue: Catalogue) -> Wheels | None:
-    """Look at the index's files. None if it does not answer."""
-    files = files_of(wanted.name, catalogue)
+def wheels_of(wanted: Requirement, files: Sequence[File] | None, facts: Facts) -> Wheels | None:
+    """Sum up a package's files on the index. None where those are unknown."""
     if files is None:
         return None
     matching = wanted_files(wanted, files)
